@@ -1,0 +1,5 @@
+package simd
+
+func machineLevels() []*level { return []*level{&goLevel} }
+
+func pause() {}
