@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# Installs what the checks need, once, outside the repository. Source it from bash.
+# It puts golangci-lint on PATH and defines use_cuda. KILN_CI_TOOLS names the folder for the installs.
+
+kiln_tools=${KILN_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln-ci}
+
+# conda_prefix NAME PACKAGE... prints a prefix that holds exactly these conda-forge packages.
+# Dependencies are left out: the header packages would pull in a gigabyte of libraries.
+conda_prefix() {
+	local prefix
+	prefix=$kiln_tools/$1-$(cksum <<<"$*" | cut -d' ' -f1)
+	shift
+	if [[ ! -e $prefix/.complete ]]; then
+		if ! command -v micromamba >/dev/null; then
+			echo "micromamba is needed to install $*" >&2
+			return 1
+		fi
+		rm -rf "$prefix"
+		micromamba create --quiet --yes --no-deps --override-channels -c conda-forge -p "$prefix" "$@" >&2 || return
+		touch "$prefix/.complete"
+	fi
+	echo "$prefix"
+}
+
+# use_cuda 12|13 points the tests at that CUDA version's NVRTC and headers. Neither needs a GPU.
+use_cuda() {
+	local prefix
+	case $1 in
+	12)
+		prefix=$(conda_prefix cuda12 cuda-nvrtc=12.6.85 cuda-nvrtc-dev=12.6.85 cuda-cudart-dev_linux-64=12.6.77 \
+			cuda-crt-dev_linux-64=12.6.85 cuda-cccl_linux-64=12.6.77 libcublas-dev=12.6.4.1 \
+			libcudnn-dev=9.10.2.21 libcurand-dev=10.3.7.77 cuda-nvml-dev=12.6.77) || return
+		;;
+	13)
+		prefix=$(conda_prefix cuda13 cuda-nvrtc=13.1.115 cuda-nvrtc-dev=13.1.115 cuda-cudart-dev_linux-64=13.1.80 \
+			cuda-crt-dev_linux-64=13.1.115 cuda-cccl_linux-64=13.1.115 libcublas-dev=13.2.1.1 \
+			libcudnn-dev=9.17.0.29 libcurand-dev=10.4.1.81 cuda-nvml-dev=13.1.115) || return
+		;;
+	*)
+		echo "use_cuda takes 12 or 13" >&2
+		return 2
+		;;
+	esac
+	export KILN_CUDA_PATH=$prefix/lib
+	export KILN_CUDA_INCLUDE=$prefix/targets/x86_64-linux/include:$prefix/include
+}
+
+if ! command -v g++ >/dev/null; then
+	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y g++ || return
+fi
+
+kiln_lint=$(conda_prefix lint golangci-lint=2.12.2) || return
+PATH=$kiln_lint/bin:$PATH
