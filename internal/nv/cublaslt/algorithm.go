@@ -1,0 +1,121 @@
+package cublaslt
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"unsafe"
+)
+
+var (
+	ltPrefCreate  = procs.Need("cublasLtMatmulPreferenceCreate")
+	ltPrefDestroy = procs.Need("cublasLtMatmulPreferenceDestroy")
+	ltPrefSet     = procs.Need("cublasLtMatmulPreferenceSetAttribute")
+	ltHeuristic   = procs.Need("cublasLtMatmulAlgoGetHeuristic")
+)
+
+const (
+	prefMaxWorkspace  = 1
+	prefReductionMask = 3
+	prefAlignA        = 5
+	prefAlignB        = 6
+	prefAlignC        = 7
+	prefAlignD        = 8
+
+	reductionComputeType = 2
+)
+
+// Algorithm is one way to compute a product. It is comparable. Its bytes can be kept, and hold for the same
+// [Gemm], [Version] and model of GPU.
+type Algorithm struct {
+	opaque    [8]uint64
+	Workspace int64 // bytes
+}
+
+// MarshalBinary never fails.
+func (a Algorithm) MarshalBinary() ([]byte, error) {
+	var data []byte
+	for _, word := range a.opaque {
+		data = binary.LittleEndian.AppendUint64(data, word)
+	}
+	return binary.LittleEndian.AppendUint64(data, uint64(a.Workspace)), nil
+}
+
+// UnmarshalBinary reads what MarshalBinary wrote.
+func (a *Algorithm) UnmarshalBinary(data []byte) error {
+	if want := 8*len(a.opaque) + 8; len(data) != want {
+		return fmt.Errorf("a cuBLASLt algorithm has %d bytes, not %d", want, len(data))
+	}
+	for i := range a.opaque {
+		a.opaque[i] = binary.LittleEndian.Uint64(data[8*i:])
+	}
+	a.Workspace = int64(binary.LittleEndian.Uint64(data[8*len(a.opaque):]))
+	return nil
+}
+
+// heuristicResult is a cublasLtMatmulHeuristicResult_t.
+type heuristicResult struct {
+	algo      [8]uint64
+	workspace int64
+	state     int32
+	_         [5]int32
+}
+
+// Algorithms returns from 1 to n ways to compute the product, the likely fastest first.
+// If there is none, the error wraps [ErrNotSupported].
+func (p *Plan) Algorithms(h Handle, n int) ([]Algorithm, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	algos, err := p.algorithms(h, max(n, 1))
+	if err != nil {
+		return nil, fmt.Errorf("%v: %w", p.gemm, err)
+	}
+	return algos, nil
+}
+
+func (p *Plan) algorithms(h Handle, n int) ([]Algorithm, error) {
+	if p.desc == 0 {
+		return nil, errDestroyed
+	}
+	var pref uintptr
+	if err := check(ltPrefCreate, ltPrefCreate.Call(uintptr(unsafe.Pointer(&pref)))); err != nil {
+		return nil, err
+	}
+	defer ltPrefDestroy.Call(pref)
+
+	// The heuristic reads only the alignment of the bias and aux addresses, so made-up ones do.
+	const somewhere = 1 << 32
+	g := p.gemm
+	bias := Matrix{Type: g.D.Type, Stride: g.BiasStride, Align: g.BiasAlign}
+	aux := Matrix{Type: g.D.Type, Stride: g.Aux.Stride, Align: g.Aux.Align}
+	err := errors.Join(
+		p.setPointers(somewhere+uintptr(bias.alignment(g.Batch)), somewhere+uintptr(aux.alignment(g.Batch))),
+		set(ltPrefSet, pref, prefMaxWorkspace, g.MaxWorkspace),
+		set(ltPrefSet, pref, prefAlignA, g.A.alignment(g.Batch)),
+		set(ltPrefSet, pref, prefAlignB, g.B.alignment(g.Batch)),
+		set(ltPrefSet, pref, prefAlignC, g.C.alignment(g.Batch)),
+		set(ltPrefSet, pref, prefAlignD, g.D.alignment(g.Batch)))
+	if err == nil && g.Deterministic {
+		err = set(ltPrefSet, pref, prefReductionMask, uint32(reductionComputeType))
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	results := make([]heuristicResult, n)
+	var count int32
+	if err := check(ltHeuristic, ltHeuristic.Call(uintptr(h), p.desc, p.a, p.b, p.c, p.d, pref,
+		uintptr(n), uintptr(unsafe.Pointer(&results[0])), uintptr(unsafe.Pointer(&count)))); err != nil {
+		return nil, err
+	}
+	var algos []Algorithm
+	for _, r := range results[:count] {
+		if r.state == 0 {
+			algos = append(algos, Algorithm{r.algo, r.workspace})
+		}
+	}
+	if len(algos) == 0 {
+		return nil, fmt.Errorf("no algorithm: %w", ErrNotSupported)
+	}
+	return algos, nil
+}

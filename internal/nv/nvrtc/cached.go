@@ -1,0 +1,55 @@
+package nvrtc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kiln/kiln/internal/kcache"
+)
+
+// identity tells compilers apart. The library reports no patch number, so its size stands in for one.
+var identity = sync.OnceValues(func() (string, error) {
+	major, minor, err := Version()
+	if err != nil {
+		return "", err
+	}
+	lib, _ := Load()
+	var size int64
+	if info, err := os.Stat(lib.Path); err == nil {
+		size = info.Size()
+	}
+	return fmt.Sprintf("nvrtc %d.%d %d", major, minor, size), nil
+})
+
+var include = regexp.MustCompile(`(?m)^\s*#\s*include\b`)
+
+// Cached is like [Compile], but keeps its results in the cache on disk. A source that includes other files
+// is compiled each time, since they may have changed.
+func Cached(src Source) (Binary, error) {
+	compiler, err := identity()
+	if err != nil {
+		return Binary{}, err
+	}
+	if include.MatchString(src.Code) || slices.ContainsFunc(src.Options, func(o string) bool { return strings.Contains(o, "-include") }) {
+		return Compile(src)
+	}
+	cache := kcache.Default()
+	key := kcache.NewKey(compiler, src.Name, src.Code, fmt.Sprintf("%q", src.options()), fmt.Sprintf("%q", src.Kernels))
+	if data, ok := cache.Get(key); ok {
+		if names, cubin, ok := bytes.Cut(data, []byte{0}); ok {
+			if bin := (Binary{cubin, strings.Fields(string(names))}); len(bin.Symbols) == len(src.Kernels) {
+				return bin, nil
+			}
+		}
+	}
+	bin, err := Compile(src)
+	if err == nil {
+		cache.Put(key, slices.Concat([]byte(strings.Join(bin.Symbols, " ")), []byte{0}, bin.Cubin))
+	}
+	return bin, err
+}

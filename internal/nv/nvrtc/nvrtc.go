@@ -1,0 +1,185 @@
+// Package nvrtc compiles CUDA C to cubins. It needs neither a driver nor a GPU.
+//
+// Everything is safe from many goroutines, and compiles run in parallel. Results belong to the caller.
+package nvrtc
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/driver"
+)
+
+var (
+	procs dynlib.Table
+
+	nvrtcVersion           = procs.Need("nvrtcVersion")
+	nvrtcGetErrorString    = procs.Need("nvrtcGetErrorString")
+	nvrtcCreateProgram     = procs.Need("nvrtcCreateProgram")
+	nvrtcDestroyProgram    = procs.Need("nvrtcDestroyProgram")
+	nvrtcAddNameExpression = procs.Need("nvrtcAddNameExpression")
+	nvrtcCompileProgram    = procs.Need("nvrtcCompileProgram")
+	nvrtcGetLoweredName    = procs.Need("nvrtcGetLoweredName")
+	nvrtcGetProgramLogSize = procs.Need("nvrtcGetProgramLogSize")
+	nvrtcGetProgramLog     = procs.Need("nvrtcGetProgramLog")
+	nvrtcGetCUBINSize      = procs.Need("nvrtcGetCUBINSize")
+	nvrtcGetCUBIN          = procs.Need("nvrtcGetCUBIN")
+)
+
+var load = sync.OnceValues(func() (*dynlib.Library, error) {
+	return dynlib.Open(dynlib.Spec{
+		Name:       "NVRTC",
+		Files:      driver.Files("libnvrtc.so.%d", "nvrtc64_%d0_0.dll"),
+		Companions: []string{dynlib.Pick("libnvrtc-builtins.so.1[23].*", "nvrtc-builtins64_*.dll")},
+		Cure:       driver.Cure("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "cuda-nvrtc"),
+	}, &procs)
+})
+
+// Load opens the library, once. The other functions call it.
+func Load() (*dynlib.Library, error) { return load() }
+
+// Version returns the compiler's CUDA version.
+func Version() (major, minor int, err error) {
+	if _, err := Load(); err != nil {
+		return 0, 0, err
+	}
+	var v [2]int32
+	err = check(nvrtcVersion, nvrtcVersion.Call(uintptr(unsafe.Pointer(&v[0])), uintptr(unsafe.Pointer(&v[1]))))
+	return int(v[0]), int(v[1]), err
+}
+
+// Source is one compilation.
+type Source struct {
+	Name    string   // the file name in messages
+	Code    string   // CUDA C++17
+	SM      int      // the target, as 10*major + minor of its compute capability
+	Options []string // further options; a --gpu-architecture among them replaces SM
+	Kernels []string // kernels whose linker names are wanted, such as "scale<float>"; extern "C" needs none
+}
+
+// Binary is what a compilation makes.
+type Binary struct {
+	Cubin   []byte
+	Symbols []string // the linker name of each of the source's Kernels
+}
+
+// CompileError is the compiler's refusal of a source.
+type CompileError struct {
+	Name string
+	Log  string
+}
+
+func (e *CompileError) Error() string {
+	return fmt.Sprintf("NVRTC cannot compile %s:\n%s", e.Name, e.Log)
+}
+
+// Compile runs the compiler. Most callers want [Cached].
+func Compile(src Source) (Binary, error) {
+	if _, err := Load(); err != nil {
+		return Binary{}, err
+	}
+	if src.Name == "" {
+		src.Name = "kernel.cu"
+	}
+	if strings.ContainsRune(src.Code, 0) {
+		return Binary{}, &CompileError{src.Name, "the source has a zero byte"}
+	}
+	var prog uintptr
+	if err := check(nvrtcCreateProgram, nvrtcCreateProgram.Call(uintptr(unsafe.Pointer(&prog)),
+		uintptr(unsafe.Pointer(dynlib.CString(src.Code))), uintptr(unsafe.Pointer(dynlib.CString(src.Name))), 0, 0, 0)); err != nil {
+		return Binary{}, err
+	}
+	defer func() { nvrtcDestroyProgram.Call(uintptr(unsafe.Pointer(&prog))) }()
+
+	kernels := cStrings(src.Kernels)
+	defer runtime.KeepAlive(kernels)
+	for _, kernel := range kernels {
+		if err := check(nvrtcAddNameExpression, nvrtcAddNameExpression.Call(prog, uintptr(unsafe.Pointer(kernel)))); err != nil {
+			return Binary{}, err
+		}
+	}
+	options := cStrings(src.options())
+	var status int32
+	dynlib.KeepSignals(func() {
+		status = nvrtcCompileProgram.Call(prog, uintptr(len(options)), uintptr(unsafe.Pointer(&options[0])))
+	})
+	if status != 0 {
+		return Binary{}, refusal(src, prog, status)
+	}
+
+	var bin Binary
+	for _, kernel := range kernels {
+		var name uintptr
+		if err := check(nvrtcGetLoweredName,
+			nvrtcGetLoweredName.Call(prog, uintptr(unsafe.Pointer(kernel)), uintptr(unsafe.Pointer(&name)))); err != nil {
+			return Binary{}, err
+		}
+		bin.Symbols = append(bin.Symbols, dynlib.GoString(name))
+	}
+	var err error
+	if bin.Cubin, err = output(prog, nvrtcGetCUBINSize, nvrtcGetCUBIN); err == nil && len(bin.Cubin) == 0 {
+		err = &CompileError{src.Name, "the options " + strings.Join(src.Options, " ") + " make no cubin"}
+	}
+	return bin, err
+}
+
+// options adds the defaults that the source does not override.
+func (src Source) options() []string {
+	has := func(prefixes ...string) bool {
+		return slices.ContainsFunc(src.Options, func(option string) bool {
+			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(option, prefix) })
+		})
+	}
+	options := slices.Clone(src.Options)
+	if !has("--gpu-architecture", "-arch") {
+		options = append(options, fmt.Sprintf("--gpu-architecture=sm_%d", src.SM))
+	}
+	if !has("--std", "-std") {
+		options = append(options, "--std=c++17")
+	}
+	return options
+}
+
+func refusal(src Source, prog uintptr, status int32) error {
+	raw, _ := output(prog, nvrtcGetProgramLogSize, nvrtcGetProgramLog)
+	log := strings.TrimSpace(dynlib.Text(raw))
+	if log == "" {
+		log = check(nvrtcCompileProgram, status).Error()
+	}
+	if strings.Contains(log, "invalid value for --gpu-architecture") {
+		major, minor, _ := Version()
+		log += fmt.Sprintf("\nNVRTC %d.%d has no target sm_%d: a newer GPU needs a newer NVRTC, and one before sm_75 needs NVRTC 12",
+			major, minor, src.SM)
+	}
+	return &CompileError{src.Name, log}
+}
+
+// output reads one of a program's results.
+func output(prog uintptr, size, get *dynlib.Proc) ([]byte, error) {
+	var n uintptr
+	if err := check(size, size.Call(prog, uintptr(unsafe.Pointer(&n)))); err != nil || n == 0 {
+		return nil, err
+	}
+	buf := make([]byte, n)
+	return buf, check(get, get.Call(prog, uintptr(unsafe.Pointer(&buf[0]))))
+}
+
+func cStrings(list []string) []*byte {
+	pointers := make([]*byte, len(list))
+	for i, s := range list {
+		pointers[i] = dynlib.CString(s)
+	}
+	return pointers
+}
+
+func check(p *dynlib.Proc, status int32) error {
+	if status == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: %s", p.Name, dynlib.GoString(nvrtcGetErrorString.Word(uintptr(status))))
+}
