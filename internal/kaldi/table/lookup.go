@@ -1,0 +1,150 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/kiln/kiln/internal/kaldi/kio"
+)
+
+// Lookup finds a table's entries by key, in any order. It reads a stream only as far as the key that is asked
+// for, and keeps what it has passed in a temporary file. The options "s" and "cs" promise sorted keys and sorted
+// requests: with "s" a missing key is known to be missing before the end, and with both, nothing is kept.
+// A broken promise, that of "o" included, is an error.
+type Lookup[T any] struct {
+	spec   readSpec
+	finder finder[T]
+	asked  string
+	taken  keySet // under the option "o"
+	err    error
+}
+
+// finder is a way to find entries. read follows a find that succeeded.
+type finder[T any] interface {
+	find(key string) (bool, error)
+	read(v *T) error
+	close() error
+}
+
+// OpenLookup opens the table that an rspecifier names, for reading by key.
+func OpenLookup[T any](ctx context.Context, rspecifier string, codec *kio.Codec[T], env kio.Env) (*Lookup[T], error) {
+	spec, err := parseRead(rspecifier)
+	if err != nil {
+		return nil, err
+	}
+	if spec.sorted && spec.calledSorted && !spec.list {
+		scan, err := openScanner(ctx, spec, env)
+		if err != nil {
+			return nil, err
+		}
+		return &Lookup[T]{spec: spec, finder: &merger[T]{codec: codec, scan: scan}}, nil
+	}
+	b, err := newBuilder(ctx, spec, codec, env)
+	if err != nil {
+		return nil, err
+	}
+	s := &seeker[T]{builder: b}
+	// What is on disk is indexed at once, so that a duplicate key cannot go unseen.
+	for !s.done && (spec.list || spec.name.Kind == kio.File && b.scan.in.Seekable) {
+		if err := s.advance(); err != nil {
+			_ = b.close()
+			return nil, err
+		}
+	}
+	return &Lookup[T]{spec: spec, finder: s}, nil
+}
+
+// Has reports whether the table has an entry for key.
+func (l *Lookup[T]) Has(key string) (found bool, err error) {
+	if l.err != nil {
+		return false, l.err
+	}
+	if l.spec.calledSorted && key < l.asked {
+		return false, fmt.Errorf(`%v: %s is asked for after %s, but the option "cs" promises sorted requests; leave it out`, l.spec.name, key, l.asked)
+	}
+	if _, taken := l.taken.find(key); taken {
+		return false, fmt.Errorf(`%v: %s is asked for again, but the option "o" promises only once; leave it out`, l.spec.name, key)
+	}
+	l.asked = key
+	found, l.err = l.finder.find(key)
+	return found, l.err
+}
+
+// Read reads the entry for key into v, and reports whether there is one.
+func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
+	if found, err = l.Has(key); !found {
+		return false, err
+	}
+	if err = l.finder.read(v); err == nil && l.spec.once {
+		err = l.taken.add(key)
+	}
+	return err == nil, err
+}
+
+// Close releases the table, and stops a command that has not been read to its end.
+func (l *Lookup[T]) Close() error {
+	l.err = errClosed
+	return l.finder.close()
+}
+
+// seeker finds entries through an index that grows as needed.
+type seeker[T any] struct {
+	*builder[T]
+	done  bool
+	found int
+}
+
+func (s *seeker[T]) advance() error {
+	err := s.step()
+	if s.done = errors.Is(err, io.EOF); s.done {
+		s.finish()
+		return nil
+	}
+	return err
+}
+
+func (s *seeker[T]) find(key string) (found bool, err error) {
+	for err == nil {
+		if s.found, found = s.index.Find(key); found || s.done || s.scan.spec.sorted && s.scan.key > key {
+			return found, nil
+		}
+		err = s.advance()
+	}
+	return false, err
+}
+
+func (s *seeker[T]) read(v *T) error { return s.index.Read(s.found, v) }
+
+// merger finds sorted keys in a sorted archive, and holds one entry at a time.
+type merger[T any] struct {
+	codec *kio.Codec[T]
+	scan  *scanner
+	value T
+	done  bool
+}
+
+func (m *merger[T]) find(key string) (bool, error) {
+	for !m.done && m.scan.key < key {
+		previous := m.scan.key
+		err := m.scan.nextEntry(func() error { return m.codec.Read(m.scan.r, &m.value) })
+		if m.done = errors.Is(err, io.EOF); m.done {
+			break
+		}
+		if err != nil {
+			return false, err
+		}
+		if err := checkOrder(previous, m.scan.key); err != nil {
+			return false, m.scan.explain(err)
+		}
+	}
+	return !m.done && key != "" && m.scan.key == key, nil
+}
+
+func (m *merger[T]) read(v *T) error {
+	m.codec.Copy(v, &m.value)
+	return nil
+}
+
+func (m *merger[T]) close() error { return m.scan.in.Close() }
