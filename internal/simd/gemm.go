@@ -1,5 +1,7 @@
 package simd
 
+import "fmt"
+
 // A Matrix is a view of Data whose element (i, j) is Data[i*RowStride+j*ColStride]. Strides may be zero but not
 // negative. Products are fastest when one of them is 1.
 type Matrix struct {
@@ -7,8 +9,22 @@ type Matrix struct {
 	RowStride, ColStride int
 }
 
+// from returns the data from element (i, j) on.
+func (m *Matrix) from(i, j int) []float32 { return m.Data[i*m.RowStride+j*m.ColStride:] }
+
+// check panics unless m holds rows by cols elements.
+func (m *Matrix) check(name string, rows, cols int) {
+	if rows == 0 || cols == 0 {
+		return
+	}
+	if min(rows, cols, m.RowStride, m.ColStride) < 0 || (rows-1)*m.RowStride+(cols-1)*m.ColStride >= len(m.Data) {
+		panic(fmt.Sprintf("simd: %s is %d by %d with strides %d and %d, but has %d elements",
+			name, rows, cols, m.RowStride, m.ColStride, len(m.Data)))
+	}
+}
+
 // GEMM describes C = Alpha*A*B + Beta*C, where A is M by K, B is K by N, and C is M by N with rows LDC apart.
-// If Beta is zero, C is not read.
+// If Beta is zero, C is not read. Denormal operands and results may be taken as zero.
 type GEMM struct {
 	M, N, K     int
 	Alpha, Beta float32
@@ -17,44 +33,87 @@ type GEMM struct {
 	LDC         int
 
 	// Finish, if set, is called exactly once for each finished block of C, by the worker that made it, while the block
-	// is still in cache.
+	// is still in cache. How C is cut into blocks depends on the number of threads.
 	Finish func(worker, row, rows, col, cols int)
+	// Prefetch, if set, is an array laid out like C that Finish will use. Each part of it is brought into cache while
+	// the matching block is computed.
+	Prefetch []float32
 }
 
-// GEMM computes the product g. The result does not depend on the number of threads.
+func (g *GEMM) check() {
+	g.A.check("A", g.M, g.K)
+	g.B.check("B", g.K, g.N)
+	(&Matrix{g.C, g.LDC, 1}).check("C", g.M, g.N)
+	if g.M > 1 && g.LDC < g.N {
+		panic(fmt.Sprintf("simd: the rows of C have %d elements but are %d apart", g.N, g.LDC))
+	}
+}
+
+// GEMM computes the product g. The result does not depend on the number of threads. It panics if an operand is too
+// short.
 func (p *Pool) GEMM(g *GEMM) {
-	const band = 16
-	p.For((g.M+band-1)/band, func(worker, i int) { g.rows(worker, i*band, min(band, g.M-i*band)) })
+	job := &p.spaces[0].product
+	job.plan(g, p.Threads())
+	p.For(job.tasks(), p.productTask)
+	p.For(job.mergeTasks(), p.mergeTask)
+	job.GEMM = GEMM{}
+}
+
+// GEMMOn computes the product g, with the same result as [Pool.GEMM], on the calling thread alone. It is for use in a
+// function that [Pool.For] calls, which passes on its own worker number.
+func (p *Pool) GEMMOn(worker int, g *GEMM) {
+	w := &p.spaces[worker]
+	job := &w.product
+	job.plan(g, 1)
+	for i := range job.tasks() {
+		job.run(w, i)
+	}
+	for i := range job.mergeTasks() {
+		job.merge(w, i)
+	}
+	job.GEMM = GEMM{}
 }
 
 // GEMMBatch computes n products whose results do not overlap. item fills in the zeroed description of product i, and
-// may be called from several workers at once and more than once for the same i.
+// may be called from several workers at once and more than once for the same i. The first product's size decides
+// whether threads share each product or take whole ones.
 func (p *Pool) GEMMBatch(n int, item func(i int, g *GEMM)) {
-	p.For(n, func(worker, i int) {
-		var g GEMM
-		item(i, &g)
-		g.rows(worker, 0, g.M)
-	})
-}
-
-func (g *GEMM) rows(worker, row, rows int) {
-	if rows == 0 || g.N == 0 {
+	if n <= 0 {
 		return
 	}
-	for i := row; i < row+rows; i++ {
-		for j := range g.N {
-			var sum float32
-			for k := range g.K {
-				sum += g.A.Data[i*g.A.RowStride+k*g.A.ColStride] * g.B.Data[k*g.B.RowStride+j*g.B.ColStride]
-			}
-			sum *= g.Alpha
-			if g.Beta != 0 {
-				sum += g.Beta * g.C[i*g.LDC+j]
-			}
-			g.C[i*g.LDC+j] = sum
+	p.item = item
+	g := p.describe(0, 0)
+	threads := p.Threads()
+	large := float64(g.M)*float64(g.N)*float64(g.K) >= float64(threads)*largeTask
+	if large && n%threads != 0 && n < 8*threads {
+		for i := range n {
+			p.GEMM(p.describe(0, i))
 		}
+	} else {
+		p.For(n, p.batchTask)
 	}
-	if g.Finish != nil {
-		g.Finish(worker, row, rows, 0, g.N)
+	p.item = nil
+	for w := range p.spaces {
+		p.spaces[w].described = GEMM{}
 	}
+}
+
+func (p *Pool) describe(worker, i int) *GEMM {
+	g := &p.spaces[worker].described
+	*g = GEMM{}
+	p.item(i, g)
+	return g
+}
+
+// products is a pool's state for matrix products. Its functions are bound once, so that a call allocates nothing.
+type products struct {
+	item                              func(i int, g *GEMM)
+	productTask, mergeTask, batchTask func(worker, i int)
+}
+
+func (p *Pool) bindProducts() {
+	shared := &p.spaces[0].product
+	p.productTask = func(worker, i int) { shared.run(&p.spaces[worker], i) }
+	p.mergeTask = func(worker, i int) { shared.merge(&p.spaces[worker], i) }
+	p.batchTask = func(worker, i int) { p.GEMMOn(worker, p.describe(worker, i)) }
 }

@@ -11,12 +11,13 @@ import (
 type level struct {
 	name string
 	vectorKernels
+	productKernels
 }
 
 // levelNames lists the values of KILN_SIMD, narrowest vectors first.
 var levelNames = []string{"go", "avx2", "avx512"}
 
-var goLevel = level{name: "go", vectorKernels: goVectors}
+var goLevel = level{name: "go", vectorKernels: goVectors, productKernels: goProducts}
 
 var active, errLevel = chooseLevel(machineLevels(), os.Getenv("KILN_SIMD"))
 

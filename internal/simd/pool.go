@@ -32,6 +32,9 @@ type Pool struct {
 	closed   atomic.Bool
 	sleepers []sleeper // One for each thread.
 	exited   sync.WaitGroup
+
+	spaces []workspace // One for each thread.
+	products
 }
 
 // NewPool starts a pool. If threads is not positive it is GOMAXPROCS.
@@ -39,8 +42,10 @@ func NewPool(threads int) *Pool {
 	if threads <= 0 {
 		threads = runtime.GOMAXPROCS(0)
 	}
-	p := &Pool{sleepers: make([]sleeper, threads)}
+	p := &Pool{sleepers: make([]sleeper, threads), spaces: make([]workspace, threads)}
+	p.bindProducts()
 	for w := range p.sleepers {
+		p.spaces[w].worker = w
 		p.sleepers[w].bell = make(chan struct{}, 1)
 		if w > 0 {
 			p.exited.Go(func() { p.serve(w) })

@@ -127,11 +127,26 @@ func Select(dst, cond, a, b []float32) {
 	active.choose(dst, first(cond, len(dst)), first(a, len(dst)), first(b, len(dst)))
 }
 
+// runLength is the most that is summed in one run. Longer sums go by halves, so their error grows only with the
+// logarithm of the length.
+const runLength = 4096
+
 // Sum returns the sum of a, added in an order that depends only on its length and the level.
-func Sum(a []float32) float32 { return active.sum(a) }
+func Sum(a []float32) float32 {
+	if half := len(a) / 2; len(a) > runLength {
+		return Sum(a[:half]) + Sum(a[half:])
+	}
+	return active.sum(a)
+}
 
 // Dot returns the sum of a*b over the length of a, added in an order that depends only on that and the level.
-func Dot(a, b []float32) float32 { return active.dot(a, first(b, len(a))) }
+func Dot(a, b []float32) float32 {
+	b = first(b, len(a))
+	if half := len(a) / 2; len(a) > runLength {
+		return Dot(a[:half], b) + Dot(a[half:], b[half:])
+	}
+	return active.dot(a, b)
+}
 
 // MaxOf returns the greatest element of a: NaN if there is one, and -Inf if a is empty.
 func MaxOf(a []float32) float32 { return active.maxOf(a) }
@@ -159,6 +174,12 @@ func Transpose(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int) {
 	if rows <= 0 || cols <= 0 {
 		return
 	}
-	_, _ = dst[(cols-1)*ldDst:][rows-1], src[(rows-1)*ldSrc:][cols-1]
-	active.transpose(dst, ldDst, src, ldSrc, rows, cols)
+	(&Matrix{dst, ldDst, 1}).check("dst", cols, rows)
+	(&Matrix{src, ldSrc, 1}).check("src", rows, cols)
+	const side = 64 // A square of this side stays in cache on both sides.
+	for r := 0; r < rows; r += side {
+		for c := 0; c < cols; c += side {
+			active.transpose(dst[c*ldDst+r:], ldDst, src[r*ldSrc+c:], ldSrc, min(side, rows-r), min(side, cols-c))
+		}
+	}
 }

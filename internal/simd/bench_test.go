@@ -1,0 +1,100 @@
+package simd
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+// reportRate runs step and reports the rate of its fastest run, which other work on the machine disturbs least.
+func reportRate(b *testing.B, multiplyAdds int, step func()) {
+	repeats := 1 + (1<<22)/multiplyAdds
+	best := time.Hour
+	for b.Loop() {
+		start := time.Now()
+		for range repeats {
+			step()
+		}
+		best = min(best, time.Since(start))
+	}
+	b.ReportMetric(float64(best.Nanoseconds())/float64(repeats), "ns/op")
+	b.ReportMetric(2*float64(multiplyAdds*repeats)/float64(best.Nanoseconds()), "GFLOP/s")
+}
+
+// dense returns a row-major matrix for 'N' and a column-major one for 'T'.
+func dense(order byte, data []float32, rows, cols int) Matrix {
+	if order == 'T' {
+		return Matrix{data, 1, rows}
+	}
+	return Matrix{data, cols, 1}
+}
+
+// BenchmarkGEMM uses as many threads as -cpu says.
+func BenchmarkGEMM(b *testing.B) {
+	for _, c := range []struct {
+		orders  string
+		m, n, k int
+	}{
+		{"NN", 48, 64, 64}, {"NT", 64, 64, 32}, {"NN", 64, 32, 64}, {"TN", 64, 32, 64},
+		{"NT", 256, 512, 512}, {"NN", 256, 512, 512}, {"TN", 512, 512, 256}, {"NN", 1536, 1536, 1536},
+		{"NT", 1, 2048, 2048}, {"NN", 1, 2048, 2048}, {"NT", 8, 2048, 2048}, {"NN", 8, 2048, 2048},
+		{"NT", 16, 2048, 2048}, {"NN", 16, 2048, 2048}, {"NT", 64, 2048, 512}, {"NN", 2048, 1, 2048}, {"TN", 2048, 1, 2048},
+		{"NT", 256, 10, 512}, {"NN", 256, 512, 10}, {"TN", 10, 512, 256}, {"TN", 64, 288, 25088},
+	} {
+		b.Run(fmt.Sprintf("%s/%dx%dx%d", c.orders, c.m, c.n, c.k), func(b *testing.B) {
+			p, r := newTestPool(b, 0), newRand(1)
+			g := GEMM{
+				M: c.m, N: c.n, K: c.k, Alpha: 1, C: Alloc(c.m * c.n), LDC: c.n,
+				A: dense(c.orders[0], random(r, c.m*c.k), c.m, c.k), B: dense(c.orders[1], random(r, c.k*c.n), c.k, c.n),
+			}
+			reportRate(b, c.m*c.n*c.k, func() { p.GEMM(&g) })
+		})
+	}
+}
+
+// BenchmarkLayer times the three products of training a linear layer. It goes round enough layers for the weights to
+// come from memory each time.
+func BenchmarkLayer(b *testing.B) {
+	const batch, width, layers = 256, 2048, 6
+	r := newRand(1)
+	x, dy, out := random(r, batch*width), random(r, batch*width), Alloc(batch*width)
+	var weights, momenta [layers][]float32
+	for i := range layers {
+		weights[i], momenta[i] = random(r, width*width), random(r, width*width)
+	}
+	var w, momentum []float32
+	run := func(name string, describe func() GEMM) {
+		b.Run(name, func(b *testing.B) {
+			p, i := newTestPool(b, 0), 0
+			reportRate(b, batch*width*width, func() {
+				w, momentum, i = weights[i], momenta[i], (i+1)%layers
+				g := describe()
+				p.GEMM(&g)
+			})
+		})
+	}
+	run("forward", func() GEMM {
+		return GEMM{M: batch, N: width, K: width, Alpha: 1, A: Matrix{x, width, 1}, B: Matrix{w, 1, width}, C: out, LDC: width}
+	})
+	run("input", func() GEMM {
+		return GEMM{M: batch, N: width, K: width, Alpha: 1, A: Matrix{dy, width, 1}, B: Matrix{w, width, 1}, C: out, LDC: width}
+	})
+	update := func(_, row, rows, col, cols int) {
+		for at := row*width + col; rows > 0; at, rows = at+width, rows-1 {
+			AXPY(w[at:at+cols], momentum[at:], -1e-6, w[at:])
+		}
+	}
+	run("update", func() GEMM {
+		return GEMM{
+			M: width, N: width, K: batch, Alpha: 1, Beta: 0.9, A: Matrix{dy, 1, width}, B: Matrix{x, width, 1},
+			C: momentum, LDC: width, Finish: update, Prefetch: w,
+		}
+	})
+}
+
+func BenchmarkFor(b *testing.B) {
+	p := newTestPool(b, 0)
+	for b.Loop() {
+		p.For(p.Threads(), func(int, int) {})
+	}
+}

@@ -1,0 +1,194 @@
+package simd
+
+// A block is the part of a product that one task computes.
+type block struct {
+	row, rows, col, cols int
+	kEnd                 int
+	c                    []float32 // from the block's first element on
+	ldc                  int
+	final                bool // whether c is C itself and not a partial result
+}
+
+// run does task i. Tasks that are handed out together share columns, and so find B in a shared cache.
+func (p *product) run(w *workspace, i int) {
+	b := block{final: p.slices.count == 1}
+	slice := i / (p.rows.count * p.cols.count)
+	b.row, b.rows = p.rows.part(i % p.rows.count)
+	b.col, b.cols = p.cols.part(i / p.rows.count % p.cols.count)
+	k, depth := p.slices.part(slice)
+	b.kEnd = k + depth
+	t := &w.tile
+	t.alpha, t.cols = p.Alpha, b.cols
+	if b.final {
+		b.c, b.ldc, t.beta = p.C[b.row*p.LDC+b.col:], p.LDC, p.Beta
+	} else {
+		b.c, b.ldc, t.beta = p.partials[(slice*p.M+b.row)*p.N+b.col:], p.N, 0
+	}
+	t.ldc = b.ldc
+	if p.K == 0 {
+		p.scale(w, &b)
+	}
+	for ; k < b.kEnd; k += p.depth {
+		t.depth = min(p.depth, b.kEnd-k)
+		p.pass(w, &b, k)
+		t.beta = 1
+	}
+	t.a, t.b, t.c = nil, nil, nil
+}
+
+// scale computes a block of a product whose K is zero.
+func (p *product) scale(w *workspace, b *block) {
+	for i := range b.rows {
+		if c := b.c[i*b.ldc:][:b.cols]; p.Beta == 0 {
+			clear(c)
+		} else {
+			MulScalar(c, c, p.Beta)
+		}
+	}
+	if p.Finish != nil {
+		p.Finish(w.worker, b.row, b.rows, b.col, b.cols)
+	}
+}
+
+// pass adds to a block the terms from k on, as many as the tile is deep.
+func (p *product) pass(w *workspace, b *block, k int) {
+	t := &w.tile
+	finish := p.Finish != nil && b.final && k+t.depth == b.kEnd
+	p.loadB(w, b, k)
+	// Narrow blocks are finished in taller pieces, so that each call has enough to do.
+	finished, finishRows := 0, 8192/b.cols
+	for i := 0; i < b.rows; i += bandRows {
+		rows := min(bandRows, b.rows-i)
+		p.loadA(w, b.row+i, rows, k)
+		t.c, t.rows, t.aheads = b.c[i*b.ldc:], rows, 0
+		switch {
+		case p.method == dotted:
+			active.dots(t)
+		case p.lookAhead && b.cols >= 4*active.lanes:
+			p.multiplyLookingAhead(t, b, i, k)
+		default:
+			active.multiply(t)
+		}
+		if done := i + rows; finish && (done == b.rows || done-finished >= finishRows) {
+			p.Finish(w.worker, b.row+finished, done-finished, b.col, b.cols)
+			finished = done
+		}
+	}
+}
+
+// loadA points the tile at rows of A. The kernel takes any strides, so only a column-major A whose columns are far
+// apart is packed: in place, it would use a fraction of each cache line, and all in the same few sets.
+func (p *product) loadA(w *workspace, row, rows, k int) {
+	t, a := &w.tile, p.A.from(row, k)
+	if p.A.RowStride != 1 || p.A.ColStride <= 64 || p.method != blocked {
+		t.a, t.aRow, t.aStrip, t.aDepth = a, p.A.RowStride, stripRows*p.A.RowStride, p.A.ColStride
+		return
+	}
+	t.aRow, t.aStrip, t.aDepth = 1, stripRows*t.depth+lineFloats, stripRows
+	w.packedA = grow(w.packedA, bandRows/stripRows*t.aStrip)
+	t.a = w.packedA
+	whole := rows / stripRows
+	active.packStrips(t.a, t.aStrip, a, p.A.ColStride, t.depth, whole)
+	if rest := rows % stripRows; rest > 0 {
+		active.copyRows(t.a[whole*t.aStrip:], stripRows, a[whole*stripRows:], p.A.ColStride, t.depth, rest)
+	}
+}
+
+// loadB points the tile at the block's columns of B, packing them if that pays.
+func (p *product) loadB(w *workspace, b *block, k int) {
+	t, src, width := &w.tile, p.B.from(k, b.col), active.panelCols
+	down, across := p.B.RowStride, p.B.ColStride
+	if p.method == dotted {
+		t.b, t.bPanel = src, across
+		return
+	}
+	compact := down <= width || down <= 128 && b.rows <= 2*bandRows
+	if across == 1 && (compact || p.method == streamed || b.rows <= stripRows) {
+		t.b, t.bPanel, t.bDepth = src, width, down
+		return
+	}
+	// The spare line keeps the panels from falling into the same cache sets.
+	t.bPanel, t.bDepth = width*t.depth+lineFloats, width
+	w.packedB = grow(w.packedB, ceilDiv(b.cols, width)*t.bPanel)
+	t.b = w.packedB
+	j := 0
+	if across == 1 {
+		active.packPanels(t.b, t.bPanel, src, down, t.depth, b.cols/width)
+		j = b.cols / width * width
+	}
+	for ; j < b.cols; j += width {
+		panel, from, cols := t.b[j/width*t.bPanel:], src[j*across:], min(width, b.cols-j)
+		switch {
+		case across == 1:
+			active.copyRows(panel, width, from, down, t.depth, cols)
+		case down == 1:
+			active.transpose(panel, width, from, across, cols, t.depth)
+		default:
+			for r := range t.depth {
+				for c := range cols {
+					panel[r*width+c] = from[r*down+c*across]
+				}
+			}
+		}
+	}
+}
+
+// multiplyLookingAhead computes the tile, which starts at row i of the block, strip by strip. Each strip fetches what
+// the next one needs, and its share of the next pass's B, so that memory is busy while the arithmetic runs.
+func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
+	lastPass := k+t.depth == b.kEnd
+	// B's source is fetched by rows or by columns, whichever are contiguous.
+	bLines, bStride := min(p.depth, b.kEnd-k-t.depth), p.B.RowStride
+	if p.B.ColStride != 1 {
+		bLines, bStride = b.cols, p.B.ColStride
+	}
+	bShare := ceilDiv(bLines, ceilDiv(b.rows, stripRows))
+	for end := i + t.rows; ; {
+		t.rows, t.aheads = min(stripRows, end-i), 0
+		next := i + stripRows
+		nextRows := min(stripRows, b.rows-next)
+		t.fetch(b.c, next*b.ldc, b.ldc, nextRows)
+		if p.A.ColStride == 1 {
+			t.fetch(p.A.Data, (b.row+next)*p.A.RowStride+k, p.A.RowStride, nextRows)
+		}
+		if !lastPass {
+			line := i / stripRows * bShare
+			t.fetch(p.B.from(k+t.depth, b.col), line*bStride, bStride, min(bShare, bLines-line))
+		} else if b.final && p.Prefetch != nil {
+			t.fetch(p.Prefetch, (b.row+i)*p.LDC+b.col, p.LDC, t.rows)
+		}
+		active.multiply(t)
+		if i = next; i >= end {
+			return
+		}
+		t.a, t.c = t.a[t.aStrip:], t.c[stripRows*t.ldc:]
+	}
+}
+
+// fetch adds count runs of data, stride apart, to those that the tile prefetches, as far as its depth allows.
+func (t *tile) fetch(data []float32, offset, stride, count int) {
+	for r := range min(count, t.depth/stepsPerAhead-t.aheads) {
+		t.ahead[t.aheads] = address(data) + uintptr(4*(offset+r*stride))
+		t.aheads++
+	}
+}
+
+// merge adds up the slices' partial results for the i'th group of rows.
+func (p *product) merge(w *workspace, i int) {
+	row := i * p.mergeRows()
+	rows := min(p.mergeRows(), p.M-row)
+	total := p.partials[row*p.N:][:rows*p.N]
+	for s := 1; s < p.slices.count; s++ {
+		Add(total, total, p.partials[(s*p.M+row)*p.N:])
+	}
+	for r := range rows {
+		if c := p.C[(row+r)*p.LDC:][:p.N]; p.Beta == 0 {
+			copy(c, total[r*p.N:])
+		} else {
+			AXPY(c, c, p.Beta, total[r*p.N:])
+		}
+	}
+	if p.Finish != nil {
+		p.Finish(w.worker, row, rows, 0, p.N)
+	}
+}

@@ -1,0 +1,72 @@
+package simd
+
+import "golang.org/x/sys/cpu"
+
+//go:generate go run -C gen . ..
+
+func machineLevels() []*level {
+	levels := []*level{&goLevel}
+	const f16c = 1 << 29
+	if _, _, features, _ := cpuid(1, 0); !cpu.X86.HasAVX2 || !cpu.X86.HasFMA || features&f16c == 0 {
+		return levels
+	}
+	levels = append(levels, x86Level("avx2", vectorsAVX2, productKernels{
+		lanes: 8, panelCols: 16, multiply: multiplyAVX2, dots: dotsAVX2, packPanels: packPanelsAVX2,
+	}))
+	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL {
+		levels = append(levels, x86Level("avx512", vectorsAVX512, productKernels{
+			lanes: 16, panelCols: 64, multiply: multiplyAVX512, dots: dotsAVX512, packPanels: packPanelsAVX512,
+		}))
+	}
+	return levels
+}
+
+// x86Level completes a level with the kernels that only move data, for which AVX2 is wide enough.
+func x86Level(name string, v vectorKernels, p productKernels) *level {
+	v.transpose = transposeAVX2
+	p.packStrips, p.copyRows, p.addRows = packStripsAVX2, copyRowsAVX2, addRowsAVX2
+	return &level{name: name, vectorKernels: v, productKernels: p}
+}
+
+// withTail completes a conversion that handles only whole vectors.
+func withTail[D, S any](vectors, tail func([]D, []S), lanes int) func([]D, []S) {
+	return func(dst []D, a []S) {
+		vectors(dst, a)
+		done := len(dst) &^ (lanes - 1)
+		tail(dst[done:], a[done:])
+	}
+}
+
+// transposeAVX2 covers ragged edges by moving the last band, and the last columns, back to overlap the ones before.
+func transposeAVX2(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int) {
+	const band, quad = 8, 4
+	if rows < band || cols < quad {
+		transposeGo(dst, ldDst, src, ldSrc, rows, cols)
+		return
+	}
+	for r := 0; r < rows; r += band {
+		r := min(r, rows-band)
+		transposeBandAVX2(dst[r:], ldDst, src[r*ldSrc:], ldSrc, cols)
+		if c := cols - quad; cols%quad != 0 {
+			transposeBandAVX2(dst[c*ldDst+r:], ldDst, src[r*ldSrc+c:], ldSrc, quad)
+		}
+	}
+}
+
+// secondLevelCache returns the size of a core's second-level cache in bytes, or 0 if the processor does not say.
+func secondLevelCache() int {
+	const intelCaches, extended, amdCaches = 4, 0x80000000, 0x80000006
+	if last, _, _, _ := cpuid(0, 0); last >= intelCaches {
+		for i := range uint32(8) {
+			if kind, shape, sets, _ := cpuid(intelCaches, i); kind&31 != 0 && kind>>5&7 == 2 {
+				ways, partitions, line := shape>>22+1, shape>>12&0x3ff+1, shape&0xfff+1
+				return int(ways * partitions * line * (sets + 1))
+			}
+		}
+	}
+	if last, _, _, _ := cpuid(extended, 0); last >= amdCaches {
+		_, _, size, _ := cpuid(amdCaches, 0)
+		return int(size>>16) << 10
+	}
+	return 0
+}

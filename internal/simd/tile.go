@@ -1,0 +1,36 @@
+package simd
+
+const (
+	// stripRows is the height of the block of C that the kernels keep in registers.
+	stripRows = 6
+	// stepsPerAhead is how much depth each entry of tile.ahead needs.
+	stepsPerAhead = 8
+)
+
+// A tile is the argument of a product kernel: c = alpha*a*b + beta*c, with no size zero. The assembly finds its fields
+// by name and checks nothing.
+type tile struct {
+	a, b, c           []float32
+	rows, cols, depth int
+	alpha, beta       float32
+
+	aRow, aStrip, aDepth int // Distances between rows in a strip, between strips, and along a row.
+	bPanel, bDepth       int // Distances between panels and down a column. A panel's rows are contiguous.
+	ldc                  int
+
+	// While multiply works along a whole strip it prefetches, from each of the first aheads addresses, as many values
+	// as the strip has columns. The addresses need not be valid.
+	aheads int
+	ahead  [maxDepth / stepsPerAhead]uintptr
+}
+
+// productKernels holds one level's kernels for matrix products. Each result of multiply and of dots is computed in
+// the same way wherever it lies in the tile, so the way that C is divided cannot change it.
+type productKernels struct {
+	lanes, panelCols int
+	multiply, dots   func(*tile)
+
+	// packPanels is packPanelsGo for a width of panelCols, and packStrips for stripRows.
+	packPanels, packStrips func(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)
+	copyRows, addRows      func(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
+}
