@@ -2,6 +2,7 @@ package driver
 
 import (
 	"fmt"
+	"sync"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/dynlib"
@@ -107,10 +108,14 @@ func (c Context) SetCurrent() error { return check(cuCtxSetCurrent, cuCtxSetCurr
 
 // Current returns the context of the calling thread, or 0.
 func Current() (Context, error) {
-	var c Context
-	err := check(cuCtxGetCurrent, cuCtxGetCurrent.Call(uintptr(unsafe.Pointer(&c))))
-	return c, err
+	c := contexts.Get().(*Context)
+	defer contexts.Put(c)
+	err := check(cuCtxGetCurrent, cuCtxGetCurrent.Fast(uintptr(unsafe.Pointer(c))))
+	return *c, err
 }
+
+// contexts holds places on the heap for Current's result, so that it allocates nothing.
+var contexts = sync.Pool{New: func() any { return new(Context) }}
 
 // PriorityRange returns the bounds of stream priorities. The greatest priority is the smaller number.
 func PriorityRange() (least, greatest int, err error) {

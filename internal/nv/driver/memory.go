@@ -15,6 +15,7 @@ var (
 	cuMemcpyHtoDAsync = procs.Need("cuMemcpyHtoDAsync_v2")
 	cuMemcpyDtoHAsync = procs.Need("cuMemcpyDtoHAsync_v2")
 	cuMemcpyDtoDAsync = procs.Need("cuMemcpyDtoDAsync_v2")
+	cuMemcpyAsync     = procs.Want("cuMemcpyAsync")
 	cuMemcpyPeerAsync = procs.Need("cuMemcpyPeerAsync")
 	cuMemsetD8Async   = procs.Need("cuMemsetD8Async")
 )
@@ -62,6 +63,11 @@ func (s Stream) CopyToHost(dst unsafe.Pointer, src uintptr, size int64) error {
 // Copy queues a copy within the device.
 func (s Stream) Copy(dst, src uintptr, size int64) error {
 	return check(cuMemcpyDtoDAsync, cuMemcpyDtoDAsync.Fast(dst, src, uintptr(size), uintptr(s)))
+}
+
+// CopyOnHost queues a copy from pinned memory to pinned memory.
+func (s Stream) CopyOnHost(dst, src unsafe.Pointer, size int64) error {
+	return check(cuMemcpyAsync, cuMemcpyAsync.Fast(uintptr(dst), uintptr(src), uintptr(size), uintptr(s)))
 }
 
 // CopyPeer queues a copy from one device to another.

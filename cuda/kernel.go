@@ -1,0 +1,172 @@
+package cuda
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/nvrtc"
+)
+
+// Kernel is a GPU function that belongs to no context, so it can be a package's variable. Each context loads it
+// on its first launch there, and keeps it until it closes.
+type Kernel struct {
+	name     string
+	launchOp string
+	declared []param // nil if its text does not tell
+	build    func(sm int) (image []byte, symbol string, err error)
+
+	mu sync.Mutex // held while loading
+}
+
+// KernelOption is a setting of [NewKernel].
+type KernelOption func(*kernelOptions)
+
+type kernelOptions struct{ flags []string }
+
+// CompilerFlags passes options to NVRTC, such as "-DTILE=32", "--use_fast_math" or "-I/usr/local/cuda/include".
+func CompilerFlags(flags ...string) KernelOption {
+	return func(o *kernelOptions) { o.flags = append(o.flags, flags...) }
+}
+
+// NewKernel returns the __global__ function of that name in CUDA C++ source. It need not be extern "C", and the
+// name may pick a template's instance: "scale<float>". NVRTC compiles it for each kind of GPU that needs it, and
+// the result is cached on disk. An error, with the compiler's log, comes from [Context.Load] or the first launch.
+func NewKernel(name, source string, opts ...KernelOption) *Kernel {
+	flags := apply(kernelOptions{}, opts).flags
+	compiled := map[int]nvrtc.Binary{}
+	return newKernel(name, parseC(name, source), func(sm int) (image []byte, symbol string, err error) {
+		bin, ok := compiled[sm]
+		if !ok {
+			if bin, err = nvrtc.Cached(nvrtc.Source{Code: source, SM: sm, Options: flags, Kernels: []string{name}}); err != nil {
+				return nil, "", err
+			}
+			compiled[sm] = bin
+		}
+		return bin.Cubin, bin.Symbols[0], nil
+	})
+}
+
+// NewKernelPTX returns the entry of that name in PTX. The driver compiles it, and refuses PTX that is newer than itself.
+func NewKernelPTX(name, ptx string) *Kernel {
+	return newKernel(name, parsePTX(name, ptx), func(int) ([]byte, string, error) {
+		if !strings.Contains(ptx, ".version") {
+			return nil, "", errors.New("the text is not PTX: it has no .version")
+		}
+		return []byte(ptx), name, nil
+	})
+}
+
+// NewKernelCubin returns the kernel with that linker name in a cubin, which suits one kind of GPU.
+// It keeps a copy of the cubin.
+func NewKernelCubin(name string, cubin []byte) *Kernel {
+	cubin = slices.Clone(cubin)
+	return newKernel(name, nil, func(int) ([]byte, string, error) { return cubin, name, checkCubin(cubin) })
+}
+
+func newKernel(name string, declared []param, build func(sm int) ([]byte, string, error)) *Kernel {
+	return &Kernel{name: name, launchOp: "Launch " + name, declared: declared, build: build}
+}
+
+// checkCubin makes sure that an ELF file's tables are there: the driver takes no length, and would read past the end.
+func checkCubin(cubin []byte) error {
+	const headerSize = 64
+	if len(cubin) < headerSize || !bytes.HasPrefix(cubin, []byte("\x7fELF")) {
+		return errors.New("the data is not a cubin: it has no ELF header")
+	}
+	le, size := binary.LittleEndian, uint64(len(cubin))
+	for _, at := range []struct{ offset, entrySize, count int }{{32, 54, 56}, {40, 58, 60}} { // program and section headers
+		offset, length := le.Uint64(cubin[at.offset:]), uint64(le.Uint16(cubin[at.entrySize:]))*uint64(le.Uint16(cubin[at.count:]))
+		if offset > size || length > size-offset {
+			return errors.New("the cubin is cut short")
+		}
+	}
+	return nil
+}
+
+// A function is a kernel loaded in one context.
+type function struct {
+	module     driver.Module
+	handle     driver.Function
+	params     []param // nil if unknown
+	maxThreads int
+
+	mu     sync.Mutex
+	shared atomic.Int64 // the dynamic shared memory that it has been allowed
+}
+
+// Load compiles and loads kernel now, so that its first launch neither waits for that nor fails by it.
+func (c *Context) Load(kernel *Kernel) error {
+	return c.run("Load", func(*call) error {
+		_, err := c.function(kernel)
+		return err
+	})
+}
+
+func (c *Context) function(kernel *Kernel) (*function, error) {
+	if f, ok := c.kernels.Load(kernel); ok {
+		return f.(*function), nil
+	}
+	if kernel == nil || kernel.build == nil {
+		return nil, errors.New("the kernel is nil")
+	}
+	kernel.mu.Lock()
+	defer kernel.mu.Unlock()
+	if f, ok := c.kernels.Load(kernel); ok {
+		return f.(*function), nil
+	}
+	image, symbol, err := kernel.build(10*c.device.Major + c.device.Minor)
+	if err != nil {
+		return nil, fmt.Errorf("kernel %s: %w", kernel.name, err)
+	}
+	f := new(function)
+	if f.module, err = driver.LoadModule(image); err != nil {
+		return nil, fmt.Errorf("kernel %s on compute capability %d.%d: %w", kernel.name, c.device.Major, c.device.Minor, err)
+	}
+	if err := f.inspect(symbol, kernel.declared); err != nil {
+		return nil, cmp.Or(err, f.module.Unload())
+	}
+	c.kernels.Store(kernel, f)
+	return f, nil
+}
+
+func (f *function) inspect(symbol string, declared []param) (err error) {
+	if f.handle, err = f.module.Function(symbol); errors.Is(err, driver.ErrNotFound) {
+		return fmt.Errorf("the module has no kernel %s; one that is not extern \"C\" goes by its mangled name", symbol)
+	} else if err != nil {
+		return err
+	}
+	if f.maxThreads, err = f.handle.MaxThreads(); err != nil {
+		return err
+	}
+	sizes, err := f.handle.ParamSizes()
+	if errors.Is(err, driver.ErrMissing) {
+		f.params = declared
+		return nil
+	}
+	f.params = reconcile(declared, sizes)
+	return err
+}
+
+// allowShared raises the kernel's limit on dynamic shared memory if it is below size.
+func (f *function) allowShared(size int) error {
+	if int64(size) <= f.shared.Load() {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if int64(size) > f.shared.Load() {
+		if err := f.handle.AllowShared(size); err != nil {
+			return fmt.Errorf("%d bytes of dynamic shared memory, besides the kernel's own: %w", size, err)
+		}
+		f.shared.Store(int64(size))
+	}
+	return nil
+}

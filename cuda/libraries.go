@@ -1,0 +1,176 @@
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+
+	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/cublaslt"
+	"github.com/kiln/kiln/internal/nv/cudnn"
+	"github.com/kiln/kiln/internal/nv/curand"
+	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/nvml"
+	"github.com/kiln/kiln/internal/nv/nvrtc"
+)
+
+// Library describes one of NVIDIA's libraries.
+type Library struct {
+	Name    string
+	Version string // the driver's is the newest CUDA that it supports, and NVML's is the driver's release
+	Path    string
+	Err     error // for one that is missing: the names and folders tried, and how to install it
+}
+
+// Libraries loads each library that the package can use, and describes it. It needs no GPU.
+func Libraries() []Library {
+	return []Library{
+		report("driver", driver.Load, func() (string, error) {
+			v, err := driver.Version()
+			return fmt.Sprintf("%d.%d", v/1000, v%1000/10), err
+		}),
+		report("NVML", nvml.Load, nvml.DriverVersion),
+		report("NVRTC", nvrtc.Load, func() (string, error) {
+			major, minor, err := nvrtc.Version()
+			return fmt.Sprintf("%d.%d", major, minor), err
+		}),
+		report("cuBLASLt", cublaslt.Load, dotted(cublaslt.Version, 10000)),
+		report("cuRAND", curand.Load, dotted(curand.Version, 1000)),
+		report("cuDNN", cudnn.Load, dotted(cudnn.Version, 10000)),
+	}
+}
+
+func report(name string, load func() (*dynlib.Library, error), version func() (string, error)) Library {
+	lib, err := load()
+	if err != nil {
+		return Library{Name: name, Err: err}
+	}
+	v, err := version()
+	if err != nil {
+		v = ""
+	}
+	return Library{name, v, lib.Path, err}
+}
+
+// dotted prints a version that is unit*major + 100*minor + patch.
+func dotted(version func() (int, error), unit int) func() (string, error) {
+	return func() (string, error) {
+		v, err := version()
+		return fmt.Sprintf("%d.%d.%d", v/unit, v%unit/100, v%100), err
+	}
+}
+
+// libraries holds a context's handles. Destroying one may wait for the whole device, so none is destroyed
+// before the context: a closed stream's cuDNN handle goes to the next stream that needs one.
+type libraries struct {
+	mu      sync.Mutex
+	blas    cublaslt.Handle // it is tied to no stream, and safe from many threads
+	idleDNN []cudnn.Handle
+	plans   map[cublaslt.Gemm]gemmPlan
+}
+
+func (l *libraries) blasHandle() (h cublaslt.Handle, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.blas == 0 {
+		if h, err = cublaslt.NewHandle(); err != nil {
+			return 0, err
+		}
+		l.blas = h
+	}
+	return l.blas, nil
+}
+
+func (l *libraries) takeDNN() (cudnn.Handle, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := len(l.idleDNN) - 1; last >= 0 {
+		h := l.idleDNN[last]
+		l.idleDNN = l.idleDNN[:last]
+		return h, nil
+	}
+	return cudnn.NewHandle()
+}
+
+func (l *libraries) returnDNN(h cudnn.Handle) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.idleDNN = append(l.idleDNN, h)
+}
+
+func (l *libraries) destroy() (err error) {
+	l.dropPlans()
+	for _, h := range l.idleDNN {
+		err = cmp.Or(err, h.Destroy())
+	}
+	if l.blas != 0 {
+		err = cmp.Or(err, l.blas.Destroy())
+	}
+	return err
+}
+
+// tools are what the libraries need for one stream, each made on first use.
+type tools struct {
+	mu        sync.Mutex // also keeps two goroutines' library calls from interleaving on the stream
+	dnn       cudnn.Handle
+	generator curand.Generator
+	workspace *allocation
+}
+
+func (s *Stream) dnnLocked() (cudnn.Handle, error) {
+	if s.tools.dnn == 0 {
+		h, err := s.ctx.libs.takeDNN()
+		if err != nil {
+			return 0, err
+		}
+		if err := h.SetStream(s.handle); err != nil {
+			s.ctx.libs.returnDNN(h)
+			return 0, err
+		}
+		s.tools.dnn = h
+	}
+	return s.tools.dnn, nil
+}
+
+func (s *Stream) generatorLocked() (g curand.Generator, err error) {
+	if s.tools.generator == 0 {
+		const goldenRatio = 0x9e3779b97f4a7c15 // keeps stream 1 of seed 0 apart from stream 0 of seed 1
+		s.tools.generator, err = curand.NewGenerator(s.handle, s.ctx.seed+uint64(s.number)*goldenRatio)
+	}
+	return s.tools.generator, err
+}
+
+func (s *Stream) workspaceLocked(k *call) (addr uintptr, size int64, err error) {
+	if s.tools.workspace == nil {
+		if s.tools.workspace, err = k.allocate(s, s.ctx.workspaceSize()); err != nil {
+			return 0, 0, fmt.Errorf("workspace: %w", err)
+		}
+	}
+	whole := s.tools.workspace.whole()
+	addr, err = k.use(s, whole, overwrite)
+	return addr, whole.size, err
+}
+
+// workspaceSize is what NVIDIA advises for cuBLAS.
+func (c *Context) workspaceSize() int64 {
+	if c.device.Major >= 9 {
+		return 32 << 20
+	}
+	return 4 << 20
+}
+
+// releaseTools runs when nothing holds the stream.
+func (s *Stream) releaseTools(k *call) (err error) {
+	t := &s.tools
+	if t.dnn != 0 {
+		err = t.dnn.SetStream(0) // it must not remember a stream that is gone
+		s.ctx.libs.returnDNN(t.dnn)
+	}
+	if t.generator != 0 {
+		err = cmp.Or(err, t.generator.Destroy())
+	}
+	if t.workspace != nil {
+		err = cmp.Or(err, k.closeNow(&t.workspace.resource))
+	}
+	return err
+}

@@ -1,0 +1,229 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/kiln/kiln/internal/nv/driver"
+)
+
+const (
+	alignment   = 256
+	segmentUnit = 2 << 20 // the driver's page: it would round smaller requests up
+
+	// A request takes a free block of over largeBlock bytes only if it needs 1/largeShare of it, or else
+	// one small buffer could keep a huge segment from going back to the driver.
+	largeBlock = 64 << 20
+	largeShare = 8
+)
+
+// A pool cuts the driver's segments into blocks. Each segment belongs to one stream's arena, so a freed block
+// can be handed out again at once: its next user's work is queued behind its last user's.
+// The context's mutex guards it.
+type pool struct {
+	alloc    func(size int64) (uintptr, error)
+	free     func(addr uintptr) error
+	limit    int64
+	segments []*segment
+	stats    PoolStats
+}
+
+// PoolStats counts a context's device memory, in bytes. A buffer's size is rounded up to 256.
+type PoolStats struct {
+	InUse    int64 // by buffers, freed ones that a graph holds included
+	Peak     int64 // the most that was in use
+	Reserved int64 // taken from the driver: in use, or kept for reuse
+	Buffers  int   // in use
+}
+
+type arena struct {
+	stream *Stream
+	free   []*block // by size, then address
+}
+
+type segment struct {
+	arena *arena
+	first *block
+	size  int64
+}
+
+// A block is part of a segment. No two free blocks are neighbours.
+type block struct {
+	segment    *segment
+	addr       uintptr
+	size       int64
+	used       bool
+	prev, next *block
+}
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
+
+func (a *arena) find(size int64, addr uintptr) int {
+	i, _ := slices.BinarySearchFunc(a.free, size, func(b *block, size int64) int {
+		return cmp.Or(cmp.Compare(b.size, size), cmp.Compare(b.addr, addr))
+	})
+	return i
+}
+
+func (a *arena) insert(b *block) { a.free = slices.Insert(a.free, a.find(b.size, b.addr), b) }
+
+func (a *arena) remove(b *block) {
+	i := a.find(b.size, b.addr)
+	a.free = slices.Delete(a.free, i, i+1)
+}
+
+// take returns the start of the smallest free block that has room, or nil. The size is aligned.
+func (p *pool) take(a *arena, size int64, desperate bool) *block {
+	i := a.find(size, 0)
+	if i == len(a.free) {
+		return nil
+	}
+	b := a.free[i]
+	if !desperate && b.size > largeBlock && b.size/largeShare > size {
+		return nil
+	}
+	a.free = slices.Delete(a.free, i, i+1)
+	if b.size > size {
+		rest := &block{segment: b.segment, addr: b.addr + uintptr(size), size: b.size - size, prev: b, next: b.next}
+		if rest.next != nil {
+			rest.next.prev = rest
+		}
+		b.size, b.next = size, rest
+		a.insert(rest)
+	}
+	b.used = true
+	p.stats.Buffers++
+	p.stats.InUse += size
+	p.stats.Peak = max(p.stats.Peak, p.stats.InUse)
+	return b
+}
+
+// put frees b and joins it with its free neighbours.
+func (p *pool) put(b *block) {
+	b.used = false
+	p.stats.Buffers--
+	p.stats.InUse -= b.size
+	a := b.segment.arena
+	if next := b.next; next != nil && !next.used {
+		a.remove(next)
+		b.absorbNext()
+	}
+	if prev := b.prev; prev != nil && !prev.used {
+		a.remove(prev)
+		prev.absorbNext()
+		b = prev
+	}
+	a.insert(b)
+}
+
+func (b *block) absorbNext() {
+	b.size += b.next.size
+	if b.next = b.next.next; b.next != nil {
+		b.next.prev = b
+	}
+}
+
+var errLimit = errors.New("over the limit")
+
+// grow gives the arena a segment with room for size bytes.
+func (p *pool) grow(a *arena, size int64) error {
+	want := roundUp(size, segmentUnit)
+	if p.limit > 0 {
+		if want = min(want, (p.limit-p.stats.Reserved)/alignment*alignment); want < size {
+			return errLimit
+		}
+	}
+	addr, err := p.alloc(want)
+	if err != nil {
+		return err
+	}
+	seg := &segment{arena: a, size: want}
+	seg.first = &block{segment: seg, addr: addr, size: want}
+	a.insert(seg.first)
+	p.segments = append(p.segments, seg)
+	p.stats.Reserved += want
+	return nil
+}
+
+// get is take with the driver's help. It returns a nil block, and no error, if memory has run out.
+func (p *pool) get(a *arena, size int64, drain func(*arena) error) (*block, error) {
+	if b := p.take(a, size, false); b != nil {
+		return b, nil
+	}
+	full := func(err error) bool { return errors.Is(err, errLimit) || errors.Is(err, driver.ErrOutOfMemory) }
+	err := p.grow(a, size)
+	if full(err) {
+		if err = p.trim(drain); err == nil {
+			err = p.grow(a, size)
+		}
+	}
+	if err != nil && !full(err) {
+		return nil, err
+	}
+	return p.take(a, size, true), nil
+}
+
+// trim gives wholly free segments back to the driver, once drain has waited for their arena's work.
+func (p *pool) trim(drain func(*arena) error) (err error) {
+	p.segments = slices.DeleteFunc(p.segments, func(seg *segment) bool {
+		if err != nil || seg.first.used || seg.first.next != nil {
+			return false
+		}
+		if err = drain(seg.arena); err == nil {
+			err = p.free(seg.first.addr)
+		}
+		if err != nil {
+			return false
+		}
+		seg.arena.remove(seg.first)
+		p.stats.Reserved -= seg.size
+		return true
+	})
+	return err
+}
+
+// merge moves every segment of from into to.
+func (p *pool) merge(to, from *arena) {
+	for _, seg := range p.segments {
+		if seg.arena == from {
+			seg.arena = to
+		}
+	}
+	for _, b := range from.free {
+		to.insert(b)
+	}
+	from.free = nil
+}
+
+// destroy gives every segment back, used or not.
+func (p *pool) destroy() (err error) {
+	for _, seg := range p.segments {
+		err = cmp.Or(err, p.free(seg.first.addr))
+	}
+	p.segments, p.stats = nil, PoolStats{Peak: p.stats.Peak}
+	return err
+}
+
+// PoolStats returns the state of the context's pool.
+func (c *Context) PoolStats() PoolStats {
+	if c == nil {
+		return PoolStats{}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pool.stats
+}
+
+// ResetPool gives the memory that the pool keeps for reuse back to the driver, which may mean waiting for
+// queued work, and starts the peak again from what is in use. Buffers are not affected.
+func (c *Context) ResetPool() error {
+	return c.run("ResetPool", func(*call) error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.pool.stats.Peak = c.pool.stats.InUse
+		return c.pool.trim(drain)
+	})
+}
+
+func drain(a *arena) error { return a.stream.handle.Synchronize() }
