@@ -1,0 +1,130 @@
+package kiln
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// DataError reports data that failed a check while a step ran.
+type DataError struct {
+	// Index is the position of the first element that failed. Index[0], if there is one, is its row.
+	Index []int
+	// Held is how many runs changed no variable because of it: the one that failed, and those queued behind it
+	// before the error was noticed. It is 0 for a program that changes none.
+	Held int
+
+	text string
+}
+
+func (e *DataError) Error() string {
+	switch e.Held {
+	case 0:
+		return e.text
+	case 1:
+		return e.text + "; that run changed no variable"
+	}
+	return fmt.Sprintf("%s; that run and the %d after it changed no variable", e.text, e.Held-1)
+}
+
+// check is a condition on a step's data.
+type check struct {
+	failed   *ir.Node // Bool
+	value    *ir.Node // an integer to report from where it failed, or nil
+	site     ir.Site
+	describe func(value int64, where string) string
+}
+
+// Check fails the run with a [*DataError] that gives the message, if any element of a Bool tensor is false.
+func (g *Graph) Check(ok Tensor, message string) {
+	if ok.DType() != Bool {
+		g.Fail("Check of %v: it takes a bool tensor", ok.n.Type)
+	}
+	g.checks = append(g.checks, check{failed: ok.n.Not(), site: g.b.Here(), describe: func(_ int64, where string) string {
+		return message + where
+	}})
+}
+
+// checkIndex makes a run fail if an index lies outside an axis of the given length.
+func (g *Graph) checkIndex(index *ir.Node, length int) {
+	index = index.Cast(ir.Promote(index.DType, ir.I32))
+	failed := index.Lt(index.Scalar(0)).Or(index.Scalar(float64(length - 1)).Lt(index))
+	g.checks = append(g.checks, check{failed, index, g.b.Here(), func(value int64, where string) string {
+		return fmt.Sprintf("index %d%s is outside 0 to %d", value, where, length-1)
+	}})
+}
+
+// checkNaNs adds a check on every op that the roots need.
+func (g *Graph) checkNaNs(roots []*ir.Node) {
+	for _, n := range ir.Needed(roots...) {
+		var text string
+		switch {
+		case !n.DType.IsFloat(), n.Op == ir.OpReshape, n.Op == ir.OpView, n.Op == ir.OpDetach, n.Op == ir.OpRandom:
+			continue
+		case n.Op == ir.OpConst && !math.IsNaN(n.Attr.(ir.Scalar).F):
+			continue
+		case n.Op == ir.OpInput:
+			text = fmt.Sprintf("input %d has a NaN", n.Attr)
+		case n.Op == ir.OpVar:
+			i := slices.IndexFunc(g.vars, func(t *traced) bool { return t.v.ir == n.Attr })
+			text = g.vars[i].v.describe() + " has a NaN"
+		default:
+			text = n.Describe(n.Name()) + " made a NaN"
+		}
+		site := n.Site
+		site.Call = ""
+		g.checks = append(g.checks, check{failed: n.IsNaN(), site: site, describe: func(_ int64, where string) string {
+			return text + where
+		}})
+	}
+}
+
+const passed = math.MaxInt64
+
+// outcome returns two int64 scalars: the number of the first check that failed, or passed; and a code that holds
+// the position of its first bad element and, in the low 32 bits if the check has one, the value there.
+func (g *Graph) outcome() (which, code *ir.Node) {
+	none := g.b.Const(ir.I64, ir.Scalar{I: passed})
+	which, code = none, none
+	for i, c := range slices.Backward(g.checks) {
+		g.b.At(c.site, func() {
+			at := g.b.Iota(ir.I64, ir.Shape{c.failed.Size()}, 0).Reshape(c.failed.Shape...)
+			if c.reportsValue() {
+				value := c.value.Cast(ir.I64)
+				value = value.Binary(ir.OpMax, at.Scalar(math.MinInt32)).Binary(ir.OpMin, at.Scalar(math.MaxInt32))
+				at = at.Scale(1 << 32).Add(value.Shift(1 << 31))
+			}
+			first := c.failed.Select(at, none).All(ir.OpMin)
+			fine := first.Eq(none)
+			which, code = fine.Select(which, which.Scalar(float64(i))), fine.Select(code, first)
+		})
+	}
+	return which, code
+}
+
+func (c check) reportsValue() bool { return c.value != nil && c.failed.Size() < 1<<31 }
+
+// explainer turns the code of a failed check into its error. It holds no node, so the trace can be collected.
+func (c check) explainer() func(code int64) *DataError {
+	shape, hasValue, site, describe := c.failed.Shape, c.reportsValue(), c.site, c.describe
+	return func(code int64) *DataError {
+		value := int64(0)
+		if hasValue {
+			code, value = code>>32, code&math.MaxUint32-1<<31
+		}
+		index, where := shape.Unravel(int(code)), ""
+		if len(index) > 0 {
+			where = fmt.Sprintf(" in row %d", index[0])
+			if shape[1:].Size() > 1 {
+				where += fmt.Sprintf(", at %v,", index)
+			}
+		}
+		text := (&ir.Error{Site: site, Text: describe(value, where)}).Error()
+		if text[len(text)-1] == ',' {
+			text = text[:len(text)-1]
+		}
+		return &DataError{Index: index, text: text}
+	}
+}

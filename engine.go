@@ -1,0 +1,148 @@
+package kiln
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// Engine runs programs on one device, and holds its own value of each variable that it has met.
+type Engine struct {
+	device backend.Device
+	seed   uint64
+
+	// The engine's own variables: the random generator's key and counter, and the flag that holds back updates.
+	key, step, held *Var
+
+	turn chan struct{} // a lock that a context can stop waiting for. It guards the rest, and the device
+
+	closed  bool
+	values  map[*ir.Var]*value
+	drawn   uint64                     // variables that have had random values
+	casts   map[int]backend.Executable // that refresh bfloat16 copies, by length
+	unseen  map[*Var][]*Var            // for a variable, those of its traces that Vars had not found
+	queued  []*run                     // that change variables, and whose outcome is not known yet
+	pending error                      // of a run, not yet returned to anyone
+}
+
+// An OpenOption configures an engine.
+type OpenOption func(*openConfig)
+
+type openConfig struct {
+	seed    uint64
+	threads int
+	logger  *slog.Logger
+}
+
+// Seed sets what the initial values of variables and all random tensors follow from. The default is 0.
+func Seed(seed uint64) OpenOption { return func(c *openConfig) { c.seed = seed } }
+
+// Threads sets how many threads compute on the CPU, or compile for a GPU. The default is GOMAXPROCS.
+func Threads(n int) OpenOption { return func(c *openConfig) { c.threads = n } }
+
+// Logger sets where the engine says which GPU it took, or why it could not use one. The default is slog's.
+func Logger(l *slog.Logger) OpenOption { return func(c *openConfig) { c.logger = l } }
+
+// Open starts an engine on a device:
+//
+//   - "auto" is the least busy GPU, or the CPU if there is none. A GPU that cannot be used is logged with the
+//     reason and the cure.
+//   - "cuda" is the least busy GPU, and "cuda:1" or "cuda:GPU-..." one by index or UUID. These never fall back.
+//   - "cpu" is the CPU.
+//   - "ref" computes everything in float64, with plain loops. It is for checking the others.
+func Open(device string, opts ...OpenOption) (*Engine, error) {
+	config := openConfig{threads: runtime.GOMAXPROCS(0), logger: slog.Default()}
+	for _, opt := range opts {
+		opt(&config)
+	}
+	if config.threads < 1 {
+		return nil, fmt.Errorf("an engine needs at least one thread, not %d", config.threads)
+	}
+	if config.logger == nil {
+		config.logger = slog.New(slog.DiscardHandler)
+	}
+	dev, err := openDevice(device, config)
+	if err != nil {
+		return nil, err
+	}
+	own := func(name string, d DType, init Init) *Var {
+		v := NewBuffer(d, init)
+		v.ir.Name = name
+		return v
+	}
+	return &Engine{
+		device: dev, seed: config.seed, turn: make(chan struct{}, 1),
+		key:    own("random key", Int64, Values(Scalar(int64(mix(config.seed))))),
+		step:   own("random step", Int64, Init{}),
+		held:   own("held", Bool, Init{}),
+		values: map[*ir.Var]*value{}, casts: map[int]backend.Executable{}, unseen: map[*Var][]*Var{},
+	}, nil
+}
+
+var errClosed = errors.New("the engine is closed")
+
+// locked runs f with the engine's lock held.
+func (e *Engine) locked(ctx context.Context, f func() error) (err error) {
+	if e == nil || e.turn == nil {
+		return errors.New("the engine is nil or was not made by Open")
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case e.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-e.turn }()
+	defer recoverError(&err)
+	if e.closed {
+		return errClosed
+	}
+	return f()
+}
+
+// Device returns the name that opens this engine's device again, such as "cpu" or "cuda:1".
+func (e *Engine) Device() string {
+	id, _ := e.device.Name()
+	return id
+}
+
+// Hardware describes the device, as in "NVIDIA H100 80GB HBM3".
+func (e *Engine) Hardware() string {
+	_, hardware := e.device.Name()
+	return hardware
+}
+
+// Memory returns the bytes that the engine holds on its device now, and the most that it ever has: variables,
+// device arrays, and its programs' working memory.
+func (e *Engine) Memory() (inUse, peak int64) { return e.device.Memory() }
+
+// RandomState returns the variables behind the engine's random tensors. Saving and loading them with a model lets
+// a run continue with the numbers that it would have drawn.
+func (e *Engine) RandomState() *VarSet { return Vars(map[string]*Var{"key": e.key, "step": e.step}) }
+
+// Wait returns when every queued run is done, with any error of theirs that has not been returned yet.
+func (e *Engine) Wait(ctx context.Context) error {
+	return e.locked(ctx, func() error { return e.drain(ctx) })
+}
+
+// Close waits for queued runs, and releases everything that the engine, its programs and its arrays hold on the
+// device. It returns any error of a run that has not been returned yet. Closing again does nothing.
+func (e *Engine) Close() error {
+	ctx := context.Background()
+	err := e.locked(ctx, func() error {
+		err := e.drain(ctx)
+		e.closed, e.values, e.casts, e.unseen = true, nil, nil, nil
+		return errors.Join(err, e.device.Close())
+	})
+	if errors.Is(err, errClosed) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,44 @@
+package ir
+
+import "slices"
+
+// MatMul multiplies [..., M, K] by [..., K, N], with the same leading axes on both.
+type MatMul struct {
+	// Wide keeps the result in float32 under the bf16 precision. It marks the gradient of a weight.
+	Wide bool
+}
+
+// MatMul multiplies matrices as NumPy's matmul does: leading axes broadcast, and a vector stands for one row on
+// the left or one column on the right.
+func (n *Node) MatMul(m *Node) *Node {
+	if n.Rank() == 0 || m.Rank() == 0 {
+		n.b.Fail("MatMul of %v and %v: a scalar is not a matrix", n.Type, m.Type)
+	}
+	if cols, rows := n.Dim(-1), m.Shape[max(m.Rank()-2, 0)]; cols != rows {
+		n.b.Fail("MatMul of %v and %v: left has %d columns but right has %d rows", n.Type, m.Type, cols, rows)
+	}
+	switch {
+	case m.Rank() == 1:
+		return n.MatMul(m.Unsqueeze(1)).Squeeze(-1)
+	case n.Rank() == 1:
+		return n.Unsqueeze(0).MatMul(m).Squeeze(-2)
+	case n.Rank() > 2 && m.Rank() == 2:
+		flat := n.Reshape(n.Shape[:n.Rank()-1].Size(), n.Dim(-1))
+		return flat.MatMul(m).Reshape(n.Shape.With(n.Rank()-1, m.Dim(1))...)
+	}
+	batch, ok := BroadcastShapes(n.Shape[:n.Rank()-2], m.Shape[:m.Rank()-2])
+	if !ok {
+		n.b.Fail("MatMul of %v and %v: the leading axes do not broadcast", n.Type, m.Type)
+	}
+	d := Promote(n.DType, m.DType)
+	stretch := func(x *Node) *Node { return x.Cast(d).Broadcast(slices.Concat(batch, x.Shape[x.Rank()-2:])) }
+	if !d.IsFloat() {
+		return stretch(n).Unsqueeze(-1).Mul(stretch(m).Unsqueeze(-3)).Sum(-2).Squeeze(-2).Cast(d)
+	}
+	return stretch(n).Product(stretch(m), MatMul{})
+}
+
+// Product makes the node for operands that already fit.
+func (n *Node) Product(m *Node, attr MatMul) *Node {
+	return n.b.Add(OpMatMul, Type{n.DType, n.Shape.With(n.Rank()-1, m.Dim(-1))}, attr, n, m)
+}

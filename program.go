@@ -1,0 +1,271 @@
+package kiln
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// Step is a function that can be compiled: it gets a tensor for each array given to the run, and returns those
+// that the run should return.
+type Step func(g *Graph, in ...Tensor) []Tensor
+
+// Program is a step, bound to an engine. It is compiled for each set of input types and shapes that it is run
+// with, and keeps the 32 that were used last.
+type Program struct {
+	engine *Engine
+	step   Step
+	config compileConfig
+	site   ir.Site
+
+	building sync.Mutex // one trace at a time, while runs that are compiled go on
+
+	mu       sync.Mutex
+	closed   bool
+	variants []*compiled // the latest used first
+}
+
+const maxVariants = 32
+
+// compiled is a program for one set of input types.
+type compiled struct {
+	*recording
+	inputs []ir.Type
+	exe    backend.Executable
+
+	users   int  // guarded by the program's mu: runs under way, and one for being among its variants
+	bound   bool // the rest is guarded by the engine's lock
+	values  []*value
+	buffers []backend.Buffer
+}
+
+// Compile returns the program for a step. Nothing is traced until the first run, which returns any error.
+func (e *Engine) Compile(step Step, opts ...CompileOption) *Program {
+	p := &Program{engine: e, step: step, site: caller()}
+	p.site.Call = ""
+	for _, opt := range opts {
+		if opt != nil {
+			opt.apply(&p.config)
+		}
+	}
+	return p
+}
+
+// Run queues the step on the given inputs, which may be reused as soon as it returns, and returns its results.
+// On a GPU these may still be on their way: reading one waits. Only a few runs can be queued; after that Run
+// waits for the oldest.
+//
+// A [*DataError] of a program that changes variables comes from reading a result. If nobody does, it comes from a
+// later Run, in place of that run, or from the engine's Wait, Get, Save or Close.
+func (p *Program) Run(ctx context.Context, in ...*Array) ([]*Array, error) {
+	c, err := p.acquire(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	defer p.release(c)
+	out := make([]*Array, len(c.results))
+	for i := 0; i < len(out) && err == nil; i++ {
+		if p.config.onDevice {
+			err = p.engine.locked(ctx, func() (err error) {
+				out[i], err = p.engine.deviceArray(c.results[i])
+				return err
+			})
+		} else {
+			out[i] = hostArray(c.results[i])
+		}
+	}
+	if err == nil {
+		err = p.engine.execute(ctx, c, out, in)
+	}
+	if err != nil {
+		for _, a := range out {
+			_ = a.Free() // the run's error says more
+		}
+		return nil, err
+	}
+	return out, nil
+}
+
+// RunInto is [Program.Run] with results put into arrays of the caller's, each of the right type and shape, on the
+// host or the engine's device. If any is on the host, it waits until they are filled.
+func (p *Program) RunInto(ctx context.Context, out []*Array, in ...*Array) error {
+	c, err := p.acquire(ctx, in)
+	if err != nil {
+		return err
+	}
+	defer p.release(c)
+	if err := checkResults(p.engine, c.results, out, in); err != nil {
+		return fmt.Errorf("%s: RunInto: %w", caller().Pos(), err)
+	}
+	if err := p.engine.execute(ctx, c, out, in); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(out, func(a *Array) bool { return a.engine == nil }); i >= 0 {
+		return out[i].Wait(context.WithoutCancel(ctx)) // the caller's memory must not be written after this returns
+	}
+	return nil
+}
+
+// Prepare compiles the program for inputs of the same types and shapes as those given, without running it, so that
+// no later run has to.
+func (p *Program) Prepare(ctx context.Context, like ...*Array) error {
+	if p.config.eager {
+		return errors.New("an eager program is traced on every run, and cannot be prepared")
+	}
+	c, err := p.acquire(ctx, like)
+	if err != nil {
+		return err
+	}
+	defer p.release(c)
+	return p.engine.locked(ctx, func() error { return p.engine.bind(c) })
+}
+
+// Kept returns the value that a tensor marked by [Tensor.Keep] or [Tensor.KeepGrad] had in the latest run.
+func (p *Program) Kept(name string) (*Array, error) {
+	c := p.find(func(*compiled) bool { return true })
+	if c == nil {
+		return nil, errors.New("the program has not run")
+	}
+	defer p.release(c)
+	if c.kept[name] == nil {
+		return nil, fmt.Errorf("the program keeps no tensor as %q", name)
+	}
+	return p.engine.Get(c.kept[name])
+}
+
+// Close releases the program's kernels and working memory. Closing the engine does so too.
+func (p *Program) Close() {
+	p.mu.Lock()
+	variants := p.variants
+	p.closed, p.variants = true, nil
+	p.mu.Unlock()
+	for _, c := range variants {
+		p.release(c)
+	}
+}
+
+// acquire returns the variant for some inputs, compiling it if need be. The caller must release it.
+func (p *Program) acquire(ctx context.Context, in []*Array) (*compiled, error) {
+	for i, a := range in {
+		if err := a.check(); err != nil {
+			return nil, fmt.Errorf("input %d: %w", i, err)
+		}
+	}
+	fits := func(c *compiled) bool {
+		return !p.config.eager && slices.EqualFunc(c.inputs, in, func(t ir.Type, a *Array) bool { return t.Same(a.typ) })
+	}
+	if c := p.find(fits); c != nil {
+		return c, nil
+	}
+	p.building.Lock()
+	defer p.building.Unlock()
+	if c := p.find(fits); c != nil {
+		return c, nil
+	}
+	if err := p.engine.locked(ctx, func() error { return nil }); err != nil {
+		return nil, err
+	}
+	types := make([]ir.Type, len(in))
+	for i, a := range in {
+		types[i] = a.typ
+	}
+	r, err := p.record(ctx, types, in)
+	if err != nil {
+		return nil, err
+	}
+	c, err := p.engine.compile(r, p.config)
+	if err != nil {
+		return nil, err
+	}
+	return c, p.remember(c)
+}
+
+func (p *Program) find(fits func(*compiled) bool) *compiled {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.variants, fits)
+	if i < 0 {
+		return nil
+	}
+	c := p.variants[i]
+	copy(p.variants[1:i+1], p.variants[:i])
+	p.variants[0] = c
+	c.users++
+	return c
+}
+
+func (p *Program) remember(c *compiled) error {
+	limit := maxVariants
+	if p.config.eager {
+		limit = 1
+	}
+	p.mu.Lock()
+	if p.closed {
+		p.mu.Unlock()
+		p.engine.discard(c)
+		return errors.New("the program is closed")
+	}
+	c.users = 2
+	p.variants = slices.Insert(p.variants, 0, c)
+	var evicted *compiled
+	if len(p.variants) > limit {
+		evicted = p.variants[limit]
+		p.variants = slices.Delete(p.variants, limit, limit+1)
+	}
+	p.mu.Unlock()
+	if evicted != nil {
+		p.release(evicted)
+	}
+	return nil
+}
+
+func (p *Program) release(c *compiled) {
+	p.mu.Lock()
+	c.users--
+	unused := c.users == 0
+	p.mu.Unlock()
+	if unused {
+		p.engine.discard(c)
+	}
+}
+
+func (e *Engine) compile(r *recording, config compileConfig) (_ *compiled, err error) {
+	defer recoverError(&err)
+	if config.backend.Tuning > backend.Deterministic {
+		return nil, fmt.Errorf("%d is not a way of tuning", config.backend.Tuning)
+	}
+	if dir := os.Getenv("KILN_DUMP"); dir != "" && config.backend.Dump == nil {
+		file, err := os.CreateTemp(dir, "program-*.txt")
+		if err != nil {
+			return nil, fmt.Errorf("KILN_DUMP: %w", err)
+		}
+		defer func() { _ = file.Close() }()
+		config.backend.Dump = file
+	}
+	c := &compiled{recording: r, inputs: r.graph.Inputs}
+	if c.exe, err = e.device.Compile(r.graph, config.backend); err != nil {
+		return nil, err
+	}
+	r.graph = nil
+	return c, nil
+}
+
+// discard releases a variant. A device that fails to release memory has failed altogether, and says so at its
+// next use, so there is no error to return.
+func (e *Engine) discard(c *compiled) {
+	_ = e.locked(context.Background(), func() error {
+		for _, v := range c.kept {
+			if val := e.values[v.ir]; val != nil {
+				delete(e.values, v.ir)
+				_ = val.buffer.Free()
+			}
+		}
+		return c.exe.Close()
+	})
+}

@@ -1,0 +1,240 @@
+package kiln
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/raw"
+)
+
+// run is one execution of a program.
+type run struct {
+	engine  *Engine
+	pending backend.Pending // nil if it was done when it was queued
+	explain []func(code int64) *DataError
+	outcome [2]int64 // of its checks
+	mutates bool
+
+	// For a run that mutates: closed when it has left the engine's queue, after which err does not change.
+	settled chan struct{}
+	err     error
+}
+
+// execute queues a compiled step.
+func (e *Engine) execute(ctx context.Context, c *compiled, out, in []*Array) error {
+	values := make([]backend.Value, len(in)+len(out), len(in)+len(out)+2)
+	for i, a := range in {
+		if a.engine != e { // on the host, or brought there from another engine
+			data, err := a.bytes(ctx)
+			if err != nil {
+				return fmt.Errorf("input %d: %w", i, err)
+			}
+			values[i].Host = data
+		}
+	}
+	r := &run{engine: e, explain: c.explain, mutates: c.mutates, outcome: [2]int64{passed}}
+	if c.explain != nil {
+		values = append(values, backend.Value{Host: raw.Bytes(r.outcome[:1])}, backend.Value{Host: raw.Bytes(r.outcome[1:])})
+	}
+	err := e.locked(ctx, func() error {
+		for i, a := range slices.Concat(in, out) {
+			switch {
+			case a.engine == e && a.buffer == nil:
+				return errFreed
+			case a.engine == e:
+				values[i].Device = a.buffer
+			case i >= len(in):
+				values[i].Host = a.host
+			}
+		}
+		return e.queue(ctx, c, r, values[:len(in)], values[len(in):])
+	})
+	if err != nil {
+		return err
+	}
+	for _, a := range out {
+		a.run = r
+	}
+	if !c.mutates && c.explain != nil {
+		// Such a run serves one request, so its error must go to that caller and no other.
+		return r.wait(context.WithoutCancel(ctx))
+	}
+	return nil
+}
+
+func (e *Engine) queue(ctx context.Context, c *compiled, r *run, in, out []backend.Value) (err error) {
+	if err := e.report(ctx, false); err != nil {
+		return err
+	}
+	if err := e.bind(c); err != nil {
+		return err
+	}
+	uses := c.exe.Vars()
+	for i, use := range uses {
+		if use.Var.Source != nil {
+			if c.buffers[i], err = e.narrowed(ctx, c.values[i]); err != nil {
+				return err
+			}
+		}
+	}
+	if r.pending, err = c.exe.Run(ctx, c.buffers, in, out); err != nil {
+		return err
+	}
+	for _, copies := range []bool{false, true} {
+		for i, use := range uses {
+			if use.Written && (use.Var.Source != nil) == copies {
+				c.values[i].fresh = copies
+			}
+		}
+	}
+	if !c.mutates {
+		return nil
+	}
+	r.settled = make(chan struct{})
+	e.queued = append(e.queued, r)
+	if r.pending == nil {
+		return e.report(ctx, false)
+	}
+	return nil
+}
+
+// bind finds the values of a compiled step's variables, the first time.
+func (e *Engine) bind(c *compiled) error {
+	if c.bound {
+		return nil
+	}
+	var unseen []*Var
+	for _, v := range c.vars {
+		if _, err := e.valueOf(v); err != nil {
+			return err
+		}
+		if v.param && v.name.Load() == nil {
+			unseen = append(unseen, v)
+		}
+	}
+	for _, v := range c.vars {
+		if unseen != nil && v.param {
+			e.unseen[v] = unseen
+		}
+	}
+	for _, use := range c.exe.Vars() {
+		val := e.values[use.Var]
+		if use.Var.Source != nil {
+			val = e.values[use.Var.Source]
+		}
+		c.values, c.buffers = append(c.values, val), append(c.buffers, val.buffer)
+	}
+	c.bound = true
+	return nil
+}
+
+// finish waits for the device, and returns the run's own error.
+func (r *run) finish(ctx context.Context) error {
+	if r.pending != nil {
+		if err := r.pending.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	if which := r.outcome[0]; which != passed {
+		return r.explain[which](r.outcome[1])
+	}
+	return nil
+}
+
+// wait returns the run's error, or that of an earlier one that held its updates back.
+func (r *run) wait(ctx context.Context) error {
+	if err := r.finish(ctx); !r.mutates || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return err
+	}
+	select {
+	case <-r.settled:
+		if r.err == nil {
+			return nil
+		}
+	default:
+	}
+	err := r.engine.locked(ctx, func() error {
+		err := r.engine.settle(ctx, false)
+		if r.err != nil && errors.Is(r.engine.pending, r.err) {
+			r.engine.pending = nil
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errClosed) {
+		return err
+	}
+	return r.err
+}
+
+// settle takes the runs that are done, or all of them, off the queue. After one that failed a check, the device
+// holds back every update, so those behind it share its error; then the hold is lifted.
+func (e *Engine) settle(ctx context.Context, all bool) error {
+	for len(e.queued) > 0 {
+		r := e.queued[0]
+		if !all && r.pending != nil && !r.pending.Done() {
+			break
+		}
+		err, count := r.finish(ctx), 1
+		if err != nil && errors.Is(err, ctx.Err()) {
+			return err
+		}
+		if bad, ok := errors.AsType[*DataError](err); ok {
+			count, bad.Held = len(e.queued), len(e.queued)
+			if err := e.write(e.held, []byte{0}); err != nil {
+				return err
+			}
+		}
+		for _, r := range e.queued[:count] {
+			r.err = err
+			close(r.settled)
+		}
+		e.queued = slices.Delete(e.queued, 0, count)
+		if e.pending == nil {
+			e.pending = err
+		}
+	}
+	return nil
+}
+
+// report returns, once, an error of an earlier run that nobody has been given.
+func (e *Engine) report(ctx context.Context, all bool) error {
+	if err := e.settle(ctx, all); err != nil {
+		return err
+	}
+	err := e.pending
+	e.pending = nil
+	return err
+}
+
+// drain waits for all queued work, and reports.
+func (e *Engine) drain(ctx context.Context) error {
+	if err := e.report(ctx, true); err != nil {
+		return err
+	}
+	return e.device.Wait(ctx)
+}
+
+func checkResults(e *Engine, want []ir.Type, out, in []*Array) error {
+	if len(out) != len(want) {
+		return fmt.Errorf("the program has %d results, and there are %d arrays for them", len(want), len(out))
+	}
+	for i, a := range out {
+		switch err := a.check(); {
+		case err != nil:
+			return fmt.Errorf("result %d: %w", i, err)
+		case !a.typ.Same(want[i]):
+			return fmt.Errorf("result %d is %v, and its array is %v", i, want[i], a.typ)
+		case a.engine != nil && a.engine != e:
+			return fmt.Errorf("the array for result %d is on another engine", i)
+		case slices.ContainsFunc(slices.Concat(out[:i], in), func(b *Array) bool { return a == b || raw.Overlap(a.host, b.host) }):
+			return fmt.Errorf("the array for result %d is also an input or another result", i)
+		case a.engine == nil && a.run != nil && a.run.pending != nil:
+			_ = a.run.pending.Wait(context.Background()) // so that the earlier run does not fill it later
+		}
+	}
+	return nil
+}

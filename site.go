@@ -1,0 +1,67 @@
+package kiln
+
+import (
+	"runtime"
+	"strings"
+	"sync"
+	"unicode"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+const modulePath = "github.com/kiln/kiln"
+
+// frame is what matters of one entry on the call stack.
+type frame struct {
+	file    string
+	line    int
+	library bool   // it is kiln's code, on behalf of a caller
+	call    string // its name as a user knows it; "" if they would not
+}
+
+var frames sync.Map // by program counter
+
+func frameAt(pc uintptr) frame {
+	if known, ok := frames.Load(pc); ok {
+		return known.(frame)
+	}
+	found, _ := runtime.CallersFrames([]uintptr{pc}).Next()
+	f := frame{file: found.File, line: found.Line}
+	name, ours := strings.CutPrefix(found.Function, modulePath)
+	pkg, name, _ := strings.Cut(name, ".")
+	switch pkg {
+	case "", "/nn", "/optim", "/internal/ir", "/internal/grad":
+		f.library = ours && !strings.HasSuffix(found.File, "_test.go")
+	}
+	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "").Replace(name)
+	last := name[strings.LastIndex(name, ".")+1:]
+	exported := last != "" && unicode.IsUpper(rune(last[0])) && unicode.IsUpper(rune(name[0]))
+	container := strings.HasPrefix(name, "Sequential.") || strings.HasPrefix(name, "Func.")
+	if f.library && exported && !container && !strings.HasPrefix(pkg, "/internal") {
+		f.call = strings.TrimPrefix(strings.TrimPrefix(pkg, "/")+"."+name, ".")
+	}
+	frames.Store(pc, f)
+	return f
+}
+
+// locate finds the innermost line of the user's code on the stack, and the function of kiln's that it called.
+func locate(site *ir.Site) {
+	var pcs [48]uintptr
+	site.Call = ""
+	for _, pc := range pcs[:runtime.Callers(2, pcs[:])] {
+		f := frameAt(pc)
+		if !f.library {
+			site.File, site.Line = f.file, f.line
+			return
+		}
+		if f.call != "" {
+			site.Call = f.call
+		}
+	}
+}
+
+func caller() ir.Site {
+	var site ir.Site
+	locate(&site)
+	return site
+}

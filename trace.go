@@ -1,0 +1,117 @@
+package kiln
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// recording is a finished trace.
+type recording struct {
+	graph   *ir.Graph
+	results []ir.Type // what the function returned. If there are checks, their outcome follows in the graph
+	vars    []*Var    // all that were used, in order
+	kept    map[string]*Var
+	explain []func(code int64) *DataError // for each check
+	mutates bool                          // it assigns a variable of the user's
+}
+
+// record calls the program's function on inputs of the given types. An eager program also gives their values.
+func (p *Program) record(ctx context.Context, types []ir.Type, arrays []*Array) (_ *recording, err error) {
+	defer recoverError(&err)
+	g := &Graph{b: &ir.Builder{}, engine: p.engine, inputs: types, checked: p.config.checked, byVar: map[*Var]*traced{}}
+	g.b.Owner, g.b.Site = g, p.site
+	if p.config.eager {
+		g.ctx, g.arrays = ctx, arrays
+	}
+	g.setMode(p.config.mode)
+	in := make([]Tensor, len(types))
+	for i, t := range types {
+		in[i] = Tensor{g.b.Input(i, t)}
+	}
+	g.b.Locate = locate
+	out := p.step(g, in...)
+	g.b.Locate, g.ctx = nil, nil
+
+	outputs := make([]*ir.Node, len(out))
+	for i, t := range out {
+		if t.n == nil || t.n.Builder() != g.b {
+			g.Fail("result %d is not a tensor of this trace", i)
+		}
+		outputs[i] = t.n
+	}
+	if len(g.watched) > 0 {
+		g.Fail("the gradient to keep as %q was never taken", g.watched[0].name)
+	}
+	return g.finish(outputs), nil
+}
+
+func (g *Graph) finish(outputs []*ir.Node) *recording {
+	graph := &ir.Graph{Inputs: g.inputs, Outputs: outputs}
+	r := &recording{graph: graph, results: ir.Types(outputs), kept: map[string]*Var{}}
+	r.mutates = slices.ContainsFunc(g.vars, func(t *traced) bool { return t.assigned != nil })
+	if g.streams > 0 {
+		g.Assign(g.engine.step, g.Read(g.engine.step).Add(1))
+	}
+	for _, t := range g.vars {
+		if t.assigned != nil {
+			graph.Updates = append(graph.Updates, ir.Update{Var: t.v.ir, Value: t.assigned})
+		}
+	}
+	for _, k := range g.kept {
+		v := &Var{ir: &ir.Var{Name: k.name, Type: k.node.Type}}
+		r.kept[k.name], r.vars = v, append(r.vars, v)
+		graph.Updates = append(graph.Updates, ir.Update{Var: v.ir, Value: k.node, Always: true})
+	}
+	if g.checked {
+		g.checkNaNs(graph.Roots())
+	}
+	if r.mutates {
+		graph.Hold = g.Read(g.engine.held).n
+	}
+	if len(g.checks) > 0 {
+		which, code := g.outcome()
+		graph.Outputs = append(graph.Outputs, which, code)
+		if r.mutates {
+			graph.Hold = graph.Hold.Or(which.Lt(which.Scalar(passed)))
+			graph.Updates = append(graph.Updates, ir.Update{Var: g.engine.held.ir, Value: graph.Hold, Always: true})
+		}
+		for _, c := range g.checks {
+			r.explain = append(r.explain, c.explainer())
+		}
+	}
+	for _, t := range g.vars {
+		r.vars = append(r.vars, t.v)
+	}
+	graph.Collect()
+	return r
+}
+
+// Value returns a tensor's value inside an [Eager] program. In any other it stops the trace.
+func (t Tensor) Value() *Array {
+	g := t.Graph()
+	if g.ctx == nil {
+		g.Fail("Value: a tensor has one only while a program compiled with Eager runs")
+	}
+	r := &recording{results: []ir.Type{t.n.Type}}
+	r.graph = (&ir.Graph{Inputs: g.inputs, Outputs: []*ir.Node{t.n}}).Collect()
+	for _, traced := range g.vars {
+		r.vars = append(r.vars, traced.v)
+	}
+	var config compileConfig
+	Plain().apply(&config)
+	out := []*Array{hostArray(t.n.Type)}
+	c, err := g.engine.compile(r, config)
+	if err == nil {
+		defer g.engine.discard(c)
+		err = g.engine.execute(g.ctx, c, out, g.arrays)
+	}
+	if err == nil {
+		err = out[0].Wait(g.ctx)
+	}
+	if err != nil {
+		g.Fail("%v", err)
+	}
+	return out[0]
+}

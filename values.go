@@ -1,0 +1,213 @@
+package kiln
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/raw"
+)
+
+// value is what an engine holds of one variable.
+type value struct {
+	typ    ir.Type
+	buffer backend.Buffer
+	// narrow is the bfloat16 copy that bf16 programs read. Those that train write it along with buffer;
+	// after any other change it is stale until a program needs it.
+	narrow backend.Buffer
+	fresh  bool
+}
+
+// valueOf returns a variable's value, giving it its first one if need be. The lock must be held.
+func (e *Engine) valueOf(v *Var) (*value, error) {
+	if val := e.values[v.ir]; val != nil {
+		return val, nil
+	}
+	if v.init.draw != nil {
+		e.drawn++
+	}
+	var fill func(backend.Buffer) error
+	if v.init.source != nil {
+		original, err := e.valueOf(v.init.source)
+		if err != nil {
+			return nil, err
+		}
+		fill = func(b backend.Buffer) error { return e.device.Copy(b, original.buffer) }
+	} else {
+		fill = func(b backend.Buffer) error {
+			data, err := v.init.data(v.ir.Type, e.seed, e.drawn)
+			if err != nil || data == nil {
+				return err
+			}
+			return e.device.Write(b, data)
+		}
+	}
+	return e.create(v, fill)
+}
+
+func (e *Engine) create(v *Var, fill func(backend.Buffer) error) (*value, error) {
+	buffer, err := e.device.Alloc(v.ir.Bytes())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", v.describe(), err)
+	}
+	if err := fill(buffer); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", v.describe(), err), buffer.Free())
+	}
+	e.values[v.ir] = &value{typ: v.ir.Type, buffer: buffer}
+	return e.values[v.ir], nil
+}
+
+// overwrite gives a variable a new value, without first making the one that it would replace.
+func (e *Engine) overwrite(v *Var, fill func(backend.Buffer) error) error {
+	if val := e.values[v.ir]; val != nil {
+		val.fresh = false
+		return fill(val.buffer)
+	}
+	_, err := e.create(v, fill)
+	return err
+}
+
+func (e *Engine) write(v *Var, data []byte) error {
+	return e.overwrite(v, func(b backend.Buffer) error { return e.device.Write(b, data) })
+}
+
+func (e *Engine) read(v *Var) ([]byte, error) {
+	val, err := e.valueOf(v)
+	if err != nil {
+		return nil, err
+	}
+	data := raw.Make(v.ir.Bytes())
+	return data, e.device.Read(data, val.buffer)
+}
+
+// narrowed returns the up-to-date bfloat16 copy of a value.
+func (e *Engine) narrowed(ctx context.Context, val *value) (_ backend.Buffer, err error) {
+	if val.fresh {
+		return val.narrow, nil
+	}
+	size := val.typ.Shape.Size()
+	if val.narrow == nil {
+		if val.narrow, err = e.device.Alloc(size * ir.BF16.Size()); err != nil {
+			return nil, err
+		}
+	}
+	if e.casts[size] == nil {
+		flat := ir.Type{DType: val.typ.DType, Shape: ir.Shape{size}}
+		cast := new(ir.Builder).Input(0, flat).Cast(ir.BF16)
+		g := &ir.Graph{Inputs: []ir.Type{flat}, Outputs: []*ir.Node{cast}}
+		exe, err := e.device.Compile(g.Collect(), backend.Options{})
+		if err != nil {
+			return nil, err
+		}
+		e.casts[size] = exe
+	}
+	_, err = e.casts[size].Run(ctx, nil, []backend.Value{{Device: val.buffer}}, []backend.Value{{Device: val.narrow}})
+	val.fresh = err == nil
+	return val.narrow, err
+}
+
+// Get returns a variable's value, after all queued runs, as a host array.
+func (e *Engine) Get(v *Var) (*Array, error) {
+	if err := v.check(); err != nil {
+		return nil, err
+	}
+	data, err := e.snapshot([]namedVar{{v: v}})
+	if err != nil {
+		return nil, err
+	}
+	return &Array{typ: v.ir.Type, host: data[0]}, nil
+}
+
+// snapshot reads variables with no run in between.
+func (e *Engine) snapshot(vars []namedVar) ([][]byte, error) {
+	ctx, data := context.Background(), make([][]byte, len(vars))
+	return data, e.locked(ctx, func() error {
+		err := e.drain(ctx)
+		for i := 0; i < len(vars) && err == nil; i++ {
+			data[i], err = e.read(vars[i].v)
+		}
+		return err
+	})
+}
+
+// Set gives a variable the value of an array of its shape, for the runs queued from now on.
+// The elements are converted to the variable's type. The array may be reused once Set returns.
+func (e *Engine) Set(v *Var, a *Array) error {
+	if err := errors.Join(v.check(), a.check()); err != nil {
+		return err
+	}
+	if !a.typ.Shape.Equal(v.ir.Shape) {
+		return fmt.Errorf("%s is %v, and cannot be set to %v", v.describe(), v.ir.Type, a.typ)
+	}
+	ctx := context.Background()
+	if a.engine == e && a.typ.DType == v.ir.DType {
+		return e.locked(ctx, func() error {
+			if a.buffer == nil {
+				return errFreed
+			}
+			return e.overwrite(v, func(b backend.Buffer) error { return e.device.Copy(b, a.buffer) })
+		})
+	}
+	data, err := a.bytes(ctx)
+	if err != nil {
+		return err
+	}
+	return e.locked(ctx, func() error { return e.write(v, ir.ConvertData(data, a.typ.DType, v.ir.DType)) })
+}
+
+// Copy gives each variable of dst, on e, the value that the one at the same place in src has on the engine from,
+// which may be e itself. With the same set on both sides it moves a model between engines.
+// No run sees some of the variables changed and others not.
+func (e *Engine) Copy(dst *VarSet, from *Engine, src *VarSet) error {
+	if err := errors.Join(dst.Err(), src.Err()); err != nil {
+		return err
+	}
+	if dst.Len() != src.Len() {
+		return fmt.Errorf("cannot copy %d variables to %d", src.Len(), dst.Len())
+	}
+	targets, direct := map[*Var]bool{}, from == e
+	for i, to := range dst.entries {
+		if v := src.entries[i]; !v.v.ir.Same(to.v.ir.Type) {
+			return fmt.Errorf("cannot copy %s, %v, to %s, %v", v.names[0], v.v.ir.Type, to.names[0], to.v.ir.Type)
+		}
+		targets[to.v] = true
+	}
+	for _, v := range src.All() {
+		direct = direct && !targets[v]
+	}
+	if direct {
+		return e.locked(context.Background(), func() error { return e.copyWithin(dst, src) })
+	}
+	data, err := from.snapshot(src.entries)
+	if err != nil {
+		return err
+	}
+	return e.writeAll(dst.entries, data)
+}
+
+func (e *Engine) copyWithin(dst, src *VarSet) error {
+	for i, to := range dst.entries {
+		val, err := e.valueOf(src.entries[i].v)
+		if err == nil {
+			err = e.overwrite(to.v, func(b backend.Buffer) error { return e.device.Copy(b, val.buffer) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeAll sets variables with no run in between.
+func (e *Engine) writeAll(vars []namedVar, data [][]byte) error {
+	return e.locked(context.Background(), func() error {
+		for i, entry := range vars {
+			if err := e.write(entry.v, data[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
