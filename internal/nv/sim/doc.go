@@ -17,9 +17,9 @@
 //   - A graph replays latest node first, and every second time in a random order, within its dependencies.
 //   - Blocks, warps and lanes run in scrambled orders.
 //   - Fresh memory, shared memory, a used workspace and a shuffle from an absent lane are all 0xFF bytes: NaN.
-//   - Every access of a kernel is checked against the exact bounds of the allocations (sticky error 700) and for
-//     alignment (716). An integer division by zero and a warp that can never meet are 719. The kernel, the thread
-//     and the cause go to standard error.
+//   - Every access of a kernel is checked against the exact bounds of the driver's allocations (sticky error
+//     700) and for alignment (716). An integer division by zero and a warp that can never meet are 719. The
+//     kernel, the thread and the cause go to standard error.
 //   - A thread has its own current context, and work must be queued with its stream, function and memory in it.
 //     The rules of capture hold.
 //
@@ -38,6 +38,7 @@
 // headers do not work. A kernel is found by its name if it is extern "C", and otherwise only through a name
 // expression. Its arithmetic is the host's: fast intrinsics are exact, nothing is fused, and a cast of a float that
 // is out of range does not saturate. One thread runs at a time and yields only at a barrier or a warp function, so
-// a missing atomic or fence goes unseen, and a kernel that spins on a flag hangs. Times mean nothing.
+// a missing atomic or fence goes unseen, and a kernel that spins on a flag hangs. Work runs inside the call that waits for
+// it or polls it again, so no wait can be cancelled half way, and times mean nothing.
 // Devices are private to a process: others do not see its allocations.
 package sim

@@ -117,14 +117,14 @@ func TestBlocksAreScrambled(t *testing.T) {
 
 func TestSignaturesAndLimits(t *testing.T) {
 	onGPU(t, func(g gpu) {
-		bin := must(nvrtc.Compile(nvrtc.Source{SM: 90, Options: []string{"-DTHREADS=64", "--use_fast_math"}, Kernels: []string{"n::set<int, 7>"}, Code: `
+		bin := must(nvrtc.Compile(nvrtc.Source{SM: 90, Options: []string{"-DTHREADS=64", "--use_fast_math"}, Kernels: []string{"n::set<int, 7>", "k", "mangled"}, Code: `
 			struct Table { long long x[40]; };
 			extern "C" {
 			__global__ __launch_bounds__(THREADS) void k(char c, Table t, long long* out) { *out = t.x[c]; }
 			__global__ void none() {}
 			}
 			namespace n { template <class T, int V> __global__ void set(T* p) { *p = V; } }
-			__global__ void mangled() {}`}))
+			__global__ void __launch_bounds__(32) mangled() {}`}))
 		m := must(driver.LoadModule(bin.Cubin))
 		f, out := must(m.Function("k")), upload[int64](g, 0)
 		if sizes := must(f.ParamSizes()); !slices.Equal(sizes, []int{1, 320, 8}) || must(f.MaxThreads()) != 64 {
@@ -138,6 +138,10 @@ func TestSignaturesAndLimits(t *testing.T) {
 		expect[int64](g, "a struct by value", out, 42)
 		g.ok(launch(must(m.Function(bin.Symbols[0])), g.stream, 1, 1, out))
 		expect[int64](g, "a template", out, 7)
+
+		if n := must(must(m.Function(bin.Symbols[2])).MaxThreads()); n != 32 || bin.Symbols[1] != "k" {
+			g.Errorf("the symbols are %q, the last for %d threads", bin.Symbols, n)
+		}
 
 		g.refused("a C++ name", errOf(m.Function("mangled")), driver.ErrNotFound)
 		g.refused("past the launch bounds", f.Launch(g.stream, driver.Config{Block: [3]int{65}}, a), driver.ErrInvalidValue)

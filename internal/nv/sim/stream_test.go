@@ -44,7 +44,8 @@ func TestWorkRunsWhenAwaited(t *testing.T) {
 
 		start, end := must(driver.NewEvent(true)), must(driver.NewEvent(true))
 		g.ok(start.Record(g.stream), launch(f, g.stream, 1, 1, x, 5), g.stream.CopyToHost(p, x, size), end.Record(g.stream))
-		if done := must(end.Query()) || must(end.Query()); !done || host[0] != 45 {
+		must(end.Query()) // The first answer may be no.
+		if done := must(end.Query()); !done || host[0] != 45 {
 			g.Errorf("after polling: done is %v and the value %d", done, host[0])
 		}
 		if elapsed := must(end.Since(start)); elapsed <= 0 {

@@ -17,7 +17,6 @@ alignas(1024) char kiln_sim_dynamic_shared[kiln_sim::kMaxSharedBytes + 4096];
 void* __tls_get_addr(const size_t module_and_offset[2]);
 
 // kiln_sim_switch leaves the stack pointer in *from and goes on from the stack pointer to.
-// It returns by a jump, which the processor predicts better than a return on another stack.
 void kiln_sim_switch(void** from, void* to);
 asm(R"(
   .pushsection .text
@@ -27,8 +26,7 @@ kiln_sim_switch:
   mov %rsp, (%rdi)
   mov %rsi, %rsp
   pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  pop %rax
-  jmp *%rax
+  ret
   .popsection
 )");
 
@@ -59,6 +57,7 @@ Thread* running;
 int thread_count, votes, votes_counted;
 bool backwards;  // Alternates, so that no thread can count on running before another.
 void* scheduler;
+int line[kWarp], in_line;  // The threads that run before the scheduler does again.
 
 char* stacks() {
   static void* base = mmap(nullptr, kStackBytes * kMaxThreads, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -67,9 +66,21 @@ char* stacks() {
 
 int nth(int i, int count) { return backwards ? count - 1 - i : i; }
 
+// next_stack makes the next thread in line the running one. At the end of the line it returns the scheduler's stack.
+void* next_stack() {
+  if (!in_line || faulted()) return scheduler;
+  int t = line[--in_line];
+  running = &threads[t];
+  threadIdx = running->index;
+  kiln_sim_lane = t % kWarp;
+  return running->stack;
+}
+
+// yield goes straight to the next thread, whose calls are likely the same, so the processor predicts the returns.
 void yield(State state) {
-  running->state = state;
-  kiln_sim_switch(&running->stack, scheduler);
+  Thread* self = running;
+  self->state = state;
+  kiln_sim_switch(&self->stack, next_stack());
 }
 
 void run_one_thread() {
@@ -93,11 +104,13 @@ void prepare(int t, void (*body)()) {
   threads[t].state = kReady;
 }
 
-void resume(int t) {
-  running = &threads[t];
-  threadIdx = running->index;
-  kiln_sim_lane = t % kWarp;
-  kiln_sim_switch(&scheduler, running->stack);
+// resume gives a turn to each of these threads that is ready.
+void resume(int first, int count) {
+  in_line = 0;
+  for (int i = 0; i < count; i++) {
+    if (int t = first + nth(i, count); threads[t].state == kReady) line[in_line++] = t;
+  }
+  if (in_line) kiln_sim_switch(&scheduler, next_stack());
 }
 
 // settle completes the meeting of the lanes in mask if all of them have come or have returned.
@@ -123,9 +136,7 @@ bool run_warp(int first) {
   Thread* lanes = threads + first;
   int count = std::min(kWarp, thread_count - first);
   for (bool moved = true; moved && !faulted();) {
-    for (int i = 0; i < count && !faulted(); i++) {
-      if (lanes[nth(i, count)].state == kReady) resume(first + nth(i, count));
-    }
+    resume(first, count);
     moved = false;
     for (int i = 0; i < count; i++) moved |= lanes[i].state == kAtWarp && settle(lanes, count, lanes[i].mask);
   }
@@ -185,7 +196,7 @@ void run_grid(const Launch& l) {
       run_cooperative_block();
     } else {
       prepare(0, run_all_threads);
-      resume(0);
+      resume(0, 1);
     }
   }
 }

@@ -144,8 +144,8 @@ int cuStreamQuery(Handle stream) {
 
 int cuStreamWaitEvent(Handle stream, Handle event, unsigned) {
   return serve([&] {
+    current();
     Stream& s = stream_of(stream);
-    s.require_current();
     Event& e = *events.get(event);
     if (e.capture) {
       require(!e.capture->ended, kInvalidValue, "the event was last recorded in a capture that has ended");

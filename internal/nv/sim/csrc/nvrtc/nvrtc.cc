@@ -100,6 +100,9 @@ int nvrtcCompileProgram(Program* p, int count, const char** options) {
   }
   p->cubin = compile(p->job, p->log);
   if (p->cubin.empty()) return kCompilation;
+  for (auto& [expression, name] : p->lowered_names) {
+    if (p->cubin.find(name + '\0') == std::string::npos) name = expression;  // It is extern "C".
+  }
   if (p->virtual_arch) p->cubin.clear();
   return kSuccess;
 }

@@ -13,7 +13,7 @@ struct Rewritten {
 // rewrite takes a preprocessed program. What comes before the word kProgramStart is left as it is.
 Rewritten rewrite(const std::string& preprocessed, const std::vector<std::string>& expressions);
 
-// lowered returns the name under which the kernel that a name expression stands for is exported.
+// lowered returns the name under which the kernel of a name expression is exported, unless it is extern "C".
 std::string lowered(const std::string& expression);
 
 constexpr char kProgramStart[] = "kiln_sim_program_start";
