@@ -29,7 +29,7 @@ func dense(order byte, data []float32, rows, cols int) Matrix {
 	return Matrix{data, cols, 1}
 }
 
-// BenchmarkGEMM uses as many threads as -cpu says.
+// BenchmarkGEMM uses GOMAXPROCS threads.
 func BenchmarkGEMM(b *testing.B) {
 	for _, c := range []struct {
 		orders  string
@@ -96,5 +96,27 @@ func BenchmarkFor(b *testing.B) {
 	p := newTestPool(b, 0)
 	for b.Loop() {
 		p.For(p.Threads(), func(int, int) {})
+	}
+}
+
+func BenchmarkConv(b *testing.B) {
+	for _, c := range []Conv{
+		conv2D(128, 28, 1, 32, 1, 3, 1), conv2D(128, 14, 32, 64, 1, 3, 1), conv2D(4, 224, 3, 64, 1, 7, 2),
+		conv2D(16, 32, 64, 64, 1, 3, 1), conv2D(32, 16, 128, 256, 1, 3, 2), conv2D(32, 4, 512, 512, 1, 3, 1),
+		conv2D(8, 56, 144, 144, 144, 3, 1), conv2D(8, 28, 256, 256, 32, 3, 1),
+	} {
+		r := newRand(1)
+		nx, nw, ny := c.lengths()
+		x, w, y, result := random(r, nx), random(r, nw), random(r, ny), Alloc(max(nx, nw, ny))
+		name := fmt.Sprintf("%dx%dx%d-%d,g%d,k%d,s%d", c.Batch, c.In[2], c.InChannels, c.OutChannels, c.Groups, c.Kernel[2], c.Stride[2])
+		run := func(pass string, step func(*Pool)) {
+			b.Run(name+"/"+pass, func(b *testing.B) {
+				p := newTestPool(b, 0)
+				reportRate(b, ny*(nw/c.OutChannels), func() { step(p) })
+			})
+		}
+		run("forward", func(p *Pool) { p.ConvForward(&c, result, x, w) })
+		run("data", func(p *Pool) { p.ConvBackwardData(&c, result, y, w) })
+		run("weights", func(p *Pool) { p.ConvBackwardWeights(&c, result, x, y) })
 	}
 }

@@ -1,4 +1,5 @@
-// Package simd is the CPU back end's hot path: a pool of threads, matrix products and vector primitives on float32.
+// Package simd is the CPU back end's hot path: a pool of threads, and matrix products, convolutions and vector
+// primitives on float32.
 //
 // Every kernel has a twin in plain Go that is always compiled. The best instruction set that the machine has is
 // chosen at start-up, and the environment variable KILN_SIMD caps it: see [Level].
@@ -6,11 +7,11 @@
 // # Aliasing
 //
 // A vector primitive takes its length from dst and panics if an input is shorter. dst may be exactly one of the
-// inputs, but must not overlap them in any other way. The result of a product or a transposition must not overlap
-// its operands. Nothing keeps a slice after it returns.
+// inputs, but must not overlap them in any other way. The result of a product, a convolution or a transposition
+// must not overlap its operands. Nothing keeps a slice after it returns.
 //
 // # Goroutines
 //
 // The vector primitives are safe from any goroutine. A [Pool] runs one call at a time, and the functions that it
-// calls back must not use it.
+// calls back must not use it, other than through [Pool.GEMMOn].
 package simd

@@ -12,6 +12,8 @@ type Matrix struct {
 // from returns the data from element (i, j) on.
 func (m *Matrix) from(i, j int) []float32 { return m.Data[i*m.RowStride+j*m.ColStride:] }
 
+func (m *Matrix) transposed() Matrix { return Matrix{m.Data, m.ColStride, m.RowStride} }
+
 // check panics unless m holds rows by cols elements.
 func (m *Matrix) check(name string, rows, cols int) {
 	if rows == 0 || cols == 0 {
@@ -38,6 +40,10 @@ type GEMM struct {
 	// Prefetch, if set, is an array laid out like C that Finish will use. Each part of it is brought into cache while
 	// the matching block is computed.
 	Prefetch []float32
+
+	// A convolution's operand is not stored. It is the patches of the images in the matrix's Data.
+	aPatches, bPatches *patches
+	firstCol           int // Added to the columns that Finish is told.
 }
 
 func (g *GEMM) check() {

@@ -9,7 +9,7 @@ const (
 	streamDepth = 8
 	// dotDepth bounds the length of one pass of the dot kernel.
 	dotDepth = 4096
-	// bandRows is how many rows of A are packed, and of C are finished, at a time.
+	// bandRows is the unit in which rows of A are packed, and rows of C are finished.
 	bandRows = 8 * stripRows
 
 	// smallTask is the least work, in multiply-adds, that is worth handing to another thread. largeTask is enough to
@@ -38,7 +38,9 @@ type product struct {
 	GEMM
 	method     method
 	depth      int // of one pass over a block of C
+	band       int // rows of A that are packed at a time
 	lookAhead  bool
+	flipped    bool // whether this is the transpose of the product that was asked for
 	rows, cols division
 
 	// When C is too small to occupy many threads, K is cut into slices, whose results are merged in order.
@@ -67,16 +69,23 @@ func (p *product) plan(g *GEMM, threads int) {
 		p.rows, p.slices = division{}, division{}
 		return
 	}
+	// A column-major matrix times a vector is best read as a row times a row-major matrix.
+	p.flipped = p.N == 1 && p.LDC == 1 && p.A.RowStride == 1 && p.A.ColStride > 1 && p.bPatches == nil
+	if p.flipped {
+		p.M, p.N, p.LDC, p.A, p.B = 1, g.M, g.M, g.B.transposed(), g.A.transposed()
+	}
 	// A stride that is never stepped along may as well be the fast one.
 	if p.N == 1 {
 		p.B.ColStride = 1
 	}
-	if p.K == 1 {
+	if p.K == 1 && p.aPatches == nil {
 		p.A.ColStride = 1
 	}
 	p.chooseMethod()
-	p.lookAhead = p.method == blocked && p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
 	p.cut(threads)
+	p.band = bandRows * min(max(128/max(p.depth, p.cols.size), 1), 8)
+	// Looking ahead costs a call for each strip. It pays if strips are long and the operands are not in cache.
+	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols && p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
 	if p.slices.count > 1 {
 		p.partials = grow(p.partials, p.slices.count*p.M*p.N)
 	}
@@ -91,13 +100,18 @@ func (p *product) chooseMethod() {
 	)
 	limit, results := maxDepth, enoughResults
 	switch {
-	case p.A.ColStride == 1 && p.B.RowStride == 1 && p.K >= 4*active.lanes &&
+	case p.bPatches != nil:
+		p.method = blocked
+	case (p.A.ColStride == 1 || p.aPatches != nil) && p.B.RowStride == 1 && p.K >= 4*active.lanes &&
 		(p.M <= fewRows || p.N <= fewCols && p.K >= 4*active.lanes*p.N):
 		p.method, limit, results = dotted, dotDepth, 1<<10
-	case p.B.ColStride == 1 && p.M <= fewRows && p.N > 4*active.panelCols:
+	case p.B.ColStride == 1 && p.M <= fewRows && p.N > 4*active.panelCols && p.aPatches == nil:
 		p.method, limit = streamed, streamDepth
 	default:
 		p.method = blocked
+	}
+	if p.aPatches != nil {
+		limit = maxDepth // A band of them has to stay in cache.
 	}
 	p.slices = divide(p.K, max(min(p.K/sliceDepth, results/(p.M*p.N), mostSlices), 1), 16)
 	p.depth = divide(p.slices.size, ceilDiv(p.slices.size, limit), min(limit, 16)).size

@@ -45,90 +45,40 @@ func (p *product) scale(w *workspace, b *block) {
 			MulScalar(c, c, p.Beta)
 		}
 	}
+	p.finish(w, b.row, b.rows, b.col, b.cols)
+}
+
+func (p *product) finish(w *workspace, row, rows, col, cols int) {
+	if p.flipped {
+		row, rows, col, cols = col, cols, row, rows
+	}
 	if p.Finish != nil {
-		p.Finish(w.worker, b.row, b.rows, b.col, b.cols)
+		p.Finish(w.worker, row, rows, p.firstCol+col, cols)
 	}
 }
 
 // pass adds to a block the terms from k on, as many as the tile is deep.
 func (p *product) pass(w *workspace, b *block, k int) {
 	t := &w.tile
-	finish := p.Finish != nil && b.final && k+t.depth == b.kEnd
+	finish := b.final && k+t.depth == b.kEnd
 	p.loadB(w, b, k)
 	// Narrow blocks are finished in taller pieces, so that each call has enough to do.
 	finished, finishRows := 0, 8192/b.cols
-	for i := 0; i < b.rows; i += bandRows {
-		rows := min(bandRows, b.rows-i)
+	for i := 0; i < b.rows; i += p.band {
+		rows := min(p.band, b.rows-i)
 		p.loadA(w, b.row+i, rows, k)
 		t.c, t.rows, t.aheads = b.c[i*b.ldc:], rows, 0
 		switch {
 		case p.method == dotted:
 			active.dots(t)
-		case p.lookAhead && b.cols >= 4*active.lanes:
+		case p.lookAhead:
 			p.multiplyLookingAhead(t, b, i, k)
 		default:
 			active.multiply(t)
 		}
 		if done := i + rows; finish && (done == b.rows || done-finished >= finishRows) {
-			p.Finish(w.worker, b.row+finished, done-finished, b.col, b.cols)
+			p.finish(w, b.row+finished, done-finished, b.col, b.cols)
 			finished = done
-		}
-	}
-}
-
-// loadA points the tile at rows of A. The kernel takes any strides, so only a column-major A whose columns are far
-// apart is packed: in place, it would use a fraction of each cache line, and all in the same few sets.
-func (p *product) loadA(w *workspace, row, rows, k int) {
-	t, a := &w.tile, p.A.from(row, k)
-	if p.A.RowStride != 1 || p.A.ColStride <= 64 || p.method != blocked {
-		t.a, t.aRow, t.aStrip, t.aDepth = a, p.A.RowStride, stripRows*p.A.RowStride, p.A.ColStride
-		return
-	}
-	t.aRow, t.aStrip, t.aDepth = 1, stripRows*t.depth+lineFloats, stripRows
-	w.packedA = grow(w.packedA, bandRows/stripRows*t.aStrip)
-	t.a = w.packedA
-	whole := rows / stripRows
-	active.packStrips(t.a, t.aStrip, a, p.A.ColStride, t.depth, whole)
-	if rest := rows % stripRows; rest > 0 {
-		active.copyRows(t.a[whole*t.aStrip:], stripRows, a[whole*stripRows:], p.A.ColStride, t.depth, rest)
-	}
-}
-
-// loadB points the tile at the block's columns of B, packing them if that pays.
-func (p *product) loadB(w *workspace, b *block, k int) {
-	t, src, width := &w.tile, p.B.from(k, b.col), active.panelCols
-	down, across := p.B.RowStride, p.B.ColStride
-	if p.method == dotted {
-		t.b, t.bPanel = src, across
-		return
-	}
-	compact := down <= width || down <= 128 && b.rows <= 2*bandRows
-	if across == 1 && (compact || p.method == streamed || b.rows <= stripRows) {
-		t.b, t.bPanel, t.bDepth = src, width, down
-		return
-	}
-	// The spare line keeps the panels from falling into the same cache sets.
-	t.bPanel, t.bDepth = width*t.depth+lineFloats, width
-	w.packedB = grow(w.packedB, ceilDiv(b.cols, width)*t.bPanel)
-	t.b = w.packedB
-	j := 0
-	if across == 1 {
-		active.packPanels(t.b, t.bPanel, src, down, t.depth, b.cols/width)
-		j = b.cols / width * width
-	}
-	for ; j < b.cols; j += width {
-		panel, from, cols := t.b[j/width*t.bPanel:], src[j*across:], min(width, b.cols-j)
-		switch {
-		case across == 1:
-			active.copyRows(panel, width, from, down, t.depth, cols)
-		case down == 1:
-			active.transpose(panel, width, from, across, cols, t.depth)
-		default:
-			for r := range t.depth {
-				for c := range cols {
-					panel[r*width+c] = from[r*down+c*across]
-				}
-			}
 		}
 	}
 }
@@ -151,10 +101,10 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 		if p.A.ColStride == 1 {
 			t.fetch(p.A.Data, (b.row+next)*p.A.RowStride+k, p.A.RowStride, nextRows)
 		}
-		if !lastPass {
+		if !lastPass && p.bPatches == nil {
 			line := i / stripRows * bShare
 			t.fetch(p.B.from(k+t.depth, b.col), line*bStride, bStride, min(bShare, bLines-line))
-		} else if b.final && p.Prefetch != nil {
+		} else if lastPass && b.final && p.Prefetch != nil {
 			t.fetch(p.Prefetch, (b.row+i)*p.LDC+b.col, p.LDC, t.rows)
 		}
 		active.multiply(t)
@@ -188,7 +138,5 @@ func (p *product) merge(w *workspace, i int) {
 			AXPY(c, c, p.Beta, total[r*p.N:])
 		}
 	}
-	if p.Finish != nil {
-		p.Finish(w.worker, row, rows, 0, p.N)
-	}
+	p.finish(w, row, rows, 0, p.N)
 }

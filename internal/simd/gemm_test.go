@@ -164,6 +164,18 @@ func TestGEMMMethods(t *testing.T) {
 	})
 }
 
+func TestGEMMOfColumnMajorMatrixAndVector(t *testing.T) {
+	pools := testPools(t)
+	eachLevel(t, func(t *testing.T) {
+		r := newRand(7)
+		for _, k := range []int{0, 1, 70, 2100} {
+			g := randomGEMM(r, 300, 1, k, colMajor, scattered, 2, 0.5)
+			g.C, g.LDC = random(r, g.M), 1
+			checkGEMM(t, pools, g)
+		}
+	})
+}
+
 func TestGEMMKeepsManyThreadsBusy(t *testing.T) {
 	for _, s := range [][3]int{{256, 2048, 2048}, {256, 440, 2048}, {3000, 2048, 256}, {64, 64, 100_000}, {50_000, 10, 512}} {
 		for _, threads := range []int{2, 3, 16, 64} {

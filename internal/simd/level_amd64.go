@@ -21,10 +21,10 @@ func machineLevels() []*level {
 	return levels
 }
 
-// x86Level completes a level with the kernels that only move data, for which AVX2 is wide enough.
+// x86Level completes a level with the kernels that loads and stores limit, for which AVX2 is wide enough.
 func x86Level(name string, v vectorKernels, p productKernels) *level {
 	v.transpose = transposeAVX2
-	p.packStrips, p.copyRows, p.addRows = packStripsAVX2, copyRowsAVX2, addRowsAVX2
+	p.packStrips, p.copyRows, p.mulAddRows = packStripsAVX2, copyRowsAVX2, mulAddRowsAVX2
 	return &level{name: name, vectorKernels: v, productKernels: p}
 }
 

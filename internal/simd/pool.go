@@ -35,6 +35,7 @@ type Pool struct {
 
 	spaces []workspace // One for each thread.
 	products
+	convolutions
 }
 
 // NewPool starts a pool. If threads is not positive it is GOMAXPROCS.

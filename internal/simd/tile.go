@@ -32,5 +32,7 @@ type productKernels struct {
 
 	// packPanels is packPanelsGo for a width of panelCols, and packStrips for stripRows.
 	packPanels, packStrips func(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)
-	copyRows, addRows      func(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
+
+	copyRows   func(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
+	mulAddRows func(dst []float32, ldDst int, a []float32, lda int, b []float32, ldb, rows, cols int)
 }

@@ -10,7 +10,7 @@ var goProducts = productKernels{
 	packPanels: packPanelsGo(goPanelCols),
 	packStrips: packPanelsGo(stripRows),
 	copyRows:   copyRowsGo,
-	addRows:    addRowsGo,
+	mulAddRows: mulAddRowsGo,
 }
 
 // multiplyGo computes a tile whose a is in strips and whose b is in panels.
@@ -91,12 +91,12 @@ func copyRowsGo(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int) 
 	}
 }
 
-// addRowsGo adds src to dst, whose rows must not overlap.
-func addRowsGo(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int) {
+// mulAddRowsGo adds a*b to dst, row after row. If ldDst is zero, one row collects them all.
+func mulAddRowsGo(dst []float32, ldDst int, a []float32, lda int, b []float32, ldb, rows, cols int) {
 	for r := range rows {
-		out := dst[r*ldDst:][:cols]
-		for c, x := range src[r*ldSrc:][:cols] {
-			out[c] += x
+		out, x, y := dst[r*ldDst:][:cols], a[r*lda:][:cols], b[r*ldb:][:cols]
+		for c := range out {
+			out[c] += x[c] * y[c]
 		}
 	}
 }

@@ -10,6 +10,7 @@ type workspace struct {
 	worker           int
 	tile             tile
 	packedA, packedB []float32
+	segments         []segment
 	product          product
 	described        GEMM
 	_                [cacheLine]byte

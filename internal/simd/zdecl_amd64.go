@@ -361,10 +361,10 @@ func packStripsAVX2(dst []float32, panelStride int, src []float32, ldSrc, depth,
 func transposeBandAVX2(dst []float32, ldDst int, src []float32, ldSrc, cols int)
 
 //go:noescape
-func copyRowsAVX2(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
+func copyRowsAVX2(dst []float32, dstStride int, src []float32, srcStride int, rows, cols int)
 
 //go:noescape
-func addRowsAVX2(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
+func mulAddRowsAVX2(dst []float32, dstStride int, a []float32, aStride int, b []float32, bStride int, rows, cols int)
 
 //go:noescape
 func pause()

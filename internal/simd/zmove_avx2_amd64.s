@@ -205,365 +205,405 @@ done4:
 	VZEROUPPER
 	RET
 
-// func copyRowsAVX2(dst []float32, ldDst int, src []float32, ldSrc int, rows int, cols int)
+// func copyRowsAVX2(dst []float32, dstStride int, src []float32, srcStride int, rows int, cols int)
 // Requires: AVX
 TEXT ·copyRowsAVX2(SB), NOSPLIT, $0-80
-	MOVQ dst_base+0(FP), AX
-	MOVQ ldDst+24(FP), CX
+	MOVQ dstStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ srcStride+56(FP), CX
 	SHLQ $0x02, CX
-	MOVQ src_base+32(FP), DX
-	MOVQ ldSrc+56(FP), BX
-	SHLQ $0x02, BX
-	MOVQ cols+72(FP), SI
-	CMPQ SI, $+31
+	MOVQ cols+72(FP), DX
+	XORQ BX, BX
+	CMPQ DX, $+31
 	JLE  skip1
-	XORQ DI, DI
-	MOVQ AX, R8
-	MOVQ DX, R9
-	MOVQ rows+64(FP), R10
-	CMPQ R10, $+1
+	XORQ SI, SI
+	MOVQ dst_base+0(FP), DI
+	MOVQ src_base+32(FP), R8
+	ADDQ BX, DI
+	ADDQ BX, R8
+	MOVQ rows+64(FP), BX
+	CMPQ BX, $+1
 	JL   done3
 
 loop2:
-	XORQ DI, DI
-	MOVQ SI, R11
-	CMPQ R11, $+32
+	XORQ SI, SI
+	MOVQ DX, R9
+	CMPQ R9, $+32
 	JL   done5
 
 loop4:
-	VMOVUPS (R9)(DI*1), Y0
-	VMOVUPS Y0, (R8)(DI*1)
-	VMOVUPS 32(R9)(DI*1), Y0
-	VMOVUPS Y0, 32(R8)(DI*1)
-	VMOVUPS 64(R9)(DI*1), Y0
-	VMOVUPS Y0, 64(R8)(DI*1)
-	VMOVUPS 96(R9)(DI*1), Y0
-	VMOVUPS Y0, 96(R8)(DI*1)
-	ADDQ    $+128, DI
-	SUBQ    $+32, R11
-	CMPQ    R11, $+32
+	VMOVUPS (R8)(SI*1), Y0
+	VMOVUPS Y0, (DI)(SI*1)
+	VMOVUPS 32(R8)(SI*1), Y0
+	VMOVUPS Y0, 32(DI)(SI*1)
+	VMOVUPS 64(R8)(SI*1), Y0
+	VMOVUPS Y0, 64(DI)(SI*1)
+	VMOVUPS 96(R8)(SI*1), Y0
+	VMOVUPS Y0, 96(DI)(SI*1)
+	ADDQ    $+128, SI
+	SUBQ    $+32, R9
+	CMPQ    R9, $+32
 	JGE     loop4
 
 done5:
-	ADDQ BX, R9
+	ADDQ AX, DI
 	ADDQ CX, R8
-	SUBQ $+1, R10
-	CMPQ R10, $+1
+	SUBQ $+1, BX
+	CMPQ BX, $+1
 	JGE  loop2
 
 done3:
-	ADDQ DI, DX
-	ADDQ DI, AX
-	ANDQ $+31, SI
+	MOVQ SI, BX
+	ANDQ $+31, DX
 
 skip1:
-	CMPQ SI, $+15
+	CMPQ DX, $+15
 	JLE  skip6
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), SI
+	MOVQ src_base+32(FP), DI
+	ADDQ BX, SI
+	ADDQ BX, DI
+	MOVQ rows+64(FP), R8
+	CMPQ R8, $+1
 	JL   done8
 
 loop7:
-	VMOVUPS (R8), Y0
-	VMOVUPS Y0, (DI)
-	VMOVUPS 32(R8), Y0
-	VMOVUPS Y0, 32(DI)
-	ADDQ    BX, R8
+	VMOVUPS (DI), Y0
+	VMOVUPS Y0, (SI)
+	VMOVUPS 32(DI), Y0
+	VMOVUPS Y0, 32(SI)
+	ADDQ    AX, SI
 	ADDQ    CX, DI
-	SUBQ    $+1, R9
-	CMPQ    R9, $+1
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
 	JGE     loop7
 
 done8:
-	ADDQ $+64, DX
-	ADDQ $+64, AX
-	SUBQ $+16, SI
+	ADDQ $+64, BX
+	SUBQ $+16, DX
 
 skip6:
-	CMPQ SI, $+7
+	CMPQ DX, $+7
 	JLE  skip9
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), SI
+	MOVQ src_base+32(FP), DI
+	ADDQ BX, SI
+	ADDQ BX, DI
+	MOVQ rows+64(FP), R8
+	CMPQ R8, $+1
 	JL   done11
 
 loop10:
-	VMOVUPS (R8), Y0
-	VMOVUPS Y0, (DI)
-	ADDQ    BX, R8
+	VMOVUPS (DI), Y0
+	VMOVUPS Y0, (SI)
+	ADDQ    AX, SI
 	ADDQ    CX, DI
-	SUBQ    $+1, R9
-	CMPQ    R9, $+1
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
 	JGE     loop10
 
 done11:
-	ADDQ $+32, DX
-	ADDQ $+32, AX
-	SUBQ $+8, SI
+	ADDQ $+32, BX
+	SUBQ $+8, DX
 
 skip9:
-	CMPQ SI, $+3
+	CMPQ DX, $+3
 	JLE  skip12
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), SI
+	MOVQ src_base+32(FP), DI
+	ADDQ BX, SI
+	ADDQ BX, DI
+	MOVQ rows+64(FP), R8
+	CMPQ R8, $+1
 	JL   done14
 
 loop13:
-	VMOVUPS (R8), X0
-	VMOVUPS X0, (DI)
-	ADDQ    BX, R8
+	VMOVUPS (DI), X0
+	VMOVUPS X0, (SI)
+	ADDQ    AX, SI
 	ADDQ    CX, DI
-	SUBQ    $+1, R9
-	CMPQ    R9, $+1
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
 	JGE     loop13
 
 done14:
-	ADDQ $+16, DX
-	ADDQ $+16, AX
-	SUBQ $+4, SI
+	ADDQ $+16, BX
+	SUBQ $+4, DX
 
 skip12:
-	CMPQ SI, $+1
+	CMPQ DX, $+1
 	JLE  skip15
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), SI
+	MOVQ src_base+32(FP), DI
+	ADDQ BX, SI
+	ADDQ BX, DI
+	MOVQ rows+64(FP), R8
+	CMPQ R8, $+1
 	JL   done17
 
 loop16:
-	VMOVSD (R8), X0
-	VMOVSD X0, (DI)
-	ADDQ   BX, R8
+	VMOVSD (DI), X0
+	VMOVSD X0, (SI)
+	ADDQ   AX, SI
 	ADDQ   CX, DI
-	SUBQ   $+1, R9
-	CMPQ   R9, $+1
+	SUBQ   $+1, R8
+	CMPQ   R8, $+1
 	JGE    loop16
 
 done17:
-	ADDQ $+8, DX
-	ADDQ $+8, AX
-	SUBQ $+2, SI
+	ADDQ $+8, BX
+	SUBQ $+2, DX
 
 skip15:
-	CMPQ SI, $+0
+	CMPQ DX, $+0
 	JLE  skip18
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), SI
+	MOVQ src_base+32(FP), DI
+	ADDQ BX, SI
+	ADDQ BX, DI
+	MOVQ rows+64(FP), R8
+	CMPQ R8, $+1
 	JL   done20
 
 loop19:
-	VMOVSS (R8), X0
-	VMOVSS X0, (DI)
-	ADDQ   BX, R8
+	VMOVSS (DI), X0
+	VMOVSS X0, (SI)
+	ADDQ   AX, SI
 	ADDQ   CX, DI
-	SUBQ   $+1, R9
-	CMPQ   R9, $+1
+	SUBQ   $+1, R8
+	CMPQ   R8, $+1
 	JGE    loop19
 
 done20:
-	ADDQ $+4, DX
-	ADDQ $+4, AX
-	SUBQ $+1, SI
+	ADDQ $+4, BX
+	SUBQ $+1, DX
 
 skip18:
 	VZEROUPPER
 	RET
 
-// func addRowsAVX2(dst []float32, ldDst int, src []float32, ldSrc int, rows int, cols int)
-// Requires: AVX
-TEXT ·addRowsAVX2(SB), NOSPLIT, $0-80
-	MOVQ dst_base+0(FP), AX
-	MOVQ ldDst+24(FP), CX
+// func mulAddRowsAVX2(dst []float32, dstStride int, a []float32, aStride int, b []float32, bStride int, rows int, cols int)
+// Requires: AVX, FMA3
+TEXT ·mulAddRowsAVX2(SB), NOSPLIT, $0-112
+	MOVQ dstStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aStride+56(FP), CX
 	SHLQ $0x02, CX
-	MOVQ src_base+32(FP), DX
-	MOVQ ldSrc+56(FP), BX
-	SHLQ $0x02, BX
-	MOVQ cols+72(FP), SI
-	CMPQ SI, $+31
+	MOVQ bStride+88(FP), DX
+	SHLQ $0x02, DX
+	MOVQ cols+104(FP), BX
+	XORQ SI, SI
+	CMPQ BX, $+31
 	JLE  skip1
 	XORQ DI, DI
-	MOVQ AX, R8
-	MOVQ DX, R9
-	MOVQ rows+64(FP), R10
-	CMPQ R10, $+1
+	MOVQ dst_base+0(FP), R8
+	MOVQ a_base+32(FP), R9
+	MOVQ b_base+64(FP), R10
+	ADDQ SI, R8
+	ADDQ SI, R9
+	ADDQ SI, R10
+	MOVQ rows+96(FP), SI
+	CMPQ SI, $+1
 	JL   done3
 
 loop2:
 	XORQ DI, DI
-	MOVQ SI, R11
+	MOVQ BX, R11
 	CMPQ R11, $+32
 	JL   done5
 
 loop4:
-	VMOVUPS (R9)(DI*1), Y0
-	VMOVUPS (R8)(DI*1), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, (R8)(DI*1)
-	VMOVUPS 32(R9)(DI*1), Y0
-	VMOVUPS 32(R8)(DI*1), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 32(R8)(DI*1)
-	VMOVUPS 64(R9)(DI*1), Y0
-	VMOVUPS 64(R8)(DI*1), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 64(R8)(DI*1)
-	VMOVUPS 96(R9)(DI*1), Y0
-	VMOVUPS 96(R8)(DI*1), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 96(R8)(DI*1)
-	ADDQ    $+128, DI
-	SUBQ    $+32, R11
-	CMPQ    R11, $+32
-	JGE     loop4
+	VMOVUPS     (R8)(DI*1), Y0
+	VMOVUPS     (R9)(DI*1), Y1
+	VMOVUPS     (R10)(DI*1), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, (R8)(DI*1)
+	VMOVUPS     32(R8)(DI*1), Y0
+	VMOVUPS     32(R9)(DI*1), Y1
+	VMOVUPS     32(R10)(DI*1), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, 32(R8)(DI*1)
+	VMOVUPS     64(R8)(DI*1), Y0
+	VMOVUPS     64(R9)(DI*1), Y1
+	VMOVUPS     64(R10)(DI*1), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, 64(R8)(DI*1)
+	VMOVUPS     96(R8)(DI*1), Y0
+	VMOVUPS     96(R9)(DI*1), Y1
+	VMOVUPS     96(R10)(DI*1), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, 96(R8)(DI*1)
+	ADDQ        $+128, DI
+	SUBQ        $+32, R11
+	CMPQ        R11, $+32
+	JGE         loop4
 
 done5:
-	ADDQ BX, R9
-	ADDQ CX, R8
-	SUBQ $+1, R10
-	CMPQ R10, $+1
+	ADDQ AX, R8
+	ADDQ CX, R9
+	ADDQ DX, R10
+	SUBQ $+1, SI
+	CMPQ SI, $+1
 	JGE  loop2
 
 done3:
-	ADDQ DI, DX
-	ADDQ DI, AX
-	ANDQ $+31, SI
+	MOVQ DI, SI
+	ANDQ $+31, BX
 
 skip1:
-	CMPQ SI, $+15
+	CMPQ BX, $+15
 	JLE  skip6
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), DI
+	MOVQ a_base+32(FP), R8
+	MOVQ b_base+64(FP), R9
+	ADDQ SI, DI
+	ADDQ SI, R8
+	ADDQ SI, R9
+	MOVQ rows+96(FP), R10
+	CMPQ R10, $+1
 	JL   done8
 
 loop7:
-	VMOVUPS (R8), Y0
-	VMOVUPS (DI), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, (DI)
-	VMOVUPS 32(R8), Y0
-	VMOVUPS 32(DI), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 32(DI)
-	ADDQ    BX, R8
-	ADDQ    CX, DI
-	SUBQ    $+1, R9
-	CMPQ    R9, $+1
-	JGE     loop7
+	VMOVUPS     (DI), Y0
+	VMOVUPS     (R8), Y1
+	VMOVUPS     (R9), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     32(DI), Y0
+	VMOVUPS     32(R8), Y1
+	VMOVUPS     32(R9), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, 32(DI)
+	ADDQ        AX, DI
+	ADDQ        CX, R8
+	ADDQ        DX, R9
+	SUBQ        $+1, R10
+	CMPQ        R10, $+1
+	JGE         loop7
 
 done8:
-	ADDQ $+64, DX
-	ADDQ $+64, AX
-	SUBQ $+16, SI
+	ADDQ $+64, SI
+	SUBQ $+16, BX
 
 skip6:
-	CMPQ SI, $+7
+	CMPQ BX, $+7
 	JLE  skip9
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), DI
+	MOVQ a_base+32(FP), R8
+	MOVQ b_base+64(FP), R9
+	ADDQ SI, DI
+	ADDQ SI, R8
+	ADDQ SI, R9
+	MOVQ rows+96(FP), R10
+	CMPQ R10, $+1
 	JL   done11
 
 loop10:
-	VMOVUPS (R8), Y0
-	VMOVUPS (DI), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, (DI)
-	ADDQ    BX, R8
-	ADDQ    CX, DI
-	SUBQ    $+1, R9
-	CMPQ    R9, $+1
-	JGE     loop10
+	VMOVUPS     (DI), Y0
+	VMOVUPS     (R8), Y1
+	VMOVUPS     (R9), Y2
+	VFMADD231PS Y2, Y1, Y0
+	VMOVUPS     Y0, (DI)
+	ADDQ        AX, DI
+	ADDQ        CX, R8
+	ADDQ        DX, R9
+	SUBQ        $+1, R10
+	CMPQ        R10, $+1
+	JGE         loop10
 
 done11:
-	ADDQ $+32, DX
-	ADDQ $+32, AX
-	SUBQ $+8, SI
+	ADDQ $+32, SI
+	SUBQ $+8, BX
 
 skip9:
-	CMPQ SI, $+3
+	CMPQ BX, $+3
 	JLE  skip12
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), DI
+	MOVQ a_base+32(FP), R8
+	MOVQ b_base+64(FP), R9
+	ADDQ SI, DI
+	ADDQ SI, R8
+	ADDQ SI, R9
+	MOVQ rows+96(FP), R10
+	CMPQ R10, $+1
 	JL   done14
 
 loop13:
-	VMOVUPS (R8), X0
-	VMOVUPS (DI), X1
-	VADDPS  X1, X0, X0
-	VMOVUPS X0, (DI)
-	ADDQ    BX, R8
-	ADDQ    CX, DI
-	SUBQ    $+1, R9
-	CMPQ    R9, $+1
-	JGE     loop13
+	VMOVUPS     (DI), X0
+	VMOVUPS     (R8), X1
+	VMOVUPS     (R9), X2
+	VFMADD231PS X2, X1, X0
+	VMOVUPS     X0, (DI)
+	ADDQ        AX, DI
+	ADDQ        CX, R8
+	ADDQ        DX, R9
+	SUBQ        $+1, R10
+	CMPQ        R10, $+1
+	JGE         loop13
 
 done14:
-	ADDQ $+16, DX
-	ADDQ $+16, AX
-	SUBQ $+4, SI
+	ADDQ $+16, SI
+	SUBQ $+4, BX
 
 skip12:
-	CMPQ SI, $+1
+	CMPQ BX, $+1
 	JLE  skip15
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), DI
+	MOVQ a_base+32(FP), R8
+	MOVQ b_base+64(FP), R9
+	ADDQ SI, DI
+	ADDQ SI, R8
+	ADDQ SI, R9
+	MOVQ rows+96(FP), R10
+	CMPQ R10, $+1
 	JL   done17
 
 loop16:
-	VMOVSD (R8), X0
-	VMOVSD (DI), X1
-	VADDPS X1, X0, X0
-	VMOVSD X0, (DI)
-	ADDQ   BX, R8
-	ADDQ   CX, DI
-	SUBQ   $+1, R9
-	CMPQ   R9, $+1
-	JGE    loop16
+	VMOVSD      (DI), X0
+	VMOVSD      (R8), X1
+	VMOVSD      (R9), X2
+	VFMADD231PS X2, X1, X0
+	VMOVSD      X0, (DI)
+	ADDQ        AX, DI
+	ADDQ        CX, R8
+	ADDQ        DX, R9
+	SUBQ        $+1, R10
+	CMPQ        R10, $+1
+	JGE         loop16
 
 done17:
-	ADDQ $+8, DX
-	ADDQ $+8, AX
-	SUBQ $+2, SI
+	ADDQ $+8, SI
+	SUBQ $+2, BX
 
 skip15:
-	CMPQ SI, $+0
+	CMPQ BX, $+0
 	JLE  skip18
-	MOVQ AX, DI
-	MOVQ DX, R8
-	MOVQ rows+64(FP), R9
-	CMPQ R9, $+1
+	MOVQ dst_base+0(FP), DI
+	MOVQ a_base+32(FP), R8
+	MOVQ b_base+64(FP), R9
+	ADDQ SI, DI
+	ADDQ SI, R8
+	ADDQ SI, R9
+	MOVQ rows+96(FP), R10
+	CMPQ R10, $+1
 	JL   done20
 
 loop19:
-	VMOVSS (R8), X0
-	VMOVSS (DI), X1
-	VADDPS X1, X0, X0
-	VMOVSS X0, (DI)
-	ADDQ   BX, R8
-	ADDQ   CX, DI
-	SUBQ   $+1, R9
-	CMPQ   R9, $+1
-	JGE    loop19
+	VMOVSS      (DI), X0
+	VMOVSS      (R8), X1
+	VMOVSS      (R9), X2
+	VFMADD231PS X2, X1, X0
+	VMOVSS      X0, (DI)
+	ADDQ        AX, DI
+	ADDQ        CX, R8
+	ADDQ        DX, R9
+	SUBQ        $+1, R10
+	CMPQ        R10, $+1
+	JGE         loop19
 
 done20:
-	ADDQ $+4, DX
-	ADDQ $+4, AX
-	SUBQ $+1, SI
+	ADDQ $+4, SI
+	SUBQ $+1, BX
 
 skip18:
 	VZEROUPPER

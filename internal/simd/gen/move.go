@@ -1,50 +1,65 @@
 package main
 
-import "github.com/mmcloughlin/avo/operand"
+import (
+	"fmt"
+	"strings"
 
-// moveKernels emits the kernels that rearrange data. Memory limits them, so AVX-512 machines use them too.
+	"github.com/mmcloughlin/avo/operand"
+)
+
+// moveKernels emits the kernels that loads and stores limit. AVX-512 machines use them too.
 func (e *emitter) moveKernels() {
 	e.packPanels("packStrips", stripRows)
 	e.transpose()
-	e.rowwise("copyRows", false)
-	e.rowwise("addRows", true)
+	e.rowwise("copyRows", copyPiece, "dst", "src")
+	e.rowwise("mulAddRows", e.mulAddPiece, "dst", "a", "b")
 }
 
-// movePiece copies, or adds, 1, 2, 4, 8 or 16 values.
-func (e *emitter) movePiece(from, to mem, count int, add bool) {
-	register := func() op {
-		switch count {
-		case 16:
-			return e.ZMM()
-		case 8:
-			return e.YMM()
-		}
-		return e.XMM()
-	}
-	move := e.VMOVUPS
-	switch count {
-	case 2:
-		move = e.VMOVSD
-	case 1:
-		move = e.VMOVSS
-	}
+// A pieceOp emits an operation on the same few values at each address, the first of which is the destination. It is
+// given the instruction that moves that many, and a source of registers that hold them.
+type pieceOp func(places []mem, move func(...op), register func() op)
+
+func copyPiece(places []mem, move func(...op), register func() op) {
 	v := register()
-	move(from, v)
-	if add {
-		old := register()
-		move(to, old)
-		e.VADDPS(old, v, v)
-	}
-	move(v, to)
+	move(places[1], v)
+	move(v, places[0])
 }
 
-// moveRun copies, or adds, a fixed number of values in the widest pieces that fit.
-func (e *emitter) moveRun(from, to mem, count int, add bool) {
+func (e *emitter) mulAddPiece(places []mem, move func(...op), register func() op) {
+	v := []op{register(), register(), register()}
+	for i := range v {
+		move(places[i], v[i])
+	}
+	e.VFMADD231PS(v[2], v[1], v[0])
+	move(v[0], places[0])
+}
+
+// pieces applies f to count values, in the widest pieces that fit. Masked stores would be slower on some processors.
+func (e *emitter) pieces(f pieceOp, count int, starts ...mem) {
 	for piece, done := e.lanes, 0; piece > 0; piece /= 2 {
+		move, register := e.VMOVUPS, func() op { return e.XMM() }
+		switch piece {
+		case e.lanes:
+			register = func() op { return e.vec() }
+		case 8:
+			register = func() op { return e.YMM() }
+		case 2:
+			move = e.VMOVSD
+		case 1:
+			move = e.VMOVSS
+		}
 		for ; done+piece <= count; done += piece {
-			e.movePiece(from.Offset(4*done), to.Offset(4*done), piece, add)
+			f(each(starts, func(m mem) mem { return m.Offset(4 * done) }), move, register)
 		}
 	}
+}
+
+func each[In, Out any](in []In, f func(In) Out) []Out {
+	out := make([]Out, len(in))
+	for i, x := range in {
+		out[i] = f(x)
+	}
+	return out
 }
 
 // packPanels emits the kernel that packPanelsGo defines, for one width.
@@ -58,7 +73,7 @@ func (e *emitter) packPanels(name string, width int) {
 			for offset := 0; offset < 4*width; offset += lineBytes {
 				e.PREFETCHT0(indexed(from, ldSrc, rowsAhead).Offset(offset))
 			}
-			e.moveRun(at(from, 0), at(to, 0), width, false)
+			e.pieces(copyPiece, width, at(to, 0), at(from, 0))
 			e.ADDQ(imm(4*width), from)
 			e.ADDQ(panelStride, to)
 		})
@@ -68,38 +83,42 @@ func (e *emitter) packPanels(name string, width int) {
 	e.ret()
 }
 
-// rowwise emits the kernel that copyRowsGo or addRowsGo defines. It goes down the rows once for each size of piece,
-// so that short rows cost no branches.
-func (e *emitter) rowwise(name string, add bool) {
-	e.function(name, "(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)")
-	dst, ldDst, src, ldSrc, cols := e.base("dst"), e.stride("ldDst"), e.base("src"), e.stride("ldSrc"), e.integer("cols")
-	pass := func(row func(from, to gpr)) {
-		to, from := e.clone(dst), e.clone(src)
+// rowwise emits a kernel that applies f to the same rows and columns of several arrays. It goes down the rows once
+// for each size of piece, so that short rows cost no branches.
+func (e *emitter) rowwise(name string, f pieceOp, arrays ...string) {
+	params := each(arrays, func(a string) string { return fmt.Sprintf("%s []float32, %[1]sStride int", a) })
+	e.function(name, "("+strings.Join(params, ", ")+", rows, cols int)")
+	strides := each(arrays, func(a string) gpr { return e.stride(a + "Stride") })
+	cols, done := e.integer("cols"), e.zeroed()
+	pass := func(row func(starts []gpr)) {
+		starts := each(arrays, e.base)
+		for _, start := range starts {
+			e.ADDQ(done, start)
+		}
 		e.countDown(e.integer("rows"), 1, func() {
-			row(from, to)
-			e.ADDQ(ldSrc, from)
-			e.ADDQ(ldDst, to)
+			row(starts)
+			for i, start := range starts {
+				e.ADDQ(strides[i], start)
+			}
 		})
 	}
 	long := 4 * e.lanes
 	e.ifAbove(cols, long-1, func() {
 		offset := e.zeroed()
-		pass(func(from, to gpr) {
+		pass(func(starts []gpr) {
 			e.XORQ(offset, offset)
 			e.countDown(e.clone(cols), long, func() {
-				e.moveRun(indexed(from, offset, 1), indexed(to, offset, 1), long, add)
+				e.pieces(f, long, each(starts, func(r gpr) mem { return indexed(r, offset, 1) })...)
 				e.ADDQ(imm(4*long), offset)
 			})
 		})
-		e.ADDQ(offset, src)
-		e.ADDQ(offset, dst)
+		e.MOVQ(offset, done)
 		e.ANDQ(imm(long-1), cols)
 	}, nil)
 	for piece := long / 2; piece > 0; piece /= 2 {
 		e.ifAbove(cols, piece-1, func() {
-			pass(func(from, to gpr) { e.moveRun(at(from, 0), at(to, 0), piece, add) })
-			e.ADDQ(imm(4*piece), src)
-			e.ADDQ(imm(4*piece), dst)
+			pass(func(starts []gpr) { e.pieces(f, piece, each(starts, func(r gpr) mem { return at(r, 0) })...) })
+			e.ADDQ(imm(4*piece), done)
 			e.SUBQ(imm(piece), cols)
 		}, nil)
 	}
