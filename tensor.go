@@ -22,6 +22,11 @@ type Operand = any
 func init() {
 	bridge.Node = func(t any) *ir.Node { return t.(Tensor).node() }
 	bridge.Tensor = func(n *ir.Node) any { return Tensor{n} }
+	bridge.Zeroing = func(init any, from, to int) any {
+		zeroing := init.(Init)
+		zeroing.zeroed = [2]int{from, to}
+		return zeroing
+	}
 }
 
 func (t Tensor) node() *ir.Node {

@@ -84,7 +84,8 @@ type Init struct {
 	draw     func(*rand.Rand) float64
 	array    *Array
 	hasArray bool
-	source   *Var // a clone starts from its original's value
+	source   *Var   // a clone starts from its original's value
+	zeroed   [2]int // a range of elements
 }
 
 // Constant sets every element to x.
@@ -120,7 +121,9 @@ func (init Init) data(t ir.Type, seed, ordinal uint64) ([]byte, error) {
 			if init.draw != nil {
 				x = init.draw(random)
 			}
-			t.DType.Put(data, i, ir.ScalarOf(t.DType, x))
+			if i < init.zeroed[0] || i >= init.zeroed[1] {
+				t.DType.Put(data, i, ir.ScalarOf(t.DType, x))
+			}
 		}
 	})
 	return data, nil

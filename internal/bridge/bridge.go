@@ -9,4 +9,6 @@ var (
 	Node func(tensor any) *ir.Node
 	// Tensor returns the kiln.Tensor of a node.
 	Tensor func(n *ir.Node) any
+	// Zeroing returns a random kiln.Init that leaves a range of elements at zero.
+	Zeroing func(init any, from, to int) any
 )

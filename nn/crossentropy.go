@@ -1,0 +1,81 @@
+package nn
+
+import (
+	"slices"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// IgnoreIndex sets the label that adds nothing to a loss or its gradient. The default is -100.
+func IgnoreIndex(label int) Option { return Option{"IgnoreIndex", label} }
+
+// LabelSmoothing spreads this share of each target evenly over all classes.
+func LabelSmoothing(share float64) Option { return Option{"LabelSmoothing", share} }
+
+// CrossEntropy returns the mean negative log-likelihood of the targets, in nats.
+//
+// The logits are raw scores, [N, C] or [N, C, ...]: do not apply [Softmax] first. The targets are integer labels,
+// [N] or [N, ...], or probabilities in the logits' shape. A label that is not a class fails the run with a
+// [*kiln.DataError]. If every label is ignored, the loss and its gradient are 0.
+//
+// Its options are [Weights], [IgnoreIndex], [LabelSmoothing], [ReduceSum] and [ReduceNone].
+func CrossEntropy(logits, targets kiln.Tensor, opts ...Option) kiln.Tensor {
+	o := parse(opts, "Reduce", "Weights", "IgnoreIndex", "LabelSmoothing")
+	x := node(logits).Wide()
+	axis := classAxis(logits)
+	x = x.Sub(x.Reduce(ir.OpMax, axis).Detach())
+	return classLoss(x, x.Exp().Sum(axis).Log(), targets, o)
+}
+
+// NLL is [CrossEntropy] for scores that are log-probabilities already, without [LabelSmoothing].
+func NLL(logProbs, targets kiln.Tensor, opts ...Option) kiln.Tensor {
+	x := node(logProbs).Wide()
+	return classLoss(x, x.Scalar(0), targets, parse(opts, "Reduce", "Weights", "IgnoreIndex"))
+}
+
+func classAxis(scores kiln.Tensor) int {
+	if scores.Rank() == 0 {
+		scores.Graph().Fail("the scores are a scalar, and need an axis of classes")
+	}
+	return min(1, scores.Rank()-1)
+}
+
+// classLoss takes the log-probabilities as scores less a normaliser. They are never computed as a whole, so the
+// gradient is one pass over the scores.
+func classLoss(scores, normaliser *ir.Node, targets kiln.Tensor, o options) kiln.Tensor {
+	x, axis := tensor(scores), classAxis(tensor(scores))
+	classes, smoothing := float64(scores.Dim(axis)), get(o, "LabelSmoothing", 0.0)
+	o.require(0 <= smoothing && smoothing <= 1, "the smoothing %v is not between 0 and 1", smoothing)
+	o.require(!targets.DType().IsFloat() || !o.has("IgnoreIndex"), "IgnoreIndex needs integer labels, and the targets are floats")
+	weights := o.check(x).operand(x, "Weights")
+	surprise := normaliser.Sub(scores)
+	if weights != nil {
+		if weights.Rank() != 1 || weights.Size() != scores.Dim(axis) {
+			x.Graph().Fail("the weights are %v, but the scores %v have %v classes", weights.Type, scores.Type, classes)
+		}
+		weights = weights.Reshape(slices.Repeat(ir.Shape{1}, scores.Rank()).With(axis, weights.Size())...)
+		surprise = surprise.Mul(weights)
+	}
+	if targets.DType().IsFloat() {
+		sameShape(x, targets)
+		p := node(targets).Wide().Scale(1 - smoothing).Shift(smoothing / classes)
+		impossible := scores.Eq(scores.Scalar(minusInf)).And(p.Not())
+		return o.reduce(p.Mul(surprise.Mask(impossible.Not())).Sum(axis).Squeeze(axis), nil)
+	}
+
+	if want := slices.Delete(x.Shape(), axis, axis+1); !slices.Equal(targets.Shape(), want) || targets.DType() == kiln.Bool {
+		x.Graph().Fail("the scores are %v, so the labels must be integers of shape %v, not %v", scores.Type, want, node(targets).Type)
+	}
+	counted := targets.NotEqual(get(o, "IgnoreIndex", -100)).Unsqueeze(axis)
+	labels := kiln.Where(counted, targets.Unsqueeze(axis), 0)
+	terms, share := normaliser.Sub(node(x.Gather(axis, labels))), node(counted).Cast(scores.DType)
+	if weights != nil {
+		weight := weights.Gather(axis, node(labels))
+		terms, share = terms.Mul(weight), share.Mul(weight)
+	}
+	if smoothing > 0 {
+		terms = terms.Scale(1 - smoothing).Add(surprise.Sum(axis).Scale(smoothing / classes))
+	}
+	return o.reduce(terms.Mask(node(counted)).Squeeze(axis), share.All(ir.OpAdd))
+}

@@ -1,0 +1,51 @@
+package nn
+
+import (
+	"math"
+
+	"github.com/kiln/kiln"
+)
+
+// Linear maps the last axis of its input by a matrix, and adds a bias.
+type Linear struct {
+	Weight *kiln.Var // [out, in]
+	Bias   *kiln.Var // [out], or nil
+
+	options options
+}
+
+// NewLinear returns a layer from in features to out. Its option is [NoBias].
+func NewLinear(in, out int, opts ...Option) *Linear {
+	l := &Linear{options: parse(opts, "NoBias")}
+	l.Weight, l.Bias = fanInParams(in, []int{out, in}, out, l.options)
+	return l
+}
+
+// fanInParams makes a weight and, unless the options say otherwise, a bias, both uniform within 1/√fanIn.
+func fanInParams(fanIn int, shape []int, biases int, o options) (weight, bias *kiln.Var) {
+	bound := 1 / math.Sqrt(float64(max(fanIn, 1)))
+	weight = kiln.NewParam(kiln.Float32, kiln.Uniform(-bound, bound), shape...)
+	if !o.has("NoBias") {
+		bias = kiln.NewParam(kiln.Float32, kiln.Uniform(-bound, bound), biases)
+	}
+	return weight, bias
+}
+
+// Forward maps [..., in] to [..., out].
+func (l *Linear) Forward(x kiln.Tensor) kiln.Tensor {
+	l.options.check(x)
+	return Affine(x, l.Weight, l.Bias)
+}
+
+// Affine is the function of [Linear]: x times the transpose of a weight [out, in], plus a bias, which may be nil.
+func Affine(x kiln.Tensor, weight, bias kiln.Operand) kiln.Tensor {
+	w := required(x, weight)
+	if w.Rank() != 2 || x.Rank() == 0 || x.Dim(-1) != w.Dim(1) {
+		x.Graph().Fail("the input is %v and the weight %v: their last axes must agree", node(x).Type, w.Type)
+	}
+	y := node(x).MatMul(w.T())
+	if b := optional(x, bias); b != nil {
+		y = y.Add(b)
+	}
+	return tensor(y)
+}

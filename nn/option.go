@@ -1,0 +1,59 @@
+package nn
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln"
+)
+
+// An Option configures a layer or a function. Each of those lists the options that it has.
+type Option struct {
+	name  string
+	value any
+}
+
+// options holds what a layer was given, and what was wrong with it.
+type options struct {
+	given map[string]any
+	err   error
+}
+
+func parse(opts []Option, accepted ...string) options {
+	o := options{given: map[string]any{}}
+	for _, opt := range opts {
+		o.require(slices.Contains(accepted, opt.name), "it has no option %s", opt.name)
+		o.given[opt.name] = opt.value
+	}
+	return o
+}
+
+// require notes a fault unless ok.
+func (o *options) require(ok bool, format string, args ...any) {
+	if !ok && o.err == nil {
+		o.err = fmt.Errorf(format, args...)
+	}
+}
+
+// check stops x's trace if there was a fault.
+func (o options) check(x kiln.Tensor) options {
+	if o.err != nil {
+		x.Graph().Fail("%v", o.err)
+	}
+	return o
+}
+
+func (o options) has(name string) bool {
+	_, ok := o.given[name]
+	return ok
+}
+
+func get[T any](o options, name string, otherwise T) T {
+	if value, ok := o.given[name]; ok {
+		return value.(T)
+	}
+	return otherwise
+}
+
+// NoBias leaves out a layer's bias.
+func NoBias() Option { return Option{"NoBias", true} }
