@@ -42,6 +42,14 @@ func TestWorkRunsWhenAwaited(t *testing.T) {
 		host[0] = 4
 		expect[int32](g, "a pinned buffer reused early", x, 4)
 
+		other := pinned[int32](1)
+		q, _ := span(other)
+		g.ok(g.stream.CopyOnHost(q, p, size))
+		early := other[0]
+		if err := g.stream.Synchronize(); early != -1 || other[0] != 4 || err != nil {
+			g.Errorf("a pinned buffer held %d before the wait and %d after; error %v", early, other[0], err)
+		}
+
 		start, end := must(driver.NewEvent(true)), must(driver.NewEvent(true))
 		g.ok(start.Record(g.stream), launch(f, g.stream, 1, 1, x, 5), g.stream.CopyToHost(p, x, size), end.Record(g.stream))
 		must(end.Query()) // The first answer may be no.

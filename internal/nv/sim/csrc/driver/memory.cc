@@ -157,6 +157,11 @@ int cuMemcpyDtoDAsync_v2(uintptr_t dst, uintptr_t src, size_t n, Handle stream) 
   return serve([&] { copy(stream, &current(), dst, &current(), src, n); });
 }
 
+int cuMemcpyAsync(uintptr_t dst, uintptr_t src, size_t n, Handle stream) {
+  auto owner = [](uintptr_t address) { return allocation_of(address, 1) ? allocation_of(address, 1)->device : nullptr; };
+  return serve([&] { copy(stream, owner(dst), dst, owner(src), src, n); });
+}
+
 int cuMemcpyPeerAsync(uintptr_t dst, Handle dst_context, uintptr_t src, Handle src_context, size_t n, Handle stream) {
   return serve([&] { copy(stream, &device_of_context(dst_context), dst, &device_of_context(src_context), src, n); });
 }
