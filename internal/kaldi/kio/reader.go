@@ -100,8 +100,8 @@ func inside(err error) error {
 	return err
 }
 
-// failure is the error for a fill that failed where the data may end.
-func (r *Reader) failure() error {
+// Err returns what has stopped the source from giving more, unless that is its end.
+func (r *Reader) Err() error {
 	if errors.Is(r.err, io.EOF) {
 		return nil
 	}
@@ -178,7 +178,7 @@ func (r *Reader) Line() ([]byte, error) {
 			return nil, fmt.Errorf("a line is longer than %d bytes", maxLine)
 		}
 	}
-	if n == 0 || r.failure() != nil {
+	if n == 0 || r.Err() != nil {
 		return nil, r.err
 	}
 	return r.cutLine(n), nil
@@ -187,4 +187,10 @@ func (r *Reader) Line() ([]byte, error) {
 func (r *Reader) cutLine(n int) []byte {
 	r.pos += n
 	return bytes.Trim(bytes.TrimPrefix(r.buf[r.pos-n:r.pos], []byte(byteOrderMark)), Spaces)
+}
+
+// Window returns the next n bytes, or as many as there are, without consuming them. They are valid until the next read.
+func (r *Reader) Window(n int) []byte {
+	r.fill(n)
+	return r.buf[r.pos:][:min(n, r.buffered())]
 }

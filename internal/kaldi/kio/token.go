@@ -41,7 +41,7 @@ func (r *Reader) peekInLine() (byte, error) {
 			return c, nil
 		}
 	}
-	return '\n', r.failure()
+	return '\n', r.Err()
 }
 
 // word returns one byte and those after it up to a stop, without consuming them.
@@ -61,7 +61,7 @@ func (r *Reader) word(stop func(byte) bool) ([]byte, error) {
 	if r.Binary {
 		return nil, r.short()
 	}
-	return r.buf[r.pos:], r.failure()
+	return r.buf[r.pos:], r.Err()
 }
 
 // PeekToken returns the next token without consuming it.
