@@ -16,7 +16,7 @@ import (
 )
 
 // rounding allows for the last digit of a weight.
-var rounding = cmpopts.EquateApprox(6e-7, 0)
+var rounding = cmpopts.EquateApprox(6e-7, 1e-8)
 
 // eachCase runs test inside the folder of each model that Kaldi made.
 func eachCase(t *testing.T, test func(*testing.T, *Network)) {

@@ -11,7 +11,8 @@ import (
 )
 
 // Load reads an extended file name that holds either a model or a prototype, and reports which.
-// A prototype is initialised from seed. The files that it names are relative to the working folder.
+// A prototype is initialised from seed; as in Kaldi, 0 gives the same weights as 1.
+// The files that a prototype names are relative to the working folder.
 func Load(ctx context.Context, name string, seed int, env kio.Env) (n *Network, prototype bool, err error) {
 	return newLoader(ctx, seed, env).file(name, true)
 }
