@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+
+	"golang.org/x/term"
+)
+
+// console is where a command writes. Its methods and its logger are safe from many goroutines.
+type console struct {
+	stdout   io.Writer
+	log      *slog.Logger // writes plain lines, as printf does
+	terminal bool         // standard error is one
+
+	mu     sync.Mutex
+	stderr io.Writer
+}
+
+func newConsole(stdout, stderr io.Writer) *console {
+	con := &console{stdout: stdout, stderr: stderr}
+	con.log = slog.New(lineHandler{con: con})
+	if file, ok := stderr.(*os.File); ok {
+		con.terminal = term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+	}
+	return con
+}
+
+// printf writes a line of progress.
+func (con *console) printf(format string, args ...any) {
+	con.mu.Lock()
+	defer con.mu.Unlock()
+	fmt.Fprintf(con.stderr, format+"\n", args...)
+}
+
+// divert sends progress to w, and returns where it went before.
+func (con *console) divert(w io.Writer) (old io.Writer) {
+	con.mu.Lock()
+	defer con.mu.Unlock()
+	old, con.stderr = con.stderr, w
+	return old
+}
+
+// lineHandler writes log records for people: the message, then any attributes, with no time and no groups.
+type lineHandler struct {
+	con   *console
+	attrs []slog.Attr
+}
+
+func (lineHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+
+func (h lineHandler) WithGroup(string) slog.Handler { return h }
+
+func (h lineHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return lineHandler{h.con, slices.Concat(h.attrs, attrs)}
+}
+
+func (h lineHandler) Handle(_ context.Context, record slog.Record) error {
+	line := record.Message
+	if record.Level >= slog.LevelWarn {
+		line = "warning: " + line
+	}
+	record = record.Clone()
+	record.AddAttrs(h.attrs...)
+	for attr := range record.Attrs {
+		line += " " + attr.String()
+	}
+	h.con.printf("%s", line)
+	return nil
+}

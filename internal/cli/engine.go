@@ -1,0 +1,29 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/kiln/kiln"
+)
+
+// engineFlags are embedded, with the tag `embed:""`, by the commands that compute.
+type engineFlags struct {
+	Device    string          `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
+	Precision *kiln.Precision `placeholder:"P" help:"fp32, tf32 or bf16 (default: fp32 on the CPU, tf32 on a GPU)."`
+}
+
+// open starts the engine, says what it runs on, and returns it with the precision to use.
+func (f engineFlags) open(con *console, opts ...kiln.OpenOption) (*kiln.Engine, kiln.Precision, error) {
+	eng, err := kiln.Open(f.Device, append(opts, kiln.Logger(con.log))...)
+	if err != nil {
+		return nil, 0, err
+	}
+	precision := kiln.FP32
+	if f.Precision != nil {
+		precision = *f.Precision
+	} else if strings.HasPrefix(eng.Device(), "cuda") {
+		precision = kiln.TF32
+	}
+	con.printf("device %s (%s), precision %v", eng.Device(), eng.Hardware(), precision)
+	return eng, precision, nil
+}
