@@ -89,19 +89,14 @@ func (p *Pool) GEMMBatch(n int, item func(i int, g *GEMM)) {
 	}
 	p.item = item
 	g := p.describe(0, 0)
-	threads := p.Threads()
-	large := float64(g.M)*float64(g.N)*float64(g.K) >= float64(threads)*largeTask
-	if large && n%threads != 0 && n < 8*threads {
+	if shareEach(n, float64(g.M)*float64(g.N)*float64(g.K), p.Threads()) {
 		for i := range n {
 			p.GEMM(p.describe(0, i))
 		}
 	} else {
 		p.For(n, p.batchTask)
 	}
-	p.item = nil
-	for w := range p.spaces {
-		p.spaces[w].described = GEMM{}
-	}
+	p.item, *g = nil, GEMM{}
 }
 
 func (p *Pool) describe(worker, i int) *GEMM {
@@ -121,5 +116,9 @@ func (p *Pool) bindProducts() {
 	shared := &p.spaces[0].product
 	p.productTask = func(worker, i int) { shared.run(&p.spaces[worker], i) }
 	p.mergeTask = func(worker, i int) { shared.merge(&p.spaces[worker], i) }
-	p.batchTask = func(worker, i int) { p.GEMMOn(worker, p.describe(worker, i)) }
+	p.batchTask = func(worker, i int) {
+		g := p.describe(worker, i)
+		p.GEMMOn(worker, g)
+		*g = GEMM{}
+	}
 }

@@ -61,7 +61,10 @@ func (p *product) loadB(w *workspace, b *block, k int) {
 		case across == 1:
 			active.copyRows(panel, width, from, down, t.depth, cols)
 		case down == 1:
-			active.transpose(panel, width, from, across, cols, t.depth)
+			// Each part of the panel stays in the first-level cache until it is full.
+			for r, part := 0, 5120/width; r < t.depth; r += part {
+				active.transpose(panel[r*width:], width, from[r:], across, cols, min(part, t.depth-r))
+			}
 		default:
 			for r := range t.depth {
 				for c := range cols {

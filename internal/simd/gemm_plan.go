@@ -12,9 +12,8 @@ const (
 	// bandRows is the unit in which rows of A are packed, and rows of C are finished.
 	bandRows = 8 * stripRows
 
-	// smallTask is the least work, in multiply-adds, that is worth handing to another thread. largeTask is enough to
-	// make the cost of that negligible.
-	smallTask, largeTask = 1 << 16, 1 << 21
+	// smallTask is the least work, in multiply-adds, that is worth handing to another thread.
+	smallTask = 1 << 16
 )
 
 // cacheFloats is the size of the second-level cache, in values.
@@ -42,6 +41,8 @@ type product struct {
 	lookAhead  bool
 	flipped    bool // whether this is the transpose of the product that was asked for
 	rows, cols division
+	// The last few blocks are handed out in halves, so that threads of unequal speed still finish together.
+	halved int
 
 	// When C is too small to occupy many threads, K is cut into slices, whose results are merged in order.
 	slices   division
@@ -66,7 +67,7 @@ func (p *product) plan(g *GEMM, threads int) {
 	g.check()
 	p.GEMM = *g
 	if p.M == 0 || p.N == 0 {
-		p.rows, p.slices = division{}, division{}
+		p.rows, p.slices, p.halved = division{}, division{}, 0
 		return
 	}
 	// A column-major matrix times a vector is best read as a row times a row-major matrix.
@@ -83,6 +84,10 @@ func (p *product) plan(g *GEMM, threads int) {
 	}
 	p.chooseMethod()
 	p.cut(threads)
+	p.halved = 0
+	if threads > 1 && p.blocks() >= 2*threads && p.rows.size >= 4*bandRows {
+		p.halved = threads
+	}
 	p.band = bandRows * min(max(128/max(p.depth, p.cols.size), 1), 8)
 	// Looking ahead costs a call for each strip. It pays if strips are long and the operands are not in cache.
 	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols && p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
@@ -158,7 +163,15 @@ func (p *product) cut(threads int) {
 	}
 }
 
-func (p *product) tasks() int { return p.rows.count * p.cols.count * p.slices.count }
+// shareEach reports whether n products of the given work finish sooner if the threads share each than if they take
+// whole ones.
+func shareEach(n int, work float64, threads int) bool {
+	const repacking = 1.1
+	return n == 1 || float64(n)*(repacking*work/float64(threads)+smallTask) < float64(ceilDiv(n, threads))*work
+}
+
+func (p *product) blocks() int { return p.rows.count * p.cols.count * p.slices.count }
+func (p *product) tasks() int  { return p.blocks() + p.halved }
 
 func (p *product) mergeTasks() int {
 	if p.slices.count <= 1 {

@@ -3,26 +3,43 @@ package simd
 // A block is the part of a product that one task computes.
 type block struct {
 	row, rows, col, cols int
-	kEnd                 int
+	slice, kEnd          int
 	c                    []float32 // from the block's first element on
 	ldc                  int
 	final                bool // whether c is C itself and not a partial result
 }
 
-// run does task i. Tasks that are handed out together share columns, and so find B in a shared cache.
-func (p *product) run(w *workspace, i int) {
-	b := block{final: p.slices.count == 1}
-	slice := i / (p.rows.count * p.cols.count)
+// block returns the place of task i. Tasks that are handed out together share columns, and so find B in a shared
+// cache.
+func (p *product) block(i int) block {
+	half := i - (p.blocks() - p.halved)
+	if half >= 0 {
+		i += half/2 - half
+	}
+	b := block{slice: i / (p.rows.count * p.cols.count), final: p.slices.count == 1}
 	b.row, b.rows = p.rows.part(i % p.rows.count)
 	b.col, b.cols = p.cols.part(i / p.rows.count % p.cols.count)
-	k, depth := p.slices.part(slice)
+	if half >= 0 {
+		start, rows := divide(b.rows, 2, stripRows).part(half % 2)
+		b.row, b.rows = b.row+start, rows
+	}
+	return b
+}
+
+// run does task i.
+func (p *product) run(w *workspace, i int) {
+	b := p.block(i)
+	if b.rows <= 0 { // The second half of a single strip.
+		return
+	}
+	k, depth := p.slices.part(b.slice)
 	b.kEnd = k + depth
 	t := &w.tile
 	t.alpha, t.cols = p.Alpha, b.cols
 	if b.final {
 		b.c, b.ldc, t.beta = p.C[b.row*p.LDC+b.col:], p.LDC, p.Beta
 	} else {
-		b.c, b.ldc, t.beta = p.partials[(slice*p.M+b.row)*p.N+b.col:], p.N, 0
+		b.c, b.ldc, t.beta = p.partials[(b.slice*p.M+b.row)*p.N+b.col:], p.N, 0
 	}
 	t.ldc = b.ldc
 	if p.K == 0 {

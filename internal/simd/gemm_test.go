@@ -143,6 +143,7 @@ func TestGEMMMethods(t *testing.T) {
 			{55, 141, 330, rowMajor, colMajor, blocked, false},
 			{55, 141, 330, rowMajor, rowMajor, blocked, false},
 			{101, 70, 330, colMajor, rowMajor, blocked, false},
+			{400, 1100, 3, colMajor, colMajor, blocked, false},
 			{1200, 70, 9, rowMajor, rowMajor, blocked, false},
 			{14, 33, 2100, colMajor, rowMajor, blocked, true},
 			{1, 4200, 19, rowMajor, rowMajor, streamed, false},
@@ -183,7 +184,7 @@ func TestGEMMKeepsManyThreadsBusy(t *testing.T) {
 			one := Matrix{Data: []float32{1}}
 			var p product
 			p.plan(&GEMM{M: m, N: n, K: k, A: one, B: one, C: make([]float32, m*n), LDC: n}, threads)
-			longest := float64(ceilDiv(p.tasks(), threads)) * float64(p.rows.size*min(p.cols.size, n)*p.slices.size)
+			longest := float64(ceilDiv(p.blocks(), threads)) * float64(p.rows.size*min(p.cols.size, n)*p.slices.size)
 			if busy := float64(m) * float64(n*k) / float64(threads) / longest; busy < 0.75 {
 				t.Errorf("%v keeps %d threads busy for %.2f of the time", s, threads, busy)
 			}

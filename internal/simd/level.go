@@ -15,7 +15,7 @@ type level struct {
 }
 
 // levelNames lists the values of KILN_SIMD, narrowest vectors first.
-var levelNames = []string{"go", "avx2", "avx512"}
+var levelNames = []string{"go", "neon", "avx2", "avx512"}
 
 var goLevel = level{name: "go", vectorKernels: goVectors, productKernels: goProducts}
 

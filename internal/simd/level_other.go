@@ -1,9 +1,5 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package simd
 
 func machineLevels() []*level { return []*level{&goLevel} }
-
-func secondLevelCache() int { return 0 }
-
-func pause() {}

@@ -12,6 +12,8 @@ func TestChooseLevel(t *testing.T) {
 		{"go avx2 avx512", "go", "go"},
 		{"go avx2", "avx512", "avx2"},
 		{"go", "avx2", "go"},
+		{"go neon", "avx2", "neon"},
+		{"go avx2", "neon", "go"},
 		{"go avx2", "sse", "avx2"},
 	} {
 		var have []*level

@@ -94,8 +94,12 @@ func (p *patches) gather(w *workspace, dst []float32, ld int, images []float32, 
 
 // copyClipped fills dst from line[start:], with zeros for whatever lies before 0 or from limit on.
 func copyClipped(dst, line []float32, start, limit int) {
-	clear(dst)
-	if from, to := max(start, 0), min(start+len(dst), limit); from < to {
-		copy(dst[from-start:], line[from:to])
+	from, to := max(start, 0), min(start+len(dst), limit)
+	if from >= to {
+		clear(dst)
+		return
 	}
+	clear(dst[:from-start])
+	copy(dst[from-start:], line[from:to])
+	clear(dst[to-start:])
 }

@@ -3,7 +3,7 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func multiplyAVX2(t *struct{})
+// func multiplyAVX2(t *tile)
 // Requires: AVX, FMA3, MMX+
 TEXT ·multiplyAVX2(SB), NOSPLIT, $64-8
 	MOVQ     t+0(FP), DI
@@ -2565,7 +2565,7 @@ DATA laneMasks<>+56(SB)/4, $+0
 DATA laneMasks<>+60(SB)/4, $+0
 GLOBL laneMasks<>(SB), RODATA|NOPTR, $64
 
-// func dotsAVX2(t *struct{})
+// func dotsAVX2(t *tile)
 // Requires: AVX, FMA3
 TEXT ·dotsAVX2(SB), NOSPLIT, $88-8
 	MOVQ     t+0(FP), AX

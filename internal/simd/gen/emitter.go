@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"regexp"
+	"strings"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
@@ -32,14 +32,15 @@ type emitter struct {
 	laneMasks *mem
 }
 
-var structPointer = regexp.MustCompile(`\*[a-z]\w*`)
+// avo does not know package simd's types, so it is shown a pointer to a tile as this.
+const tilePointer, opaquePointer = "*tile", "*struct{}"
 
 // function starts a function whose name ends with the instruction set's.
 func (e *emitter) function(name, signature string) {
 	fmt.Fprintf(e.decls, "\n//go:noescape\nfunc %s%s%s\n", name, e.name, signature)
 	e.Function(name + e.name)
 	e.Attributes(attr.NOSPLIT)
-	e.SignatureExpr("func" + structPointer.ReplaceAllString(signature, "*struct{}"))
+	e.SignatureExpr("func" + strings.ReplaceAll(signature, tilePointer, opaquePointer))
 	e.labels = 0
 }
 

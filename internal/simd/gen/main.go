@@ -99,8 +99,8 @@ func (e *emitter) assembly() ([]byte, error) {
 		}
 	}
 	text, err := printer.NewGoAsm(printer.Config{}).Print(file)
-	_, body, _ := bytes.Cut(text, []byte("\n"))
-	return append([]byte(header), body...), err
+	_, body, _ := strings.Cut(string(text), "\n")
+	return []byte(header + strings.ReplaceAll(body, opaquePointer, tilePointer)), err
 }
 
 // checkFits rejects AVX2 code that has strayed into AVX-512, which avo's allocator does when registers run short.

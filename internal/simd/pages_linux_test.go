@@ -1,0 +1,56 @@
+package simd
+
+import (
+	"os"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// fenced returns memory that an unreadable page follows.
+func fenced(t *testing.T) []float32 {
+	const size = 1 << 18
+	memory, err := unix.Mmap(-1, 0, size+os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := unix.Munmap(memory); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := unix.Mprotect(memory[size:], unix.PROT_NONE); err != nil {
+		t.Fatal(err)
+	}
+	return unsafe.Slice((*float32)(unsafe.Pointer(&memory[0])), size/4)
+}
+
+// Guard values cannot show a read whose result is dropped. Here it would fault.
+func TestKernelsReadNothingPastTheEnd(t *testing.T) {
+	p, ones, out := newTestPool(t, 1), fenced(t), fenced(t)
+	Fill(ones, 1)
+	last := func(data []float32, n int) []float32 { return data[len(data)-n:] }
+	eachLevel(t, func(t *testing.T) {
+		for _, n := range lengths() {
+			x, dst := last(ones, n), last(out, n)
+			if Add(dst, x, x); Sum(dst) != float32(2*n) || Dot(x, x) != float32(n) {
+				t.Fatalf("wrong sums at length %d", n)
+			}
+		}
+		for _, s := range [][3]int{{1, 301, 9}, {5, 3, 203}, {13, 9, 70}, {71, 141, 69}} {
+			m, n, k := s[0], s[1], s[2]
+			for _, orders := range []string{"NN", "NT", "TN", "TT"} {
+				c := last(out, m*n)
+				Fill(c, 1)
+				p.GEMM(&GEMM{
+					M: m, N: n, K: k, Alpha: 1, Beta: 1, C: c, LDC: n,
+					A: dense(orders[0], last(ones, m*k), m, k), B: dense(orders[1], last(ones, k*n), k, n),
+				})
+				if MinOf(c) != float32(k+1) || MaxOf(c) != float32(k+1) {
+					t.Fatalf("%s %v: results from %v to %v, want %d", orders, s, MinOf(c), MaxOf(c), k+1)
+				}
+			}
+		}
+	})
+}
