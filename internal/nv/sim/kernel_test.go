@@ -117,14 +117,14 @@ func TestBlocksAreScrambled(t *testing.T) {
 
 func TestSignaturesAndLimits(t *testing.T) {
 	onGPU(t, func(g gpu) {
-		bin := must(nvrtc.Compile(nvrtc.Source{SM: 90, Options: []string{"-DTHREADS=64", "--use_fast_math"}, Kernels: []string{"n::set<int, 7>", "k", "mangled"}, Code: `
+		bin := must(nvrtc.Compile(nvrtc.Source{SM: 90, Options: []string{"-DTHREADS=64", "--use_fast_math"}, Kernels: []string{"n::set<int, 7>", "k"}, Code: `
 			struct Table { long long x[40]; };
 			extern "C" {
 			__global__ __launch_bounds__(THREADS) void k(char c, Table t, long long* out) { *out = t.x[c]; }
 			__global__ void none() {}
 			}
-			namespace n { template <class T, int V> __global__ void set(T* p) { *p = V; } }
-			__global__ void __launch_bounds__(32) mangled() {}`}))
+			namespace n { template <class T, int V> __global__ void __launch_bounds__(V * 32) set(T* p) { *p = V; } }
+			__global__ void mangled() {}`}))
 		m := must(driver.LoadModule(bin.Cubin))
 		f, out := must(m.Function("k")), upload[int64](g, 0)
 		if sizes := must(f.ParamSizes()); !slices.Equal(sizes, []int{1, 320, 8}) || must(f.MaxThreads()) != 64 {
@@ -139,8 +139,8 @@ func TestSignaturesAndLimits(t *testing.T) {
 		g.ok(launch(must(m.Function(bin.Symbols[0])), g.stream, 1, 1, out))
 		expect[int64](g, "a template", out, 7)
 
-		if n := must(must(m.Function(bin.Symbols[2])).MaxThreads()); n != 32 || bin.Symbols[1] != "k" {
-			g.Errorf("the symbols are %q, the last for %d threads", bin.Symbols, n)
+		if n := must(must(m.Function(bin.Symbols[0])).MaxThreads()); n != 7*32 || bin.Symbols[1] != "k" {
+			g.Errorf("the symbols are %q, the first for %d threads", bin.Symbols, n)
 		}
 
 		g.refused("a C++ name", errOf(m.Function("mangled")), driver.ErrNotFound)
@@ -158,6 +158,7 @@ func TestCompileErrors(t *testing.T) {
 	onGPU(t, func(g gpu) {
 		for want, src := range map[string]nvrtc.Source{
 			"bad.cu(2): error: 'nope'": {Name: "bad.cu", SM: 90, Code: "extern \"C\" __global__ void k() {\n nope(); }"},
+			"f is not a __global__":    {SM: 90, Code: "__device__ void f() {}", Kernels: []string{"f"}},
 			"has no target sm_52":      {SM: 52},
 			"unrecognized option --x":  {SM: 90, Options: []string{"--x"}},
 			"cuda_bf16.h":              {SM: 90, Code: "#include <cuda_bf16.h>"},

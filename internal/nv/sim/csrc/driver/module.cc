@@ -8,8 +8,11 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "kernel.h"
+
+int kiln_sim_probe;
 
 namespace sim {
 
@@ -33,9 +36,7 @@ struct Function {
   std::shared_ptr<Module> module;
   const kiln_sim::Kernel* kernel;
   std::vector<Param> params;
-  unsigned max_dynamic_shared = kDefaultSharedBytes;
-
-  unsigned max_threads() const { return kernel->max_threads ? std::min(kernel->max_threads, 1024) : 1024; }
+  unsigned max_threads = 0, max_dynamic_shared = kDefaultSharedBytes;
 
   // Static shared memory is known only for a whole module.
   unsigned static_shared() const { return module->image->kernels[1].name ? 0 : module->shared_bytes; }
@@ -43,6 +44,14 @@ struct Function {
 
 Table<Module>& modules = *new Table<Module>;
 Table<Function>& functions = *new Table<Function>;
+
+unsigned probe_max_threads(const Function& f) {
+  alignas(1024) static char zeros[kMaxParamBytes];
+  std::vector<void*> params(f.params.size(), zeros);
+  kiln_sim_probe = 1;
+  f.kernel->run(params.data());
+  return std::min(std::exchange(kiln_sim_probe, 0), 1024);
+}
 
 std::shared_ptr<Module> load(const char* image) {
   auto m = std::make_shared<Module>();
@@ -86,6 +95,7 @@ std::shared_ptr<Module> load(const char* image) {
     require(end <= kMaxParamBytes, kInvalidImage, "a kernel has more than 32764 bytes of parameters");
     require(f.static_shared() <= kDefaultSharedBytes, kInvalidImage, "a kernel has more than 48 KiB of static shared memory");
     f.max_dynamic_shared -= f.static_shared();
+    f.max_threads = probe_max_threads(f);
     found.push_back(f);
   }
   for (const Function& f : found) m->functions[f.kernel->name] = functions.add(std::make_shared<Function>(f));
@@ -108,7 +118,7 @@ Function& function_of(Handle handle) {
 void launch_kernel(const LaunchConfig& c, Handle function, void** args, void** extra) {
   const Function& f = function_of(function);
   require(c.grid.count() && c.grid.x < 1u << 31 && c.grid.y <= 65535 && c.grid.z <= 65535, kInvalidValue, "the grid is empty or too large");
-  require(c.block.x <= 1024 && c.block.y <= 1024 && c.block.z <= 64 && c.block.count() && c.block.count() <= f.max_threads(),
+  require(c.block.x <= 1024 && c.block.y <= 1024 && c.block.z <= 64 && c.block.count() && c.block.count() <= f.max_threads,
           kInvalidValue, "the block is empty, or too large for the kernel");
   require(c.shared <= f.max_dynamic_shared, kInvalidValue, "more dynamic shared memory than the kernel is allowed");
   require(!extra && (args || f.params.empty()), kInvalidValue, "the arguments are missing");
@@ -170,7 +180,7 @@ int cuModuleGetFunction(Handle* function, Handle module, const char* name) {
 int cuFuncGetAttribute(int* value, int which, Handle function) {
   return serve([&] {
     require(which == kMaxThreadsPerBlock, kInvalidValue, "the attribute is not simulated");
-    *value = function_of(function).max_threads();
+    *value = function_of(function).max_threads;
   });
 }
 

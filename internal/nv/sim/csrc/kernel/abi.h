@@ -9,7 +9,6 @@ struct Kernel {
   const char* name;
   void (*run)(void** params);   // Runs one thread.
   const unsigned short* shape;  // The size and the alignment of each parameter, then zero.
-  int max_threads;              // From __launch_bounds__, or zero.
 };
 
 // An Image is all that a compiled program exports, as the symbol kiln_sim_image.
@@ -32,6 +31,8 @@ constexpr unsigned long kMaxSharedBytes = 227 << 10;
 
 extern "C" {
 #pragma GCC visibility push(default)
+// While this is not zero, a kernel does nothing but set it to the threads that its __launch_bounds__ allow.
+extern int kiln_sim_probe;
 kiln_sim::WarpResult kiln_sim_meet_warp(unsigned mask, unsigned long long value, int source_lane);
 int kiln_sim_meet_block(int vote);  // Returns the number of votes.
 [[noreturn]] void kiln_sim_trap(int status, const char* why);

@@ -50,6 +50,6 @@ template <class... P, void (*F)(P...)> struct Entry<F> {
   }
 };
 
-constexpr int bound(int threads = 0, int = 0, int = 0) { return threads; }
+constexpr int bound(int threads = 1024, int = 0, int = 0) { return threads; }
 
 }  // namespace kiln_sim

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 #include <set>
 #include <string_view>
 #include <vector>
@@ -54,13 +53,13 @@ bool meets(const std::string& word) {
 
 // What has been seen of the declaration or statement at hand.
 struct Statement {
-  bool is_extern = false, extern_c = false, is_template = false, global = false, dynamic_shared = false;
+  bool is_extern = false, extern_c = false, global = false, dynamic_shared = false;
   std::string name, bounds = "()";
 };
 
-std::string describe(const std::string& name, const std::string& expression, const std::string& bounds) {
+std::string describe(const std::string& name, const std::string& expression) {
   std::string entry = "kiln_sim::Entry<" + expression + " >::";
-  return "{\"" + name + "\", " + entry + "run, " + entry + "shape[0], kiln_sim::bound" + bounds + "},";
+  return "{\"" + name + "\", " + entry + "run, " + entry + "shape[0]},";
 }
 
 }  // namespace
@@ -76,9 +75,8 @@ Rewritten rewrite(const std::string& preprocessed, const std::vector<std::string
   Rewritten out = {preprocessed.substr(0, start), "", false};
   std::vector<Token> tokens = split(std::string_view(preprocessed).substr(start + sizeof kProgramStart - 1));
 
-  std::vector<bool> in_extern_c = {false};    // For each open brace.
-  std::set<std::string> seen;                 // The extern "C" kernels.
-  std::map<std::string, std::string> bounds;  // Of the other kernels, where they mean the same at the end of the file.
+  std::vector<bool> in_extern_c = {false};  // For each open brace.
+  std::set<std::string> kernels, c_kernels;
   Statement now;
   for (size_t i = 0; i < tokens.size(); i++) {
     std::string& text = tokens[i].text;
@@ -88,8 +86,6 @@ Rewritten rewrite(const std::string& preprocessed, const std::vector<std::string
       now.is_extern = true;
     } else if (text == "\"C\"") {
       now.extern_c = now.is_extern;
-    } else if (text == "template") {
-      now.is_template = true;
     } else if (text == "__global__") {
       now.global = true;
       text.clear();
@@ -111,18 +107,26 @@ Rewritten rewrite(const std::string& preprocessed, const std::vector<std::string
     } else if (call && now.global && now.name.empty()) {
       now.name = text;
     } else if (text == ";" || text == "{" || text == "}") {
-      if (!now.name.empty() && (now.extern_c || in_extern_c.back()) && seen.insert(now.name).second) {
-        out.kernels += describe(now.name, now.name, now.bounds);
+      if (!now.name.empty() && (now.extern_c || in_extern_c.back()) && c_kernels.insert(now.name).second) {
+        out.kernels += describe(now.name, now.name);
       }
-      if (!now.name.empty() && !now.is_template && in_extern_c.size() == 1) bounds[now.name] = now.bounds;
       if (text == "{") in_extern_c.push_back(now.extern_c && tokens[i - 1].text == "\"C\"");
       if (text == "}" && in_extern_c.size() > 1) in_extern_c.pop_back();
+      if (text == "{" && !now.name.empty()) {
+        kernels.insert(now.name);
+        text += "if (kiln_sim_probe) return void(kiln_sim_probe = kiln_sim::bound" + now.bounds + ");";
+      }
       if (now.dynamic_shared) text.insert(0, " __asm__(\"kiln_sim_dynamic_shared\")");
       now = {};
     }
   }
   for (const std::string& expression : expressions) {
-    if (!seen.contains(expression)) out.kernels += describe(lowered(expression), expression, bounds.emplace(expression, "()").first->second);
+    std::vector<Token> words = split(expression);
+    if (std::none_of(words.begin(), words.end(), [&](const Token& word) { return kernels.contains(word.text); })) {
+      tokens.push_back({"\n", "static_assert(false, R\"(" + expression + " is not a __global__ function)\");"});
+    } else if (!c_kernels.contains(expression)) {
+      out.kernels += describe(lowered(expression), expression);
+    }
   }
   for (const Token& token : tokens) out.source.append(token.space).append(token.text);
   return out;
