@@ -82,11 +82,11 @@ func vectors[F Real]() *Codec[[]F] {
 }
 
 // Targets returns a codec that reads alignments and posteriors alike, giving a label the weight 1,
-// and writes posteriors. An object of [EitherForm] is a posterior if assume says so, and else an alignment.
+// and writes posteriors. If assume is [PosteriorForm], every binary object is a posterior, even one that is
+// empty or cut off so as to look like an alignment. Otherwise an object of [EitherForm] is an alignment.
 func Targets(assume TargetForm) *Codec[Posterior] {
 	isPosterior := func(r *Reader) bool {
-		form := r.PeekTargets()
-		return form == PosteriorForm || form == EitherForm && assume == PosteriorForm
+		return r.Binary && assume == PosteriorForm || r.PeekTargets() == PosteriorForm
 	}
 	c := posteriors()
 	c.read = func(r *Reader, p *Posterior) error {

@@ -300,13 +300,18 @@ func TestAgreesWithKaldi(t *testing.T) {
 	}
 	// Kaldi sums in single precision.
 	moment := regexp.MustCompile(`(mean|stddev|skewness|kurtosis) (\S+?),? `)
-	split := func(info string) (parts struct {
+	type summary struct {
 		Text    string
 		Moments []float64
-	}) { for _, match := range moment.FindAllStringSubmatch(info, -1) {
-		x, _ := strconv.ParseFloat(strings.Replace(match[2], "-nan", "nan", 1), 64)
-		parts.Moments = append(parts.Moments, x)
-	}; parts.Text = moment.ReplaceAllString(info, "$1 "); return parts }
+	}
+	split := func(info string) (parts summary) {
+		for _, match := range moment.FindAllStringSubmatch(info, -1) {
+			x, _ := strconv.ParseFloat(strings.Replace(match[2], "-nan", "nan", 1), 64)
+			parts.Moments = append(parts.Moments, x)
+		}
+		parts.Text = moment.ReplaceAllString(info, "$1 ")
+		return parts
+	}
 	if diff := cmp.Diff(split(kaldi("nnet-info", "model")), split(n.Info()), cmpopts.EquateApprox(1e-4, 1e-4), cmpopts.EquateNaNs()); diff != "" {
 		t.Errorf("nnet-info: %s", diff)
 	}

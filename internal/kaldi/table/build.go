@@ -31,7 +31,7 @@ func newBuilder[T any](ctx context.Context, spec readSpec, codec *kio.Codec[T], 
 	case scan.in.Seekable:
 		var size int64
 		if b.file, size, err = kio.OpenFile(spec.name.Path); err != nil {
-			_ = b.close()
+			_ = b.Close()
 			return nil, fmt.Errorf("%v: %w", spec.name, err)
 		}
 		scan.r.ResetAt(b.file, spec.name.Offset, size)
@@ -131,7 +131,7 @@ func (b *builder[T]) endScan() {
 	}
 }
 
-func (b *builder[T]) close() error {
+func (b *builder[T]) Close() error {
 	b.endScan()
 	return b.index.Close()
 }

@@ -50,7 +50,7 @@ func OpenIndex[T any](ctx context.Context, rspecifier string, codec *kio.Codec[T
 		err = b.step()
 	}
 	if !errors.Is(err, io.EOF) {
-		_ = b.close()
+		_ = b.Close()
 		return nil, err
 	}
 	b.finish()

@@ -21,11 +21,11 @@ type Lookup[T any] struct {
 	err    error
 }
 
-// finder is a way to find entries. read follows a find that succeeded.
+// finder is a way to find entries. Read follows a Find that succeeded.
 type finder[T any] interface {
-	find(key string) (bool, error)
-	read(v *T) error
-	close() error
+	Find(key string) (bool, error)
+	Read(v *T) error
+	Close() error
 }
 
 // OpenLookup opens the table that an rspecifier names, for reading by key.
@@ -49,7 +49,7 @@ func OpenLookup[T any](ctx context.Context, rspecifier string, codec *kio.Codec[
 	// What is on disk is indexed at once, so that a duplicate key cannot go unseen.
 	for !s.done && (spec.list || spec.name.Kind == kio.File && b.scan.in.Seekable) {
 		if err := s.advance(); err != nil {
-			_ = b.close()
+			_ = b.Close()
 			return nil, err
 		}
 	}
@@ -68,7 +68,7 @@ func (l *Lookup[T]) Has(key string) (found bool, err error) {
 		return false, fmt.Errorf(`%v: %s is asked for again, but the option "o" promises only once; leave it out`, l.spec.name, key)
 	}
 	l.asked = key
-	found, l.err = l.finder.find(key)
+	found, l.err = l.finder.Find(key)
 	return found, l.err
 }
 
@@ -77,7 +77,7 @@ func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
 	if found, err = l.Has(key); !found {
 		return false, err
 	}
-	if err = l.finder.read(v); err == nil && l.spec.once {
+	if err = l.finder.Read(v); err == nil && l.spec.once {
 		err = l.taken.add(key)
 	}
 	return err == nil, err
@@ -86,7 +86,7 @@ func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
 // Close releases the table, and stops a command that has not been read to its end.
 func (l *Lookup[T]) Close() error {
 	l.err = errClosed
-	return l.finder.close()
+	return l.finder.Close()
 }
 
 // seeker finds entries through an index that grows as needed.
@@ -105,7 +105,7 @@ func (s *seeker[T]) advance() error {
 	return err
 }
 
-func (s *seeker[T]) find(key string) (found bool, err error) {
+func (s *seeker[T]) Find(key string) (found bool, err error) {
 	for err == nil {
 		if s.found, found = s.index.Find(key); found || s.done || s.scan.spec.sorted && s.scan.key > key {
 			return found, nil
@@ -115,7 +115,7 @@ func (s *seeker[T]) find(key string) (found bool, err error) {
 	return false, err
 }
 
-func (s *seeker[T]) read(v *T) error { return s.index.Read(s.found, v) }
+func (s *seeker[T]) Read(v *T) error { return s.index.Read(s.found, v) }
 
 // merger finds sorted keys in a sorted archive, and holds one entry at a time.
 type merger[T any] struct {
@@ -125,7 +125,7 @@ type merger[T any] struct {
 	done  bool
 }
 
-func (m *merger[T]) find(key string) (bool, error) {
+func (m *merger[T]) Find(key string) (bool, error) {
 	for !m.done && m.scan.key < key {
 		previous := m.scan.key
 		err := m.scan.nextEntry(func() error { return m.codec.Read(m.scan.r, &m.value) })
@@ -142,9 +142,9 @@ func (m *merger[T]) find(key string) (bool, error) {
 	return !m.done && key != "" && m.scan.key == key, nil
 }
 
-func (m *merger[T]) read(v *T) error {
+func (m *merger[T]) Read(v *T) error {
 	m.codec.Copy(v, &m.value)
 	return nil
 }
 
-func (m *merger[T]) close() error { return m.scan.in.Close() }
+func (m *merger[T]) Close() error { return m.scan.in.Close() }
