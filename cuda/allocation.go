@@ -93,7 +93,7 @@ func (k *call) allocate(s *Stream, size int64) (*allocation, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	b, err := c.pool.get(c.arenaFor(s), roundUp(size, alignment), drain)
+	b, err := c.pool.get(c.arenaFor(s), roundUp(size, alignment))
 	if err != nil {
 		return nil, err
 	}

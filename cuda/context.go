@@ -73,7 +73,7 @@ func newContext(d Device, o options) (*Context, error) {
 		return nil, err
 	}
 	c := &Context{device: d, handle: handle, seed: o.seed, refs: 1, live: map[*resource]struct{}{}}
-	c.pool = pool{limit: o.limit, alloc: driver.Alloc, free: driver.Free}
+	c.pool = newPool(o.limit)
 	err = c.enter(true, func(k *call) (err error) {
 		if c.device.FreeMemory, _, err = driver.MemoryInfo(); err != nil {
 			return err

@@ -41,6 +41,8 @@ type Claim struct {
 }
 
 // Devices lists the GPUs, those that cannot be used included. With none, the error wraps [ErrNoDevice].
+// To learn whether a GPU works it opens the GPU, which takes some tenths of a second, unless another job's claim
+// shows that it does.
 func Devices() ([]Device, error) {
 	devices, err := describeAll()
 	if err != nil {
@@ -48,8 +50,9 @@ func Devices() ([]Device, error) {
 	}
 	holders := claim.List()
 	for i := range devices {
-		devices[i].measure()
-		devices[i].setClaims(holders)
+		d := &devices[i]
+		d.setClaims(holders)
+		d.measure(d.Exclusive || len(d.Claims) == 0)
 	}
 	return devices, nil
 }
@@ -106,18 +109,22 @@ func describe(index int) Device {
 	return d
 }
 
-// measure finds the free memory. Without NVML that takes a context on the GPU, for a moment.
-func (d *Device) measure() {
+// measure finds the free memory. With try, or without NVML, it opens the GPU for a moment.
+func (d *Device) measure(try bool) {
 	if d.Err != nil {
 		return
 	}
-	if free, _, err := nvml.Memory(d.UUID); err == nil {
-		d.FreeMemory = min(free, d.TotalMemory)
-		return
+	free, _, nvmlErr := nvml.Memory(d.UUID)
+	if nvmlErr == nil {
+		if d.FreeMemory = min(free, d.TotalMemory); !try {
+			return
+		}
 	}
 	c, err := newContext(*d, options{})
 	if err == nil {
-		d.FreeMemory = c.device.FreeMemory
+		if nvmlErr != nil {
+			d.FreeMemory = c.device.FreeMemory // less what the context itself takes
+		}
 		err = c.Close()
 	}
 	d.Err = d.explain(err)

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -43,7 +44,7 @@ func open(name string, o options) (*Context, error) {
 	}
 	if len(devices) > 1 {
 		for i := range devices {
-			devices[i].measure()
+			devices[i].measure(false)
 		}
 	}
 	for slices.ContainsFunc(devices, func(d Device) bool { return d.Err == nil }) {
@@ -122,7 +123,7 @@ func parseName(name string) (selector, error) {
 	if strings.HasPrefix(rest, "gpu-") && rest != "gpu-" {
 		return selector{uuid: rest}, nil
 	}
-	return selector{}, fmt.Errorf(`a GPU's name is "auto", an index such as "cuda:0", or a UUID that starts with "GPU-"`)
+	return selector{}, errors.New(`a GPU's name is "auto", an index such as "cuda:0", or a UUID that starts with "GPU-"`)
 }
 
 func (sel selector) filter(devices []Device) ([]Device, error) {

@@ -19,11 +19,15 @@ const (
 )
 
 // A pool cuts the driver's segments into blocks. Each segment belongs to one stream's arena, so a freed block
-// can be handed out again at once: its next user's work is queued behind its last user's.
+// can be handed out again at once: its next user's work is queued behind its last user's. A segment that is
+// wholly free moves to another arena once no queued work can be using it.
 // The context's mutex guards it.
 type pool struct {
 	alloc    func(size int64) (uintptr, error)
 	free     func(addr uintptr) error
+	idle     func(*Stream) bool  // its work is done
+	drain    func(*Stream) error // waits until it is
+	spare    arena               // of no stream: what closed streams left wholly free
 	limit    int64
 	segments []*segment
 	stats    PoolStats
@@ -57,6 +61,28 @@ type block struct {
 	prev, next *block
 }
 
+func newPool(limit int64) pool {
+	return pool{
+		limit: limit, alloc: driver.Alloc, free: driver.Free,
+		idle: func(s *Stream) bool {
+			done, _ := s.handle.Query()
+			return done
+		},
+		drain: func(s *Stream) error { return s.handle.Synchronize() },
+	}
+}
+
+func (seg *segment) unused() bool { return !seg.first.used && seg.first.next == nil }
+
+// moveTo moves an unused segment.
+func (seg *segment) moveTo(a *arena) {
+	seg.arena.remove(seg.first)
+	seg.arena = a
+	a.insert(seg.first)
+}
+
+func (b *block) tooLargeFor(size int64) bool { return b.size > largeBlock && b.size/largeShare > size }
+
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
 func (a *arena) find(size int64, addr uintptr) int {
@@ -80,7 +106,7 @@ func (p *pool) take(a *arena, size int64, desperate bool) *block {
 		return nil
 	}
 	b := a.free[i]
-	if !desperate && b.size > largeBlock && b.size/largeShare > size {
+	if !desperate && b.tooLargeFor(size) {
 		return nil
 	}
 	a.free = slices.Delete(a.free, i, i+1)
@@ -147,14 +173,18 @@ func (p *pool) grow(a *arena, size int64) error {
 }
 
 // get is take with the driver's help. It returns a nil block, and no error, if memory has run out.
-func (p *pool) get(a *arena, size int64, drain func(*arena) error) (*block, error) {
+func (p *pool) get(a *arena, size int64) (*block, error) {
 	if b := p.take(a, size, false); b != nil {
 		return b, nil
+	}
+	if seg := p.findIdle(size); seg != nil {
+		seg.moveTo(a)
+		return p.take(a, size, false), nil
 	}
 	full := func(err error) bool { return errors.Is(err, errLimit) || errors.Is(err, driver.ErrOutOfMemory) }
 	err := p.grow(a, size)
 	if full(err) {
-		if err = p.trim(drain); err == nil {
+		if err = p.trim(); err == nil {
 			err = p.grow(a, size)
 		}
 	}
@@ -164,13 +194,27 @@ func (p *pool) get(a *arena, size int64, drain func(*arena) error) (*block, erro
 	return p.take(a, size, true), nil
 }
 
-// trim gives wholly free segments back to the driver, once drain has waited for their arena's work.
-func (p *pool) trim(drain func(*arena) error) (err error) {
+// findIdle returns the smallest segment with room that nothing uses, not even queued work.
+func (p *pool) findIdle(size int64) (best *segment) {
+	for _, seg := range p.segments {
+		if seg.unused() && seg.size >= size && !seg.first.tooLargeFor(size) && (best == nil || seg.size < best.size) &&
+			(seg.arena == &p.spare || p.idle(seg.arena.stream)) {
+			best = seg
+		}
+	}
+	return best
+}
+
+// trim gives wholly free segments back to the driver, after their stream's work.
+func (p *pool) trim() (err error) {
 	p.segments = slices.DeleteFunc(p.segments, func(seg *segment) bool {
-		if err != nil || seg.first.used || seg.first.next != nil {
+		if err != nil || !seg.unused() {
 			return false
 		}
-		if err = drain(seg.arena); err == nil {
+		if seg.arena != &p.spare {
+			err = p.drain(seg.arena.stream)
+		}
+		if err == nil {
 			err = p.free(seg.first.addr)
 		}
 		if err != nil {
@@ -183,15 +227,18 @@ func (p *pool) trim(drain func(*arena) error) (err error) {
 	return err
 }
 
-// merge moves every segment of from into to.
-func (p *pool) merge(to, from *arena) {
+// retire empties a closing stream's arena. What buffers or queued work may still use goes to heir.
+func (p *pool) retire(from, heir *arena) {
+	idle := p.idle(from.stream)
 	for _, seg := range p.segments {
-		if seg.arena == from {
-			seg.arena = to
+		if seg.arena == from && idle && seg.unused() {
+			seg.moveTo(&p.spare)
+		} else if seg.arena == from {
+			seg.arena = heir
 		}
 	}
 	for _, b := range from.free {
-		to.insert(b)
+		heir.insert(b)
 	}
 	from.free = nil
 }
@@ -222,8 +269,6 @@ func (c *Context) ResetPool() error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.pool.stats.Peak = c.pool.stats.InUse
-		return c.pool.trim(drain)
+		return c.pool.trim()
 	})
 }
-
-func drain(a *arena) error { return a.stream.handle.Synchronize() }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"reflect"
 	"runtime"
 	"strings"
 	"sync"
@@ -163,23 +162,19 @@ func (p *Profile) finish() (err error) {
 	return cmp.Or(err, p.base.Destroy())
 }
 
-// The starts of the names of the functions that can lie between the user's line and timed.
-var (
-	ownFunctions    = reflect.TypeFor[Profile]().PkgPath() + "."
-	driverFunctions = reflect.TypeFor[driver.Event]().PkgPath() + "."
-)
-
-// caller returns the file and line that called into the package.
+// caller returns the file and line that called into the package. It goes by folder, since a function that was
+// inlined takes its caller's name.
 func caller() string {
 	var pcs [32]uintptr
-	frames := runtime.CallersFrames(pcs[:runtime.Callers(2, pcs[:])])
-	for {
-		f, more := frames.Next()
-		if !strings.HasPrefix(f.Function, ownFunctions) && !strings.HasPrefix(f.Function, driverFunctions) {
+	frames := runtime.CallersFrames(pcs[:runtime.Callers(1, pcs[:])])
+	f, more := frames.Next()
+	own := path.Dir(f.File)
+	bindings := path.Join(own, "../internal/nv/driver")
+	for more {
+		f, more = frames.Next()
+		if dir := path.Dir(f.File); dir != own && dir != bindings || strings.HasSuffix(f.File, "_test.go") {
 			return fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
 		}
-		if !more {
-			return ""
-		}
 	}
+	return ""
 }

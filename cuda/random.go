@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 
@@ -45,7 +46,7 @@ func (k *call) fill(s *Stream, name string, r region, elemSize int64, draw func(
 		return err
 	}
 	if r.mem != nil && r.mem.pinned != nil {
-		return fmt.Errorf("the buffer is pinned; fill one on the device and copy it")
+		return errors.New("the buffer is pinned; fill one on the device and copy it")
 	}
 	addr, err := k.use(s, r, overwrite)
 	if err != nil {

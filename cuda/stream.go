@@ -150,8 +150,8 @@ func (s *Stream) release(k *call) (err error) {
 	err = cmp.Or(err, s.releaseTools(k))
 	c.mu.Lock()
 	if s != c.stream && s.capture == nil {
+		c.pool.retire(&s.arena, &c.stream.arena)
 		err = cmp.Or(err, c.orderLocked(s, c.stream)) // the pool may have queued more since
-		c.pool.merge(&c.stream.arena, &s.arena)
 	}
 	s.gone = true
 	c.mu.Unlock()

@@ -94,8 +94,10 @@ func (d Device) TotalMemory() (int64, error) {
 // Retain returns the device's primary context, which the whole process shares, and counts a reference.
 func (d Device) Retain() (Context, error) {
 	var c Context
-	err := check(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain.Call(uintptr(unsafe.Pointer(&c)), uintptr(d)))
-	return c, err
+	if status := cuDevicePrimaryCtxRetain.Call(uintptr(unsafe.Pointer(&c)), uintptr(d)); status != 0 {
+		return 0, &Error{cuDevicePrimaryCtxRetain.Name, Status(status)} // never a fault: other GPUs may work
+	}
+	return c, nil
 }
 
 // Release undoes one Retain.

@@ -29,7 +29,6 @@ const (
 
 // The statuses after which the process cannot use a GPU again.
 const (
-	errECCUncorrectable    Status = 214
 	errContained           Status = 226
 	errIllegalAddress      Status = 700
 	errLaunchTimeout       Status = 702
@@ -47,7 +46,7 @@ const (
 
 func (s Status) fatal() bool {
 	switch s {
-	case errECCUncorrectable, errContained, errIllegalAddress, errLaunchTimeout, errAssert, errHardwareStack,
+	case errContained, errIllegalAddress, errLaunchTimeout, errAssert, errHardwareStack,
 		errIllegalInstruction, errMisalignedAddress, errInvalidAddressSpace, errInvalidPC, errLaunchFailed,
 		errTensorMemoryLeak, errMPSClientTerminated, errExternalDevice:
 		return true

@@ -12,7 +12,7 @@ import (
 	"github.com/kiln/kiln/internal/kcache"
 )
 
-// identity tells compilers apart. The library reports no patch number, so its size stands in for one.
+// identity tells compilers apart. The library reports no patch number, so its path and size stand in for one.
 var identity = sync.OnceValues(func() (string, error) {
 	major, minor, err := Version()
 	if err != nil {
@@ -23,7 +23,7 @@ var identity = sync.OnceValues(func() (string, error) {
 	if info, err := os.Stat(lib.Path); err == nil {
 		size = info.Size()
 	}
-	return fmt.Sprintf("nvrtc %d.%d %d", major, minor, size), nil
+	return fmt.Sprintf("nvrtc %d.%d %s %d", major, minor, lib.Path, size), nil
 })
 
 var include = regexp.MustCompile(`(?m)^\s*#\s*include\b`)

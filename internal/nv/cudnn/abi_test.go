@@ -1,0 +1,11 @@
+package cudnn
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/internal/nv/nvtest"
+)
+
+func TestHeader(t *testing.T) {
+	nvtest.ABI{Header: "cudnn.h", Functions: procs.Names()}.Check(t)
+}
