@@ -6,9 +6,10 @@ import (
 	"time"
 )
 
-// reportRate runs step and reports the rate of its fastest run, which other work on the machine disturbs least.
-func reportRate(b *testing.B, multiplyAdds int, step func()) {
-	repeats := 1 + (1<<22)/multiplyAdds
+// fastest reports and returns the nanoseconds of step's fastest run, which other work on the machine disturbs least.
+// Steps of little work are timed several at a time.
+func fastest(b *testing.B, work int, step func()) float64 {
+	repeats := 1 + (1<<20)/work
 	best := time.Hour
 	for b.Loop() {
 		start := time.Now()
@@ -17,8 +18,25 @@ func reportRate(b *testing.B, multiplyAdds int, step func()) {
 		}
 		best = min(best, time.Since(start))
 	}
-	b.ReportMetric(float64(best.Nanoseconds())/float64(repeats), "ns/op")
-	b.ReportMetric(2*float64(multiplyAdds*repeats)/float64(best.Nanoseconds()), "GFLOP/s")
+	nanoseconds := float64(best.Nanoseconds()) / float64(repeats)
+	b.ReportMetric(nanoseconds, "ns/op")
+	return nanoseconds
+}
+
+func reportRate(b *testing.B, multiplyAdds int, step func()) {
+	b.ReportMetric(2*float64(multiplyAdds)/fastest(b, multiplyAdds, step), "GFLOP/s")
+}
+
+func BenchmarkElementwise(b *testing.B) {
+	const n = 2048
+	r := newRand(1)
+	dst, x, y := Alloc(n), random(r, n), random(r, n)
+	Abs(x, x)
+	for _, c := range elementwiseCases {
+		b.Run(c.name, func(b *testing.B) {
+			b.ReportMetric(n/fastest(b, 16*n, func() { c.run(dst, x, y, y, 2) }), "Gvalue/s")
+		})
+	}
 }
 
 // dense returns a row-major matrix for 'N' and a column-major one for 'T'.
@@ -108,7 +126,8 @@ func BenchmarkConv(b *testing.B) {
 		r := newRand(1)
 		nx, nw, ny := c.lengths()
 		x, w, y, result := random(r, nx), random(r, nw), random(r, ny), Alloc(max(nx, nw, ny))
-		name := fmt.Sprintf("%dx%dx%d-%d,g%d,k%d,s%d", c.Batch, c.In[2], c.InChannels, c.OutChannels, c.Groups, c.Kernel[2], c.Stride[2])
+		name := fmt.Sprintf("%dx%dx%d-%d,g%d,k%d,s%d",
+			c.Batch, c.In[2], c.InChannels, c.OutChannels, c.Groups, c.Kernel[2], c.Stride[2])
 		run := func(pass string, step func(*Pool)) {
 			b.Run(name+"/"+pass, func(b *testing.B) {
 				p := newTestPool(b, 0)

@@ -47,7 +47,8 @@ type convShape struct {
 }
 
 func (c *Conv) shape(x, w, y []float32) *convShape {
-	ok := c.Batch >= 0 && min(c.InChannels, c.OutChannels, c.Groups) > 0 && c.InChannels%c.Groups == 0 && c.OutChannels%c.Groups == 0
+	ok := c.Batch >= 0 && min(c.InChannels, c.OutChannels, c.Groups) > 0 &&
+		c.InChannels%c.Groups == 0 && c.OutChannels%c.Groups == 0
 	for i := range c.In {
 		ok = ok && c.In[i] >= 0 && min(c.Kernel[i], c.Stride[i], c.Dilation[i]) > 0
 	}

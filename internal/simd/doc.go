@@ -13,5 +13,5 @@
 // # Goroutines
 //
 // The vector primitives are safe from any goroutine. A [Pool] runs one call at a time, and the functions that it
-// calls back must not use it, other than through [Pool.GEMMOn].
+// calls back must not use it, except that one called by [Pool.For] may call [Pool.GEMMOn].
 package simd

@@ -60,6 +60,7 @@ func (g *GEMM) check() {
 func (p *Pool) GEMM(g *GEMM) {
 	job := &p.spaces[0].product
 	job.plan(g, p.Threads())
+	p.For(job.packTasks(), p.packTask)
 	p.For(job.tasks(), p.productTask)
 	p.For(job.mergeTasks(), p.mergeTask)
 	job.GEMM = GEMM{}
@@ -71,6 +72,9 @@ func (p *Pool) GEMMOn(worker int, g *GEMM) {
 	w := &p.spaces[worker]
 	job := &w.product
 	job.plan(g, 1)
+	for i := range job.packTasks() {
+		job.packShared(i)
+	}
 	for i := range job.tasks() {
 		job.run(w, i)
 	}
@@ -108,12 +112,13 @@ func (p *Pool) describe(worker, i int) *GEMM {
 
 // products is a pool's state for matrix products. Its functions are bound once, so that a call allocates nothing.
 type products struct {
-	item                              func(i int, g *GEMM)
-	productTask, mergeTask, batchTask func(worker, i int)
+	item                                        func(i int, g *GEMM)
+	packTask, productTask, mergeTask, batchTask func(worker, i int)
 }
 
 func (p *Pool) bindProducts() {
 	shared := &p.spaces[0].product
+	p.packTask = func(_, i int) { shared.packShared(i) }
 	p.productTask = func(worker, i int) { shared.run(&p.spaces[worker], i) }
 	p.mergeTask = func(worker, i int) { shared.merge(&p.spaces[worker], i) }
 	p.batchTask = func(worker, i int) {

@@ -1,28 +1,63 @@
 package simd
 
-// loadA points the tile at rows of A. The kernel takes any strides, so only a column-major A whose columns are far
-// apart is packed: in place, it would use a fraction of each cache line, and all in the same few sets.
+// packsA reports whether a stored A is copied into strips. The kernel takes any strides, so that is only a
+// column-major one whose columns are far apart: in place, it would use a fraction of each cache line, and all in the
+// same few sets.
+func (p *product) packsA() bool {
+	compact := p.A.ColStride*p.depth <= 4096 || p.A.ColStride <= 64 && p.cols.size <= 2*active.panelCols
+	return p.method == blocked && p.A.RowStride == 1 && !compact
+}
+
+// stripSize is the distance between packed strips.
+func (p *product) stripSize() int { return stripRows*p.depth + lineFloats }
+
+// packA copies rows of A, from column k on, into strips.
+func (p *product) packA(dst []float32, row, rows, k, depth int) {
+	src, whole := p.A.from(row, k), rows/stripRows
+	active.packStrips(dst, p.stripSize(), src, p.A.ColStride, depth, whole)
+	if rest := rows % stripRows; rest > 0 {
+		active.copyRows(dst[whole*p.stripSize():], stripRows, src[whole*stripRows:], p.A.ColStride, depth, rest)
+	}
+}
+
+// sharedBand is how many rows of a shared A one task packs.
+const sharedBand = 4 * bandRows
+
+func (p *product) packTasks() int {
+	if !p.sharesA {
+		return 0
+	}
+	return ceilDiv(p.M, sharedBand) * ceilDiv(p.K, p.depth)
+}
+
+// packShared packs the i'th part of a shared A.
+func (p *product) packShared(i int) {
+	bands := ceilDiv(p.M, sharedBand)
+	row, k := i%bands*sharedBand, i/bands*p.depth
+	p.packA(p.sharedA[p.sharedOffset(row, k):], row, min(sharedBand, p.M-row), k, min(p.depth, p.K-k))
+}
+
+// sharedOffset returns the place of the strip that starts at the given row, for the pass that starts at k.
+func (p *product) sharedOffset(row, k int) int {
+	return (k/p.depth*ceilDiv(p.M, stripRows) + row/stripRows) * p.stripSize()
+}
+
+// loadA points the tile at rows of A, packing or gathering them if they need it.
 func (p *product) loadA(w *workspace, row, rows, k int) {
-	t, a := &w.tile, p.A.from(row, k)
-	if p.aPatches != nil {
+	switch t := &w.tile; {
+	case p.aPatches != nil:
 		ld := paddedRow(t.depth)
 		w.packedA = grow(w.packedA, p.band*ld)
 		t.a, t.aRow, t.aStrip, t.aDepth = w.packedA, ld, stripRows*ld, 1
 		p.aPatches.gather(w, t.a, ld, p.A.Data, row, rows, k, t.depth)
-		return
-	}
-	compact := p.A.ColStride*t.depth <= 4096 || p.A.ColStride <= 64 && t.cols <= 2*active.panelCols
-	if p.A.RowStride != 1 || compact || p.method != blocked {
-		t.a, t.aRow, t.aStrip, t.aDepth = a, p.A.RowStride, stripRows*p.A.RowStride, p.A.ColStride
-		return
-	}
-	t.aRow, t.aStrip, t.aDepth = 1, stripRows*t.depth+lineFloats, stripRows
-	w.packedA = grow(w.packedA, p.band/stripRows*t.aStrip)
-	t.a = w.packedA
-	whole := rows / stripRows
-	active.packStrips(t.a, t.aStrip, a, p.A.ColStride, t.depth, whole)
-	if rest := rows % stripRows; rest > 0 {
-		active.copyRows(t.a[whole*t.aStrip:], stripRows, a[whole*stripRows:], p.A.ColStride, t.depth, rest)
+	case p.sharesA:
+		t.a, t.aRow, t.aStrip, t.aDepth = p.sharedA[p.sharedOffset(row, k):], 1, p.stripSize(), stripRows
+	case p.packsA():
+		w.packedA = grow(w.packedA, p.band/stripRows*p.stripSize())
+		t.a, t.aRow, t.aStrip, t.aDepth = w.packedA, 1, p.stripSize(), stripRows
+		p.packA(t.a, row, rows, k, t.depth)
+	default:
+		t.a, t.aRow, t.aStrip, t.aDepth = p.A.from(row, k), p.A.RowStride, stripRows*p.A.RowStride, p.A.ColStride
 	}
 }
 

@@ -12,6 +12,9 @@ const (
 	// bandRows is the unit in which rows of A are packed, and rows of C are finished.
 	bandRows = 8 * stripRows
 
+	// mostShared bounds the values in a packed copy of the whole of A.
+	mostShared = 1 << 21
+
 	// smallTask is the least work, in multiply-adds, that is worth handing to another thread.
 	smallTask = 1 << 16
 )
@@ -44,6 +47,10 @@ type product struct {
 	// The last few blocks are handed out in halves, so that threads of unequal speed still finish together.
 	halved int
 
+	// An A that several blocks would each pack is packed once beforehand, unless that takes too much memory.
+	sharesA bool
+	sharedA []float32
+
 	// When C is too small to occupy many threads, K is cut into slices, whose results are merged in order.
 	slices   division
 	partials []float32
@@ -67,7 +74,7 @@ func (p *product) plan(g *GEMM, threads int) {
 	g.check()
 	p.GEMM = *g
 	if p.M == 0 || p.N == 0 {
-		p.rows, p.slices, p.halved = division{}, division{}, 0
+		p.rows, p.slices, p.halved, p.sharesA = division{}, division{}, 0, false
 		return
 	}
 	// A column-major matrix times a vector is best read as a row times a row-major matrix.
@@ -91,6 +98,10 @@ func (p *product) plan(g *GEMM, threads int) {
 	p.band = bandRows * min(max(128/max(p.depth, p.cols.size), 1), 8)
 	// Looking ahead costs a call for each strip. It pays if strips are long and the operands are not in cache.
 	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols && p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
+	p.sharesA = p.packsA() && p.cols.count > 2 && p.slices.count == 1 && p.M*p.K <= mostShared
+	if p.sharesA {
+		p.sharedA = grow(p.sharedA, p.sharedOffset(0, roundUp(p.K, p.depth)))
+	}
 	if p.slices.count > 1 {
 		p.partials = grow(p.partials, p.slices.count*p.M*p.N)
 	}
@@ -99,11 +110,11 @@ func (p *product) plan(g *GEMM, threads int) {
 func (p *product) chooseMethod() {
 	const (
 		fewRows, fewCols = 2 * stripRows, 12
-		sliceDepth       = 1024    // A slice this deep costs far more than merging it.
 		enoughResults    = 1 << 18 // to occupy every thread of a large machine
 		mostSlices       = 64
 	)
 	limit, results := maxDepth, enoughResults
+	sliceDepth := 1024 // A slice this deep costs far more than merging it.
 	switch {
 	case p.bPatches != nil:
 		p.method = blocked
@@ -111,7 +122,7 @@ func (p *product) chooseMethod() {
 		(p.M <= fewRows || p.N <= fewCols && p.K >= 4*active.lanes*p.N):
 		p.method, limit, results = dotted, dotDepth, 1<<10
 	case p.B.ColStride == 1 && p.M <= fewRows && p.N > 4*active.panelCols && p.aPatches == nil:
-		p.method, limit = streamed, streamDepth
+		p.method, limit, sliceDepth = streamed, streamDepth, 256 // Threads do best with whole rows of B each.
 	default:
 		p.method = blocked
 	}
@@ -132,7 +143,7 @@ func (p *product) cut(threads int) {
 	case blocked:
 		mostCols = min(cacheFloats/2/p.depth, 512)
 	case streamed:
-		mostCols = 4096 / min(p.M, 4) // C stays in the first-level cache.
+		mostCols = 4096 / min(p.M, 2) // Long rows of B matter more than keeping C in the first-level cache.
 	case dotted:
 		mostCols = 1024
 	}

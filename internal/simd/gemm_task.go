@@ -100,46 +100,6 @@ func (p *product) pass(w *workspace, b *block, k int) {
 	}
 }
 
-// multiplyLookingAhead computes the tile, which starts at row i of the block, strip by strip. Each strip fetches what
-// the next one needs, and its share of the next pass's B, so that memory is busy while the arithmetic runs.
-func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
-	lastPass := k+t.depth == b.kEnd
-	// B's source is fetched by rows or by columns, whichever are contiguous.
-	bLines, bStride := min(p.depth, b.kEnd-k-t.depth), p.B.RowStride
-	if p.B.ColStride != 1 {
-		bLines, bStride = b.cols, p.B.ColStride
-	}
-	bShare := ceilDiv(bLines, ceilDiv(b.rows, stripRows))
-	for end := i + t.rows; ; {
-		t.rows, t.aheads = min(stripRows, end-i), 0
-		next := i + stripRows
-		nextRows := min(stripRows, b.rows-next)
-		t.fetch(b.c, next*b.ldc, b.ldc, nextRows)
-		if p.A.ColStride == 1 {
-			t.fetch(p.A.Data, (b.row+next)*p.A.RowStride+k, p.A.RowStride, nextRows)
-		}
-		if !lastPass && p.bPatches == nil {
-			line := i / stripRows * bShare
-			t.fetch(p.B.from(k+t.depth, b.col), line*bStride, bStride, min(bShare, bLines-line))
-		} else if lastPass && b.final && p.Prefetch != nil {
-			t.fetch(p.Prefetch, (b.row+i)*p.LDC+b.col, p.LDC, t.rows)
-		}
-		active.multiply(t)
-		if i = next; i >= end {
-			return
-		}
-		t.a, t.c = t.a[t.aStrip:], t.c[stripRows*t.ldc:]
-	}
-}
-
-// fetch adds count runs of data, stride apart, to those that the tile prefetches, as far as its depth allows.
-func (t *tile) fetch(data []float32, offset, stride, count int) {
-	for r := range min(count, t.depth/stepsPerAhead-t.aheads) {
-		t.ahead[t.aheads] = address(data) + uintptr(4*(offset+r*stride))
-		t.aheads++
-	}
-}
-
 // merge adds up the slices' partial results for the i'th group of rows.
 func (p *product) merge(w *workspace, i int) {
 	row := i * p.mergeRows()

@@ -42,7 +42,10 @@ func randomGEMM(r *rand.Rand, m, n, k int, a, b layout, alpha, beta float32) GEM
 	if beta == 0 {
 		Fill(c.Data, guard)
 	}
-	return GEMM{M: m, N: n, K: k, Alpha: alpha, Beta: beta, A: a.matrix(r, m, k), B: b.matrix(r, k, n), C: c.Data, LDC: c.RowStride}
+	return GEMM{
+		M: m, N: n, K: k, Alpha: alpha, Beta: beta,
+		A: a.matrix(r, m, k), B: b.matrix(r, k, n), C: c.Data, LDC: c.RowStride,
+	}
 }
 
 // checkGEMM holds the product to float64 on the first pool, and to the same bits on the others and on one worker.
@@ -92,7 +95,9 @@ func checkAgainstFloat64(t fataler, g *GEMM, before []float32) {
 		if g.Beta != 0 {
 			want += float64(g.Beta) * float64(before[at])
 		}
-		if got := float64(g.C[at]); !(math.Abs(got-want) <= 3e-6*(math.Sqrt(float64(g.K+1))+math.Abs(want))) {
+		// Rounding errors mostly cancel, but those of a repeated term add up.
+		limit := 3e-6*math.Sqrt(float64(g.K+1)) + 0x1p-24*float64(g.K+4)*math.Abs(want)
+		if got := float64(g.C[at]); !(math.Abs(got-want) <= limit) {
 			t.Fatalf("%d by %d by %d: C[%d,%d] = %v, want %v", g.M, g.N, g.K, i, j, got, want)
 		}
 	}
@@ -131,8 +136,8 @@ func TestGEMMEveryEdgeTile(t *testing.T) {
 func TestGEMMMethods(t *testing.T) {
 	pools := testPools(t)
 	defer func(size int) { cacheFloats = size }(cacheFloats)
-	cacheFloats = 1 << 15 // Small products then take several blocks, and look ahead.
 	eachLevel(t, func(t *testing.T) {
+		cacheFloats = 1500 * active.panelCols // Small products then take several blocks, and look ahead.
 		r := newRand(2)
 		for _, c := range []struct {
 			m, n, k int
@@ -144,6 +149,7 @@ func TestGEMMMethods(t *testing.T) {
 			{55, 141, 330, rowMajor, rowMajor, blocked, false},
 			{101, 70, 330, colMajor, rowMajor, blocked, false},
 			{400, 1100, 3, colMajor, colMajor, blocked, false},
+			{200, 200, 330, colMajor, rowMajor, blocked, false},
 			{1200, 70, 9, rowMajor, rowMajor, blocked, false},
 			{14, 33, 2100, colMajor, rowMajor, blocked, true},
 			{1, 4200, 19, rowMajor, rowMajor, streamed, false},

@@ -29,3 +29,11 @@ func TestChooseLevel(t *testing.T) {
 		}
 	}
 }
+
+func TestLevelNamesTheOneInUse(t *testing.T) {
+	eachLevel(t, func(t *testing.T) {
+		if name, _ := Level(); !strings.HasSuffix(t.Name(), "/"+name) {
+			t.Errorf("Level() = %q", name)
+		}
+	})
+}

@@ -18,11 +18,14 @@ type tile struct {
 	bPanel, bDepth       int // Distances between panels and down a column. A panel's rows are contiguous.
 	ldc                  int
 
-	// While multiply works along a whole strip it prefetches, from each of the first aheads addresses, as many values
-	// as the strip has columns. The addresses need not be valid.
+	// For each whole panel of a whole strip, multiply prefetches a panel's width of values at each of the first aheads
+	// cursors, and steps it.
 	aheads int
-	ahead  [maxDepth / stepsPerAhead]uintptr
+	ahead  [maxDepth / stepsPerAhead]cursor
 }
+
+// A cursor's address need not be valid. Its step is in bytes.
+type cursor struct{ address, step uintptr }
 
 // productKernels holds one level's kernels for matrix products. Each result of multiply and of dots is computed in
 // the same way wherever it lies in the tile, so the way that C is divided cannot change it.

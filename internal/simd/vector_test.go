@@ -223,7 +223,9 @@ func TestLongSumsKeepTheirPrecision(t *testing.T) {
 }
 
 // checkConversion runs convert on prefixes of src and on all of it.
-func checkConversion[D, S any](t *testing.T, name string, src []S, convert func([]D, []S), want func(S) D, equal func(D, D) bool) {
+func checkConversion[D, S any](
+	t *testing.T, name string, src []S, convert func([]D, []S), want func(S) D, equal func(D, D) bool,
+) {
 	t.Helper()
 	for _, n := range append(lengths(), len(src)) {
 		dst := make([]D, n+guardLength)
@@ -291,20 +293,5 @@ func TestShortInputsPanic(t *testing.T) {
 		if panicValue(call) == nil {
 			t.Errorf("%s accepted a short slice", name)
 		}
-	}
-}
-
-func BenchmarkElementwise(b *testing.B) {
-	const n = 2048
-	r := newRand(1)
-	dst, x, y := Alloc(n), random(r, n), random(r, n)
-	Abs(x, x)
-	for _, c := range elementwiseCases {
-		b.Run(c.name, func(b *testing.B) {
-			for b.Loop() {
-				c.run(dst, x, y, y, 2)
-			}
-			b.ReportMetric(n*float64(b.N)/float64(b.Elapsed().Nanoseconds()), "Gvalue/s")
-		})
 	}
 }

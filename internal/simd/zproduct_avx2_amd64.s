@@ -32,9 +32,9 @@ TEXT ·multiplyAVX2(SB), NOSPLIT, $64-8
 	MOVQ     AX, 16(SP)
 	MOVQ     tile_c+0(DI), AX
 	MOVQ     AX, 32(SP)
-	MOVQ     tile_aheads+0(DI), AX
+	IMUL3Q   $+16, tile_aheads+0(DI), AX
 	LEAQ     tile_ahead+0(DI), CX
-	LEAQ     (CX)(AX*8), AX
+	LEAQ     (CX)(AX*1), AX
 	MOVQ     AX, 48(SP)
 
 strip1:
@@ -77,10 +77,10 @@ loop3:
 	LEAQ   tile_ahead+0(DI), CX
 
 ahead6:
-	MOVQ         (CX), AX
+	MOVQ         cursor_address+0(CX), AX
 	PREFETCHT1   (AX)
-	ADDQ         $+64, AX
-	MOVQ         AX, (CX)
+	ADDQ         cursor_step+0(CX), AX
+	MOVQ         AX, cursor_address+0(CX)
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
 	VBROADCASTSS (R8)(SI*1), Y14
@@ -257,7 +257,7 @@ ahead6:
 	VFMADD231PS  Y13, Y14, Y11
 	ADDQ         DX, BX
 	ADDQ         R14, SI
-	ADDQ         $+8, CX
+	ADDQ         $+16, CX
 	CMPQ         CX, 48(SP)
 	JB           ahead6
 

@@ -33,9 +33,9 @@ TEXT ·multiplyAVX512(SB), NOSPLIT, $64-8
 	MOVQ     AX, 16(SP)
 	MOVQ     tile_c+0(DI), AX
 	MOVQ     AX, 32(SP)
-	MOVQ     tile_aheads+0(DI), AX
+	IMUL3Q   $+16, tile_aheads+0(DI), AX
 	LEAQ     tile_ahead+0(DI), CX
-	LEAQ     (CX)(AX*8), AX
+	LEAQ     (CX)(AX*1), AX
 	MOVQ     AX, 48(SP)
 
 strip1:
@@ -90,13 +90,13 @@ loop3:
 	LEAQ   tile_ahead+0(DI), CX
 
 ahead6:
-	MOVQ         (CX), AX
+	MOVQ         cursor_address+0(CX), AX
 	PREFETCHT1   (AX)
 	PREFETCHT1   64(AX)
 	PREFETCHT1   128(AX)
 	PREFETCHT1   192(AX)
-	ADDQ         $+256, AX
-	MOVQ         AX, (CX)
+	ADDQ         cursor_step+0(CX), AX
+	MOVQ         AX, cursor_address+0(CX)
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
@@ -417,7 +417,7 @@ ahead6:
 	VFMADD231PS  Z27, Z28, Z23
 	ADDQ         DX, BX
 	ADDQ         R14, SI
-	ADDQ         $+8, CX
+	ADDQ         $+16, CX
 	CMPQ         CX, 48(SP)
 	JB           ahead6
 

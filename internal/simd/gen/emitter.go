@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/mmcloughlin/avo/attr"
@@ -125,6 +126,22 @@ func (e *emitter) switchCeil(n op, unit, most int, body func(int)) {
 		return
 	}
 	e.ifAbove(n, (most-1)*unit, func() { body(most) }, func() { e.switchCeil(n, unit, most-1, body) })
+}
+
+// interleave emits count copies of straight-line code with their instructions taken in turn. A processor cannot look
+// far enough ahead to overlap long chains that come one after the other.
+func (e *emitter) interleave(count int, body func(int)) {
+	file, _ := e.Result() // Errors stay in the context, and assembly reports them.
+	functions := file.Functions()
+	fn := functions[len(functions)-1]
+	start := len(fn.Nodes)
+	for u := range count {
+		body(u)
+	}
+	nodes := slices.Clone(fn.Nodes[start:])
+	for i := range nodes {
+		fn.Nodes[start+i] = nodes[i%count*len(nodes)/count+i/count]
+	}
 }
 
 // width is the size of a vector in bytes.

@@ -98,12 +98,13 @@ func (e *emitter) compare(a vec, predicate int, b vec) op {
 
 // choose is yes in the lanes of mask and no in the others.
 func (e *emitter) choose(mask op, yes, no vec) vec {
-	v := e.vec()
 	if e.isa == avx512 {
-		e.VBLENDMPS(yes, no, mask, v)
-	} else {
-		e.VBLENDVPS(mask, yes, no, v)
+		v := e.unary(e.VMOVAPS, no)
+		e.VMOVAPS(yes, mask, v)
+		return v
 	}
+	v := e.vec()
+	e.VBLENDVPS(mask, yes, no, v)
 	return v
 }
 

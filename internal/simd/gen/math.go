@@ -33,7 +33,8 @@ func fit(degree int, lo, hi float64, f func(float64) float64) []float64 {
 // expParts returns p and a whole number n such that exp(x) = p * 2^n.
 func (e *emitter) expParts(x vec) (p, n vec) {
 	n = e.round(e.mul(x, e.constant(math.Log2E)), nearest)
-	r := e.fma(n, e.constant(-ln2Low), e.fma(n, e.constant(-ln2High), x))
+	r := e.fma(n, e.constant(-ln2High), x)
+	r = e.fma(n, e.constant(-ln2Low), r)
 	tail := fit(5, -0.35, 0.35, func(r float64) float64 { return math.Expm1(r) / r })
 	return e.polynomial(r, append([]float64{1}, tail...)), n
 }
@@ -81,15 +82,17 @@ func (e *emitter) log(x vec) vec {
 // x, which keeps tiny arguments accurate and NaN as it is. Above edge it is 1-gap, and from limit on it is 1.
 func (e *emitter) saturating(x vec, f func(float64) float64, degree int, edge, limit float64, gap func(vec) vec) vec {
 	a := e.atMost(e.abs(x), limit)
+	far := gap(a)
+	far = e.sub(e.constant(1), far)
 	ratio := fit(degree, 0, edge*edge, func(s float64) float64 { return f(math.Sqrt(s)) / math.Sqrt(s) })
 	near := e.mul(a, e.polynomial(e.mul(a, a), ratio))
-	far := e.sub(e.constant(1), gap(a))
 	return e.or(e.choose(e.compare(e.constant(edge), less, a), far, near), e.sign(x))
 }
 
 func (e *emitter) tanh(x vec) vec {
 	return e.saturating(x, math.Tanh, 5, 0.625, 10, func(a vec) vec {
-		return e.div(e.constant(2), e.add(e.expNormal(e.add(a, a)), e.constant(1)))
+		below := e.add(e.expNormal(e.add(a, a)), e.constant(1))
+		return e.div(e.constant(2), below)
 	})
 }
 

@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	stripRows     = 6 // Rows of a register tile.
-	stepsPerAhead = 8 // Steps of depth between two entries of tile.ahead.
+	stripRows     = 6  // Rows of a register tile.
+	stepsPerAhead = 8  // Steps of depth between two entries of tile.ahead.
+	cursorBytes   = 16 // The size of one of those entries.
 	lineBytes     = 64
 )
 
@@ -52,9 +53,9 @@ func (e *emitter) multiply() {
 	m.move(m.field("rows"), m.rowsLeft)
 	m.move(m.field("a"), m.aStrip)
 	m.move(m.field("c"), m.cStrip)
-	e.MOVQ(m.field("aheads"), m.tmp)
+	e.IMUL3Q(imm(cursorBytes), m.field("aheads"), m.tmp)
 	e.LEAQ(m.field("ahead"), m.n)
-	e.LEAQ(indexed(m.n, m.tmp, 8), m.tmp)
+	e.LEAQ(indexed(m.n, m.tmp, 1), m.tmp)
 	e.MOVQ(m.tmp, m.aheadEnd)
 
 	next := e.newLabel("strip")
@@ -151,14 +152,14 @@ func (m *multiplier) stepsLookingAhead(s shape) {
 		entry, loop := m.n, m.newLabel("ahead")
 		m.LEAQ(m.field("ahead"), entry)
 		m.place(loop)
-		m.MOVQ(at(entry, 0), m.tmp)
+		m.MOVQ(field(entry, "cursor_address"), m.tmp)
 		for offset := 0; offset < m.vectors*m.width(); offset += lineBytes {
 			m.PREFETCHT1(at(m.tmp, offset))
 		}
-		m.ADDQ(imm(m.vectors*m.width()), m.tmp)
-		m.MOVQ(m.tmp, at(entry, 0))
+		m.ADDQ(field(entry, "cursor_step"), m.tmp)
+		m.MOVQ(m.tmp, field(entry, "cursor_address"))
 		m.steps(s, stepsPerAhead)
-		m.ADDQ(imm(8), entry)
+		m.ADDQ(imm(cursorBytes), entry)
 		m.CMPQ(entry, m.aheadEnd)
 		m.JB(loop)
 	}, nil)

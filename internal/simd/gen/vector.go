@@ -10,7 +10,7 @@ import (
 
 // vectorKernels emits the vector primitives and the table that lists them.
 func (e *emitter) vectorKernels() {
-	const cheap, costly = 4, 1 // How many vectors a loop takes at once.
+	const cheap, costly = 4, 2 // How many vectors a loop takes at once.
 	var table strings.Builder
 	list := func(name string) string {
 		fmt.Fprintf(&table, "%s: %s%s,\n", name, name, e.name)
@@ -84,14 +84,12 @@ func (e *emitter) vectorKernels() {
 func (e *emitter) sweep(n gpr, unroll int, step func(u int, in func(base gpr) mem, mask op)) {
 	offset := e.zeroed()
 	group := func(count int, mask op) {
-		for u := range count {
+		e.interleave(count, func(u int) {
 			step(u, func(base gpr) mem { return indexed(base, offset, 1).Offset(u * e.width()) }, mask)
-		}
+		})
 		e.ADDQ(imm(count*e.width()), offset)
 	}
-	if unroll > 1 {
-		e.countDown(n, unroll*e.lanes, func() { group(unroll, nil) })
-	}
+	e.countDown(n, unroll*e.lanes, func() { group(unroll, nil) })
 	e.countDown(n, e.lanes, func() { group(1, nil) })
 	e.ifAbove(n, 0, func() { group(1, e.laneMask(n, e.GP64(), e.vec())) }, nil)
 }
