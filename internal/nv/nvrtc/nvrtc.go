@@ -4,11 +4,13 @@
 package nvrtc
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/dynlib"
@@ -78,8 +80,24 @@ func (e *CompileError) Error() string {
 	return fmt.Sprintf("NVRTC cannot compile %s:\n%s", e.Name, e.Log)
 }
 
+// noCache keeps the compiler, from 12.9, from starting the driver for a cache that ours makes needless.
+const noCache = "--no-cache"
+
+var lacksNoCache atomic.Bool
+
 // Compile runs the compiler. Most callers want [Cached].
 func Compile(src Source) (Binary, error) {
+	if !lacksNoCache.Load() {
+		bin, err := compile(src, append(src.options(), noCache))
+		if refusal, ok := errors.AsType[*CompileError](err); !ok || !strings.Contains(refusal.Log, noCache) {
+			return bin, err
+		}
+		lacksNoCache.Store(true)
+	}
+	return compile(src, src.options())
+}
+
+func compile(src Source, flags []string) (Binary, error) {
 	if _, err := Load(); err != nil {
 		return Binary{}, err
 	}
@@ -103,7 +121,7 @@ func Compile(src Source) (Binary, error) {
 			return Binary{}, err
 		}
 	}
-	options := cStrings(src.options())
+	options := cStrings(flags)
 	var status int32
 	dynlib.KeepSignals(func() {
 		status = nvrtcCompileProgram.Call(prog, uintptr(len(options)), uintptr(unsafe.Pointer(&options[0])))
