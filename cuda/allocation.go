@@ -20,10 +20,11 @@ type allocation struct {
 	ctx    *Context
 	addr   uintptr
 	size   int64
-	block  *block         // for device memory of any size but 0
-	pinned unsafe.Pointer // for host memory
-	dirty  bool           // not yet zeroed: that is put off until its first use, which may make it needless
-	guests []*Stream      // the streams other than its home that have used it
+	block  *block             // for device memory of any size but 0
+	pinned unsafe.Pointer     // for host memory
+	dirty  bool               // not yet zeroed: that is put off until its first use, which may make it needless
+	buffer struct{ r region } // all of it, kept here to save Alloc an allocation
+	guests []*Stream          // the streams other than its home that have used it
 }
 
 // A region is a range of an allocation, in bytes.
@@ -52,6 +53,7 @@ func (r region) overlaps(other region) bool {
 func (c *Context) newAllocation(size int64, b *block) *allocation {
 	a := &allocation{ctx: c, size: size, block: b}
 	a.resource = resource{kind: "buffer", owner: a}
+	a.buffer.r = a.whole()
 	if b != nil {
 		a.addr, a.dirty = b.addr, true
 	}

@@ -47,7 +47,7 @@ func Alloc[T Element](s *Stream, n int) (*Buffer[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Buffer[T]{a.whole()}, nil
+	return (*Buffer[T])(&a.buffer), nil
 }
 
 // AllocPinned returns n zeros in pinned host memory, which Go reads and writes through [Buffer.Host].
@@ -61,7 +61,7 @@ func AllocPinned[T Element](c *Context, n int) (b *Buffer[T], err error) {
 		}
 		a, err := k.allocatePinned(size)
 		if err == nil {
-			b = &Buffer[T]{a.whole()}
+			b = (*Buffer[T])(&a.buffer)
 		}
 		return err
 	})

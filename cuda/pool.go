@@ -31,6 +31,7 @@ type pool struct {
 	limit    int64
 	segments []*segment
 	stats    PoolStats
+	unlinked *block // the last that was absorbed, for the next split
 }
 
 // PoolStats counts a context's device memory, in bytes. A buffer's size is rounded up to 256.
@@ -111,7 +112,11 @@ func (p *pool) take(a *arena, size int64, desperate bool) *block {
 	}
 	a.free = slices.Delete(a.free, i, i+1)
 	if b.size > size {
-		rest := &block{segment: b.segment, addr: b.addr + uintptr(size), size: b.size - size, prev: b, next: b.next}
+		rest := p.unlinked
+		if p.unlinked = nil; rest == nil {
+			rest = new(block)
+		}
+		*rest = block{segment: b.segment, addr: b.addr + uintptr(size), size: b.size - size, prev: b, next: b.next}
 		if rest.next != nil {
 			rest.next.prev = rest
 		}
@@ -133,17 +138,18 @@ func (p *pool) put(b *block) {
 	a := b.segment.arena
 	if next := b.next; next != nil && !next.used {
 		a.remove(next)
-		b.absorbNext()
+		p.absorbNext(b)
 	}
 	if prev := b.prev; prev != nil && !prev.used {
 		a.remove(prev)
-		prev.absorbNext()
+		p.absorbNext(prev)
 		b = prev
 	}
 	a.insert(b)
 }
 
-func (b *block) absorbNext() {
+func (p *pool) absorbNext(b *block) {
+	p.unlinked = b.next
 	b.size += b.next.size
 	if b.next = b.next.next; b.next != nil {
 		b.next.prev = b

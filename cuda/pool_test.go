@@ -138,8 +138,9 @@ func TestPoolInvariants(t *testing.T) {
 func TestSmallBlocksSpareLargeSegments(t *testing.T) {
 	d, s := newFakeDevice(1<<30, 0), newFakeStream()
 	large, _ := d.get(&s.arena, 512<<20)
+	segment := large.segment
 	d.put(large)
-	if small, _ := d.get(&s.arena, 256); small.segment == large.segment {
+	if small, _ := d.get(&s.arena, 256); small.segment == segment {
 		t.Error("a small block pins a large segment")
 	}
 	if b, _ := d.get(&s.arena, 1000<<20); b == nil {
