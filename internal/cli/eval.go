@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/kaldi"
+	"github.com/kiln/kiln/train"
+)
+
+func init() {
+	register("eval", "Score an nnet1 acoustic model on Kaldi's tables.", func() command { return &evalCommand{} })
+}
+
+type evalCommand struct {
+	Model   modelFlags  `embed:""`
+	Data    string      `required:"" placeholder:"TABLE" help:"Features, such as scp:cv/feats.scp."`
+	Targets string      `required:"" placeholder:"TABLE" help:"Their pdf ids, such as ark:cv/ali.ark."`
+	JSON    bool        `help:"Print frames, loss and accuracy (from 0 to 1) as JSON."`
+	Engine  engineFlags `embed:""`
+}
+
+func (*evalCommand) Help() string {
+	return `The loss is the cross-entropy of a frame, in nats. Every frame counts.
+
+Example:
+
+  kiln eval --network exp/final.nnet --transform feature_transform.nnet \
+    --data scp:cv/feats.scp --targets ark:cv/ali.ark`
+}
+
+func (c *evalCommand) run(ctx context.Context, con *console) error {
+	eng, precision, err := c.Engine.open(con)
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	net, transform, err := c.Model.read(ctx, con)
+	if err != nil {
+		return err
+	}
+	corpus, err := openCorpus(ctx, con, "data", c.Data, c.Targets)
+	if err != nil {
+		return err
+	}
+	defer corpus.Close()
+
+	display := &progress{con: con, unit: "frames", scoring: corpus.Frames()}
+	defer display.clear()
+	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, kaldi.Transform(transform),
+		kaldi.Loop(train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show)))
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return json.NewEncoder(con.stdout).Encode(struct {
+			Frames   int64   `json:"frames"`
+			Loss     float64 `json:"loss"`
+			Accuracy float64 `json:"accuracy"`
+		}{totals.Examples(), totals.Loss(), totals.Mean("accuracy")})
+	}
+	_, err = fmt.Fprintf(con.stdout, "%d frames, %s\n", totals.Examples(), score(totals))
+	return err
+}

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/kiln/kiln/train"
+)
+
+// lineInterval is the time between lines of progress in a log.
+const lineInterval = 30 * time.Second
+
+// progress shows a pass that is under way: as a bar on a terminal, and otherwise as a line now and then.
+// A pass that ends before it first reports shows nothing.
+type progress struct {
+	con               *console
+	unit              string // what an example is, in the plural
+	training, scoring int64  // examples in each kind of pass
+
+	printed time.Duration // into the pass
+	bars    *mpb.Progress
+	bar     *mpb.Bar
+	stderr  io.Writer // where the console wrote before the bar
+	figures atomic.Pointer[string]
+}
+
+// show is a hook for [train.OnProgress].
+func (p *progress) show(state train.Progress) {
+	if state.Done {
+		p.clear()
+		return
+	}
+	label, total, done := "scoring", p.scoring, state.Totals.Examples()
+	if state.Training {
+		label, total = fmt.Sprintf("epoch %2d", state.Epoch), p.training
+	}
+	left := time.Duration(float64(state.Elapsed) * float64(total-done) / float64(max(done, 1)))
+	figures := fmt.Sprintf("%3d%%  loss %.4f  %.0f %s/s  %v left",
+		100*done/total, state.Totals.Loss(), perSecond(state.Totals, state.Elapsed), p.unit, left.Round(time.Second))
+	if !p.con.terminal {
+		if state.Elapsed >= p.printed+lineInterval {
+			p.printed = state.Elapsed
+			p.con.printf("%s %s", label, figures)
+		}
+		return
+	}
+	p.figures.Store(&figures)
+	if p.bar == nil {
+		p.stderr = p.con.divert(io.Discard)
+		p.bars = mpb.New(mpb.WithOutput(p.stderr), mpb.WithAutoRefresh())
+		p.con.divert(p.bars) // so that warnings appear above the bar
+		p.bar = p.bars.AddBar(total, mpb.BarRemoveOnComplete(),
+			mpb.PrependDecorators(decor.Name(label)),
+			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return *p.figures.Load() })))
+	}
+	p.bar.SetCurrent(done)
+}
+
+// clear ends the display of a pass.
+func (p *progress) clear() {
+	p.printed = 0
+	if p.bar == nil {
+		return
+	}
+	p.con.divert(p.stderr)
+	p.bar.Abort(true)
+	p.bars.Wait()
+	p.bar = nil
+}

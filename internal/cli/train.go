@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/kaldi"
+	"github.com/kiln/kiln/train"
+)
+
+func init() {
+	register("train", "Train an nnet1 acoustic model on Kaldi's tables.", func() command { return &trainCommand{} })
+}
+
+type trainCommand struct {
+	Model        modelFlags  `embed:""`
+	Train        string      `required:"" placeholder:"TABLE" help:"Features to train on, such as scp:train/feats.scp."`
+	TrainTargets string      `required:"" placeholder:"TABLE" help:"Their pdf ids, such as ark:train/ali.ark."`
+	CV           string      `required:"" placeholder:"TABLE" help:"Features for cross-validation."`
+	CVTargets    string      `required:"" placeholder:"TABLE" help:"Their pdf ids."`
+	Out          string      `required:"" placeholder:"DIR" help:"The folder for final.nnet and metrics.jsonl."`
+	BatchSize    int         `default:"256" help:"Frames in a step."`
+	LearnRate    float64     `default:"0.008" help:"The first learning rate, on the gradient summed over a batch."`
+	Momentum     float64     `default:"0" help:"The share of the last step's direction to keep."`
+	Seed         int32       `default:"777" help:"Decides a prototype's weights and the order of the frames."`
+	MaxEpochs    int         `default:"20" help:"Stop after this many epochs, if not before."`
+	Engine       engineFlags `embed:""`
+}
+
+func (*trainCommand) Help() string {
+	return `An epoch that does not lower the cross-validation loss is thrown away. The rate is halved from the first relative gain under 0.01, and training then stops at one under 0.001.
+
+Example:
+
+  kiln train --network nnet.proto --transform feature_transform.nnet --out exp \
+    --train scp:train/feats.scp --train-targets ark:train/ali.ark \
+    --cv scp:cv/feats.scp --cv-targets ark:cv/ali.ark`
+}
+
+func (c *trainCommand) Validate() error {
+	switch {
+	case c.BatchSize < 1:
+		return errors.New("--batch-size must be at least 1")
+	case c.MaxEpochs < 1:
+		return errors.New("--max-epochs must be at least 1")
+	case !(c.LearnRate > 0 && c.LearnRate <= math.MaxFloat32):
+		return errors.New("--learn-rate must be a positive number")
+	case !(c.Momentum >= 0 && c.Momentum < 1):
+		return errors.New("--momentum must be at least 0 and less than 1")
+	}
+	return nil
+}
+
+func (c *trainCommand) run(ctx context.Context, con *console) error {
+	eng, precision, err := c.Engine.open(con, kiln.Seed(uint64(c.Seed)))
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	net, transform, err := c.Model.read(ctx, con, kaldi.Seed(int(c.Seed)))
+	if err != nil {
+		return err
+	}
+	corpus, err := openCorpus(ctx, con, "train", c.Train, c.TrainTargets)
+	if err != nil {
+		return err
+	}
+	defer corpus.Close()
+	cv, err := openCorpus(ctx, con, "cv", c.CV, c.CVTargets)
+	if err != nil {
+		return err
+	}
+	defer cv.Close()
+	if err := os.MkdirAll(c.Out, 0o777); err != nil {
+		return fmt.Errorf("--out: %w", err)
+	}
+
+	final := filepath.Join(c.Out, "final.nnet")
+	metrics := &metricsFile{path: filepath.Join(c.Out, "metrics.jsonl")}
+	display := &progress{con: con, unit: "frames", training: corpus.Frames(), scoring: cv.Frames()}
+	defer display.clear()
+	var best train.Report // epoch 0 is the network as it was given
+	_, err = kaldi.Train(ctx, eng, net, corpus, cv,
+		kaldi.Transform(transform), kaldi.BatchSize(c.BatchSize), kaldi.LearnRate(c.LearnRate),
+		kaldi.Momentum(c.Momentum), kaldi.Seed(int(c.Seed)), kaldi.SaveBest(final),
+		kaldi.Loop(
+			train.Epochs(c.MaxEpochs), train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show),
+			train.OnProgress(func(p train.Progress) {
+				if p.Epoch == 0 && p.Done {
+					best.Validation = p.Totals
+					con.printf("epoch  0  cv %s", score(p.Totals))
+				}
+			}),
+			train.AfterEpoch(func(r train.Report) error {
+				if r.Best {
+					best = r
+				}
+				con.printf("%s", describeEpoch(r))
+				return metrics.add(r)
+			}),
+		))
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(con.stdout, "%s: epoch %d, cv %s\n", final, best.Epoch, score(best.Validation))
+	return err
+}
+
+func score(t train.Totals) string {
+	return fmt.Sprintf("loss %.4f, accuracy %.2f%%", t.Loss(), 100*t.Mean("accuracy"))
+}
+
+func describeEpoch(r train.Report) string {
+	verdict := "accepted"
+	if !r.Best {
+		verdict = "rejected"
+	}
+	return fmt.Sprintf("epoch %2d  cv %s  train loss %.4f  rate %.4g  %.0f frames/s  %s",
+		r.Epoch, score(r.Validation), r.Training.Loss(), r.Rate, perSecond(r.Training, r.Elapsed), verdict)
+}

@@ -1,0 +1,115 @@
+package train
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+)
+
+// ErrDiverged is the cause of the error that stops a pass whose loss is NaN or infinite.
+var ErrDiverged = errors.New("the loss is NaN or infinite")
+
+// Progress is the state of a pass.
+type Progress struct {
+	// Epoch counts from 1. It is 0 for validation before the first epoch, and in [Evaluate].
+	Epoch int
+	// Training tells the pass that updates the model from one that only scores it.
+	Training bool
+	// Done is set at the end of the pass.
+	Done    bool
+	Totals  Totals
+	Elapsed time.Duration
+}
+
+// pass runs a step on every batch of a source.
+type pass struct {
+	eng      *kiln.Engine
+	src      data.Source
+	config   *config
+	training bool
+	program  *kiln.Program
+	tally    tally
+}
+
+// newPass returns a pass that trains, or that only scores if opt is nil. Its program must be closed.
+func newPass(eng *kiln.Engine, loss Loss, opt Optimizer, src data.Source, c *config) *pass {
+	p := &pass{eng: eng, src: src, config: c, training: opt != nil}
+	mode := kiln.Inference()
+	if p.training {
+		mode = kiln.Training()
+	}
+	p.program = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		if value := p.tally.measure(g, loss, in); p.training {
+			opt.Minimize(value)
+		}
+		return nil
+	}, slices.Insert(slices.Clone(c.compile), 0, kiln.CompileOption(mode))...)
+	return p
+}
+
+func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
+	began, state := time.Now(), Progress{Epoch: epoch, Training: p.training}
+	look := func() (err error) {
+		if state.Totals, err = p.tally.read(p.eng); err != nil {
+			return err
+		}
+		state.Elapsed = time.Since(began)
+		switch {
+		case state.Totals.diverged():
+			return ErrDiverged
+		case state.Done && state.Totals.examples == 0:
+			return errors.New("the data has no examples")
+		}
+		for _, hook := range p.config.progress {
+			hook(state)
+		}
+		return nil
+	}
+	if err := p.tally.clear(p.eng); err != nil {
+		return state, err
+	}
+	e := data.Epoch{Seed: p.config.seed}
+	if p.training { // every validation sees the same batches, so that its losses can be compared
+		e.Number = epoch
+	}
+	for batch, err := range p.src.Open(ctx, e) {
+		if err == nil {
+			_, err = p.program.Run(ctx, batch...)
+		}
+		if err == nil && time.Since(began) >= state.Elapsed+p.config.interval {
+			err = look()
+		}
+		if err != nil {
+			return state, err
+		}
+	}
+	if err := ctx.Err(); err != nil { // a source may just end when it is cancelled
+		return state, err
+	}
+	state.Done = true
+	err := look()
+	return state, err
+}
+
+// Evaluate adds up a loss and its metrics over one epoch of src, in inference mode.
+// Its options are [Seed], [Compile] and [OnProgress].
+func Evaluate(ctx context.Context, eng *kiln.Engine, loss Loss, src data.Source, opts ...Option) (Totals, error) {
+	c, err := configure("Evaluate", opts, "Seed", "Compile", "OnProgress")
+	if err != nil {
+		return Totals{}, err
+	}
+	if eng == nil || loss == nil || src == nil {
+		return Totals{}, errors.New("Evaluate needs an engine, a loss and a source, and one is nil")
+	}
+	p := newPass(eng, loss, nil, src, c)
+	defer p.program.Close()
+	end, err := p.run(ctx, 0)
+	if err != nil {
+		return Totals{}, err
+	}
+	return end.Totals, nil
+}

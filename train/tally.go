@@ -1,0 +1,128 @@
+package train
+
+import (
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln"
+)
+
+// Totals is what a pass has added up.
+type Totals struct {
+	examples int64
+	names    []string
+	sums     []float64
+}
+
+// Examples returns the number of examples, as [Meter.Count] has them.
+func (t Totals) Examples() int64 { return t.examples }
+
+// Loss returns the mean loss of an example.
+func (t Totals) Loss() float64 { return t.Mean(lossName) }
+
+// Mean returns a metric's sum divided by the number of examples, or NaN if there is no such metric.
+func (t Totals) Mean(name string) float64 {
+	if i := slices.Index(t.names, name); i >= 0 {
+		return t.sums[i] / float64(t.examples)
+	}
+	return math.NaN()
+}
+
+// All yields the name and the mean of each metric, "loss" among them, in the order in which they were first added.
+func (t Totals) All() iter.Seq2[string, float64] {
+	return func(yield func(string, float64) bool) {
+		for _, name := range t.names {
+			if !yield(name, t.Mean(name)) {
+				return
+			}
+		}
+	}
+}
+
+// diverged reports whether the loss has stopped being finite.
+func (t Totals) diverged() bool {
+	i := slices.Index(t.names, lossName)
+	return i >= 0 && (math.IsNaN(t.sums[i]) || math.IsInf(t.sums[i], 0))
+}
+
+// tally holds the totals of a pass on the device.
+type tally struct {
+	examples sum
+	metrics  []*sum
+}
+
+// sum is one total. It has a lane for each element of the first values that it met, so that adding a batch of that
+// size is elementwise and fuses with what computed it; the host adds up the lanes.
+type sum struct {
+	name  string
+	lanes *kiln.Var
+}
+
+const maxLanes = 1 << 14
+
+func (s *sum) add(g *kiln.Graph, values kiln.Tensor) {
+	d := kiln.Int64
+	if values.DType().IsFloat() {
+		d = kiln.Float64
+	}
+	if s.lanes == nil {
+		n := values.Size()
+		if n == 0 || n > maxLanes {
+			n = 1
+		}
+		s.lanes = kiln.NewBuffer(d, kiln.Init{}, n)
+	}
+	if s.lanes.DType() != d {
+		g.Fail("the metric %q was given both integers and floats", s.name)
+	}
+	values = values.Detach().Cast(d)
+	if n := s.lanes.Shape()[0]; values.Size() == n {
+		values = values.Reshape(n)
+	} else {
+		values = values.Sum().Reshape(1).Pad(0, 0, n-1, 0)
+	}
+	g.Assign(s.lanes, g.Read(s.lanes).Add(values))
+}
+
+// total returns the sum of s's lanes, once the queued steps are done.
+func total[T int64 | float64](eng *kiln.Engine, s *sum) (result T, err error) {
+	if s.lanes == nil {
+		return 0, nil
+	}
+	a, err := eng.Get(s.lanes)
+	if err != nil {
+		return 0, err
+	}
+	lanes, err := kiln.Data[T](a)
+	for _, x := range lanes {
+		result += x
+	}
+	return result, err
+}
+
+func (t *tally) read(eng *kiln.Engine) (totals Totals, err error) {
+	if totals.examples, err = total[int64](eng, &t.examples); err != nil {
+		return Totals{}, err
+	}
+	for _, s := range t.metrics {
+		x, err := total[float64](eng, s)
+		if err != nil {
+			return Totals{}, err
+		}
+		totals.names, totals.sums = append(totals.names, s.name), append(totals.sums, x)
+	}
+	return totals, nil
+}
+
+func (t *tally) clear(eng *kiln.Engine) error {
+	for _, s := range append([]*sum{&t.examples}, t.metrics...) {
+		if s.lanes == nil {
+			continue
+		}
+		if err := eng.Set(s.lanes, kiln.NewArray(make([]int64, s.lanes.Shape()[0]))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
