@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/train"
+)
+
+// quarterDone returns the state of a pass that has seen 25 examples with a loss of 2.
+func quarterDone(t *testing.T) train.Progress {
+	t.Helper()
+	eng, err := kiln.Open("cpu")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer eng.Close()
+	totals, err := train.Evaluate(t.Context(), eng,
+		func(_ *train.Meter, in ...kiln.Tensor) kiln.Tensor { return in[0].Mean().Add(2) },
+		data.Batch(data.FromArrays(kiln.NewArray(make([]float32, 25))), 25))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return train.Progress{Epoch: 3, Training: true, Totals: totals}
+}
+
+func TestALogGetsALineNowAndThen(t *testing.T) {
+	var log bytes.Buffer
+	state := quarterDone(t)
+	p := &progress{con: newConsole(io.Discard, &log), unit: "frames", training: 100}
+	for _, state.Elapsed = range []time.Duration{time.Second, lineInterval, lineInterval + time.Second} {
+		p.show(state)
+	}
+	if want := "epoch  3  25%  loss 2.0000  1 frames/s  1m30s left\n"; log.String() != want {
+		t.Errorf("got %q, want %q", &log, want)
+	}
+}
+
+func TestATerminalGetsABar(t *testing.T) {
+	state := quarterDone(t)
+	synctest.Test(t, func(t *testing.T) {
+		var screen bytes.Buffer
+		con := newConsole(io.Discard, &screen)
+		con.terminal = true
+		p := &progress{con: con, unit: "frames", training: 100}
+		state.Elapsed = time.Second
+		p.show(state)
+		con.log.Warn("meanwhile")
+		time.Sleep(time.Second) // on the test's own clock
+		state.Done = true
+		p.show(state)
+		con.printf("after")
+		for _, want := range []string{"epoch  3 [==", "25%  loss 2.0000  25 frames/s  3s left", "warning: meanwhile\n", "after\n"} {
+			if !strings.Contains(screen.String(), want) {
+				t.Errorf("the screen lacks %q: %q", want, &screen)
+			}
+		}
+	})
+}

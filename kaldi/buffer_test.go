@@ -1,0 +1,25 @@
+package kaldi
+
+import (
+	"testing"
+
+	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/testenv"
+)
+
+// BenchmarkFirstBuffer measures what an epoch waits for before its first step.
+func BenchmarkFirstBuffer(b *testing.B) {
+	b.Chdir(testenv.Shared(b, "data", "speech"))
+	corpus, err := OpenCorpus(b.Context(), "scp:train/feats.shuffled.scp", "ark:train/ali.ark")
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer corpus.Close()
+	s := steps{&shuffler{layout: layout{5, 32768, 5, corpus.Dim(), 103}, batch: 256}, corpus, true}
+	b.ReportAllocs()
+	for e := (feed.Epoch{}); b.Loop(); e.Number++ {
+		if err := s.load(b.Context(), e, func(*buffer) bool { return false }); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
