@@ -1,0 +1,145 @@
+// Package cpu is the back end for the host's processor. Matrix products and convolutions go to the kernels of
+// package simd. Fused kernels are run a tile at a time, each op a vector primitive over values that stay in the
+// first-level cache. Results do not depend on the number of threads.
+package cpu
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/compile"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/internal/simd"
+)
+
+type device struct {
+	backend.Host
+	pool    *simd.Pool
+	workers []worker
+
+	arena backend.Arena
+}
+
+// Open returns the back end, with a number of threads.
+func Open(threads int) (backend.Device, error) {
+	if _, err := simd.Level(); err != nil {
+		return nil, err
+	}
+	return &device{pool: simd.NewPool(threads), workers: make([]worker, threads)}, nil
+}
+
+// Hardware describes the processor.
+var Hardware = sync.OnceValue(func() string {
+	name := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	for line := range strings.Lines(string(info)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			name = strings.TrimSpace(value)
+			break
+		}
+	}
+	level, _ := simd.Level()
+	return fmt.Sprintf("%s (%s)", name, level)
+})
+
+func (d *device) Name() (id, hardware string) {
+	return "cpu", fmt.Sprintf("%s, %d threads", Hardware(), d.pool.Threads())
+}
+
+func (d *device) Close() error {
+	d.pool.Close()
+	d.arena, d.workers = backend.Arena{}, nil
+	return nil
+}
+
+type executable struct {
+	device  *device
+	plan    *compile.Plan
+	actions []action
+}
+
+// action runs one step of the plan, or two that go together.
+type action struct {
+	step *compile.Step
+	run  func(m *memory) error
+}
+
+func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable, error) {
+	plan, err := compile.Compile(g, compile.Target{Claim: claim, Lanes: 1}, opts)
+	if err != nil {
+		return nil, err
+	}
+	e := &executable{device: d, plan: plan}
+	for steps := plan.Steps; len(steps) > 0; steps = steps[1:] {
+		a := action{step: steps[0]}
+		switch s := a.step; {
+		case s.Call == nil:
+			k := newProgram(s.Kernels[0])
+			a.run = func(m *memory) error { k.run(d, m); return nil }
+		case s.Call.Op == ir.OpMatMul:
+			var finish *program
+			if len(steps) > 1 && !opts.Unfused && canFinish(s, steps[1]) {
+				finish, steps = newProgram(steps[1].Kernels[0]), steps[1:]
+			}
+			a.run = d.matMul(s, finish)
+		default:
+			a.run = d.call(s)
+		}
+		e.actions = append(e.actions, a)
+	}
+	return e, nil
+}
+
+func (e *executable) Vars() []backend.VarUse { return e.plan.Vars }
+
+func (e *executable) Close() error { return e.device.arena.Release(e) }
+
+func (e *executable) Run(_ context.Context, vars []backend.Buffer, in, out []backend.Value) (backend.Pending, error) {
+	arena, err := e.device.arena.Reserve(e.device, e, e.plan.Arena)
+	if err != nil {
+		return nil, err
+	}
+	m := &memory{arena: arena.(*backend.HostBuffer).Data, vars: vars, in: in, out: out, literals: e.plan.Literals}
+	for _, a := range e.actions {
+		if err := a.run(m); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+// memory is what one run works on.
+type memory struct {
+	arena    []byte
+	vars     []backend.Buffer
+	in, out  []backend.Value
+	literals [][]byte
+}
+
+func (m *memory) of(s *loop.Storage) []byte {
+	switch s.Place {
+	case loop.Input:
+		return m.in[s.Index].Bytes()
+	case loop.Output:
+		return m.out[s.Index].Bytes()
+	case loop.Variable:
+		return m.vars[s.Index].(*backend.HostBuffer).Data
+	case loop.Literal:
+		return m.literals[s.Index]
+	}
+	return m.arena[s.Index:][:s.Bytes]
+}
+
+// bytes returns an operand's buffer, from its first element on.
+func (m *memory) bytes(o compile.Operand) []byte {
+	return m.of(o.Buffer.Storage)[o.Offset*o.Buffer.DType.Size():]
+}
+
+func (m *memory) floats(o compile.Operand) []float32 { return raw.As[float32](m.bytes(o)) }

@@ -1,0 +1,185 @@
+package compile
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/loop"
+)
+
+const (
+	tinyKernel    = 1 << 15 // points: launching it takes longer than running it
+	bundleBuffers = 320     // within a kernel's 4 KiB of parameters
+	fillsDevice   = 120     // microseconds: a step this long gains nothing from another beside it
+)
+
+// schedule puts the steps in order, bundles small kernels, and gives each step a lane.
+//
+// The order is that of the trace, except that a step which takes no more memory than it frees goes as soon as it can.
+// That is what moves each layer's update next to its gradient, while both are in the cache.
+func (p *planner) schedule() error {
+	waiting, unread := map[*Step]int{}, map[*loop.Buffer]int{}
+	var ready, order []*Step
+	for i, s := range p.Steps {
+		if s.index, waiting[s] = i, len(s.preds); len(s.preds) == 0 {
+			ready = append(ready, s)
+		}
+		for _, b := range s.reads {
+			unread[b]++
+		}
+	}
+	bundles := p.fused && p.target.Bundles
+	rank := func(s *Step) int {
+		switch {
+		case bundles && s.tiny() && len(s.succs) == 0:
+			return 2*len(p.Steps) + s.index // these wait for each other, to go as one
+		case p.fused && s.growth(unread) <= 0:
+			return s.index
+		}
+		return len(p.Steps) + s.index
+	}
+	for done := 0; done < len(p.Steps); {
+		if len(ready) == 0 {
+			return errors.New("a fault in kiln: the steps depend on each other in a circle")
+		}
+		taken := []*Step{slices.MinFunc(ready, func(a, b *Step) int { return rank(a) - rank(b) })}
+		if bundles && taken[0].tiny() {
+			taken = companions(taken[0], ready)
+		}
+		ready = slices.DeleteFunc(ready, func(s *Step) bool { return slices.Contains(taken, s) })
+		for _, s := range taken {
+			for _, b := range s.reads {
+				unread[b]--
+			}
+			for _, succ := range s.succs {
+				if waiting[succ]--; waiting[succ] == 0 {
+					ready = append(ready, succ)
+				}
+			}
+		}
+		order, done = append(order, bundle(taken)), done+len(taken)
+	}
+	p.Steps = order
+	for i, s := range order {
+		s.index = i
+	}
+	if p.fused && p.target.Lanes > 1 {
+		p.assignLanes()
+	}
+	return nil
+}
+
+func (s *Step) tiny() bool {
+	return s.Call == nil && s.Kernels[0].Size() <= tinyKernel
+}
+
+// growth is how much more of the arena is in use after the step than before.
+func (s *Step) growth(unread map[*loop.Buffer]int) int {
+	bytes := 0
+	for _, b := range s.writes {
+		if b.Storage.Place == loop.Arena {
+			bytes += b.Bytes()
+		}
+	}
+	for _, b := range s.reads {
+		if b.Storage.Place == loop.Arena && unread[b] == 1 {
+			bytes -= b.Bytes()
+		}
+	}
+	return bytes
+}
+
+// companions returns a tiny step with the others that can be launched with it. Those that nothing waits for keep to
+// themselves, so as not to hold up the rest.
+func companions(first *Step, ready []*Step) []*Step {
+	taken, buffers := []*Step{first}, len(first.reads)+len(first.writes)
+	for _, s := range ready {
+		more := len(s.reads) + len(s.writes) + 2
+		if s != first && s.tiny() && (len(s.succs) == 0) == (len(first.succs) == 0) && buffers+more <= bundleBuffers {
+			taken, buffers = append(taken, s), buffers+more
+		}
+	}
+	return taken
+}
+
+// bundle makes one step of several that do not depend on each other.
+func bundle(steps []*Step) *Step {
+	first := steps[0]
+	for _, s := range steps[1:] {
+		first.Kernels, first.nodes = append(first.Kernels, s.Kernels...), append(slices.Clip(first.nodes), s.nodes...)
+		first.reads, first.writes = append(first.reads, s.reads...), append(first.writes, s.writes...)
+		for _, pred := range s.preds {
+			pred.succs = slices.DeleteFunc(pred.succs, func(x *Step) bool { return x == s })
+			before(pred, first)
+		}
+		for _, succ := range s.succs {
+			succ.preds = slices.DeleteFunc(succ.preds, func(x *Step) bool { return x == s })
+			before(first, succ)
+		}
+	}
+	return first
+}
+
+// cost guesses a step's time, in microseconds on a large GPU. Only its size beside others' matters.
+func (p *planner) cost(s *Step) float64 {
+	bytes, flops := 0, 0.0
+	for _, b := range slices.Concat(s.reads, s.writes) {
+		bytes += b.Bytes()
+	}
+	switch {
+	case s.Call == nil:
+	case s.Call.Op == ir.OpMatMul:
+		flops = 2 * float64(s.Call.Size()) * float64(s.Call.In[0].Dim(-1))
+	default:
+		claim, _ := p.target.claim(s.Call)
+		flops = claim.Flops
+	}
+	return 3 + max(float64(bytes)/3e6, flops/4e8)
+}
+
+// assignLanes gives lane 0 to the longest chain of steps, and the other lanes to what can run beside it, such as
+// weight gradients and updates beside the backward pass.
+func (p *planner) assignLanes() {
+	ahead := make([]float64, len(p.Steps)) // the longest time from each step's start to the end
+	longest := func(steps []*Step) *Step {
+		var best *Step
+		for _, s := range steps {
+			if best == nil || ahead[s.index] > ahead[best.index] {
+				best = s
+			}
+		}
+		return best
+	}
+	for _, s := range slices.Backward(p.Steps) {
+		if ahead[s.index] = p.cost(s); len(s.succs) > 0 {
+			ahead[s.index] += ahead[longest(s.succs).index]
+		}
+	}
+	critical := map[*Step]bool{}
+	for s := longest(p.Steps); s != nil; s = longest(s.succs) {
+		critical[s] = true
+	}
+	last := make([]*Step, p.target.Lanes)
+	idle := func(lane int) int {
+		if last[lane] == nil {
+			return -1
+		}
+		return last[lane].index
+	}
+	for _, s := range p.Steps {
+		if critical[s] || p.cost(s) > fillsDevice {
+			continue
+		}
+		s.Lane = 1
+		for lane := 2; lane < len(last); lane++ {
+			if idle(lane) < idle(s.Lane) {
+				s.Lane = lane
+			}
+		}
+		if lane := slices.IndexFunc(last, func(x *Step) bool { return slices.Contains(s.preds, x) }); lane > 0 {
+			s.Lane = lane
+		}
+		last[s.Lane], p.Lanes = s, max(p.Lanes, s.Lane+1)
+	}
+}
