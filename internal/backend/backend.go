@@ -10,6 +10,7 @@ import (
 	"io"
 
 	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/profile"
 )
 
 // Device is a back end, open on one processor.
@@ -26,6 +27,8 @@ type Device interface {
 	Compile(g *ir.Graph, opts Options) (Executable, error)
 	// Wait returns when all earlier work is done.
 	Wait(ctx context.Context) error
+	// Profile has later runs time each of their steps, until it is called with nil.
+	Profile(r *profile.Recorder)
 	// Memory returns the bytes held now, and the most that ever were.
 	Memory() (inUse, peak int64)
 	Close() error

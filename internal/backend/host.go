@@ -3,14 +3,18 @@ package backend
 import (
 	"context"
 	"sync"
+	"time"
 
+	"github.com/kiln/kiln/internal/profile"
 	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/internal/simd"
 )
 
 // Host is the memory of a back end that computes on the host, and does so before Run returns.
 type Host struct {
 	mu          sync.Mutex
 	inUse, peak int64
+	recorder    *profile.Recorder
 }
 
 // HostBuffer is the Buffer of a Host.
@@ -33,7 +37,7 @@ func (h *Host) Alloc(bytes int) (Buffer, error) {
 		return nil, err
 	}
 	h.count(bytes)
-	return &HostBuffer{Data: raw.Make(bytes), host: h}, nil
+	return &HostBuffer{Data: raw.Bytes(simd.Alloc((bytes + 3) / 4))[:bytes], host: h}, nil
 }
 
 func (h *Host) count(bytes int) int64 {
@@ -74,4 +78,22 @@ func (h *Host) Memory() (inUse, peak int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.inUse, h.peak
+}
+
+// Profile implements [Device].
+func (h *Host) Profile(r *profile.Recorder) { h.recorder = r }
+
+var origin = time.Now()
+
+// Timed runs a step and, while there is a profile, adds it under the name and position that describe gives.
+func (h *Host) Timed(step func() error, describe func() (name, pos string)) error {
+	if h.recorder == nil {
+		return step()
+	}
+	start := time.Since(origin)
+	err := step()
+	took := time.Since(origin) - start
+	name, pos := describe()
+	h.recorder.Add(profile.Span{Name: name, Pos: pos, Track: "cpu", Start: start, Duration: took})
+	return err
 }

@@ -108,7 +108,8 @@ func (e *executable) Run(_ context.Context, vars []backend.Buffer, in, out []bac
 	}
 	m := &memory{arena: arena.(*backend.HostBuffer).Data, vars: vars, in: in, out: out, literals: e.plan.Literals}
 	for _, a := range e.actions {
-		if err := a.run(m); err != nil {
+		err := e.device.Timed(func() error { return a.run(m) }, func() (string, string) { return a.step.Name(), a.step.Pos() })
+		if err != nil {
 			return nil, err
 		}
 	}

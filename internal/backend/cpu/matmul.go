@@ -44,7 +44,7 @@ func (d *device) matMul(s *compile.Step, finish *program) func(*memory) error {
 		var g simd.GEMM
 		item(0, &g)
 		if finish != nil {
-			g.Finish = finish.finisher(d, m, c.Cols)
+			g.Finish, g.Prefetch = finish.finisher(d, m, c.Cols), finish.streamed(m, s.Out[0].Buffer)
 		}
 		d.pool.GEMM(&g)
 		return nil
@@ -91,4 +91,14 @@ func canFinish(call, next *compile.Step) bool {
 
 func overlap(a, b *loop.Storage) bool {
 	return a == b || a.Place == loop.Arena && b.Place == loop.Arena && a.Index < b.Index+b.Bytes && b.Index < a.Index+a.Bytes
+}
+
+// streamed returns a variable of the result's size that the program reads, which a product can fetch ahead of it.
+func (p *program) streamed(m *memory, result *loop.Buffer) []float32 {
+	for _, in := range p.kernel.Code {
+		if b := in.Buffer; in.Kind == loop.Load && b.Len == result.Len && b.DType == ir.F32 && b.Storage != result.Storage && b.Storage.Place == loop.Variable {
+			return raw.As[float32](m.of(b.Storage))
+		}
+	}
+	return nil
 }

@@ -21,14 +21,15 @@ func (*device) Name() (id, hardware string) { return "ref", "float64 reference" 
 
 func (*device) Close() error { return nil }
 
-func (*device) Compile(g *ir.Graph, _ backend.Options) (backend.Executable, error) {
+func (d *device) Compile(g *ir.Graph, _ backend.Options) (backend.Executable, error) {
 	g = g.Expand(func(n *ir.Node) bool { _, ok := n.Attr.(ir.HostCall); return ok })
-	return &executable{graph: g, vars: backend.Uses(g)}, g.Verify()
+	return &executable{device: d, graph: g, vars: backend.Uses(g)}, g.Verify()
 }
 
 type executable struct {
-	graph *ir.Graph
-	vars  []backend.VarUse
+	device *device
+	graph  *ir.Graph
+	vars   []backend.VarUse
 }
 
 func (e *executable) Vars() []backend.VarUse { return e.vars }
@@ -66,7 +67,7 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 				return nil, err
 			}
 		default:
-			values[n] = evaluate(n, args)
+			_ = e.device.Timed(func() error { values[n] = evaluate(n, args); return nil }, func() (string, string) { return n.Name(), n.Pos() })
 		}
 	}
 	for i, n := range e.graph.Outputs {

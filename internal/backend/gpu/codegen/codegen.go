@@ -1,0 +1,76 @@
+// Package codegen writes CUDA C for fused kernels. It needs no GPU.
+//
+// Sizes and strides are constants in the source, so equal layers share one kernel and the compiler turns every
+// division into a multiplication.
+package codegen
+
+import (
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kiln/kiln/internal/loop"
+)
+
+// Prelude goes before each kernel's source.
+//
+//go:embed prelude.cuh
+var Prelude string
+
+// Entry is the name of every generated kernel.
+const Entry = "fused"
+
+// Target describes the GPU.
+type Target struct {
+	Multiprocessors int
+	Deterministic   bool
+}
+
+// Kernel is the code for one launch. Its parameters are the address of each storage, then of Scratch bytes of its
+// own, and then of Counters 32-bit words that are zero before and after it runs.
+type Kernel struct {
+	Source          string
+	Blocks, Threads int
+	Storages        []*loop.Storage
+	Scratch         int
+	Counters        int
+}
+
+// Generate returns one kernel that does the work of one or more, each on its own range of blocks.
+func Generate(kernels []*loop.Kernel, target Target) Kernel {
+	var out Kernel
+	var functions, calls strings.Builder
+	names, shared := map[string]string{}, 8
+	for _, k := range kernels {
+		w := newWriter(k, target, len(kernels) > 1)
+		body := w.function()
+		if names[body] == "" {
+			names[body] = fmt.Sprint("part", len(names))
+			fmt.Fprintf(&functions, "DEV void %s%s\n", names[body], body)
+		}
+		args := []string{fmt.Sprintf("blockIdx.x - %d", out.Blocks), "shared", fmt.Sprint("scratch + ", out.Scratch), fmt.Sprint("counters + ", out.Counters)}
+		for _, b := range w.buffers {
+			if !slices.Contains(out.Storages, b.Storage) {
+				out.Storages = append(out.Storages, b.Storage)
+			}
+			args = append(args, fmt.Sprintf("(%s*)m%d", storedType[b.DType], slices.Index(out.Storages, b.Storage)))
+		}
+		out.Blocks, out.Threads = out.Blocks+w.columns*w.splits, w.threads
+		out.Scratch, shared = out.Scratch+w.scratch, max(shared, w.shared)
+		if w.scratch > 0 {
+			out.Counters += w.columns
+		}
+		fmt.Fprintf(&calls, "  if (blockIdx.x < %du) return %s(%s);\n", out.Blocks, names[body], strings.Join(args, ", "))
+	}
+	var params strings.Builder
+	for i := range out.Storages {
+		fmt.Fprintf(&params, "void* m%d, ", i)
+	}
+	out.Source = fmt.Sprintf(`%sextern "C" __global__ void __launch_bounds__(%d) %s(%su8* scratch, u32* counters) {
+  __shared__ double shared[%d];
+  begin();
+%s}
+`, &functions, out.Threads, Entry, &params, shared/8, &calls)
+	return out
+}

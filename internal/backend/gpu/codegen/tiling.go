@@ -1,0 +1,148 @@
+package codegen
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/loop"
+)
+
+// tiling says how a kernel's points are shared among threads.
+//
+// The dimensions are outer or inner. A team of threads has one outer point and shares out its inner ones, which are
+// those that are reduced, if any are. The last dimension is walked a vector of lanes at a time.
+type tiling struct {
+	outer, inner []int
+	rows         bool // the last dimension is inner, and a team's threads are neighbours
+	lanes        int
+	outerCount   int // in vectors, for whichever has the last dimension
+	innerCount   int
+
+	threads int // in a block
+	team    int
+	teams   int // in a block
+	columns int // blocks across the outer points
+	splits  int // blocks across the inner ones
+	unroll  int // inner points that a thread has in flight at once
+	serial  bool
+}
+
+const blockThreads = 256
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
+
+func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
+	t := tiling{lanes: 1, threads: blockThreads, team: 1, splits: 1, unroll: 1, inner: k.Select(true)}
+	last := len(k.Dims) - 1
+	switch {
+	case k.Scatters() && target.Deterministic: // one thread takes, in order, all the points that could collide
+		store := k.Code[len(k.Code)-1]
+		t.serial, t.inner = true, slices.DeleteFunc(ir.Range(len(k.Dims)), func(d int) bool { return store.Index.Step(d) != 0 })
+	case t.inner == nil && sharesParameters(k):
+		t.inner = ir.Range(last)
+	}
+	t.outer = slices.DeleteFunc(ir.Range(len(k.Dims)), func(d int) bool { return slices.Contains(t.inner, d) })
+	t.rows = slices.Contains(t.inner, last)
+	if last >= 0 && (!t.serial || !t.rows) {
+		t.lanes = chooseLanes(k, target)
+	}
+	if t.outerCount, t.innerCount = k.Extent(t.outer), k.Extent(t.inner); t.rows {
+		t.innerCount /= t.lanes
+	} else {
+		t.outerCount /= t.lanes
+	}
+
+	// inFlight is how many vectors of each tensor a thread can hold without running out of registers.
+	streams := len(k.Where(func(_ int, in *loop.Instr) bool {
+		return in.Kind == loop.Load && slices.ContainsFunc(t.inner, func(d int) bool { return in.Index.Step(d) != 0 })
+	}))
+	inFlight := min(max(48/(max(streams, 1)*t.lanes), 1), 4)
+	switch {
+	case t.serial || len(t.inner) == 0:
+	case t.rows:
+		t.tileRows(k, target, bundled, inFlight)
+	case k.Reduces():
+		t.tileColumns(target, inFlight)
+	default:
+		across := min(t.outerCount, blockThreads)
+		for across > 32 && t.outerCount%across != 0 {
+			across -= 32
+		}
+		t.team, t.unroll = blockThreads/across, inFlight
+		t.teams, t.splits = across, ceilDiv(t.innerCount, t.team*t.unroll)
+	}
+	if t.teams == 0 {
+		t.teams = t.threads / t.team
+	}
+	t.columns = ceilDiv(t.outerCount, t.teams)
+	return t
+}
+
+// sharesParameters reports whether a large kernel reads vectors, such as a bias, that depend on its last dimension
+// alone. A thread then keeps them for several rows, or reading them would take longer than reading the data.
+func sharesParameters(k *loop.Kernel) bool {
+	last := len(k.Dims) - 1
+	if last < 1 || k.Size() < 1<<21 || k.Size()/k.Dims[last] < 64 {
+		return false
+	}
+	along, across := k.Varies([]int{last}), k.Varies(ir.Range(last))
+	return len(k.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Load && along[i] && !across[i] })) > 0
+}
+
+// chooseLanes makes the accesses of the largest tensors 16 bytes wide, if the kernel has the threads to spare.
+func chooseLanes(k *loop.Kernel, target Target) int {
+	last, lanes := len(k.Dims)-1, 1
+	for _, in := range k.Code {
+		if (in.Kind == loop.Load || in.Kind == loop.Store) && in.Index.Step(last) == 1 {
+			lanes = max(lanes, min(16/in.Buffer.DType.Size(), 8))
+		} else if in.Kind == loop.Random {
+			lanes = max(lanes, 4)
+		}
+	}
+	if len(k.Code) > 256 || !k.Reduces() && k.Size() < 128*target.Multiprocessors {
+		lanes = 1
+	}
+	for k.Dims[last]%lanes != 0 {
+		lanes /= 2
+	}
+	return lanes
+}
+
+func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight int) {
+	t.team = min(max(ceilPow2(ceilDiv(t.innerCount, 4)), min(32, ceilPow2(t.innerCount))), blockThreads)
+	for t.team < min(blockThreads, t.innerCount) && t.outerCount*t.team < 512*target.Multiprocessors {
+		t.team *= 2
+	}
+	if k.Revisits() && !bundled && t.innerCount > 4*blockThreads {
+		t.threads = min(ceilPow2(ceilDiv(t.innerCount, 4)), 512)
+		t.team = t.threads
+	}
+	each := ceilDiv(t.innerCount, t.team)
+	if t.unroll = min(each, inFlight); each <= 2*inFlight && k.Revisits() {
+		t.unroll = each // the row stays in registers from pass to pass
+	}
+	if !k.Revisits() {
+		t.split(ceilDiv(t.outerCount, t.threads/t.team), target)
+	}
+}
+
+func (t *tiling) tileColumns(target Target, inFlight int) {
+	across := min(ceilPow2(t.outerCount), 32/min(t.lanes, 4))
+	for across*t.lanes > 16 && ceilDiv(t.outerCount, across) < target.Multiprocessors*3/4 && t.innerCount*across <= 8*blockThreads {
+		across /= 2 // too short to split, so more blocks must come from narrower ones
+	}
+	t.team = min(blockThreads/across, ceilPow2(t.innerCount))
+	t.unroll = min(ceilDiv(t.innerCount, t.team), inFlight)
+	t.split(ceilDiv(t.outerCount, blockThreads/t.team), target)
+}
+
+// split shares the inner points among several blocks, if that is what it takes to fill the GPU.
+func (t *tiling) split(columns int, target Target) {
+	t.splits = max(min(4*target.Multiprocessors/columns, t.innerCount/(8*t.team)), 1)
+}
+
+// straight reports whether a thread has all its inner points in flight at once, and so needs no loop.
+func (t *tiling) straight() bool { return t.splits*t.team*t.unroll >= t.innerCount }

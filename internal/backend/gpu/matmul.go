@@ -1,0 +1,119 @@
+package gpu
+
+import (
+	"fmt"
+
+	"github.com/kiln/kiln/cuda"
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/compile"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/kcache"
+	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/nv/cublaslt"
+	"github.com/kiln/kiln/internal/nv/driver"
+)
+
+type productKey = cublaslt.Gemm
+
+// product is a matrix product with its algorithm chosen.
+type product struct {
+	plan      *cublaslt.Plan
+	algorithm cublaslt.Algorithm
+}
+
+var blasTypes = map[ir.DType]cublaslt.Type{ir.F16: cublaslt.F16, ir.BF16: cublaslt.BF16, ir.F32: cublaslt.F32, ir.F64: cublaslt.F64}
+
+// alignment returns the largest power of two that an operand's address is known to be a multiple of.
+func alignment(o compile.Operand) int {
+	bytes := o.Offset*o.Buffer.DType.Size() | compile.Alignment
+	if place := o.Buffer.Storage.Place; place == loop.Input || place == loop.Output {
+		bytes |= vectorBytes
+	}
+	return bytes & -bytes
+}
+
+func blasMatrix(o compile.Operand) cublaslt.Matrix {
+	m := o.Matrix()
+	align := alignment(o) | m.Stride*o.Buffer.DType.Size()
+	return cublaslt.Matrix{Type: blasTypes[o.Buffer.DType], LD: int64(m.Leading), Stride: int64(m.Stride), Align: align & -align}
+}
+
+// matMul returns the launcher of a product. The library's matrices are column-major, so it computes the transpose.
+func (b *builder) matMul(s *compile.Step) (launcher, error) {
+	left, right := s.In[0].Matrix(), s.In[1].Matrix()
+	g := cublaslt.Gemm{
+		M: int64(right.Cols), N: int64(left.Rows), K: int64(left.Cols), Batch: left.Batch,
+		TransA: right.Transposed, TransB: left.Transposed,
+		A: blasMatrix(s.In[1]), B: blasMatrix(s.In[0]), D: blasMatrix(s.Out[0]),
+		DeviceScalars: len(s.In) > 2, MaxWorkspace: min(b.opts.Workspace, 32<<20), Deterministic: b.opts.Tuning == backend.Deterministic,
+	}
+	if s.Call.In[0].DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32 && b.device.sm() >= 80 {
+		g.Compute = cublaslt.ComputeTF32
+	}
+	if b.products[g] == nil {
+		plan, err := cublaslt.NewPlan(g)
+		if err != nil {
+			return nil, err
+		}
+		b.cleanups = append(b.cleanups, func() error { plan.Destroy(); return nil })
+		p := &product{plan: plan}
+		if err := b.chooseAlgorithm(p, g, s); err != nil {
+			return nil, err
+		}
+		b.products[g] = p
+	}
+	p := b.products[g]
+	reserve(s, p.algorithm.Workspace)
+	return func(q *queue) error {
+		return p.run(q.raw, p.algorithm, q.operands(s.In), q.operand(s.Out[0]), q.address(s.Scratch))
+	}, nil
+}
+
+func (p *product) run(r *cuda.Raw, algorithm cublaslt.Algorithm, in []uintptr, out, workspace uintptr) error {
+	handle, err := r.BLAS()
+	if err != nil {
+		return err
+	}
+	o := cublaslt.Operands{A: in[1], B: in[0], D: out, Alpha: 1, Workspace: workspace, WorkspaceSize: algorithm.Workspace}
+	if len(in) > 2 {
+		o.AlphaAddr, o.BetaAddr = in[3], in[4]
+	}
+	return p.plan.Run(cublaslt.Handle(handle), driver.Stream(r.Stream()), algorithm, o)
+}
+
+func (b *builder) chooseAlgorithm(p *product, g cublaslt.Gemm, s *compile.Step) error {
+	version, err := cublaslt.Version()
+	if err != nil {
+		return err
+	}
+	key, wanted := kcache.NewKey("product", fmt.Sprint(version), b.device.info.Name, fmt.Sprintf("%#v", g)), 1
+	if b.opts.Tuning == backend.Measured {
+		if data, ok := kcache.Default().Get(key); ok && p.algorithm.UnmarshalBinary(data) == nil {
+			return nil
+		}
+		wanted = knob("ALGOS", 12)
+	}
+	var algorithms []cublaslt.Algorithm
+	err = b.device.main.Do(func(r *cuda.Raw) error {
+		handle, err := r.BLAS()
+		if err == nil {
+			algorithms, err = p.plan.Algorithms(cublaslt.Handle(handle), wanted)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	candidates := make([]candidate, len(algorithms))
+	for i, algorithm := range algorithms {
+		candidates[i] = candidate{algorithm.Workspace, func(r *cuda.Raw, in, out []uintptr, workspace uintptr) error {
+			return p.run(r, algorithm, in, out[0], workspace)
+		}}
+	}
+	best, measured := b.device.fastest(s, candidates)
+	if p.algorithm = algorithms[best]; measured {
+		data, _ := p.algorithm.MarshalBinary()
+		kcache.Default().Put(key, data)
+	}
+	return nil
+}
