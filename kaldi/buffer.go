@@ -12,8 +12,8 @@ import (
 // padding is the label of the rows that fill up an epoch's last batch: the one that nn.CrossEntropy ignores.
 const padding = -100
 
-// layout is the shape of a buffer. Its rows are size consecutive frames of an epoch's utterances laid end to end,
-// between margins that hold the context of an utterance that goes on in another buffer.
+// layout is the shape of a buffer. Its rows are up to size consecutive frames of an epoch's utterances laid end to
+// end, between margins that hold the context of an utterance that goes on in another buffer.
 type layout struct {
 	before, size, after int
 	dim                 int // of a frame as it is stored
@@ -50,8 +50,8 @@ type buffer struct {
 	features    []float32
 	labels      []int32
 	first, last []int32 // for each row, the rows at which its utterance starts and ends, cut to the buffer
-	order       []int32 // the rows to train on, then rows of padding
-	used        int     // entries of order that are not padding
+	order       []int32 // the rows to train on
+	used        int     // entries of order that count
 	arrays      []*kiln.Array
 }
 
@@ -69,14 +69,14 @@ func newBuffer(l layout) *buffer {
 
 var scratch = sync.Pool{New: func() any { return new(utterance) }}
 
-// load reads the frames of s from start on. Unless it is nil, shuffle is run on their order meanwhile.
-func (b *buffer) load(ctx context.Context, s stream, start int64, shuffle func([]int32)) error {
-	b.used = int(min(int64(b.size), s.frames()-start))
+// load reads the frames of s from start up to end. Unless it is nil, shuffle is run on their order meanwhile.
+func (b *buffer) load(ctx context.Context, s stream, start, end int64, shuffle func([]int32)) error {
+	b.used = int(end - start)
 	origin := start - int64(b.before) // the frame of row 0
-	from, to := s.at(start), s.at(start+int64(b.used)-1)+1
+	from, to := s.at(start), s.at(end-1)+1
 	return feed.Parallel(ctx, 1+to-from, func(job int) error {
 		if job == 0 {
-			b.arrange(shuffle)
+			b.arrange(shuffle, end == s.frames())
 			return nil
 		}
 		u := scratch.Get().(*utterance)
@@ -90,15 +90,15 @@ func (b *buffer) load(ctx context.Context, s stream, start int64, shuffle func([
 	})
 }
 
-// arrange sets the order of the rows, and makes padding of those past the end of the epoch.
-func (b *buffer) arrange(shuffle func([]int32)) {
+// arrange sets the order of the rows. In an epoch's last buffer, padding follows them.
+func (b *buffer) arrange(shuffle func([]int32), last bool) {
 	for i := range b.order {
 		b.order[i] = int32(b.before + i)
 	}
 	if shuffle != nil {
 		shuffle(b.order[:b.used])
 	}
-	if b.used < b.size {
+	if last && b.used < b.size {
 		row := int32(b.before + b.used)
 		clear(b.features[int(row)*b.dim:][:b.dim])
 		b.labels[row], b.first[row], b.last[row] = padding, row, row
@@ -121,5 +121,5 @@ func (b *buffer) place(u *utterance, row int) {
 // skip leaves out the first frames of the order.
 func (b *buffer) skip(frames int) {
 	copy(b.order, b.order[frames:])
-	b.used = max(b.used-frames, 0)
+	b.used -= frames
 }

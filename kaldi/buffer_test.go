@@ -7,8 +7,8 @@ import (
 	"github.com/kiln/kiln/internal/testenv"
 )
 
-// BenchmarkFirstBuffer measures what an epoch waits for before its first step.
-func BenchmarkFirstBuffer(b *testing.B) {
+// BenchmarkReading measures how fast the host can supply shuffled buffers.
+func BenchmarkReading(b *testing.B) {
 	b.Chdir(testenv.Shared(b, "data", "speech"))
 	corpus, err := OpenCorpus(b.Context(), "scp:train/feats.shuffled.scp", "ark:train/ali.ark")
 	if err != nil {
@@ -18,8 +18,9 @@ func BenchmarkFirstBuffer(b *testing.B) {
 	s := steps{&shuffler{layout: layout{5, 32768, 5, corpus.Dim(), 103}, batch: 256}, corpus, true}
 	b.ReportAllocs()
 	for e := (feed.Epoch{}); b.Loop(); e.Number++ {
-		if err := s.load(b.Context(), e, func(*buffer) bool { return false }); err != nil {
+		if err := s.load(b.Context(), e, func(*buffer) bool { return true }); err != nil {
 			b.Fatal(err)
 		}
 	}
+	b.ReportMetric(float64(corpus.Frames())*float64(b.N)/b.Elapsed().Seconds(), "frames/s")
 }

@@ -75,15 +75,22 @@ func (s steps) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, 
 	}
 }
 
-// load reads and sends the buffers of an epoch.
+// load reads and sends the buffers of an epoch. The one that is not full comes first: at the end, its few utterances
+// would pull the model towards themselves just before it is judged.
 func (s steps) load(ctx context.Context, e feed.Epoch, send func(*buffer) bool) error {
 	if err := e.Check(); err != nil {
 		return err
 	}
 	all := newStream(s.corpus, e.Order(s.corpus.Len(), s.shuffled))
-	size := int64(s.size)
-	position := min(e.Position, all.frames()) * int64(s.batch)
-	for number := position / size; number*size < all.frames(); number++ {
+	size, batch := int64(s.size), int64(s.batch)
+	batches := (all.frames() + batch - 1) / batch
+	if e.Position >= batches {
+		return nil
+	}
+	position := e.Position * batch
+	unused := (size - batches*batch%size) % size // rows of the first buffer
+	for number := (position + unused) / size; number*size-unused < all.frames(); number++ {
+		start, end := max(number*size-unused, 0), min((number+1)*size-unused, all.frames())
 		slot := &s.spare[number%int64(len(s.spare))]
 		if *slot == nil {
 			*slot = newBuffer(s.layout)
@@ -92,11 +99,11 @@ func (s steps) load(ctx context.Context, e feed.Epoch, send func(*buffer) bool) 
 		if s.shuffled {
 			shuffle = func(rows []int32) { feed.Shuffle(e.Random(number), rows) }
 		}
-		if err := (*slot).load(ctx, all, number*size, shuffle); err != nil {
+		if err := (*slot).load(ctx, all, start, end, shuffle); err != nil {
 			return err
 		}
-		if position > number*size {
-			(*slot).skip(int(position % size))
+		if position > start {
+			(*slot).skip(int(position - start))
 		}
 		if !send(*slot) {
 			break
