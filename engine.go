@@ -22,6 +22,7 @@ type Engine struct {
 	turn chan struct{} // a lock that a context can stop waiting for. It guards the rest, and the device
 
 	closed  bool
+	profile *Profile
 	values  map[*ir.Var]*value
 	drawn   uint64                     // variables that have had random values
 	casts   map[int]backend.Executable // that refresh bfloat16 copies, by length

@@ -17,8 +17,8 @@ import (
 type Target struct {
 	// Claim says whether the back end has a kernel for a composite, and how that wants its operands laid out.
 	Claim func(n *ir.Node) (Claim, bool)
-	// BF16 is set if it multiplies bfloat16 matrices itself. Otherwise it gets float32 ones, rounded.
-	BF16 bool
+	// BF16 and F16 are set if it multiplies such matrices itself. Otherwise it gets float32 ones, rounded.
+	BF16, F16 bool
 	// Lanes is the number of steps that it can run side by side.
 	Lanes int
 	// Bundles is set if it can launch several small kernels as one.
@@ -41,7 +41,7 @@ type Claim struct {
 
 // claim returns the kernel for a composite. An empty operand is left to the expansion.
 func (t *Target) claim(n *ir.Node) (Claim, bool) {
-	if _, host := n.Attr.(ir.HostCall); !host {
+	if _, native := n.Attr.(ir.Native); !native {
 		for _, typ := range append(ir.Types(n.In), n.Results...) {
 			if typ.Shape.Size() == 0 {
 				return Claim{}, false

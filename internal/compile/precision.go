@@ -45,7 +45,7 @@ func (t *Target) operand(n *ir.Node, d ir.DType) *ir.Node {
 	if n.DType != d {
 		n = castBase(n, d)
 	}
-	if d == ir.BF16 && !t.BF16 {
+	if d == ir.BF16 && !t.BF16 || d == ir.F16 && !t.F16 {
 		return castBase(n, ir.F32)
 	}
 	return n

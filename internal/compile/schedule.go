@@ -16,8 +16,8 @@ const (
 
 // schedule puts the steps in order, bundles small kernels, and gives each step a lane.
 //
-// The order is that of the trace, except that a step which takes no more memory than it frees goes as soon as it can.
-// That is what moves each layer's update next to its gradient, while both are in the cache.
+// The order is that of the trace, except that a step which takes no more memory than it frees goes as soon as what
+// follows it can too. That is what moves each layer's update next to its gradient, while both are in the cache.
 func (p *planner) schedule() error {
 	waiting, unread := map[*Step]int{}, map[*loop.Buffer]int{}
 	var ready, order []*Step
@@ -34,7 +34,7 @@ func (p *planner) schedule() error {
 		switch {
 		case bundles && s.tiny() && len(s.succs) == 0:
 			return 2*len(p.Steps) + s.index // these wait for each other, to go as one
-		case p.fused && s.growth(unread) <= 0:
+		case p.fused && s.growth(unread) <= 0 && (len(s.succs) == 0 || slices.ContainsFunc(s.succs, func(x *Step) bool { return waiting[x] == 1 })):
 			return s.index
 		}
 		return len(p.Steps) + s.index

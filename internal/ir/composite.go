@@ -43,9 +43,14 @@ func (n *Node) Result(i int) *Node {
 	return n.b.Add(OpResult, n.Results[i], i, n)
 }
 
-// HostCall is a composite that is computed by Go code, on dense row-major elements. It has no expansion: back ends
-// that run on the host claim it.
-type HostCall interface {
+// Native is a composite of a user's that was made for the back end that will run it, which must claim it.
+type Native interface {
 	Composite
+	Native()
+}
+
+// HostCall is a composite that is computed by Go code, on dense row-major elements.
+type HostCall interface {
+	Native
 	Call(in, out [][]byte) error
 }

@@ -36,7 +36,7 @@ func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable,
 	if b.opts.Workspace == 0 {
 		b.opts.Workspace = 1 << 30
 	}
-	target := compile.Target{Claim: b.claim, BF16: d.sm() >= 80, Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare}
+	target := compile.Target{Claim: b.claim, BF16: d.sm() >= 80, F16: true, Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare}
 	var err error
 	if e.plan, err = compile.Compile(g, target, opts); err != nil {
 		return nil, errors.Join(err, e.release())

@@ -8,19 +8,18 @@ import (
 
 // UserCall is a composite whose kernels a user launches, given the addresses of dense row-major operands.
 type UserCall interface {
-	ir.Composite
-	// Launcher returns nil if there is nothing for a GPU.
-	Launcher() func(s *cuda.Stream, in, out []uintptr) error
+	ir.Native
+	Launch(s *cuda.Stream, in, out []uintptr) error
 }
 
 func (b *builder) claim(n *ir.Node) (compile.Claim, bool) {
-	user, ok := n.Attr.(UserCall)
-	return compile.Claim{}, ok && user.Launcher() != nil
+	_, ok := n.Attr.(UserCall)
+	return compile.Claim{}, ok
 }
 
 // call returns the launcher of a composite that was claimed.
 func (b *builder) call(s *compile.Step) (launcher, error) {
-	launch := s.Call.Attr.(UserCall).Launcher()
+	launch := s.Call.Attr.(UserCall).Launch
 	return func(q *queue) error { return launch(q.stream, q.operands(s.In), q.operands(s.Out)) }, nil
 }
 

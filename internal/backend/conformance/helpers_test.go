@@ -1,0 +1,70 @@
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/kiln/kiln"
+	et "github.com/kiln/kiln/internal/enginetest"
+)
+
+type (
+	tensor  = kiln.Tensor
+	tensors = []kiln.Tensor
+	arrays  = []*kiln.Array
+)
+
+// formula is a step that needs no graph but its inputs'.
+type formula func(in ...tensor) tensors
+
+func (f formula) step(_ *kiln.Graph, in ...tensor) tensors { return f(in...) }
+
+// weighted sums results into a scalar, each element with a different weight, so that no gradient hides another.
+func weighted(results tensors) tensor {
+	sum := results[0].Graph().Full(kiln.Float32, 0)
+	for _, y := range results {
+		if y.DType().IsFloat() {
+			weights := y.Graph().Arange(kiln.Int32, y.Size()).Rem(7).Cast(y.DType()).Sub(2.5).Div(4)
+			sum = sum.Add(y.Mul(weights.Reshape(y.Shape()...)).Sum())
+		}
+	}
+	return sum
+}
+
+// gradients returns those of a formula's weighted results, for its float inputs.
+func (f formula) gradients(in ...tensor) tensors {
+	var floats []any
+	for _, x := range in {
+		if x.DType().IsFloat() {
+			floats = append(floats, x)
+		}
+	}
+	return kiln.Grad(weighted(f(in...)), floats...)
+}
+
+func (f formula) withGradients(in ...tensor) tensors { return append(f(in...), f.gradients(in...)...) }
+
+func compare(t et.T, got, want arrays, tolerance float64) {
+	t.Helper()
+	for i := range want {
+		if got[i].DType() != want[i].DType() {
+			t.Fatalf("result %d is %v, want %v", i, got[i].DType(), want[i].DType())
+		}
+		et.Near(t, fmt.Sprint("result ", i), got[i], want[i], tolerance)
+	}
+}
+
+// conform holds a formula on each compiling back end to the reference.
+func conform(t *testing.T, name string, f formula, tolerance float64, in arrays, opts ...kiln.CompileOption) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		want := et.Run(t, et.Open(t, "ref"), f.step, in, opts...)
+		et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+			p := eng.Compile(f.step, opts...)
+			for range 3 { // a GPU launches step by step, then captures, then replays
+				compare(t, et.Call(t, p, in...), want, tolerance)
+			}
+		})
+	})
+}

@@ -1,0 +1,66 @@
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/backend/gpu/codegen"
+	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/compile"
+	et "github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/nv/nvrtc"
+	"github.com/kiln/kiln/internal/testenv"
+)
+
+// everyConstruct has each op in each type, and each way of sharing a kernel among threads. It is never run.
+func everyConstruct(g *kiln.Graph) (out tensors) {
+	for _, d := range append(otherTypes, floatTypes...) {
+		x, y := g.Normal(6, 64).Cast(d).Flip(0), g.Uniform(64).Cast(d)
+		stored := kiln.Concat(0, x, x)
+		out = append(out, stored.Max(1), stored.ScatterAdd(0, y.Cast(kiln.Uint8).Unsqueeze(0), y), stored.Pad(1, 8, 8, 1).Cast(kiln.Int64))
+		if d.IsFloat() {
+			out = append(out, kiln.Stack(0, append(unaries(x, x), x.Pow(y))...))
+		}
+		if d != kiln.Bool {
+			out = append(out, binaries(stored, y)...)
+		}
+	}
+	for _, shape := range [][]int{{4096, 768}, {512, 50304}, {1 << 20, 64}, {3, 1 << 20}, {1<<16 + 1, 1 << 15}} {
+		x := kiln.Concat(0, g.Uniform(shape...), g.Uniform(shape...)).Cast(kiln.BFloat16)
+		out = append(out, x.Softmax(1), x.Sum(0), x.Sum(1).Sqrt(), x.Add(x.At(0, 0)))
+	}
+	return out
+}
+
+// The real compiler, which needs no GPU, takes the generated kernels for the oldest and newest GPUs.
+func TestKernelsCompile(t *testing.T) {
+	_, err := nvrtc.Load()
+	testenv.Need(t, "nvrtc", err)
+	graph := &ir.Graph{}
+	et.Run(t, et.Open(t, "ref"), func(g *kiln.Graph, _ ...tensor) tensors {
+		for _, y := range everyConstruct(g) {
+			graph.Outputs = append(graph.Outputs, bridge.Node(y))
+		}
+		return nil
+	}, nil)
+	target := compile.Target{Claim: func(*ir.Node) (compile.Claim, bool) { return compile.Claim{}, false }, BF16: true, F16: true, Lanes: 1, Bundles: true}
+	plan, err := compile.Compile(graph.Collect(), target, backend.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, sm := range []int{75, 90} {
+		t.Run(fmt.Sprint("sm_", sm), func(t *testing.T) {
+			t.Parallel()
+			for _, s := range plan.Steps {
+				k := codegen.Generate(s.Kernels, codegen.Target{Multiprocessors: 132, Deterministic: sm == 75})
+				binary, err := nvrtc.Compile(nvrtc.Source{Name: "fused.cu", Code: codegen.Prelude + k.Source, SM: sm})
+				if err != nil || len(binary.Cubin) == 0 {
+					t.Fatalf("%s: %v\n%s", s.Name(), err, k.Source)
+				}
+			}
+		})
+	}
+}

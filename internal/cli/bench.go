@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bench"
+)
+
+func init() {
+	register("bench", "Time whole training steps of standard workloads.", func() command { return &benchCommand{} })
+}
+
+type benchCommand struct {
+	Device    string   `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
+	JSON      bool     `help:"Print the figures as JSON."`
+	Batch     *int     `placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
+	Inference bool     `help:"Time the forward pass alone."`
+	Profile   string   `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
+	Cases     []string `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time (default: all that suit the device)."`
+}
+
+func (*benchCommand) Help() string {
+	return "A step is forward, cross-entropy, backward and update, on random inputs that are already on the device. " +
+		"The figure is the median of seven blocks of about 0.15 s.\n\nExample:\n\n    kiln bench --json dnn:tf32 dnn:bf16"
+}
+
+func (c *benchCommand) Validate() error {
+	if c.Batch != nil && *c.Batch < 1 {
+		return errors.New("--batch must be at least 1")
+	}
+	for _, name := range c.Cases {
+		if _, err := bench.Parse(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *benchCommand) run(ctx context.Context, con *console) error {
+	// This engine holds the device, and its claim, while each case gets a fresh one so that its memory is its own.
+	opened := time.Now()
+	holder, err := kiln.Open(c.Device, kiln.Logger(con.log))
+	if err != nil {
+		return err
+	}
+	defer holder.Close()
+	opening := time.Since(opened)
+	if len(c.Cases) == 0 {
+		c.Cases = bench.DefaultCases(holder.GPU() != nil)
+	}
+	con.printf("device %s (%s)", holder.Device(), holder.Hardware())
+	results := map[string]bench.Result{}
+	for _, name := range c.Cases {
+		r, err := c.measure(ctx, con, name, holder.Device(), opening)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		results[name] = r
+		line := fmt.Sprintf("%-14s %9.3f ms  (%.3f to %.3f)  %6d MiB  first step %.1f s", name, r.MS, r.Min, r.Max, r.PeakMiB, r.FirstStepS)
+		if c.JSON {
+			con.printf("%s", line)
+		} else {
+			fmt.Fprintln(con.stdout, line)
+		}
+	}
+	if !c.JSON {
+		return nil
+	}
+	return json.NewEncoder(con.stdout).Encode(map[string]any{"hardware": holder.Hardware(), "cases": results})
+}
+
+func (c *benchCommand) measure(ctx context.Context, con *console, name, device string, opening time.Duration) (r bench.Result, err error) {
+	chosen, err := bench.Parse(name)
+	if err != nil {
+		return r, err
+	}
+	if chosen.Inference = c.Inference; c.Batch != nil {
+		chosen.Batch = *c.Batch
+	}
+	opened := time.Now().Add(-opening)
+	eng, err := kiln.Open(device, kiln.Logger(nil))
+	if err != nil {
+		return r, err
+	}
+	defer eng.Close()
+	r, trial, err := chosen.Measure(ctx, eng, opened)
+	if err != nil || c.Profile == "" {
+		return r, err
+	}
+	path := c.Profile
+	if len(c.Cases) > 1 {
+		path = withSuffix(path, "-"+strings.ReplaceAll(name, ":", "-"))
+	}
+	return r, profiled(con, eng, path, func() error {
+		_, err := trial.Steps(ctx, 10)
+		return err
+	})
+}

@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/atomicfile"
+)
+
+// profiled runs work under a profile, prints its table, and writes its trace to a file.
+func profiled(con *console, eng *kiln.Engine, path string, work func() error) error {
+	p, err := eng.StartProfile()
+	if err != nil {
+		return err
+	}
+	err = work()
+	return errors.Join(err, writeProfile(con, p, path))
+}
+
+func writeProfile(con *console, p *kiln.Profile, path string) error {
+	p.Stop()
+	var table strings.Builder
+	if err := p.WriteTable(&table); err != nil {
+		return err
+	}
+	con.printf("%s", strings.TrimRight(table.String(), "\n"))
+	return atomicfile.Write(path, p.WriteTrace)
+}
+
+// withSuffix adds to a file's name, before its ending.
+func withSuffix(path, suffix string) string {
+	ending := filepath.Ext(path)
+	return strings.TrimSuffix(path, ending) + suffix + ending
+}
