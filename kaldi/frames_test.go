@@ -7,7 +7,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/testengine"
+	"github.com/kiln/kiln/internal/enginetest"
 )
 
 // twoSplices needs the clamped output of one Splice as the context of another.
@@ -80,7 +80,7 @@ func (p probe) epoch(t *testing.T, e data.Epoch) (batches [][]int) {
 }
 
 func TestEveryFrameComesOnceWithItsContext(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		for _, c := range []struct {
 			lengths     []int
 			size, batch int
@@ -106,7 +106,7 @@ func TestEveryFrameComesOnceWithItsContext(t *testing.T) {
 }
 
 func TestAPositionContinuesAnEpoch(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		p := newProbe(t, eng, []int{4, 15, 2, 9}, 12, 4)
 		whole := p.epoch(t, data.Epoch{Number: 2})
 		for position := range len(whole) + 3 {
@@ -117,7 +117,7 @@ func TestAPositionContinuesAnEpoch(t *testing.T) {
 }
 
 func TestEachEpochHasItsOwnOrder(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		for name, p := range map[string]probe{
 			"frames":     newProbe(t, eng, []int{20}, 20, 10),
 			"utterances": newProbe(t, eng, slices.Repeat([]int{1}, 20), 1, 1),

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 	"github.com/kiln/kiln/internal/kaldi/table"
-	"github.com/kiln/kiln/internal/testengine"
 	"github.com/kiln/kiln/internal/testenv"
 )
 
@@ -47,7 +47,7 @@ func applyTo(t *testing.T, eng *kiln.Engine, f func(kiln.Tensor) kiln.Tensor, in
 
 func TestForwardMatchesKaldi(t *testing.T) {
 	root := testenv.Shared(t, "data", "kaldi")
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		inputs := matricesOf(t, filepath.Join(root, "nnets", "input.ark"))
 		for _, name := range []string{"affine", "add-shift", "rescale", "sigmoid", "softmax", "splice", "dnn"} {
 			net := must(ReadNetwork(t.Context(), filepath.Join(root, "nnets", name, "model.nnet")))(t)
@@ -70,7 +70,7 @@ func TestVariablesHaveKaldisNames(t *testing.T) {
 }
 
 func TestWriteTakesAClonesOwnValues(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		net := networkOf(t, smallProto)
 		twin := must(kiln.Clone(net))(t)
 		if err := eng.Set(twin.Weights[2]["bias"], kiln.NewArray([]float32{3, 4})); err != nil {
@@ -92,7 +92,7 @@ func TestNetworkErrors(t *testing.T) {
 	wantError(t, err, "proto: component 5 is a <Tanh>")
 	_, err = ReadNetwork(t.Context(), "unread", Momentum(0.5))
 	wantError(t, err, "ReadNetwork has no option Momentum")
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		x := kiln.NewArray(make([]float32, 3), 1, 3)
 		_, err := compileLayer(eng, networkOf(t, smallProto).Forward).Run(t.Context(), x)
 		wantError(t, err, "takes [frames 2], not [1 3]")

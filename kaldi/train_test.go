@@ -11,16 +11,16 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
-	"github.com/kiln/kiln/internal/testengine"
 	"github.com/kiln/kiln/internal/testenv"
 	"github.com/kiln/kiln/train"
 )
 
 func TestTrainLearnsAndSavesTheBest(t *testing.T) {
 	corpus, cv := separable(t, 1, 30, 100, 1, 72), separable(t, 2, 45, 16)
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		net, path := networkOf(t, smallProto), filepath.Join(t.TempDir(), "final.nnet")
 		reports := must(Train(t.Context(), eng, net, corpus, cv,
 			BatchSize(16), BufferSize(64), LearnRate(0.05), Momentum(0.5), SaveBest(path), Loop(train.Epochs(6))))(t)
@@ -45,7 +45,7 @@ func TestTrainLearnsAndSavesTheBest(t *testing.T) {
 
 func TestPaddingChangesNoWeight(t *testing.T) {
 	corpus, longer := separable(t, 1, 5), separable(t, 1, 5, 20)
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		var models []*nnet.Network
 		for _, batch := range []int{5, 16} {
 			net := networkOf(t, smallProto)
@@ -61,7 +61,7 @@ func TestPaddingChangesNoWeight(t *testing.T) {
 
 func TestTheSeedDecidesTheRun(t *testing.T) {
 	corpus := separable(t, 1, 20, 30)
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		var losses []float64
 		for _, seed := range []int{1, 2, 1} {
 			reports := must(Train(t.Context(), eng, networkOf(t, smallProto), corpus, corpus,
@@ -76,7 +76,7 @@ func TestTheSeedDecidesTheRun(t *testing.T) {
 
 func TestTheBestModelSurvivesAFailure(t *testing.T) {
 	corpus := separable(t, 1, 40)
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		net, path := networkOf(t, smallProto), filepath.Join(t.TempDir(), "final.nnet")
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -108,7 +108,7 @@ func TestASpliceInTheNetworkSeesUtterances(t *testing.T) {
 		Weights: slices.Concat(transform.Weights, model.Weights),
 		stored:  &nnet.Network{Components: slices.Concat(transform.stored.Components, model.stored.Components)},
 	}
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		apart := must(Evaluate(t.Context(), eng, model, corpus, Transform(transform)))(t)
 		together := must(Evaluate(t.Context(), eng, joined, corpus, BatchSize(4), BufferSize(8)))(t)
 		wantNear(t, "the loss", together.Loss(), apart.Loss())
@@ -127,7 +127,7 @@ func TestTrainErrors(t *testing.T) {
 	if err := os.Mkdir(taken, 0o777); err != nil {
 		t.Fatal(err)
 	}
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		run := func(proto string, corpus *Corpus, opts ...Option) error {
 			_, err := Train(t.Context(), eng, networkOf(t, proto), corpus, good, opts...)
 			return err
@@ -153,7 +153,7 @@ func TestKaldiAgreesOnATrainedModel(t *testing.T) {
 	corpus := open(t, "ark:"+features, "ark:"+filepath.Join(dir, "targets.ark"))
 	transform := must(ReadNetwork(t.Context(), transformPath))(t)
 	net := must(ReadNetwork(t.Context(), filepath.Join(dir, "start.nnet")))(t)
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		final, theirs := filepath.Join(t.TempDir(), "final.nnet"), filepath.Join(t.TempDir(), "out.ark")
 		must(Train(t.Context(), eng, net, corpus, corpus, Transform(transform), BatchSize(8), SaveBest(final), Loop(train.Epochs(2))))(t)
 		cmd := exec.CommandContext(t.Context(), forward, "--feature-transform="+transformPath, final, "ark:"+features, "ark:"+theirs)

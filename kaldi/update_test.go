@@ -12,9 +12,9 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
-	"github.com/kiln/kiln/internal/testengine"
 	"github.com/kiln/kiln/internal/testenv"
 	"github.com/kiln/kiln/train"
 )
@@ -64,7 +64,7 @@ func TestUpdateMatchesKaldi(t *testing.T) {
 			for _, text := range lossLines.FindStringSubmatch(string(must(os.ReadFile(dir + "loss.txt"))(t)))[1:] {
 				figures = append(figures, must(strconv.ParseFloat(text, 64))(t))
 			}
-			testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+			enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 				got := epochInOrder(t, eng, net, corpus, opts...)
 				wantNear(t, "the model", weightsOf(t, net, eng), want)
 				wantNear(t, "frames, loss and accuracy", []float64{float64(got.Examples()), got.Loss(), 100 * got.Mean("accuracy")}, figures)
@@ -95,7 +95,7 @@ func TestUpdateMatchesKaldisTrainer(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	want := must(nnet.ReadFile(t.Context(), end, kio.Env{}))(t)
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		epochInOrder(t, eng, net, open(t, features, targets), Momentum(0.5))
 		wantNear(t, "the model", weightsOf(t, net, eng), want)
 	})

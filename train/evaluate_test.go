@@ -10,7 +10,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/testengine"
+	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/train"
 )
 
@@ -28,7 +28,7 @@ func (r *recorded) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Arr
 func mean(_ *train.Meter, in ...kiln.Tensor) kiln.Tensor { return in[0].Mean() }
 
 func TestAShortBatchWeighsLess(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		totals, err := train.Evaluate(t.Context(), eng, func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor {
 			m.Add("large", in[0].Greater(3))
 			m.Add("square", in[0].Square())
@@ -42,7 +42,7 @@ func TestAShortBatchWeighsLess(t *testing.T) {
 }
 
 func TestOwnCountAndLoss(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		totals, err := train.Evaluate(t.Context(), eng, func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor {
 			m.Count(in[0].NotEqual(0))
 			m.Add("loss", in[0])
@@ -55,7 +55,7 @@ func TestOwnCountAndLoss(t *testing.T) {
 }
 
 func TestTotalsKeepWhatFloat32WouldLose(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		totals, err := train.Evaluate(t.Context(), eng, mean, batches(1, 1<<25, 1, 1, 1))
 		if want := (1<<25 + 3) / 4.0; err != nil || totals.Loss() != want {
 			t.Errorf("got %v, %v; want %v", totals.Loss(), err, want)
@@ -64,7 +64,7 @@ func TestTotalsKeepWhatFloat32WouldLose(t *testing.T) {
 }
 
 func TestANaNStopsAPassBeforeItsEnd(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		var seen []int64
 		_, err := train.Evaluate(t.Context(), eng, mean, batches(1, 1, 2, float32(math.NaN()), 4, 5), train.LookAfterEveryStep(),
 			train.OnProgress(func(p train.Progress) { seen = append(seen, p.Totals.Examples()) }))

@@ -15,7 +15,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/testengine"
+	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )
@@ -71,7 +71,7 @@ func newScripted(losses []float32, opts ...optim.Option) *scripted {
 }
 
 func TestHalving(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		s := newScripted([]float32{4, 2, 3, 1, 0.995, 0.9949, 0}, optim.Momentum(0.5))
 		var weights, rates []float64
 		var best []bool
@@ -96,7 +96,7 @@ func TestHalving(t *testing.T) {
 }
 
 func TestEarlyStopKeepsTheBestWeights(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		s := newScripted([]float32{3, 4, 2, 2, 5, 0})
 		reports, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(20), train.Validate(s.cv), train.EarlyStop(2))
 		if err != nil || len(reports) != 5 {
@@ -107,7 +107,7 @@ func TestEarlyStopKeepsTheBestWeights(t *testing.T) {
 }
 
 func TestDivergenceRestoresTheBestWeights(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		s := newScripted([]float32{3, 2, float32(math.NaN())})
 		reports, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(5), train.Validate(s.cv), train.Halving(0.01, 0.001))
 		if !errors.Is(err, train.ErrDiverged) || !strings.Contains(err.Error(), "epoch 2") || len(reports) != 1 {
@@ -118,7 +118,7 @@ func TestDivergenceRestoresTheBestWeights(t *testing.T) {
 }
 
 func TestHooksAndLog(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		s := newScripted([]float32{3, 2})
 		var log bytes.Buffer
 		var passes []train.Progress
@@ -149,7 +149,7 @@ func TestHooksAndLog(t *testing.T) {
 }
 
 func TestSeedAndEpochReachTheSource(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		src := &recorded{Source: batches(1, 1)}
 		if _, err := train.Fit(t.Context(), eng, newScripted(nil).task, src, train.Epochs(2), train.Seed(9), train.Validate(src)); err != nil {
 			t.Fatal(err)
@@ -159,7 +159,7 @@ func TestSeedAndEpochReachTheSource(t *testing.T) {
 }
 
 func TestErrorsEndTraining(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		failure := errors.New("failure")
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -182,7 +182,7 @@ func TestErrorsEndTraining(t *testing.T) {
 }
 
 func TestMisuse(t *testing.T) {
-	testengine.Each(t, func(t *testing.T, eng *kiln.Engine) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		fit := func(src data.Source, opts ...train.Option) error {
 			_, err := train.Fit(t.Context(), eng, newScripted(nil).task, src, opts...)
 			return err
