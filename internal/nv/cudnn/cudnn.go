@@ -1,10 +1,7 @@
-// Package cudnn binds cuDNN 9.
-//
-// The caller owns a [Handle] and destroys it, has its context current in every call, and uses it from one
-// goroutine at a time.
 package cudnn
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"unsafe"
@@ -24,6 +21,7 @@ var (
 	cudnnCreate             = procs.Need("cudnnCreate")
 	cudnnDestroy            = procs.Need("cudnnDestroy")
 	cudnnSetStream          = procs.Need("cudnnSetStream")
+	cudnnGetStream          = procs.Need("cudnnGetStream")
 )
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
@@ -69,6 +67,9 @@ func (h Handle) SetStream(s driver.Stream) error {
 // Destroy releases the handle. It may wait for the whole device, which ruins any capture in progress.
 func (h Handle) Destroy() error { return check(cudnnDestroy, cudnnDestroy.Call(uintptr(h))) }
 
+// ErrNoEngine means that cuDNN cannot do an operation as it is described, and the caller needs another way.
+var ErrNoEngine = errors.New("cuDNN has no engine for it")
+
 // Status is a cudnnStatus_t. Errors wrap one.
 type Status int32
 
@@ -79,14 +80,27 @@ func (s Status) Error() string {
 	return fmt.Sprintf("cuDNN status %d", int32(s))
 }
 
-// check adds the library's explanation, which it keeps for each thread.
+// statusNotSupported is the first of the thousand statuses that decline a valid request.
+const statusNotSupported Status = 3000
+
+// declined reports whether err holds one of those statuses.
+func declined(err error) bool {
+	var s Status
+	return errors.As(err, &s) && s/1000 == statusNotSupported/1000
+}
+
+// lastError returns and clears the library's explanation of its last refusal, which it keeps for each thread.
+func lastError() string {
+	var buf [4096]byte
+	cudnnGetLastErrorString.Call(uintptr(unsafe.Pointer(&buf)), uintptr(len(buf)))
+	return dynlib.Text(buf[:])
+}
+
 func check(p *dynlib.Proc, status int32) error {
 	if status == 0 {
 		return nil
 	}
-	var buf [1024]byte
-	cudnnGetLastErrorString.Call(uintptr(unsafe.Pointer(&buf)), uintptr(len(buf)))
-	if why := dynlib.Text(buf[:]); why != "" {
+	if why := lastError(); why != "" {
 		return fmt.Errorf("%s: %w: %s", p.Name, Status(status), why)
 	}
 	return fmt.Errorf("%s: %w", p.Name, Status(status))

@@ -1,6 +1,7 @@
 // Package sim is a test double of NVIDIA's libraries: the driver, NVRTC, cuBLASLt, cuRAND, NVML and cuDNN's
-// handles. With it the device layer and the GPU back end run, slowly, on an x86-64 Linux machine that has g++
-// and no GPU. It has the functions that the bindings in internal/nv use, and no others.
+// convolutions. With it the device layer and the GPU back end run, slowly, on an x86-64 Linux machine that has
+// g++ and no GPU. It has the functions that the bindings in internal/nv use, and no others. Its cuDNN has no
+// engine for attention.
 //
 // The bindings load their libraries once, so a process is on the simulator from its start or not at all:
 //
