@@ -27,12 +27,16 @@ var (
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	// cuDNN opens these two by bare name when it needs them, and then gets the ones chosen here.
 	_, _ = nvrtc.Load()
-	_, _ = cublaslt.Load()
-	return dynlib.Open(dynlib.Spec{
+	_, blasErr := cublaslt.Load()
+	lib, err := dynlib.Open(dynlib.Spec{
 		Name:  "cuDNN",
 		Files: []string{dynlib.Pick("libcudnn.so.9", "cudnn64_9.dll")},
 		Cure:  driver.Cure("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "libcudnn"),
 	}, &procs)
+	if err == nil && blasErr != nil { // It would abort the process when it first looked for an engine.
+		return nil, fmt.Errorf("cuDNN needs cuBLASLt: %w", blasErr)
+	}
+	return lib, err
 })
 
 // Load opens the library, once. Version and NewHandle call it.
