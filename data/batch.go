@@ -12,15 +12,26 @@ import (
 
 // Batch stacks each run of size examples along a new first axis. A shard's last batch holds what is left.
 // The examples of a batch must agree in types and shapes. A position counts batches.
-func Batch(src Source, size int) Source {
+// Its options are [DropShort], [Pad] and [Buckets].
+func Batch(src Source, size int, opts ...Option) Source {
+	c, err := configure("Batch", opts, "DropShort", "Pad", "Buckets")
+	if err != nil {
+		return broken(err)
+	}
 	if err := checkWrapped("Batch", src, "size", size); err != nil {
 		return broken(err)
+	}
+	if c.buckets != nil && c.pads == nil {
+		return broken(errors.New("Batch: Buckets needs the option Pad"))
 	}
 	return producer(func(ctx context.Context, e Epoch, send func([]*kiln.Array) bool) error {
 		number := e.Position
 		e.Position = min(e.Position, math.MaxInt64/int64(size)) * int64(size)
 		return inBlocks(ctx, src, e, size, func(examples [][]*kiln.Array) (bool, error) {
-			batch, err := stack(ctx, examples)
+			if c.dropShort && len(examples) < size {
+				return false, nil
+			}
+			batch, err := stackPadded(ctx, examples, c.pads, c.buckets)
 			if err != nil {
 				return false, fmt.Errorf("batch %d: %w", number, err)
 			}

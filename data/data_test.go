@@ -152,7 +152,7 @@ func TestErrors(t *testing.T) {
 		{want: "no shard 2 among 2", src: counting(3), e: data.Epoch{Shard: 2, Shards: 2}},
 		{want: "position -1 is negative", src: counting(3), e: data.Epoch{Position: -1}},
 		{want: "Batch: the size is 0", src: data.Batch(counting(3), 0)},
-		{want: "Shuffle: the window is -1", src: data.Shuffle(counting(3), data.Window(-1))},
+		{want: "Shuffle: Window: -1 is less than 1", src: data.Shuffle(counting(3), data.Window(-1))},
 		{want: "Prefetch: the source is nil", src: data.Prefetch(nil, 1)},
 		{want: "the iterator is nil", src: data.FromSeq(nil)},
 		{want: "the function is nil", src: data.FromSlice(upTo(1), nil)},

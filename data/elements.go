@@ -1,6 +1,11 @@
 package data
 
-import "github.com/kiln/kiln"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kiln/kiln"
+)
 
 // elements cuts and joins arrays of one type.
 type elements interface {
@@ -8,6 +13,8 @@ type elements interface {
 	rows(a *kiln.Array) (func(i int) *kiln.Array, error)
 	// stack joins arrays of one shape along a new first axis.
 	stack(parts []*kiln.Array) (*kiln.Array, error)
+	// pad extends the first axis of a to a length.
+	pad(a *kiln.Array, length int, fill float64) (*kiln.Array, error)
 }
 
 func elementsOf(d kiln.DType) elements {
@@ -28,13 +35,16 @@ func elementsOf(d kiln.DType) elements {
 
 type heldAs[T kiln.Element] struct{}
 
-func (heldAs[T]) array(d kiln.DType, values []T, shape []int) *kiln.Array {
-	var a *kiln.Array
+// shaped is kiln.NewArray, except that no shape gives a scalar.
+func shaped[T kiln.Element](values []T, shape []int) *kiln.Array {
 	if len(shape) == 0 {
-		a = kiln.Scalar(values[0])
-	} else {
-		a = kiln.NewArray(values, shape...)
+		return kiln.Scalar(values[0])
 	}
+	return kiln.NewArray(values, shape...)
+}
+
+func (heldAs[T]) array(d kiln.DType, values []T, shape []int) *kiln.Array {
+	a := shaped(values, shape)
 	if a.DType() != d {
 		return a.Cast(d)
 	}
@@ -61,4 +71,28 @@ func (h heldAs[T]) stack(parts []*kiln.Array) (*kiln.Array, error) {
 		all = append(all, values...)
 	}
 	return h.array(parts[0].DType(), all, append([]int{len(parts)}, parts[0].Shape()...)), nil
+}
+
+func (h heldAs[T]) pad(a *kiln.Array, length int, fill float64) (*kiln.Array, error) {
+	values, err := kiln.Data[T](a)
+	if err != nil {
+		return nil, err
+	}
+	filler := kiln.Scalar(fill).Cast(a.DType())
+	if held, _ := filler.Float(); held != fill && !a.DType().IsFloat() {
+		return nil, fmt.Errorf("it is %v, which cannot hold the fill %v", a.DType(), fill)
+	}
+	one, err := kiln.Data[T](filler)
+	if err != nil {
+		return nil, err
+	}
+	shape := a.Shape()
+	shape[0] = length
+	size, err := sizeOf(shape, 1)
+	if err != nil {
+		return nil, err
+	}
+	padded := slices.Repeat(one, size)
+	copy(padded, values)
+	return h.array(a.DType(), padded, shape), nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/feed"
@@ -15,30 +16,68 @@ type indexed struct {
 	n        int
 	read     func(i int) ([]*kiln.Array, error)
 	shuffled bool
+	parallel bool // read is slow, and safe from many goroutines
 }
 
+// parallelBlock is how many examples a parallel source reads at a time.
+const parallelBlock = 256
+
 func (s indexed) Open(ctx context.Context, e Epoch) iter.Seq2[[]*kiln.Array, error] {
-	return producer(func(_ context.Context, e Epoch, send func([]*kiln.Array) bool) error {
-		for _, i := range feed.From(feed.Epoch(e).Order(s.n, s.shuffled), e.Position) {
-			tuple, err := s.read(i)
-			if err != nil {
-				return fmt.Errorf("example %d: %w", i, err)
-			}
-			if !send(tuple) {
-				break
+	return producer(func(ctx context.Context, e Epoch, send func([]*kiln.Array) bool) error {
+		order := feed.From(feed.Epoch(e).Order(s.n, s.shuffled), e.Position)
+		if s.parallel {
+			return s.readInBlocks(ctx, order, send)
+		}
+		for _, i := range order {
+			tuple, err := s.example(i)
+			if err != nil || !send(tuple) {
+				return err
 			}
 		}
 		return nil
 	}).Open(ctx, e)
 }
 
+func (s indexed) example(i int) ([]*kiln.Array, error) {
+	tuple, err := s.read(i)
+	if err != nil {
+		return nil, fmt.Errorf("example %d: %w", i, err)
+	}
+	return tuple, nil
+}
+
+// readInBlocks yields what reading one example at a time would, those before an error included.
+func (s indexed) readInBlocks(ctx context.Context, order []int, send func([]*kiln.Array) bool) error {
+	for block := range slices.Chunk(order, parallelBlock) {
+		tuples, done := make([][]*kiln.Array, len(block)), make([]bool, len(block))
+		err := feed.Parallel(ctx, len(block), func(j int) (err error) {
+			tuples[j], err = s.example(block[j])
+			done[j] = err == nil
+			return err
+		})
+		for j, tuple := range tuples {
+			if !done[j] {
+				return err
+			}
+			if !send(tuple) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
 // FromSlice returns a source with an example for each item, such as a record or a file's name. It calls load each
-// time that an example is read, and only for those that are yielded.
-func FromSlice[T any](items []T, load func(T) ([]*kiln.Array, error)) Source {
+// time that an example is read, and only for those of the shard, from the position on. Its option is [Parallel].
+func FromSlice[T any](items []T, load func(T) ([]*kiln.Array, error), opts ...Option) Source {
+	c, err := configure("FromSlice", opts, "Parallel")
+	if err != nil {
+		return broken(err)
+	}
 	if load == nil {
 		return broken(errors.New("FromSlice: the function is nil"))
 	}
-	return indexed{n: len(items), read: func(i int) ([]*kiln.Array, error) { return load(items[i]) }}
+	return indexed{n: len(items), parallel: c.parallel, read: func(i int) ([]*kiln.Array, error) { return load(items[i]) }}
 }
 
 // FromArrays returns a source whose example i holds row i of each array. Their first axes must be equally long.

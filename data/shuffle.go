@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kiln/kiln"
@@ -9,27 +10,24 @@ import (
 
 const defaultWindow = 10_000
 
-// A ShuffleOption configures [Shuffle].
-type ShuffleOption struct{ window *int }
-
-// Window makes [Shuffle] read n tuples at a time, and mix only those.
-func Window(n int) ShuffleOption { return ShuffleOption{&n} }
-
 // Shuffle yields src's tuples in an order that follows from the epoch's seed and number.
 //
-// A source that comes straight from [FromArrays] or [FromSlice] is shuffled as a whole, before it is split into
-// shards. Any other is held in memory 10,000 tuples at a time. [Window] changes both.
-func Shuffle(src Source, opts ...ShuffleOption) Source {
-	window, given := defaultWindow, false
-	for _, opt := range opts {
-		if opt.window != nil {
-			window, given = *opt.window, true
-		}
+// A source that comes straight from [FromArrays], [FromSlice], [FromTokens] or [OpenImages] is shuffled as a whole,
+// before it is split into shards. Any other is held in memory 10,000 tuples at a time. Its option, [Window], changes
+// both.
+func Shuffle(src Source, opts ...Option) Source {
+	c, err := configure("Shuffle", opts, "Window")
+	if err != nil {
+		return broken(err)
 	}
+	window := cmp.Or(c.window, defaultWindow)
 	if err := checkWrapped("Shuffle", src, "window", window); err != nil {
 		return broken(err)
 	}
-	if whole, ok := src.(indexed); ok && !given {
+	if images, ok := src.(*Images); ok {
+		src = images.examples()
+	}
+	if whole, ok := src.(indexed); ok && c.window == 0 {
 		whole.shuffled = true
 		return whole
 	}

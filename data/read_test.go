@@ -1,0 +1,147 @@
+package data_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"image/color"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+)
+
+type reader func(io.Reader) (*kiln.Array, error)
+
+func readPixel(r io.Reader) (*kiln.Array, error) { return data.ReadImage(r, 3, 1, 1) }
+
+var soundFiles = []struct {
+	read reader
+	file []byte
+	want string
+}{
+	{data.ReadIDX, idx(8, []uint32{2, 2}, 1, 2, 3, 255), "u8[2 2]{1 2 3 255}"},
+	{data.ReadIDX, zipped(idx(8, []uint32{2}, 1, 2)), "u8[2]{1 2}"},
+	{data.ReadIDX, idx(8, []uint32{0, 3}), "u8[0 3]{}"},
+	{data.ReadIDX, idx(9, []uint32{1}, 255), "i32[1]{-1}"},
+	{data.ReadIDX, idx(11, []uint32{2}, 1, 2, 255, 254), "i32[2]{258 -2}"},
+	{data.ReadIDX, idx(12, []uint32{1}, 0, 1, 0, 0), "i32[1]{65536}"},
+	{data.ReadIDX, idx(13, []uint32{1}, 0x3f, 0xc0, 0, 0), "f32[1]{1.5}"},
+	{data.ReadIDX, idx(14, []uint32{1}, 0xc0, 4, 0, 0, 0, 0, 0, 0), "f64[1]{-2.5}"},
+	{data.ReadNPY, npy("|b1", "False", "(3,)", 0, 1, 7), "bool[3]{false true true}"},
+	{data.ReadNPY, npy("|u1", "False", "()", 9), "u8[]{9}"},
+	{data.ReadNPY, npy("|u1", "True", "(2L, 3L)", 1, 4, 2, 5, 3, 6), "u8[2 3]{1 2 3 4 5 6}"},
+	{data.ReadNPY, npy("<u2", "True", "(2, 1, 2)", 1, 0, 3, 0, 2, 0, 255, 255), "i32[2 1 2]{1 2 3 65535}"},
+	{data.ReadNPY, npy(">i2", "False", "(1,)", 1, 2), "i32[1]{258}"},
+	{data.ReadNPY, npy("<u4", "False", "(1,)", 255, 255, 255, 255), "i64[1]{4294967295}"},
+	{data.ReadNPY, npy("<u8", "False", "(1,)", 5, 0, 0, 0, 0, 0, 0, 0), "i64[1]{5}"},
+	{data.ReadNPY, zipped(npy("<f2", "False", "(1,)", 0, 0x3e)), "f16[1]{1.5}"},
+	{data.ReadNPY, []byte("\x93NUMPY\x02\x00\x32\x00\x00\x00{'shape':(1,),'fortran_order':False,'descr':'|i1'}\xfd"), "i32[1]{-3}"},
+	{readPixel, asPNG(filled(5, 3, color.NRGBA{10, 20, 30, 255})), "u8[3 1 1]{10 20 30}"},
+	{readPixel, asPNG(filled(1, 1, color.NRGBA{200, 200, 200, 0})), "u8[3 1 1]{0 0 0}"},
+	{readPixel, asJPEG(filled(9, 20, color.Gray{Y: 77})), "u8[3 1 1]{77 77 77}"},
+}
+
+func TestRead(t *testing.T) {
+	for _, c := range soundFiles {
+		a, err := c.read(bytes.NewReader(c.file))
+		if err != nil || a.String() != c.want {
+			t.Errorf("got %v and %v, want %s", a, err, c.want)
+		}
+		for n := range len(c.file) - 2 { // a JPEG is whole without its last marker
+			if a, err := c.read(bytes.NewReader(c.file[:n])); err == nil {
+				t.Errorf("the first %d bytes of %s gave %v", n, c.want, a)
+			}
+		}
+	}
+}
+
+// claiming returns a small PNG whose header gives another size.
+func claiming(side uint32) []byte {
+	file := greyPNG(2, 2, 0)
+	binary.BigEndian.PutUint32(file[16:], side)
+	binary.BigEndian.PutUint32(file[20:], side)
+	binary.BigEndian.PutUint32(file[29:], crc32.ChecksumIEEE(file[12:29]))
+	return file
+}
+
+func TestReadFailures(t *testing.T) {
+	badChecksum := zipped(idx(8, []uint32{1}, 1))
+	badChecksum[len(badChecksum)-5]++
+	hugeJPEG := asJPEG(filled(8, 8, color.Gray{}))
+	copy(hugeJPEG[bytes.Index(hugeJPEG, []byte{0xff, 0xc0})+5:], []byte{0x20, 0, 0x20, 0})
+	for _, c := range []struct {
+		read reader
+		file []byte
+		want string
+	}{
+		{data.ReadIDX, []byte("<html>"), `it is not an IDX file: it starts with "<htm"`},
+		{data.ReadIDX, idx(8, []uint32{1 << 30, 32}, 1, 2), "byte 14: it is cut off in the elements"},
+		{data.ReadIDX, idx(8, []uint32{1 << 31, 1 << 31, 1 << 31}), "in the header: its shape [2147483648 2147483648 2147483648] is over the limit"},
+		{data.ReadIDX, idx(8, make([]uint32, 9)), "in the header: it has 9 axes"},
+		{data.ReadIDX, idx(8, []uint32{1}, 1, 2), "byte 9: there is more than shape [1] holds"},
+		{data.ReadIDX, badChecksum, "byte 9, in the end: gzip: invalid checksum"},
+		{data.ReadNPY, []byte("PK\x03\x04...."), "it is not a .npy file"},
+		{data.ReadNPY, []byte("\x93NUMPY\x04\x00"), "byte 6: it is of version 4"},
+		{data.ReadNPY, []byte("\x93NUMPY\x02\x00\xff\xff\xff\xff"), "byte 8: its header of 4294967295 bytes is over the limit"},
+		{data.ReadNPY, npy("|O", "False", "(1,)"), `in the header "{'descr': '|O'`},
+		{data.ReadNPY, npy("<f4", "False", "(-1,)"), "in the header"},
+		{data.ReadNPY, npy("<u8", "False", "(1,)", 0, 0, 0, 0, 0, 0, 0, 128), "element 0 is over the limit"},
+		{readPixel, nil, "it is empty"},
+		{readPixel, []byte("GIF89a"), "it is neither a PNG nor a JPEG"},
+		{readPixel, claiming(10_000), "it is cut off: "},
+		{readPixel, hugeJPEG, "it is cut off: "},
+		{readPixel, claiming(20_000), "its 20000 x 20000 pixels are over the limit"},
+	} {
+		file, err := os.Open(filepath.Join(files{"bad": c.file}.write(t), "bad"))
+		check(t, err)
+		if n := allocated(func() { _, err = c.read(file) }); n > 1<<20 {
+			t.Errorf("%s: %d bytes were allocated", c.want, n)
+		}
+		wantError(t, err, "/bad: "+c.want)
+		check(t, file.Close())
+	}
+	_, err := data.ReadImage(bytes.NewReader(nil), 2, 1, 1)
+	wantError(t, err, "1 channel or 3, not 2")
+	_, err = data.ReadNPY(nil)
+	wantError(t, err, "the reader is nil")
+}
+
+func TestReadImageTakesTheMiddle(t *testing.T) {
+	m := filled(12, 4, color.NRGBA{B: 255, A: 255})
+	for i := range 16 {
+		m.Set(4+i%4, i/4, color.NRGBA{R: 255, A: 255})
+	}
+	for channels, want := range map[int]string{1: "u8[1 2 2]{76 76 76 76}", 3: "u8[3 2 2]{255 255 255 255 0 0 0 0 0 0 0 0}"} {
+		if a, err := data.ReadImage(bytes.NewReader(asPNG(m)), channels, 2, 2); err != nil || a.String() != want {
+			t.Errorf("got %v and %v, want %s", a, err, want)
+		}
+	}
+}
+
+// fuzzReader holds a reader to returning either an error or an array that can be used.
+func fuzzReader(f *testing.F, read reader) {
+	for _, c := range soundFiles {
+		if _, err := read(bytes.NewReader(c.file)); err == nil {
+			f.Add(c.file)
+		}
+	}
+	f.Fuzz(func(t *testing.T, file []byte) {
+		a, err := read(bytes.NewReader(file))
+		if err != nil {
+			return
+		}
+		values, err := kiln.Data[float64](a)
+		if err != nil || (len(values) == 0) != slices.Contains(a.Shape(), 0) {
+			t.Fatalf("shape %v gave %d values and the error %v", a.Shape(), len(values), err)
+		}
+	})
+}
+
+func FuzzReadIDX(f *testing.F)   { fuzzReader(f, data.ReadIDX) }
+func FuzzReadNPY(f *testing.F)   { fuzzReader(f, data.ReadNPY) }
+func FuzzReadImage(f *testing.F) { fuzzReader(f, readPixel) }
