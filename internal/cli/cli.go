@@ -37,6 +37,9 @@ func register(name, summary string, fresh func() command) {
 
 // Main runs the command that the process's arguments name, and returns its exit status.
 func Main() int {
+	if name, args, found := kaldiTool(os.Args); found {
+		return runKaldiTool(name, args)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
@@ -79,6 +82,7 @@ func parse(args []string, stdout, stderr io.Writer) (command, int) {
 		byName[c.name] = c.fresh()
 		options = append(options, kong.DynamicCommand(c.name, c.summary, "", byName[c.name]))
 	}
+	options = append(options, kaldiToolHelp()...)
 	parser, err := kong.New(&struct{}{}, options...)
 	if err != nil {
 		fmt.Fprintf(stderr, "kiln: internal error: %v\n", err)
@@ -88,7 +92,7 @@ func parse(args []string, stdout, stderr io.Writer) (command, int) {
 	switch {
 	case helped:
 		return nil, 0
-	case err == nil && parsed.Selected() != nil:
+	case err == nil && parsed.Selected() != nil && byName[parsed.Selected().Name] != nil:
 		return byName[parsed.Selected().Name], 0
 	case err == nil:
 		err = errors.New("no command was given")

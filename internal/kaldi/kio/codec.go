@@ -16,6 +16,8 @@ type Codec[T any] struct {
 	skipBinary func(*Reader) (int, error)
 	// crop keeps the rows from first up to end, and the given columns. A scalar has none.
 	crop func(v *T, first, end int, cols Span) error
+	// foreign marks another toolkit's form, which does not start with Kaldi's mark.
+	foreign bool
 	// scratch holds values of type *T to skip into.
 	scratch sync.Pool
 }
@@ -34,6 +36,12 @@ var (
 	IntVectors = &Codec[[]int32]{
 		read: ReadInts, write: func(w *Writer, v *[]int32) { WriteInts(w, *v) },
 		rows: length[int32], copy: copySlice[int32], skipBinary: (*Reader).skipBinaryInts, crop: cropSlice[int32],
+	}
+	// IntLists is the form that a vector of integers has in a file of its own.
+	IntLists = &Codec[[]int32]{
+		read:  func(r *Reader, v *[]int32) (err error) { *v, err = r.IntList(); return err },
+		write: func(w *Writer, v *[]int32) { w.IntList(*v) },
+		rows:  length[int32], copy: copySlice[int32], crop: cropSlice[int32],
 	}
 	// Posteriors reads posteriors only; see [Targets].
 	Posteriors = posteriors()
@@ -136,9 +144,16 @@ func scalars[T any](read func(*Reader) (T, error), write func(*Writer, T)) *Code
 	}
 }
 
+func (c *Codec[T]) begin(r *Reader) error {
+	if c.foreign {
+		return nil
+	}
+	return r.Begin()
+}
+
 // Read reads an object, binary or text, into v.
 func (c *Codec[T]) Read(r *Reader, v *T) error {
-	if err := r.Begin(); err != nil {
+	if err := c.begin(r); err != nil {
 		return err
 	}
 	return c.read(r, v)
@@ -157,7 +172,7 @@ func (c *Codec[T]) Copy(dst, src *T) { c.copy(dst, src) }
 // Skip passes over an object, and returns its number of rows, elements or frames.
 // Binary matrices and vectors are not decoded.
 func (c *Codec[T]) Skip(r *Reader) (rows int, err error) {
-	if err := r.Begin(); err != nil {
+	if err := c.begin(r); err != nil {
 		return 0, err
 	}
 	if r.Binary && c.skipBinary != nil {

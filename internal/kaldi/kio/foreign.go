@@ -1,0 +1,73 @@
+package kio
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+)
+
+// Codecs that read the features of other toolkits, and write as [Matrices] does.
+var (
+	// HTK reads uncompressed parameter files.
+	HTK = foreignMatrices(readHTK)
+	// Sphinx reads big-endian files of 13 values a frame.
+	Sphinx = foreignMatrices(readSphinx)
+)
+
+func foreignMatrices(read func(*Reader, *Matrix) error) *Codec[Matrix] {
+	c := matrices[float32]()
+	c.read, c.skipBinary, c.foreign = read, nil, true
+	return c
+}
+
+func readHTK(r *Reader, m *Matrix) error {
+	const (
+		baseKind                        = 0o77
+		waveform, reflection, discrete  = 0, 5, 10
+		compressed, checksum, quantised = 0o2000, 0o10000, 0o40000
+	)
+	header, err := r.take(12)
+	if err != nil {
+		return err
+	}
+	frames, bytes := int32(binary.BigEndian.Uint32(header)), int16(binary.BigEndian.Uint16(header[8:]))
+	kind := binary.BigEndian.Uint16(header[10:])
+	switch base := kind & baseKind; {
+	case frames < 0 || bytes < 4 || bytes%4 != 0:
+		return fmt.Errorf("this is no HTK file of floats: its header gives %d frames of %d bytes", frames, bytes)
+	case kind&(compressed|quantised) != 0 || base == waveform || base == reflection || base == discrete:
+		return fmt.Errorf("HTK's parameter kind %#o is compressed, quantised or not floats; convert the file with HCopy", kind)
+	}
+	if err := r.bigEndianMatrix(m, int(frames), int(bytes/4)); err != nil || kind&checksum == 0 {
+		return err
+	}
+	return r.discard(2)
+}
+
+func readSphinx(r *Reader, m *Matrix) error {
+	const width = 13
+	header, err := r.take(4)
+	if err != nil {
+		return err
+	}
+	count := int32(binary.BigEndian.Uint32(header))
+	if count < 0 || count%width != 0 {
+		return fmt.Errorf("this is no big-endian Sphinx file of %d values a frame: its header gives %d values", width, count)
+	}
+	return r.bigEndianMatrix(m, int(count/width), width)
+}
+
+func (r *Reader) bigEndianMatrix(m *Matrix, rows, cols int) error {
+	body, err := r.take(4 * int64(rows) * int64(cols))
+	if err != nil {
+		return err
+	}
+	if rows == 0 {
+		cols = 0
+	}
+	*m = Matrix{rows, cols, resized(m.Data, rows*cols)}
+	for i := range m.Data {
+		m.Data[i] = math.Float32frombits(binary.BigEndian.Uint32(body[4*i:]))
+	}
+	return nil
+}
