@@ -58,7 +58,7 @@ var (
 	typeConvMode      = elementOf[int32]("CONVOLUTION_MODE", 7)
 	typeHeuristicMode = elementOf[int32]("HEUR_MODE", 8)
 	typeKnob          = elementOf[int32]("KNOB_TYPE", 9)
-	typeNaN           = elementOf[int32]("NAN_PROPOGATION", 10)
+	typeNaN           = elementOf[int32]("NAN_PROPOGATION", 10) //nolint:misspell // As the header spells it.
 	typeNumericalNote = elementOf[int32]("NUMERICAL_NOTE", 11)
 	typePointwiseMode = elementOf[int32]("POINTWISE_MODE", 14)
 	typeDescriptor    = elementOf[descriptor]("BACKEND_DESCRIPTOR", 15)

@@ -40,12 +40,12 @@ type Conv struct {
 	Rank                int    // spatial axes, 2 or 3: the first Rank entries of each array count
 	In, Kernel          [3]int // outermost axis first
 	Stride, Dilation    [3]int // 0 means 1
-	PadBefore, PadAfter [3]int // few engines take two that differ
+	PadBefore, PadAfter [3]int // fewer engines take two that differ
 
 	// Fewer engines can do these, so be ready for [ErrNoEngine].
 	Bias        bool // Forward adds Bias to each position
 	ReLU        bool // with Bias: and then replaces what is negative by 0
-	F32Gradient bool // BackwardWeights of F16 or BF16 writes W as F32
+	F32Gradient bool // BackwardWeights of F16 or BF16 writes W as F32, by an engine that compiles its kernel, if any
 
 	TF32          bool  // F32 may trade accuracy for speed: inputs rounded to 10 bits of mantissa, Winograd, FFT
 	Deterministic bool  // only engines that give the same bits at each run

@@ -3,6 +3,8 @@ package cudnn
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -95,9 +97,19 @@ func declined(err error) bool {
 
 // lastError returns and clears the library's explanation of its last refusal, which it keeps for each thread.
 func lastError() string {
-	var buf [4096]byte
+	var buf [8192]byte
 	cudnnGetLastErrorString.Call(uintptr(unsafe.Pointer(&buf)), uintptr(len(buf)))
-	return dynlib.Text(buf[:])
+	// It is a trace through the library's own calls, with the same lines for each engine that it tried.
+	var lines []string
+	for line := range strings.Lines(dynlib.Text(buf[:])) {
+		if _, reason, ok := strings.Cut(line, "Reason: "); ok {
+			line = reason
+		}
+		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines, " | ")
 }
 
 func check(p *dynlib.Proc, status int32) error {
