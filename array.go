@@ -29,6 +29,12 @@ type Array struct {
 
 	engine *Engine        // that holds it, if it is on a device
 	buffer backend.Buffer // guarded by the engine's lock; nil once freed
+	extent [2]uintptr     // the addresses that a wrapped buffer spans
+}
+
+// overlaps reports whether two arrays share memory.
+func (a *Array) overlaps(b *Array) bool {
+	return a == b || raw.Overlap(a.host, b.host) || max(a.extent[0], b.extent[0]) < min(a.extent[1], b.extent[1])
 }
 
 func dtypeOf[T Element]() ir.DType {

@@ -16,7 +16,7 @@ func Clone[Model any](model Model) (Model, error) {
 	}
 	c := cloner{}
 	c.replace(reflect.ValueOf(&model).Elem())
-	return model, nil
+	return model, Vars(model).Err() // which names the new variables, so that none counts as hidden
 }
 
 // cloner holds the copy of everything that has been copied, by the original's identity.

@@ -21,7 +21,8 @@
 // value of it.
 //
 // A Go value that the function reads, and any branch it takes, is frozen into the trace. What should change from
-// run to run, such as a learning rate, must be an input or a variable.
+// run to run, such as a learning rate, must be an input or a variable. Make models and optimizers outside the
+// function: variables made inside it are new, and start afresh, with each set of shapes.
 //
 // # Errors
 //

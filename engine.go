@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
@@ -21,7 +22,7 @@ type Engine struct {
 
 	turn chan struct{} // a lock that a context can stop waiting for. It guards the rest, and the device
 
-	closed  bool
+	closed  atomic.Bool // also read without the lock
 	profile *Profile
 	values  map[*ir.Var]*value
 	drawn   uint64                     // variables that have had random values
@@ -102,7 +103,7 @@ func (e *Engine) locked(ctx context.Context, f func() error) (err error) {
 	}
 	defer func() { <-e.turn }()
 	defer recoverError(&err)
-	if e.closed {
+	if e.closed.Load() {
 		return errClosed
 	}
 	return f()
@@ -122,7 +123,13 @@ func (e *Engine) Hardware() string {
 
 // Memory returns the bytes that the engine holds on its device now, and the most that it ever has: variables,
 // device arrays, and its programs' working memory.
-func (e *Engine) Memory() (inUse, peak int64) { return e.device.Memory() }
+func (e *Engine) Memory() (inUse, peak int64) {
+	inUse, peak = e.device.Memory()
+	if e.closed.Load() {
+		return 0, peak
+	}
+	return inUse, peak
+}
 
 // RandomState returns the variables behind the engine's random tensors. Saving and loading them with a model lets
 // a run continue with the numbers that it would have drawn.
@@ -139,7 +146,8 @@ func (e *Engine) Close() error {
 	ctx := context.Background()
 	err := e.locked(ctx, func() error {
 		err := e.drain(ctx)
-		e.closed, e.values, e.casts, e.unseen = true, nil, nil, nil
+		e.closed.Store(true)
+		e.values, e.casts, e.unseen = nil, nil, nil
 		return errors.Join(err, e.device.Close())
 	})
 	if errors.Is(err, errClosed) {

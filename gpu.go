@@ -41,8 +41,14 @@ func (e *Engine) Wrap(buffer cuda.Memory, d DType, shape ...int) (*Array, error)
 		if a.typ.Shape.Check() != nil || !a.typ.DType.Valid() || a.typ.Bytes() != bytes.Len() {
 			return fmt.Errorf("the buffer has %d bytes, which is not the size of %v", bytes.Len(), a.typ)
 		}
-		a.buffer, err = gpu.Borrow(bytes)
-		return err
+		if a.buffer, err = gpu.Borrow(bytes); err != nil {
+			return err
+		}
+		return gpu.Context().Stream().Do(func(r *cuda.Raw) error {
+			start, err := r.Addr(bytes)
+			a.extent = [2]uintptr{start, start + uintptr(bytes.Len())}
+			return err
+		})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: Wrap: %w", caller().Pos(), err)

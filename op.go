@@ -17,7 +17,8 @@ type Op struct {
 	// captured in a CUDA graph, not on each replay. It must write every element of every result.
 	Launch func(s *cuda.Stream, in, out []DeviceTensor) error
 	// Compute fills the results, which start as zeros, through the slices that [Data] returns for their own types.
-	// It must not change the inputs, keep any of the arrays, or call the engine.
+	// It must not change the inputs, keep any of the arrays, or call the engine. Its error ends the run part way,
+	// when some variables may have their new values: [Graph.Check] is the way to refuse bad data.
 	Compute func(in, out []*Array) error
 	// Compose builds the results from other ops. It is also the gradient, if there is no Grad.
 	Compose func(in ...Tensor) []Tensor

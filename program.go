@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
@@ -24,7 +25,8 @@ type Program struct {
 	config compileConfig
 	site   ir.Site
 
-	building sync.Mutex // one trace at a time, while runs that are compiled go on
+	building chan struct{}            // a lock: one trace at a time, while runs that are compiled go on
+	latest   atomic.Pointer[compiled] // to have been run
 
 	mu       sync.Mutex
 	closed   bool
@@ -47,7 +49,7 @@ type compiled struct {
 
 // Compile returns the program for a step. Nothing is traced until the first run, which returns any error.
 func (e *Engine) Compile(step Step, opts ...CompileOption) *Program {
-	p := &Program{engine: e, step: step, site: caller()}
+	p := &Program{engine: e, step: step, site: caller(), building: make(chan struct{}, 1)}
 	p.site.Call = ""
 	for _, opt := range opts {
 		if opt != nil {
@@ -81,6 +83,7 @@ func (p *Program) Run(ctx context.Context, in ...*Array) ([]*Array, error) {
 		}
 	}
 	if err == nil {
+		p.latest.Store(c)
 		err = p.engine.execute(ctx, c, out, in)
 	}
 	if err != nil {
@@ -103,6 +106,7 @@ func (p *Program) RunInto(ctx context.Context, out []*Array, in ...*Array) error
 	if err := checkResults(p.engine, c.results, out, in); err != nil {
 		return fmt.Errorf("%s: RunInto: %w", caller().Pos(), err)
 	}
+	p.latest.Store(c)
 	if err := p.engine.execute(ctx, c, out, in); err != nil {
 		return err
 	}
@@ -128,7 +132,7 @@ func (p *Program) Prepare(ctx context.Context, like ...*Array) error {
 
 // Kept returns the value that a tensor marked by [Tensor.Keep] or [Tensor.KeepGrad] had in the latest run.
 func (p *Program) Kept(name string) (*Array, error) {
-	c := p.find(func(*compiled) bool { return true })
+	c := p.find(func(c *compiled) bool { return c == p.latest.Load() })
 	if c == nil {
 		return nil, errors.New("the program has not run")
 	}
@@ -163,8 +167,12 @@ func (p *Program) acquire(ctx context.Context, in []*Array) (*compiled, error) {
 	if c := p.find(fits); c != nil {
 		return c, nil
 	}
-	p.building.Lock()
-	defer p.building.Unlock()
+	select {
+	case p.building <- struct{}{}:
+		defer func() { <-p.building }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	if c := p.find(fits); c != nil {
 		return c, nil
 	}

@@ -230,7 +230,7 @@ func checkResults(e *Engine, want []ir.Type, out, in []*Array) error {
 			return fmt.Errorf("result %d is %v, and its array is %v", i, want[i], a.typ)
 		case a.engine != nil && a.engine != e:
 			return fmt.Errorf("the array for result %d is on another engine", i)
-		case slices.ContainsFunc(slices.Concat(out[:i], in), func(b *Array) bool { return a == b || raw.Overlap(a.host, b.host) }):
+		case slices.ContainsFunc(slices.Concat(out[:i], in), a.overlaps):
 			return fmt.Errorf("the array for result %d is also an input or another result", i)
 		case a.engine == nil && a.run != nil && a.run.pending != nil:
 			_ = a.run.pending.Wait(context.Background()) // so that the earlier run does not fill it later

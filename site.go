@@ -1,7 +1,9 @@
 package kiln
 
 import (
+	"path"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"unicode"
@@ -10,6 +12,15 @@ import (
 )
 
 const modulePath = "github.com/kiln/kiln"
+
+// moduleFolder is where this module's files are, as stack frames name them.
+var moduleFolder = func() string {
+	_, file, _, _ := runtime.Caller(0)
+	return path.Dir(file)
+}()
+
+// libraries are the packages that make nodes on a user's behalf. They also loop through the standard slices.
+var libraries = []string{"", "/nn", "/optim", "/internal/ir", "/internal/grad"}
 
 // frame is what matters of one entry on the call stack.
 type frame struct {
@@ -29,15 +40,15 @@ func frameAt(pc uintptr) frame {
 	f := frame{file: found.File, line: found.Line}
 	name, ours := strings.CutPrefix(found.Function, modulePath)
 	pkg, name, _ := strings.Cut(name, ".")
-	switch pkg {
-	case "", "/nn", "/optim", "/internal/ir", "/internal/grad":
-		f.library = ours && !strings.HasSuffix(found.File, "_test.go")
-	}
+	// A closure is named for whichever function its maker was inlined into, so both its name and its file count.
+	folder, inModule := strings.CutPrefix(path.Dir(found.File), moduleFolder)
+	f.library = ours && slices.Contains(libraries, pkg) || inModule && slices.Contains(libraries, folder) || pkg == "slices"
+	f.library = f.library && !strings.HasSuffix(found.File, "_test.go")
 	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "").Replace(name)
 	last := name[strings.LastIndex(name, ".")+1:]
 	exported := last != "" && unicode.IsUpper(rune(last[0])) && unicode.IsUpper(rune(name[0]))
 	container := strings.HasPrefix(name, "Sequential.") || strings.HasPrefix(name, "Func.")
-	if f.library && exported && !container && !strings.HasPrefix(pkg, "/internal") {
+	if f.library && ours && exported && !container && !strings.HasPrefix(pkg, "/internal") {
 		f.call = strings.TrimPrefix(strings.TrimPrefix(pkg, "/")+"."+name, ".")
 	}
 	frames.Store(pc, f)

@@ -101,8 +101,14 @@ func Normal(mean, deviation float64) Init {
 	return Init{draw: func(r *rand.Rand) float64 { return mean + deviation*r.NormFloat64() }}
 }
 
-// Values takes the elements of an array, in row-major order. The array must not change while the variable is in use.
-func Values(a *Array) Init { return Init{array: a, hasArray: true} }
+// Values takes the elements of an array, in row-major order. A host array must not change while the variable is in
+// use; one on a device, or still on its way, is read now.
+func Values(a *Array) Init {
+	if a != nil && (a.engine != nil || a.run != nil) {
+		a = a.Cast(a.DType()) // reading it later would need an engine's lock, which is held by then
+	}
+	return Init{array: a, hasArray: true}
+}
 
 // data returns the first value of a variable of type t, or nil for zeros.
 func (init Init) data(t ir.Type, seed, ordinal uint64) ([]byte, error) {

@@ -224,6 +224,9 @@ func sortedKeys(m reflect.Value) []reflect.Value {
 		if a.CanInt() {
 			return cmp.Compare(a.Int(), b.Int())
 		}
+		if a.CanUint() {
+			return cmp.Compare(a.Uint(), b.Uint())
+		}
 		return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b))
 	})
 	return keys
