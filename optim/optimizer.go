@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
@@ -55,8 +56,8 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 	o.rate, o.steps = kiln.NewBuffer(kiln.Float32, kiln.Constant(rate)), kiln.NewBuffer(kiln.Int64, kiln.Init{})
 	o.state = map[string]*kiln.Var{"rate": o.rate, "steps": o.steps}
 	o.note(o.config.apply(opts, slices.Concat(r.options, groupOptions, wholeOptions)))
-	if !(rate >= 0) {
-		o.note(fmt.Errorf("the learning rate %v is not 0 or more", rate))
+	if !amount(rate) {
+		o.note(fmt.Errorf("the learning rate %v is not a finite number, 0 or more", rate))
 	}
 	if o.params.Len() == 0 {
 		o.note(errors.New("it was given no parameters"))
@@ -83,7 +84,7 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 		}
 		for slot, first := range slots {
 			m.slots[slot] = kiln.NewBuffer(max(param.DType(), kiln.Float32), kiln.Constant(first), param.Shape()...)
-			o.state[name+"."+slot] = m.slots[slot]
+			o.state[strings.TrimPrefix(name+"."+slot, ".")] = m.slots[slot]
 		}
 		o.note(m.settings.check())
 		o.members = append(o.members, m)

@@ -3,6 +3,7 @@ package optim
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -64,11 +65,13 @@ func (s *settings) check() error {
 	return nil
 }
 
+func amount(x float64) bool { return 0 <= x && x <= math.MaxFloat32 }
+
 func fraction(x float64) bool { return 0 <= x && x < 1 }
 
 // Momentum keeps this share of the last step's direction.
 func Momentum(m float64) Option {
-	return Option{"Momentum", m >= 0, func(s *settings) { s.momentum = m }}
+	return Option{"Momentum", amount(m), func(s *settings) { s.momentum = m }}
 }
 
 // Dampening leaves this share of each gradient but the first out of the momentum.
@@ -81,7 +84,7 @@ func Nesterov() Option { return Option{"Nesterov", true, func(s *settings) { s.n
 
 // WeightDecay adds this share of each parameter to its gradient or, in AdamW, takes it off directly.
 func WeightDecay(d float64) Option {
-	return Option{"WeightDecay", d >= 0, func(s *settings) { s.decay = d }}
+	return Option{"WeightDecay", amount(d), func(s *settings) { s.decay = d }}
 }
 
 // Betas sets how slowly Adam's averages of the gradient and its square change. The defaults are 0.9 and 0.999.
@@ -90,7 +93,9 @@ func Betas(first, second float64) Option {
 }
 
 // Epsilon sets what is added to a divisor to keep it from 0. The default is 1e-8, and 1e-10 for Adagrad.
-func Epsilon(e float64) Option { return Option{"Epsilon", e >= 0, func(s *settings) { s.epsilon = e }} }
+func Epsilon(e float64) Option {
+	return Option{"Epsilon", amount(e), func(s *settings) { s.epsilon = e }}
+}
 
 // AMSGrad divides by the greatest average of the squared gradient so far, rather than the latest.
 func AMSGrad() Option { return Option{"AMSGrad", true, func(s *settings) { s.amsgrad = true }} }
@@ -103,12 +108,12 @@ func Centered() Option { return Option{"Centered", true, func(s *settings) { s.c
 
 // RateDecay divides Adagrad's rate by 1 + d times the number of steps so far.
 func RateDecay(d float64) Option {
-	return Option{"RateDecay", d >= 0, func(s *settings) { s.rateDecay = d }}
+	return Option{"RateDecay", amount(d), func(s *settings) { s.rateDecay = d }}
 }
 
 // InitialSum sets where Adagrad's sum of squared gradients starts.
 func InitialSum(x float64) Option {
-	return Option{"InitialSum", x >= 0, func(s *settings) { s.firstSum = x }}
+	return Option{"InitialSum", amount(x), func(s *settings) { s.firstSum = x }}
 }
 
 // Group gives the parameters that match options of their own: those of the update rule, [WeightDecay] and
@@ -119,7 +124,7 @@ func Group(match func(name string, v *kiln.Var) bool, opts ...Option) Option {
 
 // RateFactor multiplies the learning rate, for a [Group].
 func RateFactor(f float64) Option {
-	return Option{"RateFactor", f >= 0, func(s *settings) { s.rateFactor = f }}
+	return Option{"RateFactor", amount(f), func(s *settings) { s.rateFactor = f }}
 }
 
 // WithSchedule multiplies the learning rate by a schedule. If it is given several times, all of them apply.

@@ -53,7 +53,10 @@ func ClipGrads(grads []kiln.Tensor, limit, order float64) (clipped []kiln.Tensor
 	}
 	factor := norm.Add(1e-6).Reciprocal().Mul(limit).Minimum(1)
 	for _, grad := range grads {
-		clipped = append(clipped, grad.Mul(factor).Cast(grad.DType()))
+		if !absent(grad) {
+			grad = grad.Mul(factor).Cast(grad.DType())
+		}
+		clipped = append(clipped, grad)
 	}
 	return clipped, norm
 }
