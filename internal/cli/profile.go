@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/train"
 )
 
 // profiled runs work under a profile, prints its table, and writes its trace to a file.
@@ -17,6 +18,29 @@ func profiled(con *console, eng *kiln.Engine, path string, work func() error) er
 	}
 	err = work()
 	return errors.Join(err, writeProfile(con, p, path))
+}
+
+// firstEpochProfile covers the first epoch of a training run, unless it has no path. Its methods are the loop's hooks.
+type firstEpochProfile struct {
+	con  *console
+	eng  *kiln.Engine
+	path string
+
+	running *kiln.Profile
+	err     error
+}
+
+func (f *firstEpochProfile) start(p train.Progress) {
+	if f.path != "" && p.Epoch == 0 && p.Done {
+		f.running, f.err = f.eng.StartProfile()
+	}
+}
+
+func (f *firstEpochProfile) finish(r train.Report) error {
+	if f.running == nil || r.Epoch != 1 {
+		return f.err
+	}
+	return writeProfile(f.con, f.running, f.path)
 }
 
 func writeProfile(con *console, p *kiln.Profile, path string) error {

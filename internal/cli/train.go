@@ -29,6 +29,7 @@ type trainCommand struct {
 	Momentum     float64     `default:"0" help:"The share of the last step's direction to keep."`
 	Seed         int32       `default:"777" help:"Decides a prototype's weights and the order of the frames."`
 	MaxEpochs    int         `default:"20" help:"Stop after this many epochs, if not before."`
+	Profile      string      `placeholder:"FILE" help:"Profile the first epoch only, which slows it: print the table, and write a trace that Perfetto opens."`
 	Engine       engineFlags `embed:""`
 }
 
@@ -85,6 +86,7 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 	display := &progress{con: con, unit: "frames", training: corpus.Frames(), scoring: cv.Frames()}
 	defer display.clear()
 	var best train.Report // epoch 0 is the network as it was given
+	profile := &firstEpochProfile{con: con, eng: eng, path: c.Profile}
 	_, err = kaldi.Train(ctx, eng, net, corpus, cv,
 		kaldi.Transform(transform), kaldi.BatchSize(c.BatchSize), kaldi.LearnRate(c.LearnRate),
 		kaldi.Momentum(c.Momentum), kaldi.Seed(int(c.Seed)), kaldi.SaveBest(final),
@@ -103,6 +105,7 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 				con.printf("%s", describeEpoch(r))
 				return metrics.add(r)
 			}),
+			train.OnProgress(profile.start), train.AfterEpoch(profile.finish),
 		))
 	if err != nil {
 		return err
