@@ -14,6 +14,11 @@ type engineFlags struct {
 
 // open starts the engine, says what it runs on, and returns it with the precision to use.
 func (f engineFlags) open(con *console, opts ...kiln.OpenOption) (*kiln.Engine, kiln.Precision, error) {
+	return f.openPreferring(kiln.TF32, con, opts...)
+}
+
+// openPreferring is open, with another default for the precision on a GPU.
+func (f engineFlags) openPreferring(onGPU kiln.Precision, con *console, opts ...kiln.OpenOption) (*kiln.Engine, kiln.Precision, error) {
 	eng, err := kiln.Open(f.Device, append(opts, kiln.Logger(con.log))...)
 	if err != nil {
 		return nil, 0, err
@@ -22,7 +27,7 @@ func (f engineFlags) open(con *console, opts ...kiln.OpenOption) (*kiln.Engine, 
 	if f.Precision != nil {
 		precision = *f.Precision
 	} else if strings.HasPrefix(eng.Device(), "cuda") {
-		precision = kiln.TF32
+		precision = onGPU
 	}
 	con.printf("device %s (%s), precision %v", eng.Device(), eng.Hardware(), precision)
 	return eng, precision, nil

@@ -11,15 +11,16 @@ import (
 )
 
 func init() {
-	register("eval", "Score an nnet1 acoustic model on Kaldi's tables.", func() command { return &evalCommand{} })
+	register("eval", "Score an image classifier, or an nnet1 acoustic model on Kaldi's tables.", func() command { return &evalCommand{} })
 }
 
 type evalCommand struct {
 	Model   modelFlags  `embed:""`
-	Data    string      `required:"" placeholder:"TABLE" help:"Features, such as scp:cv/feats.scp."`
-	Targets string      `required:"" placeholder:"TABLE" help:"Their pdf ids, such as ark:cv/ali.ark."`
-	JSON    bool        `help:"Print frames, loss and accuracy (from 0 to 1) as JSON."`
+	Data    string      `required:"" placeholder:"TABLE" help:"Features, such as scp:cv/feats.scp, or a folder of images."`
+	Targets string      `placeholder:"TABLE" help:"The features' pdf ids, such as ark:cv/ali.ark."`
+	JSON    bool        `help:"Print frames or images, loss and accuracy (from 0 to 1) as JSON."`
 	Engine  engineFlags `embed:""`
+	Images  brokenFlags `embed:"" group:"Images"`
 }
 
 func (*evalCommand) Help() string {
@@ -28,10 +29,13 @@ func (*evalCommand) Help() string {
 Example:
 
   kiln eval --network exp/final.nnet --transform feature_transform.nnet \
-    --data scp:cv/feats.scp --targets ark:cv/ali.ark`
+    --data scp:cv/feats.scp --targets ark:cv/ali.ark` + imageScoringHelp
 }
 
 func (c *evalCommand) run(ctx context.Context, con *console) error {
+	if c.onImages() {
+		return c.scoreImages(ctx, con)
+	}
 	eng, precision, err := c.Engine.open(con)
 	if err != nil {
 		return err

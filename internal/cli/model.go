@@ -8,7 +8,7 @@ import (
 
 // modelFlags are embedded by the commands that take an nnet1 model.
 type modelFlags struct {
-	Network   string `required:"" placeholder:"FILE" help:"An nnet1 model, or a prototype of one."`
+	Network   string `required:"" placeholder:"FILE" help:"An nnet1 model, or a prototype of one. For images, cnn, resnet18 or resnet50 to train, and a run's folder to score."`
 	Transform string `placeholder:"FILE" help:"An nnet1 feature transform, applied to each utterance first."`
 }
 

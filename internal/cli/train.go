@@ -8,29 +8,34 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/imagejob"
 	"github.com/kiln/kiln/kaldi"
 	"github.com/kiln/kiln/train"
 )
 
 func init() {
-	register("train", "Train an nnet1 acoustic model on Kaldi's tables.", func() command { return &trainCommand{} })
+	register("train", "Train an image classifier, or an nnet1 acoustic model on Kaldi's tables.", func() command { return &trainCommand{} })
 }
 
 type trainCommand struct {
 	Model        modelFlags  `embed:""`
-	Train        string      `required:"" placeholder:"TABLE" help:"Features to train on, such as scp:train/feats.scp."`
-	TrainTargets string      `required:"" placeholder:"TABLE" help:"Their pdf ids, such as ark:train/ali.ark."`
-	CV           string      `required:"" placeholder:"TABLE" help:"Features for cross-validation."`
-	CVTargets    string      `required:"" placeholder:"TABLE" help:"Their pdf ids."`
-	Out          string      `required:"" placeholder:"DIR" help:"The folder for final.nnet and metrics.jsonl."`
-	BatchSize    int         `default:"256" help:"Frames in a step."`
-	LearnRate    float64     `default:"0.008" help:"The first learning rate, on the gradient summed over a batch."`
+	Train        string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Features to train on, such as scp:train/feats.scp."`
+	TrainTargets string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids, such as ark:train/ali.ark."`
+	CV           string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Features for cross-validation."`
+	CVTargets    string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids."`
+	Out          string      `required:"" placeholder:"DIR" help:"The folder for the trained model and metrics.jsonl."`
+	BatchSize    int         `default:"256" help:"Frames or images in a step."`
+	LearnRate    float64     `default:"0.008" help:"The first learning rate, on the gradient summed over a batch. For images, the highest, on its mean."`
 	Momentum     float64     `default:"0" help:"The share of the last step's direction to keep."`
-	Seed         int32       `default:"777" help:"Decides a prototype's weights and the order of the frames."`
+	Seed         int32       `default:"777" help:"Decides the first weights and the order of the data."`
 	MaxEpochs    int         `default:"20" help:"Stop after this many epochs, if not before."`
 	Profile      string      `placeholder:"FILE" help:"Profile the first epoch only, which slows it: print the table, and write a trace that Perfetto opens."`
 	Engine       engineFlags `embed:""`
+
+	Images imageTrainingFlags `embed:"" group:"Images"`
 }
 
 func (*trainCommand) Help() string {
@@ -40,10 +45,10 @@ Example:
 
   kiln train --network nnet.proto --transform feature_transform.nnet --out exp \
     --train scp:train/feats.scp --train-targets ark:train/ali.ark \
-    --cv scp:cv/feats.scp --cv-targets ark:cv/ali.ark`
+    --cv scp:cv/feats.scp --cv-targets ark:cv/ali.ark` + imageTrainingHelp
 }
 
-func (c *trainCommand) Validate() error {
+func (c *trainCommand) Validate(parsed *kong.Context) error {
 	switch {
 	case c.BatchSize < 1:
 		return errors.New("--batch-size must be at least 1")
@@ -54,10 +59,13 @@ func (c *trainCommand) Validate() error {
 	case !(c.Momentum >= 0 && c.Momentum < 1):
 		return errors.New("--momentum must be at least 0 and less than 1")
 	}
-	return nil
+	return c.validateJob(parsed)
 }
 
 func (c *trainCommand) run(ctx context.Context, con *console) error {
+	if network, images := imagejob.Lookup(c.Model.Network); images {
+		return c.trainImages(ctx, con, network)
+	}
 	eng, precision, err := c.Engine.open(con, kiln.Seed(uint64(c.Seed)))
 	if err != nil {
 		return err

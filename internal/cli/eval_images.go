@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/train"
+)
+
+const imageScoringHelp = `
+
+Given the folder of a run that trained on images, it scores that on the test files of --data or, if there are none, on all its images.
+
+  kiln eval --network run --data /usr/share/datasets/fashion-mnist`
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// onImages looks at the data too, so that a mistyped run folder is not taken for an nnet1 model.
+func (c *evalCommand) onImages() bool {
+	return isFolder(c.Model.Network) || c.Targets == "" && isFolder(c.Data)
+}
+
+// Validate holds the flags to the kind of network.
+func (c *evalCommand) Validate(parsed *kong.Context) error {
+	if c.onImages() {
+		return onlyImageFlags(parsed, "network", "data", "json", "device", "precision")
+	}
+	require(parsed, "targets")
+	return noImageFlags(parsed, "a run folder")
+}
+
+func (c *evalCommand) scoreImages(ctx context.Context, con *console) error {
+	eng, precision, err := c.Engine.open(con)
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	classifier, err := imagejob.Load(eng, c.Model.Network)
+	if err != nil {
+		return err
+	}
+	images, err := c.Images.openImages(ctx, con, "test", c.Data, append(classifier.Fitting(), data.TestSet())...)
+	if errors.Is(err, data.ErrNoTestSet) {
+		con.printf("%v, so all its images are scored", err)
+		images, err = c.Images.openImages(ctx, con, "data", c.Data, classifier.Fitting()...)
+	}
+	if err != nil {
+		return err
+	}
+
+	display := &progress{con: con, unit: "images", scoring: int64(images.Len())}
+	defer display.clear()
+	totals, err := classifier.Evaluate(ctx, eng, images, train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show))
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return json.NewEncoder(con.stdout).Encode(struct {
+			Images   int64   `json:"images"`
+			Loss     float64 `json:"loss"`
+			Accuracy float64 `json:"accuracy"`
+		}{totals.Examples(), totals.Loss(), totals.Mean("accuracy")})
+	}
+	_, err = fmt.Fprintf(con.stdout, "%d images, %s\n", totals.Examples(), score(totals))
+	return err
+}

@@ -1,0 +1,120 @@
+package imagejob
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/nn"
+	"github.com/kiln/kiln/train"
+)
+
+// scoringBatch is how many images are scored or labelled at a time.
+const scoringBatch = 128
+
+// Classifier is a network, with what it needs to know of its images. An engine holds its weights.
+type Classifier struct {
+	description
+	network Network
+	model   nn.Layer
+}
+
+// description is what a run folder holds beside the weights.
+type description struct {
+	Version   int       `json:"version"`
+	Network   string    `json:"network"`
+	Channels  int       `json:"channels"`
+	Height    int       `json:"height"`
+	Width     int       `json:"width"`
+	Mean      []float64 `json:"mean"`
+	Deviation []float64 `json:"deviation"`
+	Classes   []string  `json:"classes"`
+}
+
+// New returns an untrained classifier for images like these.
+func New(ctx context.Context, n Network, images *data.Images) (*Classifier, error) {
+	d := description{Version: version, Network: n.Name, Classes: images.Classes()}
+	if d.Channels, d.Height, d.Width = images.Shape(); len(d.Classes) < 2 {
+		return nil, fmt.Errorf("every image is of the class %q, and a classifier needs at least two", d.Classes[0])
+	}
+	if min(d.Height, d.Width) < n.minSide {
+		return nil, fmt.Errorf("the images are %d x %d, and %s needs at least %d pixels a side", d.Height, d.Width, n.Name, n.minSide)
+	}
+	if err := d.measure(ctx, images); err != nil {
+		return nil, err
+	}
+	return &Classifier{d, n, n.build(d)}, nil
+}
+
+// measure sets each channel's mean and deviation, on the scale from 0 to 1, from a sample of the images.
+func (d *description) measure(ctx context.Context, images *data.Images) error {
+	const sample = 2048
+	var count float64
+	sums, squares := make([]int64, d.Channels), make([]int64, d.Channels)
+	plane := d.Height * d.Width
+	for example, err := range data.Shuffle(images).Open(ctx, data.Epoch{Shards: 1 + images.Len()/sample}) {
+		if err != nil {
+			return err
+		}
+		pixels, err := kiln.Data[uint8](example[0])
+		if err != nil {
+			return err
+		}
+		for c := range d.Channels {
+			for _, x := range pixels[c*plane : (c+1)*plane] {
+				sums[c] += int64(x)
+				squares[c] += int64(x) * int64(x)
+			}
+		}
+		count += float64(plane)
+	}
+	for c := range d.Channels {
+		mean := float64(sums[c]) / count
+		variance := max(float64(squares[c])/count-mean*mean, 1) // a channel may be constant
+		d.Mean, d.Deviation = append(d.Mean, mean/255), append(d.Deviation, math.Sqrt(variance)/255)
+	}
+	return nil
+}
+
+// Fitting returns the options with which [data.OpenImages] gives the classifier's shape and labels.
+func (c *Classifier) Fitting() []data.Option {
+	return []data.Option{data.Channels(c.Channels), data.ImageSize(c.Height, c.Width), data.Classes(c.Classes...)}
+}
+
+// logits applies the network to pixels, which in training mode it first augments as s says.
+func (c *Classifier) logits(x kiln.Tensor, s Settings) kiln.Tensor {
+	if s.Crop {
+		x = data.RandomCrop(max(min(c.Height, c.Width)/10, 1)).Forward(x)
+	}
+	if s.Flip {
+		x = data.RandomFlip(0.5).Forward(x)
+	}
+	x = data.Normalize{Mean: c.Mean, Deviation: c.Deviation}.Forward(x)
+	if s.Erase {
+		x = data.RandomErase(0.5).Forward(x)
+	}
+	return c.model.Forward(x)
+}
+
+// loss is the cross-entropy, of labels that are smoothed only in training, with the metric "accuracy".
+func (c *Classifier) loss(s Settings) train.Loss {
+	return func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor {
+		logits, labels := c.logits(in[0], s), in[1]
+		if m.Graph().Training() {
+			return nn.CrossEntropy(logits, labels, nn.LabelSmoothing(0.1))
+		}
+		m.Add("accuracy", logits.ArgMax(1).Equal(labels))
+		return nn.CrossEntropy(logits, labels)
+	}
+}
+
+// Evaluate scores the classifier on images that fit it.
+func (c *Classifier) Evaluate(ctx context.Context, eng *kiln.Engine, images *data.Images, opts ...train.Option) (train.Totals, error) {
+	return train.Evaluate(ctx, eng, c.loss(Settings{}), batches(images, scoringBatch), opts...)
+}
+
+func batches(src data.Source, size int, opts ...data.Option) data.Source {
+	return data.Prefetch(data.Batch(src, size, opts...), 4)
+}
