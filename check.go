@@ -39,10 +39,11 @@ type check struct {
 
 // Check fails the run with a [*DataError] that gives the message, if any element of a Bool tensor is false.
 func (g *Graph) Check(ok Tensor, message string) {
+	g.checkLive()
 	if ok.DType() != Bool {
 		g.Fail("Check of %v: it takes a bool tensor", ok.n.Type)
 	}
-	g.checks = append(g.checks, check{failed: ok.n.Not(), site: g.b.Here(), describe: func(_ int64, where string) string {
+	g.checks = append(g.checks, check{failed: ok.node().Not(), site: g.b.Here(), describe: func(_ int64, where string) string {
 		return message + where
 	}})
 }

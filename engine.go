@@ -22,14 +22,15 @@ type Engine struct {
 
 	turn chan struct{} // a lock that a context can stop waiting for. It guards the rest, and the device
 
-	closed  atomic.Bool // also read without the lock
-	profile *Profile
-	values  map[*ir.Var]*value
-	drawn   uint64                     // variables that have had random values
-	casts   map[int]backend.Executable // that refresh bfloat16 copies, by length
-	unseen  map[*Var][]*Var            // for a variable, those of its traces that Vars had not found
-	queued  []*run                     // that change variables, and whose outcome is not known yet
-	pending error                      // of a run, not yet returned to anyone
+	closed     atomic.Bool // also read without the lock
+	profile    *Profile
+	values     map[*ir.Var]*value
+	generation int                        // rises when values are released
+	drawn      uint64                     // variables that have had random values
+	casts      map[int]backend.Executable // that refresh bfloat16 copies, by length
+	unseen     map[*Var][]*Var            // for a variable, those of its traces that Vars had not found
+	queued     []*run                     // that change variables, and whose outcome is not known yet
+	pending    error                      // of a run, not yet returned to anyone
 }
 
 // An OpenOption configures an engine.

@@ -14,6 +14,7 @@ import (
 // the forward pass read, whatever has been assigned since.
 func Grad(y Tensor, wrt ...any) []Tensor {
 	g := y.Graph()
+	g.checkLive()
 	if y.Size() != 1 || !y.DType().IsFloat() {
 		g.Fail("Grad of %v: it takes one float; sum or average it first", y.n.Type)
 	}
@@ -123,7 +124,9 @@ func userGrads(b *ir.Builder, inputs int, grads []Tensor) []*ir.Node {
 	}
 	nodes := make([]*ir.Node, inputs)
 	for i, t := range grads {
-		nodes[i] = t.n
+		if !t.IsZero() {
+			nodes[i] = t.node()
+		}
 	}
 	return nodes
 }

@@ -14,17 +14,21 @@ type Graph struct {
 	engine  *Engine
 	mode    modes
 	inputs  []ir.Type
+	lengths []Tensor // for each bucket
 	checked bool
+	ended   bool
 
 	vars    []*traced // in the order of first use
 	byVar   map[*Var]*traced
-	streams int // of random numbers, used so far
+	streams int        // of random numbers, used so far
+	loops   []*ir.Loop // whose bodies are being traced
 	checks  []check
 	kept    []keptValue
 	watched []keptValue // whose gradients are to be kept
 
 	ctx    context.Context // of an eager run
 	arrays []*Array        // its inputs
+	state  *State
 }
 
 // traced is a variable's history within one trace.
@@ -44,6 +48,7 @@ func (g *Graph) Training() bool { return g.mode.training }
 
 // With traces part of a step in other modes.
 func (g *Graph) With(part func(), changes ...Mode) {
+	g.checkLive()
 	defer g.setMode(g.mode)
 	mode := g.mode
 	for _, m := range changes {
@@ -51,6 +56,13 @@ func (g *Graph) With(part func(), changes ...Mode) {
 	}
 	g.setMode(mode)
 	part()
+}
+
+// checkLive stops whatever uses a graph, or one of its tensors, after the step's function has returned.
+func (g *Graph) checkLive() {
+	if g.ended {
+		panic(&ir.Error{Site: caller(), Text: "the tensor or graph is of a trace that has ended: it lasts only as long as the call that made it"})
+	}
 }
 
 func (g *Graph) setMode(mode modes) {
@@ -64,11 +76,12 @@ func (g *Graph) setMode(mode modes) {
 func (g *Graph) Fail(format string, args ...any) { g.b.Fail(format, args...) }
 
 func (g *Graph) trace(v *Var) *traced {
+	g.checkLive()
 	if err := v.check(); err != nil {
 		g.Fail("%v", err)
 	}
 	if g.byVar[v] == nil {
-		g.byVar[v] = &traced{v: v, versions: []*ir.Node{g.b.Read(v.ir)}}
+		g.byVar[v] = &traced{v: v, versions: []*ir.Node{v.shown(g.b.Read(v.ir))}}
 		g.vars = append(g.vars, g.byVar[v])
 	}
 	return g.byVar[v]
@@ -83,13 +96,14 @@ func (g *Graph) Read(v *Var) Tensor {
 // Assign gives a variable a new value, of its own shape, converted to its type. Tensors read earlier keep the old
 // one, and no gradient flows through an assignment.
 func (g *Graph) Assign(v *Var, value Operand) {
+	g.outsideLoops()
 	t := g.trace(v)
 	n := Tensor{t.versions[0]}.operand(value)
 	if n.Rank() == 0 {
-		n = n.Broadcast(v.ir.Shape)
+		n = n.Broadcast(v.typ.Shape)
 	}
-	if !n.Shape.Equal(v.ir.Shape) {
-		g.Fail("Assign of %v to %s, which is %v", n.Type, v.describe(), v.ir.Type)
+	if !n.Shape.Equal(v.typ.Shape) {
+		g.Fail("Assign of %v to %s, which is %v", n.Type, v.describe(), v.typ)
 	}
 	t.assigned = n.Cast(v.ir.DType).Detach()
 	t.versions = append(t.versions, t.assigned)
@@ -119,31 +133,44 @@ func (g *Graph) Const(a *Array) Tensor {
 
 // Uniform returns Float32 values drawn evenly from 0 up to 1, new on every run.
 func (g *Graph) Uniform(shape ...int) Tensor {
-	g.streams++
-	return Tensor{ir.Uniform(g.Read(g.engine.key).n, g.Read(g.engine.step).n, g.streams-1, shape)}
+	key, step := g.draw()
+	return Tensor{ir.Uniform(key, step, 0, shape)}
 }
 
 // Normal returns Float32 values of mean 0 and variance 1, new on every run.
 func (g *Graph) Normal(shape ...int) Tensor {
-	g.streams += 2
-	return Tensor{ir.Normal(g.Read(g.engine.key).n, g.Read(g.engine.step).n, g.streams-2, shape)}
+	key, step := g.draw()
+	return Tensor{ir.Normal(key, step, 0, shape)}
+}
+
+// draw returns a generator's key that no other part of the trace has, nor any other step of a loop, and its counter.
+func (g *Graph) draw() (key, step *ir.Node) {
+	g.streams++
+	key = g.Read(g.engine.key).n.Add(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(uint64(g.streams)))}))
+	for depth, loop := range g.loops {
+		at := loop.Slice(g.b.Iota(ir.I64, ir.Shape{loop.Steps}, 0))
+		key = key.Add(at.Mul(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(^uint64(depth)) | 1)})))
+	}
+	return key, g.Read(g.engine.step).n
 }
 
 // Keep marks a tensor to be kept, so that [Program.Kept] can return its value after a run.
 // Unmarked tensors may never exist in memory.
 func (t Tensor) Keep(name string) {
 	g := t.Graph()
-	g.keep(name, t.n)
+	g.keep(name, t.node())
 }
 
 // KeepGrad marks the gradient of t to be kept, as [Tensor.Keep] does, when [Grad] is next called on something
 // that depends on t. For a variable, mark what [Graph.Read] returns.
 func (t Tensor) KeepGrad(name string) {
 	g := t.Graph()
-	g.watched = append(g.watched, keptValue{name, t.n})
+	g.outsideLoops()
+	g.watched = append(g.watched, keptValue{name, t.node()})
 }
 
 func (g *Graph) keep(name string, n *ir.Node) {
+	g.outsideLoops()
 	if slices.ContainsFunc(g.kept, func(k keptValue) bool { return k.name == name }) {
 		g.Fail("two tensors are kept as %q", name)
 	}

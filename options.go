@@ -12,6 +12,7 @@ type CompileOption interface{ apply(*compileConfig) }
 type compileConfig struct {
 	mode                     modes
 	eager, checked, onDevice bool
+	buckets                  []Bucket
 	backend                  backend.Options
 }
 

@@ -18,7 +18,7 @@ import (
 type Step func(g *Graph, in ...Tensor) []Tensor
 
 // Program is a step, bound to an engine. It is compiled for each set of input types and shapes that it is run
-// with, and keeps the 32 that were used last.
+// with, and keeps the 32 that were used last, or as many as its buckets make.
 type Program struct {
 	engine *Engine
 	step   Step
@@ -41,10 +41,13 @@ type compiled struct {
 	inputs []ir.Type
 	exe    backend.Executable
 
-	users   int  // guarded by the program's mu: runs under way, and one for being among its variants
-	bound   bool // the rest is guarded by the engine's lock
-	values  []*value
-	buffers []backend.Buffer
+	users int // guarded by the program's mu: runs under way, and one for being among its variants
+
+	// The engine's lock guards the rest: the values of its variables, as of one generation and for one state.
+	generation int
+	state      *State
+	values     []*value
+	buffers    []backend.Buffer
 }
 
 // Compile returns the program for a step. Nothing is traced until the first run, which returns any error.
@@ -66,7 +69,18 @@ func (e *Engine) Compile(step Step, opts ...CompileOption) *Program {
 // A [*DataError] of a program that changes variables comes from reading a result. If nobody does, it comes from a
 // later Run, in place of that run, or from the engine's Wait, Get, Save or Close.
 func (p *Program) Run(ctx context.Context, in ...*Array) ([]*Array, error) {
-	c, err := p.acquire(ctx, in)
+	return p.run(ctx, nil, in)
+}
+
+func (p *Program) run(ctx context.Context, state *State, in []*Array) ([]*Array, error) {
+	if p.config.onDevice && p.config.trims() {
+		return nil, errors.New("a Bucket cuts results back on the host, so it cannot have Results together with OnDevice")
+	}
+	in, lengths, err := p.padded(ctx, in, nil)
+	if err != nil {
+		return nil, err
+	}
+	c, err := p.acquire(ctx, state, in)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +98,10 @@ func (p *Program) Run(ctx context.Context, in ...*Array) ([]*Array, error) {
 	}
 	if err == nil {
 		p.latest.Store(c)
-		err = p.engine.execute(ctx, c, out, in)
+		err = p.engine.execute(ctx, c, state, out, in)
+	}
+	if err == nil {
+		err = p.trim(ctx, out, lengths)
 	}
 	if err != nil {
 		for _, a := range out {
@@ -96,9 +113,14 @@ func (p *Program) Run(ctx context.Context, in ...*Array) ([]*Array, error) {
 }
 
 // RunInto is [Program.Run] with results put into arrays of the caller's, each of the right type and shape, on the
-// host or the engine's device. If any is on the host, it waits until they are filled.
+// host or the engine's device. If any is on the host, it waits until they are filled. Results are not cut back
+// to a [Bucket]'s length.
 func (p *Program) RunInto(ctx context.Context, out []*Array, in ...*Array) error {
-	c, err := p.acquire(ctx, in)
+	in, _, err := p.padded(ctx, in, nil)
+	if err != nil {
+		return err
+	}
+	c, err := p.acquire(ctx, nil, in)
 	if err != nil {
 		return err
 	}
@@ -107,7 +129,7 @@ func (p *Program) RunInto(ctx context.Context, out []*Array, in ...*Array) error
 		return fmt.Errorf("%s: RunInto: %w", caller().Pos(), err)
 	}
 	p.latest.Store(c)
-	if err := p.engine.execute(ctx, c, out, in); err != nil {
+	if err := p.engine.execute(ctx, c, nil, out, in); err != nil {
 		return err
 	}
 	if i := slices.IndexFunc(out, func(a *Array) bool { return a.engine == nil }); i >= 0 {
@@ -116,18 +138,27 @@ func (p *Program) RunInto(ctx context.Context, out []*Array, in ...*Array) error
 	return nil
 }
 
-// Prepare compiles the program for inputs of the same types and shapes as those given, without running it, so that
-// no later run has to.
+// Prepare compiles the program for inputs of the same types and shapes as those given, and every size of each
+// [Bucket], without running it, so that no later run has to.
 func (p *Program) Prepare(ctx context.Context, like ...*Array) error {
 	if p.config.eager {
 		return errors.New("an eager program is traced on every run, and cannot be prepared")
 	}
-	c, err := p.acquire(ctx, like)
-	if err != nil {
-		return err
+	for _, sizes := range everySize(p.config.buckets) {
+		in, _, err := p.padded(ctx, like, sizes)
+		if err != nil {
+			return err
+		}
+		c, err := p.acquire(ctx, nil, in)
+		if err != nil {
+			return err
+		}
+		err = p.engine.locked(ctx, func() error { return p.engine.bind(c, nil) })
+		if p.release(c); err != nil {
+			return err
+		}
 	}
-	defer p.release(c)
-	return p.engine.locked(ctx, func() error { return p.engine.bind(c) })
+	return nil
 }
 
 // Kept returns the value that a tensor marked by [Tensor.Keep] or [Tensor.KeepGrad] had in the latest run.
@@ -155,12 +186,7 @@ func (p *Program) Close() {
 }
 
 // acquire returns the variant for some inputs, compiling it if need be. The caller must release it.
-func (p *Program) acquire(ctx context.Context, in []*Array) (*compiled, error) {
-	for i, a := range in {
-		if err := a.check(); err != nil {
-			return nil, fmt.Errorf("input %d: %w", i, err)
-		}
-	}
+func (p *Program) acquire(ctx context.Context, state *State, in []*Array) (*compiled, error) {
 	fits := func(c *compiled) bool {
 		return !p.config.eager && slices.EqualFunc(c.inputs, in, func(t ir.Type, a *Array) bool { return t.Same(a.typ) })
 	}
@@ -183,7 +209,7 @@ func (p *Program) acquire(ctx context.Context, in []*Array) (*compiled, error) {
 	for i, a := range in {
 		types[i] = a.typ
 	}
-	r, err := p.record(ctx, types, in)
+	r, err := p.record(ctx, types, state, in)
 	if err != nil {
 		return nil, err
 	}
@@ -209,7 +235,7 @@ func (p *Program) find(fits func(*compiled) bool) *compiled {
 }
 
 func (p *Program) remember(c *compiled) error {
-	limit := maxVariants
+	limit := max(maxVariants, len(everySize(p.config.buckets)))
 	if p.config.eager {
 		limit = 1
 	}

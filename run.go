@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ type run struct {
 }
 
 // execute queues a compiled step.
-func (e *Engine) execute(ctx context.Context, c *compiled, out, in []*Array) error {
+func (e *Engine) execute(ctx context.Context, c *compiled, state *State, out, in []*Array) error {
 	values := make([]backend.Value, len(in)+len(out), len(in)+len(out)+2)
 	for i, a := range in {
 		if a.engine != e { // on the host, or brought there from another engine
@@ -36,7 +37,7 @@ func (e *Engine) execute(ctx context.Context, c *compiled, out, in []*Array) err
 			values[i].Host = data
 		}
 	}
-	r := &run{engine: e, explain: c.explain, mutates: c.mutates, outcome: [2]int64{passed}}
+	r := &run{engine: e, explain: c.explain, mutates: c.changes != nil && state == nil, outcome: [2]int64{passed}}
 	if c.explain != nil {
 		values = append(values, backend.Value{Host: raw.Bytes(r.outcome[:1])}, backend.Value{Host: raw.Bytes(r.outcome[1:])})
 	}
@@ -51,7 +52,7 @@ func (e *Engine) execute(ctx context.Context, c *compiled, out, in []*Array) err
 				values[i].Host = a.host
 			}
 		}
-		return e.queue(ctx, c, r, values[:len(in)], values[len(in):])
+		return e.queue(ctx, c, state, r, values[:len(in)], values[len(in):])
 	})
 	if err != nil {
 		return err
@@ -59,18 +60,24 @@ func (e *Engine) execute(ctx context.Context, c *compiled, out, in []*Array) err
 	for _, a := range out {
 		a.run = r
 	}
-	if !c.mutates && c.explain != nil {
-		// Such a run serves one request, so its error must go to that caller and no other.
-		return r.wait(context.WithoutCancel(ctx))
+	if r.mutates || c.explain == nil {
+		return nil
 	}
-	return nil
+	// Such a run serves one request, so its error must go to that caller and no other.
+	err = r.wait(context.WithoutCancel(ctx))
+	if _, bad := errors.AsType[*DataError](err); bad && c.changes != nil {
+		return errors.Join(err, e.Set(state.standIn(e.held), Scalar(false)))
+	}
+	return err
 }
 
-func (e *Engine) queue(ctx context.Context, c *compiled, r *run, in, out []backend.Value) (err error) {
-	if err := e.report(ctx, false); err != nil {
+func (e *Engine) queue(ctx context.Context, c *compiled, state *State, r *run, in, out []backend.Value) (err error) {
+	// A state has its own flag for holding updates, so to change the engine's variables it must know that they are free.
+	shared := state != nil && slices.ContainsFunc(c.changes, func(v *Var) bool { return state.standIn(v) == v })
+	if err := e.report(ctx, shared); err != nil {
 		return err
 	}
-	if err := e.bind(c); err != nil {
+	if err := e.bind(c, state); err != nil {
 		return err
 	}
 	uses := c.exe.Vars()
@@ -91,7 +98,7 @@ func (e *Engine) queue(ctx context.Context, c *compiled, r *run, in, out []backe
 			}
 		}
 	}
-	if !c.mutates {
+	if !r.mutates {
 		return nil
 	}
 	r.settled = make(chan struct{})
@@ -102,17 +109,19 @@ func (e *Engine) queue(ctx context.Context, c *compiled, r *run, in, out []backe
 	return nil
 }
 
-// bind finds the values of a compiled step's variables, the first time.
-func (e *Engine) bind(c *compiled) error {
-	if c.bound {
+// bind finds the values of a compiled step's variables, unless it has them.
+func (e *Engine) bind(c *compiled, state *State) error {
+	if c.values != nil && c.generation == e.generation && c.state == state {
 		return nil
 	}
 	var unseen []*Var
+	values := make(map[*ir.Var]*value, len(c.vars))
 	for _, v := range c.vars {
-		if _, err := e.valueOf(v); err != nil {
+		val, err := e.valueOf(state.standIn(v))
+		if err != nil {
 			return err
 		}
-		if v.param && v.name.Load() == nil {
+		if values[v.ir] = val; v.param && v.name.Load() == nil {
 			unseen = append(unseen, v)
 		}
 	}
@@ -121,14 +130,11 @@ func (e *Engine) bind(c *compiled) error {
 			e.unseen[v] = unseen
 		}
 	}
+	c.values, c.buffers, c.generation, c.state = c.values[:0], c.buffers[:0], e.generation, state
 	for _, use := range c.exe.Vars() {
-		val := e.values[use.Var]
-		if use.Var.Source != nil {
-			val = e.values[use.Var.Source]
-		}
+		val := values[cmp.Or(use.Var.Source, use.Var)]
 		c.values, c.buffers = append(c.values, val), append(c.buffers, val.buffer)
 	}
-	c.bound = true
 	return nil
 }
 

@@ -22,6 +22,8 @@ type Operand = any
 func init() {
 	bridge.Node = func(t any) *ir.Node { return t.(Tensor).node() }
 	bridge.Tensor = func(n *ir.Node) any { return Tensor{n} }
+	bridge.CheckIndex = func(index any, length int) { index.(Tensor).Graph().checkIndex(index.(Tensor).n, length) }
+	bridge.Draw = func(g any) (key, step *ir.Node) { return g.(*Graph).draw() }
 	bridge.Zeroing = func(init any, from, to int) any {
 		zeroing := init.(Init)
 		zeroing.zeroed = [2]int{from, to}
@@ -29,10 +31,17 @@ func init() {
 	}
 }
 
-func (t Tensor) node() *ir.Node {
+// typed returns t's node, to look at its type, which outlasts the trace.
+func (t Tensor) typed() *ir.Node {
 	if t.n == nil {
 		panic(&ir.Error{Site: caller(), Text: "the tensor is the zero Tensor"})
 	}
+	return t.n
+}
+
+// node returns t's node, to compute with.
+func (t Tensor) node() *ir.Node {
+	t.Graph().checkLive()
 	return t.n
 }
 
@@ -71,33 +80,33 @@ func (t Tensor) operand(x Operand) *ir.Node {
 }
 
 // Graph returns the trace that t belongs to.
-func (t Tensor) Graph() *Graph { return t.node().Builder().Owner.(*Graph) }
+func (t Tensor) Graph() *Graph { return t.typed().Builder().Owner.(*Graph) }
 
 // IsZero reports whether t is the zero Tensor, which stands for an argument that is left out.
 func (t Tensor) IsZero() bool { return t.n == nil }
 
 // DType returns the type of the elements.
-func (t Tensor) DType() DType { return DType(t.node().DType) }
+func (t Tensor) DType() DType { return DType(t.typed().DType) }
 
 // Shape returns the length of each axis.
-func (t Tensor) Shape() []int { return slices.Clone(t.node().Shape) }
+func (t Tensor) Shape() []int { return slices.Clone(t.typed().Shape) }
 
 // Rank returns the number of axes.
-func (t Tensor) Rank() int { return t.node().Rank() }
+func (t Tensor) Rank() int { return t.typed().Rank() }
 
 // Dim returns the length of an axis.
-func (t Tensor) Dim(axis int) int { return t.node().Dim(axis) }
+func (t Tensor) Dim(axis int) int { return t.typed().Dim(axis) }
 
 // Size returns the number of elements.
-func (t Tensor) Size() int { return t.node().Size() }
+func (t Tensor) Size() int { return t.typed().Size() }
 
 // String gives the type and shape and, in an [Eager] program, the value.
 func (t Tensor) String() string {
 	switch {
 	case t.n == nil:
 		return "the zero Tensor"
-	case t.Graph().ctx == nil:
-		return t.n.Type.String()
+	case t.Graph().ctx == nil || len(t.Graph().loops) > 0:
+		return t.n.String()
 	}
 	return t.Value().String()
 }

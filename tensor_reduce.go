@@ -57,3 +57,23 @@ func (t Tensor) Softmax(axis int) Tensor { return Tensor{t.node().Softmax(axis, 
 
 // LogSoftmax returns the logarithm of [Tensor.Softmax], accurately.
 func (t Tensor) LogSoftmax(axis int) Tensor { return Tensor{t.node().Softmax(axis, true)} }
+
+// CumSum returns the running totals along an axis. Integers and bools add up as Int64.
+func (t Tensor) CumSum(axis int) Tensor { return Tensor{t.node().CumSum(axis)} }
+
+// Sort puts the elements along an axis in rising order, and also returns, as Int64, the positions that they had.
+// Equal elements keep their order, and NaN comes last.
+func (t Tensor) Sort(axis int) (values, positions Tensor) { return t.ordered(axis, t.Dim(axis), false) }
+
+// TopK returns the k greatest elements along an axis, the greatest first, and their positions, as [Tensor.Sort] does.
+func (t Tensor) TopK(axis, k int) (values, positions Tensor) {
+	if k < 0 || k > t.Dim(axis) {
+		t.Graph().Fail("TopK of %v: axis %d does not have %d elements", t.n.Type, axis, k)
+	}
+	return t.ordered(axis, k, true)
+}
+
+func (t Tensor) ordered(axis, count int, descending bool) (values, positions Tensor) {
+	order := t.node().ArgSort(axis, descending).Slice(axis, 0, count, 1)
+	return Tensor{t.n.Gather(axis, order)}, Tensor{order.Cast(ir.I64)}
+}

@@ -72,11 +72,7 @@ func (t Tensor) Split(axis, parts int) []Tensor {
 	if parts < 1 || t.Dim(axis)%parts != 0 {
 		t.Graph().Fail("Split of %v: axis %d does not divide into %d equal parts", t.n.Type, axis, parts)
 	}
-	out, length := make([]Tensor, parts), t.Dim(axis)/parts
-	for i := range out {
-		out[i] = t.Slice(axis, i*length, (i+1)*length)
-	}
-	return out
+	return tensorsOf(t.n.Split(axis, parts))
 }
 
 // Flip reverses an axis.

@@ -2,7 +2,6 @@ package kiln
 
 import (
 	"context"
-	"slices"
 
 	"github.com/kiln/kiln/internal/ir"
 )
@@ -14,23 +13,25 @@ type recording struct {
 	vars    []*Var    // all that were used, in order
 	kept    map[string]*Var
 	explain []func(code int64) *DataError // for each check
-	mutates bool                          // it assigns a variable of the user's
+	changes []*Var                        // the user's variables that it assigns
 }
 
 // record calls the program's function on inputs of the given types. An eager program also gives their values.
-func (p *Program) record(ctx context.Context, types []ir.Type, arrays []*Array) (_ *recording, err error) {
+func (p *Program) record(ctx context.Context, types []ir.Type, state *State, arrays []*Array) (_ *recording, err error) {
 	defer recoverError(&err)
 	g := &Graph{b: &ir.Builder{}, engine: p.engine, inputs: types, checked: p.config.checked, byVar: map[*Var]*traced{}}
 	g.b.Owner, g.b.Site = g, p.site
+	defer func() { g.ended, g.ctx = true, nil }()
 	if p.config.eager {
-		g.ctx, g.arrays = ctx, arrays
+		g.ctx, g.state, g.arrays = ctx, state, arrays
 	}
 	g.setMode(p.config.mode)
 	in := make([]Tensor, len(types))
 	for i, t := range types {
 		in[i] = Tensor{g.b.Input(i, t)}
 	}
-	g.b.Locate = locate
+	given := len(in) - len(p.config.buckets)
+	in, g.lengths, g.b.Locate = in[:given:given], in[given:], locate
 	out := p.step(g, in...)
 	g.b.Locate, g.ctx = nil, nil
 
@@ -50,30 +51,34 @@ func (p *Program) record(ctx context.Context, types []ir.Type, arrays []*Array) 
 func (g *Graph) finish(outputs []*ir.Node) *recording {
 	graph := &ir.Graph{Inputs: g.inputs, Outputs: outputs}
 	r := &recording{graph: graph, results: ir.Types(outputs), kept: map[string]*Var{}}
-	r.mutates = slices.ContainsFunc(g.vars, func(t *traced) bool { return t.assigned != nil })
+	for _, t := range g.vars {
+		if t.assigned != nil {
+			r.changes = append(r.changes, t.v)
+		}
+	}
 	if g.streams > 0 {
 		g.Assign(g.engine.step, g.Read(g.engine.step).Add(1))
 	}
 	for _, t := range g.vars {
 		if t.assigned != nil {
-			graph.Updates = append(graph.Updates, ir.Update{Var: t.v.ir, Value: t.assigned})
+			graph.Updates = append(graph.Updates, ir.Update{Var: t.v.ir, Value: t.v.stored(t.assigned)})
 		}
 	}
 	for _, k := range g.kept {
-		v := &Var{ir: &ir.Var{Name: k.name, Type: k.node.Type}}
+		v := &Var{typ: k.node.Type, ir: &ir.Var{Name: k.name, Type: k.node.Type}}
 		r.kept[k.name], r.vars = v, append(r.vars, v)
 		graph.Updates = append(graph.Updates, ir.Update{Var: v.ir, Value: k.node, Always: true})
 	}
 	if g.checked {
 		g.checkNaNs(graph.Roots())
 	}
-	if r.mutates {
+	if r.changes != nil {
 		graph.Hold = g.Read(g.engine.held).n
 	}
 	if len(g.checks) > 0 {
 		which, code := g.outcome()
 		graph.Outputs = append(graph.Outputs, which, code)
-		if r.mutates {
+		if r.changes != nil {
 			graph.Hold = graph.Hold.Or(which.Lt(which.Scalar(passed)))
 			graph.Updates = append(graph.Updates, ir.Update{Var: g.engine.held.ir, Value: graph.Hold, Always: true})
 		}
@@ -94,6 +99,7 @@ func (t Tensor) Value() *Array {
 	if g.ctx == nil {
 		g.Fail("Value: a tensor has one only while a program compiled with Eager runs")
 	}
+	g.outsideLoops()
 	r := &recording{results: []ir.Type{t.n.Type}}
 	r.graph = (&ir.Graph{Inputs: g.inputs, Outputs: []*ir.Node{t.n}}).Collect()
 	for _, traced := range g.vars {
@@ -105,7 +111,7 @@ func (t Tensor) Value() *Array {
 	c, err := g.engine.compile(r, config)
 	if err == nil {
 		defer g.engine.discard(c)
-		err = g.engine.execute(g.ctx, c, out, g.arrays)
+		err = g.engine.execute(g.ctx, c, g.state, out, g.arrays)
 	}
 	if err == nil {
 		err = out[0].Wait(g.ctx)

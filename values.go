@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
@@ -37,11 +38,11 @@ func (e *Engine) valueOf(v *Var) (*value, error) {
 		fill = func(b backend.Buffer) error { return e.device.Copy(b, original.buffer) }
 	} else {
 		fill = func(b backend.Buffer) error {
-			data, err := v.init.data(v.ir.Type, e.seed, e.drawn)
+			data, err := v.init.data(v.typ, e.seed, e.drawn)
 			if err != nil || data == nil {
 				return err
 			}
-			return e.device.Write(b, data)
+			return e.device.Write(b, v.toStorage(data))
 		}
 	}
 	return e.create(v, fill)
@@ -55,7 +56,7 @@ func (e *Engine) create(v *Var, fill func(backend.Buffer) error) (*value, error)
 	if err := fill(buffer); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", v.describe(), err), buffer.Free())
 	}
-	e.values[v.ir] = &value{typ: v.ir.Type, buffer: buffer}
+	e.values[v.ir] = &value{typ: v.typ, buffer: buffer}
 	return e.values[v.ir], nil
 }
 
@@ -70,7 +71,7 @@ func (e *Engine) overwrite(v *Var, fill func(backend.Buffer) error) error {
 }
 
 func (e *Engine) write(v *Var, data []byte) error {
-	return e.overwrite(v, func(b backend.Buffer) error { return e.device.Write(b, data) })
+	return e.overwrite(v, func(b backend.Buffer) error { return e.device.Write(b, v.toStorage(data)) })
 }
 
 func (e *Engine) read(v *Var) ([]byte, error) {
@@ -79,7 +80,8 @@ func (e *Engine) read(v *Var) ([]byte, error) {
 		return nil, err
 	}
 	data := raw.Make(v.ir.Bytes())
-	return data, e.device.Read(data, val.buffer)
+	err = e.device.Read(data, val.buffer)
+	return v.fromStorage(data), err
 }
 
 // narrowed returns the up-to-date bfloat16 copy of a value.
@@ -117,7 +119,7 @@ func (e *Engine) Get(v *Var) (*Array, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Array{typ: v.ir.Type, host: data[0]}, nil
+	return &Array{typ: v.typ, host: data[0]}, nil
 }
 
 // snapshot reads variables with no run in between.
@@ -138,11 +140,11 @@ func (e *Engine) Set(v *Var, a *Array) error {
 	if err := errors.Join(v.check(), a.check()); err != nil {
 		return err
 	}
-	if !a.typ.Shape.Equal(v.ir.Shape) {
-		return fmt.Errorf("%s is %v, and cannot be set to %v", v.describe(), v.ir.Type, a.typ)
+	if !a.typ.Shape.Equal(v.typ.Shape) {
+		return fmt.Errorf("%s is %v, and cannot be set to %v", v.describe(), v.typ, a.typ)
 	}
 	ctx := context.Background()
-	if a.engine == e && a.typ.DType == v.ir.DType {
+	if a.engine == e && a.typ.DType == v.ir.DType && v.order == nil {
 		return e.locked(ctx, func() error {
 			if a.buffer == nil {
 				return errFreed
@@ -169,10 +171,10 @@ func (e *Engine) Copy(dst *VarSet, from *Engine, src *VarSet) error {
 	}
 	targets, direct := map[*Var]bool{}, from == e
 	for i, to := range dst.entries {
-		if v := src.entries[i]; !v.v.ir.Same(to.v.ir.Type) {
-			return fmt.Errorf("cannot copy %s, %v, to %s, %v", v.names[0], v.v.ir.Type, to.names[0], to.v.ir.Type)
+		if v := src.entries[i]; !v.v.typ.Same(to.v.typ) {
+			return fmt.Errorf("cannot copy %s, %v, to %s, %v", v.names[0], v.v.typ, to.names[0], to.v.typ)
 		}
-		targets[to.v] = true
+		targets[to.v], direct = true, direct && slices.Equal(to.v.order, src.entries[i].v.order)
 	}
 	for _, v := range src.All() {
 		direct = direct && !targets[v]
@@ -210,4 +212,31 @@ func (e *Engine) writeAll(vars []namedVar, data [][]byte) error {
 		}
 		return nil
 	})
+}
+
+// Release frees the engine's values of some variables, once the runs queued so far are done with them.
+// A variable that is used again starts anew from its [Init].
+func (e *Engine) Release(vars *VarSet) error {
+	if err := vars.Err(); err != nil {
+		return err
+	}
+	return e.locked(context.Background(), func() (err error) {
+		for _, v := range vars.All() {
+			err = errors.Join(err, e.values[v.ir].free())
+			delete(e.values, v.ir)
+			delete(e.unseen, v)
+		}
+		e.generation++
+		return err
+	})
+}
+
+func (val *value) free() error {
+	switch {
+	case val == nil:
+		return nil
+	case val.narrow == nil:
+		return val.buffer.Free()
+	}
+	return errors.Join(val.buffer.Free(), val.narrow.Free())
 }

@@ -14,7 +14,9 @@ import (
 // Var describes a tensor that lasts between runs. It holds no value: each engine makes its own, from the
 // variable's [Init], when it first meets it. So one model can serve many engines.
 type Var struct {
-	ir    *ir.Var
+	typ   ir.Type
+	ir    *ir.Var // as it is stored
+	order []int   // of its axes there, unless that is their own
 	init  Init
 	param bool
 	site  ir.Site
@@ -34,17 +36,17 @@ func NewParam(d DType, init Init, shape ...int) *Var {
 
 // NewBuffer describes a variable that is saved with a model but not trained, such as a running mean or a rate.
 func NewBuffer(d DType, init Init, shape ...int) *Var {
-	v := &Var{init: init, site: caller()}
-	v.ir = &ir.Var{Name: "the variable made at " + v.site.Pos(), Type: ir.Type{DType: ir.DType(d), Shape: slices.Clone(shape)}}
-	switch err := v.ir.Shape.Check(); {
+	v := &Var{typ: ir.Type{DType: ir.DType(d), Shape: slices.Clone(shape)}, init: init, site: caller()}
+	v.ir = &ir.Var{Name: "the variable made at " + v.site.Pos(), Type: v.typ}
+	switch err := v.typ.Shape.Check(); {
 	case err != nil:
 		v.err = err
 	case !v.ir.DType.Valid():
 		v.err = fmt.Errorf("%d is not an element type", d)
 	case init.hasArray && init.array.check() != nil:
 		v.err = init.array.check()
-	case init.hasArray && init.array.typ.Shape.Size() != v.ir.Shape.Size():
-		v.err = fmt.Errorf("the variable is %v, but its initial value is %v", v.ir.Type, init.array.typ)
+	case init.hasArray && init.array.typ.Shape.Size() != v.typ.Shape.Size():
+		v.err = fmt.Errorf("the variable is %v, but its initial value is %v", v.typ, init.array.typ)
 	}
 	if v.err != nil {
 		v.err = fmt.Errorf("%s: %s: %w", v.site.Pos(), v.site.Call, v.err)
@@ -56,7 +58,7 @@ func NewBuffer(d DType, init Init, shape ...int) *Var {
 func (v *Var) DType() DType { return DType(v.ir.DType) }
 
 // Shape returns the length of each axis.
-func (v *Var) Shape() []int { return slices.Clone(v.ir.Shape) }
+func (v *Var) Shape() []int { return slices.Clone(v.typ.Shape) }
 
 // IsParam reports whether v is a parameter, not a buffer.
 func (v *Var) IsParam() bool { return v.param }

@@ -59,6 +59,14 @@ func (s *VarSet) Len() int {
 	return len(s.entries)
 }
 
+// At returns the variable at a place in the set, from 0, or nil if there is none. [Grad] gives gradients in this order.
+func (s *VarSet) At(i int) *Var {
+	if i < 0 || i >= s.Len() {
+		return nil
+	}
+	return s.entries[i].v
+}
+
 // All yields each variable with its name.
 func (s *VarSet) All() iter.Seq2[string, *Var] {
 	return func(yield func(string, *Var) bool) {

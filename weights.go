@@ -36,7 +36,7 @@ func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	}
 	tensors := make([]safetensors.Tensor, vars.Len())
 	for i, entry := range vars.entries {
-		t := entry.v.ir.Type
+		t := entry.v.typ
 		tensors[i] = safetensors.Tensor{Name: entry.names[0], DType: fileTypes[t.DType], Shape: t.Shape, Data: data[i]}
 	}
 	return safetensors.Write(w, tensors, map[string]string{"format": "pt", versionKey: weightsVersion})
@@ -55,7 +55,7 @@ func (e *Engine) checkNoneUnseen(vars *VarSet) error {
 
 func unseenText(v *Var) string {
 	return fmt.Sprintf("the model uses the parameter %v made at %s, which Vars has not found; hold it in an exported field, not only in a closure",
-		v.ir.Type, v.site.Pos())
+		v.typ, v.site.Pos())
 }
 
 // A LoadOption changes what [Engine.Load] accepts.
@@ -107,7 +107,7 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 			missing = append(missing, entry.names[0])
 			continue
 		}
-		d, want := ir.DType(max(slices.Index(fileTypes[:], t.DType), 0)), entry.v.ir.Type
+		d, want := ir.DType(max(slices.Index(fileTypes[:], t.DType), 0)), entry.v.typ
 		if !d.Valid() || d.IsFloat() != want.DType.IsFloat() || !want.Shape.Equal(t.Shape) {
 			misshapen = append(misshapen, fmt.Sprintf("%s is %s%v in the file but %v in the model", t.Name, strings.ToLower(t.DType), t.Shape, want))
 			continue

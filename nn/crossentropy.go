@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -67,9 +68,11 @@ func classLoss(scores, normaliser *ir.Node, targets kiln.Tensor, o options) kiln
 	if want := slices.Delete(x.Shape(), axis, axis+1); !slices.Equal(targets.Shape(), want) || targets.DType() == kiln.Bool {
 		x.Graph().Fail("the scores are %v, so the labels must be integers of shape %v, not %v", scores.Type, want, node(targets).Type)
 	}
-	counted := targets.NotEqual(get(o, "IgnoreIndex", -100)).Unsqueeze(axis)
-	labels := kiln.Where(counted, targets.Unsqueeze(axis), 0)
-	terms, share := normaliser.Sub(node(x.Gather(axis, labels))), node(counted).Cast(scores.DType)
+	counted := targets.NotEqual(get(o, "IgnoreIndex", -100))
+	labels := kiln.Where(counted, targets, 0)
+	bridge.CheckIndex(labels, scores.Dim(axis))
+	counted, labels = counted.Unsqueeze(axis), labels.Unsqueeze(axis)
+	terms, share := normaliser.Sub(scores.Gather(axis, node(labels))), node(counted).Cast(scores.DType)
 	if weights != nil {
 		weight := weights.Gather(axis, node(labels))
 		terms, share = terms.Mul(weight), share.Mul(weight)

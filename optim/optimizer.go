@@ -84,6 +84,7 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 		}
 		for slot, first := range slots {
 			m.slots[slot] = kiln.NewBuffer(max(param.DType(), kiln.Float32), kiln.Constant(first), param.Shape()...)
+			bridge.StoreLike(m.slots[slot], param)
 			o.state[strings.TrimPrefix(name+"."+slot, ".")] = m.slots[slot]
 		}
 		o.note(m.settings.check())

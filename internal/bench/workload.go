@@ -25,14 +25,38 @@ var workloads = map[string]workload{
 		model: func() nn.Layer { return models.NewMLP(nn.Sigmoid, 440, 2048, 2048, 2048, 2048, 2048, 2048, 3000) },
 		batch: 256, example: []int{440}, labels: 1, classes: 3000,
 	},
+	"cnn": {
+		model: func() nn.Layer { return models.NewCNN(1, 28, 28, 10) },
+		batch: 128, example: []int{1, 28, 28}, labels: 1, classes: 10,
+	},
+	"resnet18": {
+		model: func() nn.Layer { return models.NewResNet18(10, models.SmallImages()) },
+		batch: 128, example: []int{3, 32, 32}, labels: 1, classes: 10,
+	},
+	"resnet50": {
+		model: func() nn.Layer { return models.NewResNet50(1000) },
+		batch: 128, example: []int{3, 224, 224}, labels: 1, classes: 1000,
+	},
+	"c3d": {
+		model: func() nn.Layer { return models.NewC3D(101, 3, 64, 128, 256) },
+		batch: 16, example: []int{3, 16, 64, 64}, labels: 1, classes: 101,
+	},
+	"lstm": {
+		model: func() nn.Layer { return models.NewTagger(40, 512, 3, 3000) },
+		batch: 64, example: []int{100, 40}, labels: 100, classes: 3000,
+	},
+	"gpt2": {
+		model: func() nn.Layer { return models.NewGPT(50304, 1024, 768, 12, 12) },
+		batch: 8, example: []int{1024}, labels: 1024, classes: 50304, tokens: true,
+	},
 }
 
 // DefaultCases returns the cases that are timed on a GPU, or on a CPU, when none is named.
 func DefaultCases(gpu bool) []string {
 	if gpu {
-		return []string{"dnn:tf32", "dnn:bf16"}
+		return []string{"dnn:tf32", "dnn:bf16", "cnn:tf32", "resnet18:bf16", "resnet50:bf16", "c3d:bf16", "lstm:tf32", "gpt2:bf16"}
 	}
-	return []string{"dnn:fp32"}
+	return []string{"dnn:fp32", "cnn:fp32"}
 }
 
 func (w workload) optimizer(vars *kiln.VarSet) *optim.Optimizer {

@@ -9,6 +9,13 @@ var (
 	Node func(tensor any) *ir.Node
 	// Tensor returns the kiln.Tensor of a node.
 	Tensor func(n *ir.Node) any
+	// CheckIndex makes a run fail if a kiln.Tensor has an index outside an axis of the given length.
+	CheckIndex func(index any, length int)
+	// Draw returns a fresh key, and the counter, for random numbers in a *kiln.Graph.
+	Draw func(g any) (key, step *ir.Node)
+	// ChannelsLast has a new *kiln.Var stored with axis 1 innermost, and StoreLike has one stored as another is.
+	ChannelsLast func(v any)
+	StoreLike    func(v, other any)
 	// Zeroing returns a random kiln.Init that leaves a range of elements at zero.
 	Zeroing func(init any, from, to int) any
 )

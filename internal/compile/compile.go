@@ -37,6 +37,8 @@ type Claim struct {
 	Narrow, NarrowOut []int
 	// Flops is the arithmetic in it, if that outweighs its use of memory.
 	Flops float64
+	// Sparse is set if it leaves most of the processor idle, however long it takes.
+	Sparse bool
 }
 
 // claim returns the kernel for a composite. An empty operand is left to the expansion.

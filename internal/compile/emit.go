@@ -13,9 +13,10 @@ import (
 type emitter struct {
 	lowering
 	*loop.Builder
-	values map[valueKey]int
-	bounds map[int]int // for an instruction used in an index, its greatest value; the least is 0
-	cut    struct{ dim, inner int }
+	values   map[valueKey]int
+	bounds   map[int]int // for an instruction used in an index, its greatest value; the least is 0
+	computed []*ir.Node  // in the kernel, rather than loaded
+	cut      struct{ dim, inner int }
 }
 
 type valueKey struct {
@@ -94,6 +95,7 @@ func (e *emitter) compute(n *ir.Node, at []loop.Index, mask int) int {
 	for i, x := range n.In {
 		args[i] = e.value(x, at, mask)
 	}
+	e.computed = append(e.computed, n)
 	return e.Compute(n.Op, n.DType, args...)
 }
 

@@ -17,7 +17,7 @@ func expand(g *ir.Graph, t *Target) *ir.Graph {
 			return nil
 		case empty(old):
 			return r.Full(old.DType, 0, old.Shape...)
-		case old.Op == ir.OpDetach || old.Op == ir.OpCopy:
+		case old.Op == ir.OpDetach || old.Op == ir.OpCopy && old.Attr == nil:
 			return in[0]
 		case !slices.ContainsFunc(in, empty):
 			return nil

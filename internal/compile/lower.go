@@ -104,8 +104,10 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 		return loop.Instr{Kind: loop.Store, DType: n.DType, Buffer: b, Index: out.address(at), Args: []int{value}}
 	}
 	add := func(shape ir.Shape, order, reduced []int, body func(e *emitter, at []loop.Index) loop.Instr) *Step {
-		s := &Step{Kernels: []*loop.Kernel{l.kernel(shape, order, reduced, body)}}
+		k, computed := l.kernel(shape, order, reduced, body)
+		s := &Step{Kernels: []*loop.Kernel{k}}
 		l.add(n, s)
+		s.nodes = append(s.nodes, computed...)
 		return s
 	}
 
@@ -176,7 +178,7 @@ func (l layout) address(at []loop.Index) loop.Index {
 
 // kernel builds the loops over a shape, with its axes nested in the given order, around the store that body makes.
 // A reshape inside may need a loop cut in two to keep addresses linear; the kernel is then built again.
-func (l lowering) kernel(shape ir.Shape, order, reduced []int, body func(e *emitter, at []loop.Index) loop.Instr) *loop.Kernel {
+func (l lowering) kernel(shape ir.Shape, order, reduced []int, body func(e *emitter, at []loop.Index) loop.Instr) (_ *loop.Kernel, computed []*ir.Node) {
 	type dim struct{ axis, length, step int }
 	var dims []dim
 	for _, axis := range order {
@@ -194,7 +196,7 @@ func (l lowering) kernel(shape ir.Shape, order, reduced []int, body func(e *emit
 		e := &emitter{lowering: l, Builder: loop.NewBuilder(lengths, isReduced), values: map[valueKey]int{}, bounds: map[int]int{}}
 		e.Add(body(e, at))
 		if e.cut.inner == 0 {
-			return e.Prune(func(*loop.Buffer) bool { return true }).Simplify()
+			return e.Prune(func(*loop.Buffer) bool { return true }).Simplify(), e.computed
 		}
 		d := dims[e.cut.dim]
 		dims = slices.Replace(dims, e.cut.dim, e.cut.dim+1, dim{d.axis, d.length / e.cut.inner, d.step * e.cut.inner}, dim{d.axis, e.cut.inner, d.step})

@@ -10,15 +10,16 @@ import (
 const (
 	// Alignment is that of every block in the arena, in bytes.
 	Alignment = 256
-	// slack is how many more steps memory stays reserved after its use on a side lane, so that the main lane need not
-	// wait for that lane in order to reuse it.
+	// slack is for how many steps around its use on a side lane memory is reserved, so that lanes need not wait for
+	// each other in order to reuse it.
 	slack = 12
 )
 
-// block is a storage in the arena, and the steps over which it is in use.
+// block is a storage in the arena, and the steps over which it is reserved.
 type block struct {
 	*loop.Storage
 	first, last int
+	firstUse    int
 }
 
 func (b block) end() int { return b.Index + (b.Bytes+Alignment-1)/Alignment*Alignment }
@@ -36,12 +37,12 @@ func (p *planner) planMemory() error {
 	var blocks []block
 	known := map[*loop.Storage]int{}
 	for i, s := range p.Steps {
-		last := i + slack*min(s.Lane, 1)
+		first, last := i-slack/2*min(s.Lane, 1), i+slack*min(s.Lane, 1)
 		for _, storage := range s.Storages() {
 			if j, ok := known[storage]; ok {
 				blocks[j].last = max(blocks[j].last, last)
 			} else if storage.Place == loop.Arena {
-				known[storage], blocks = len(blocks), append(blocks, block{storage, i, last})
+				known[storage], blocks = len(blocks), append(blocks, block{storage, first, last, i})
 			}
 		}
 	}
@@ -127,7 +128,7 @@ func (p *planner) synchronise(blocks []block) {
 	touched, written := map[*loop.Storage]clock{}, map[*loop.Storage]clock{}
 	starting := map[int][]block{}
 	for _, b := range blocks {
-		starting[b.first] = append(starting[b.first], b)
+		starting[b.firstUse] = append(starting[b.firstUse], b)
 	}
 	mark := func(clocks map[*loop.Storage]clock, storage *loop.Storage, s *Step) {
 		if clocks[storage] == nil {

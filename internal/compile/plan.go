@@ -32,7 +32,7 @@ type Step struct {
 	Lane    int
 	After   []*Step // on other lanes
 
-	nodes   []*ir.Node // the stored values that it computes
+	nodes   []*ir.Node // that it computes
 	tied    *loop.Buffer
 	reads   []*loop.Buffer
 	writes  []*loop.Buffer
@@ -91,11 +91,19 @@ func (o Operand) matrix() (Matrix, bool) {
 	return m, fits(rank-1, rank-2)
 }
 
-// Name says what the step computes, and Pos where the user's code asked for it.
+// Attr returns the Attr of the step's call, or nil if it has none.
+func (s *Step) Attr() any {
+	if s.Call == nil {
+		return nil
+	}
+	return s.Call.Attr
+}
+
+// Name says what the step computes.
 func (s *Step) Name() string {
 	var names []string
 	for _, n := range s.nodes {
-		name := n.Call
+		name := strings.TrimSuffix(n.Call, ".Forward")
 		if name == "" || s.Call != nil {
 			name = n.Name()
 		}
@@ -106,8 +114,8 @@ func (s *Step) Name() string {
 			names = append(names, name)
 		}
 	}
-	if len(names) > 3 {
-		names = append(names[:3], "...")
+	if len(names) > 4 {
+		names = append(names[:4], "...")
 	}
 	name := strings.Join(names, " + ")
 	if s.Call != nil {

@@ -87,6 +87,9 @@ func (w *walk) visit(n *ir.Node) {
 }
 
 func composite(n *ir.Node, dys []*ir.Node) []*ir.Node {
+	if s, ok := n.Attr.(*ir.Scan); ok {
+		return scan(s, n, dys)
+	}
 	if c, ok := n.Attr.(ir.Differentiable); ok {
 		ys := make([]*ir.Node, len(dys))
 		for i := range ys {

@@ -18,7 +18,12 @@ func same(_, dy *ir.Node, _ int) *ir.Node { return dy }
 
 // Ops that have no rule, such as Floor, have a gradient of zero.
 var rules = [ir.NumOps]rule{
-	ir.OpCopy:    same,
+	ir.OpCopy: func(y, dy *ir.Node, _ int) *ir.Node {
+		if y.Attr != nil {
+			return dy.Barrier()
+		}
+		return dy
+	},
 	ir.OpCast:    same,
 	ir.OpAdd:     same,
 	ir.OpReshape: func(y, dy *ir.Node, _ int) *ir.Node { return dy.Reshape(y.In[0].Shape...) },

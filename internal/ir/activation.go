@@ -52,7 +52,14 @@ func (a Activation) Expand(in []*Node) []*Node {
 // Grad implements [Differentiable].
 func (a Activation) Grad(in, y, dy []*Node) []*Node {
 	if a == ReLU {
-		return []*Node{dy[0].Mask(y[0].Scalar(0).Lt(y[0]))}
+		// A normalisation's gradient reads its input anyway, and the sign can be had again from that.
+		sign := y[0]
+		if x := in[0]; x.Op == OpResult {
+			if _, normalised := x.In[0].Attr.(Norm); normalised {
+				sign = x
+			}
+		}
+		return []*Node{dy[0].Mask(sign.Scalar(0).Lt(sign))}
 	}
 	x := in[0].Wide()
 	gate := a.gate(x)

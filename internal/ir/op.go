@@ -19,7 +19,7 @@ const (
 	OpPad     // x; Pad
 	OpConcat  // parts; int: the axis
 	OpDetach  // x, through which no gradient flows
-	OpCopy    // x, as a value with memory of its own
+	OpCopy    // x, as a node of its own; optionally []int, to store it with its axes in that order
 
 	OpReduce  // x; Reduce
 	OpGather  // x, index; int: the axis

@@ -47,6 +47,9 @@ func (g *Graph) verifyNode(n *Node) error {
 	ok := true
 	switch in := n.In; n.Op {
 	case OpInput:
+		if n.Attr.(int) < 0 {
+			return errors.New("a tensor made inside the body of a Scan is used outside it")
+		}
 		ok = n.Same(g.Inputs[n.Attr.(int)])
 	case OpReshape:
 		ok = n.DType == in[0].DType && n.Size() == in[0].Size()

@@ -1,29 +1,133 @@
 package cpu
 
 import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compile"
 	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/internal/simd"
 )
 
 func claim(n *ir.Node) (compile.Claim, bool) {
-	_, ok := n.Attr.(ir.HostCall)
-	return compile.Claim{}, ok
+	switch n.Attr.(type) {
+	case ir.Conv:
+		return compile.ConvClaim(n), n.In[0].DType != ir.F64
+	case *ir.Scan:
+		return compile.Claim{Accepts: compile.Aligned(n)}, true
+	case ir.HostCall, ir.ArgSort:
+		return compile.Claim{}, true
+	}
+	return compile.Claim{}, false
 }
 
-// call returns what runs a composite that was claimed.
-func (d *device) call(s *compile.Step) func(*memory) error {
+// call returns what runs a composite that was claimed. For a convolution, finish is as for a product.
+func (d *device) call(s *compile.Step, finish *program) func(*memory) error {
+	switch attr := s.Call.Attr.(type) {
+	case ir.Conv:
+		return d.conv(s, attr, finish)
+	case ir.ArgSort:
+		return d.argSort(s, attr)
+	}
 	return func(m *memory) error {
-		dense := func(operands []compile.Operand) [][]byte {
-			blocks := make([][]byte, len(operands))
-			for i, o := range operands {
-				blocks[i] = m.bytes(o)[:o.Shape.Size()*o.Buffer.DType.Size()]
-			}
-			return blocks
-		}
-		out := dense(s.Out)
+		out := m.dense(s.Out)
 		for _, block := range out {
 			clear(block)
 		}
-		return s.Call.Attr.(ir.HostCall).Call(dense(s.In), out)
+		return s.Call.Attr.(ir.HostCall).Call(m.dense(s.In), out)
 	}
+}
+
+func (m *memory) dense(operands []compile.Operand) [][]byte {
+	blocks := make([][]byte, len(operands))
+	for i, o := range operands {
+		blocks[i] = m.bytes(o)[:o.Shape.Size()*o.Buffer.DType.Size()]
+	}
+	return blocks
+}
+
+func (d *device) conv(s *compile.Step, c ir.Conv, finish *program) func(*memory) error {
+	x, w, y := ir.ConvParts(c, s.In, s.Out[0])
+	last3 := func(values []int, unused int) [3]int {
+		return [3]int(append(slices.Repeat([]int{unused}, 3-len(values)), values...))
+	}
+	conv := simd.Conv{
+		Batch: x.Shape[0], InChannels: x.Shape[1], OutChannels: y.Shape[1], Groups: c.Groups,
+		In: last3(c.In, 1), Kernel: last3(c.Size, 1), Stride: last3(c.Stride, 1), Dilation: last3(c.Dilation, 1),
+		PadBefore: last3(c.Before, 0), PadAfter: last3(c.After, 0),
+	}
+	return func(m *memory) error {
+		switch conv := conv; c.Result {
+		case ir.ConvInput:
+			d.pool.ConvBackwardData(&conv, m.floats(x), m.floats(y), m.floats(w))
+		case ir.ConvWeight:
+			d.pool.ConvBackwardWeights(&conv, m.floats(w), m.floats(x), m.floats(y))
+		default:
+			if finish != nil {
+				conv.Finish = finish.finisher(d, m, conv.OutChannels)
+			}
+			d.pool.ConvForward(&conv, m.floats(y), m.floats(x), m.floats(w))
+		}
+		return nil
+	}
+}
+
+func (d *device) argSort(s *compile.Step, sort ir.ArgSort) func(*memory) error {
+	dtype, length := s.In[0].Buffer.DType, s.In[0].Shape[1]
+	return func(m *memory) error {
+		d.parallel(s.In[0].Shape[0], func(_, row int) {
+			order, keys := raw.As[int32](m.bytes(s.Out[0]))[row*length:][:length], make([]int64, length)
+			for i := range order {
+				if order[i], keys[i] = int32(i), sortKey(dtype.Get(m.bytes(s.In[0]), row*length+i)); sort.Descending {
+					keys[i] = ^keys[i]
+				}
+			}
+			slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(keys[a], keys[b]), cmp.Compare(a, b)) })
+		})
+		return nil
+	}
+}
+
+// sortKey returns an integer that is ordered as the element is, with NaN last.
+func sortKey(s ir.Scalar) int64 {
+	switch bits := int64(math.Float64bits(math.Abs(s.F))); {
+	case math.IsNaN(s.F):
+		return math.MaxInt64
+	case s.F < 0:
+		return -bits
+	default:
+		return bits + s.I
+	}
+}
+
+// scan compiles a loop's body, and returns what runs it at every step.
+func (d *device) scan(s *compile.Step, scan *ir.Scan, opts backend.Options) (func(*memory) error, error) {
+	body, err := d.compile(scan.Body, opts)
+	if err != nil {
+		return nil, err
+	}
+	s.Scratch = &loop.Storage{Bytes: body.plan.Arena}
+	return func(m *memory) error {
+		all := slices.Concat(m.dense(s.In), m.dense(s.Out))
+		values := make([]backend.Value, len(all))
+		inner := &memory{arena: m.of(s.Scratch), in: values[:len(s.In)], out: values[len(s.In):], literals: body.plan.Literals}
+		for step := range scan.Steps {
+			for i, slice := range compile.ScanSlices(s, step) {
+				values[i].Host = all[slice.Operand][slice.Offset:][:slice.Bytes]
+				if step == 0 && i < scan.States {
+					copy(values[i].Host, all[i])
+				}
+			}
+			for _, a := range body.actions {
+				if err := a.run(inner); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}, nil
 }

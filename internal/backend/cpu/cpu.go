@@ -72,25 +72,38 @@ type action struct {
 }
 
 func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable, error) {
-	plan, err := compile.Compile(g, compile.Target{Claim: claim, Lanes: 1}, opts)
-	if err != nil {
+	return d.compile(g, opts)
+}
+
+func (d *device) compile(g *ir.Graph, opts backend.Options) (e *executable, err error) {
+	loops := map[*compile.Step]func(*memory) error{}
+	prepare := func(steps []*compile.Step) (err error) {
+		for _, s := range steps {
+			if scan, ok := s.Attr().(*ir.Scan); ok && err == nil {
+				loops[s], err = d.scan(s, scan, opts)
+			}
+		}
+		return err
+	}
+	e = &executable{device: d}
+	if e.plan, err = compile.Compile(g, compile.Target{Claim: claim, Lanes: 1, Prepare: prepare}, opts); err != nil {
 		return nil, err
 	}
-	e := &executable{device: d, plan: plan}
-	for steps := plan.Steps; len(steps) > 0; steps = steps[1:] {
-		a := action{step: steps[0]}
+	for steps := e.plan.Steps; len(steps) > 0; steps = steps[1:] {
+		a, finish := action{step: steps[0]}, (*program)(nil)
+		if len(steps) > 1 && !opts.Unfused && canFinish(steps[0], steps[1]) {
+			finish, steps = newProgram(steps[1].Kernels[0]), steps[1:]
+		}
 		switch s := a.step; {
 		case s.Call == nil:
 			k := newProgram(s.Kernels[0])
 			a.run = func(m *memory) error { k.run(d, m); return nil }
 		case s.Call.Op == ir.OpMatMul:
-			var finish *program
-			if len(steps) > 1 && !opts.Unfused && canFinish(s, steps[1]) {
-				finish, steps = newProgram(steps[1].Kernels[0]), steps[1:]
-			}
 			a.run = d.matMul(s, finish)
+		case loops[s] != nil:
+			a.run = loops[s]
 		default:
-			a.run = d.call(s)
+			a.run = d.call(s, finish)
 		}
 		e.actions = append(e.actions, a)
 	}

@@ -140,6 +140,20 @@ func caster(from, to ir.DType) func(dst, src register) {
 		}
 	case classOf(from) == floats && to == ir.F32, from.IsInt() && to.IsInt() && to > from:
 		return register.copyFrom
+	case from == ir.F32 && to == ir.I32:
+		return func(dst, src register) {
+			for i, x := range src.f[:len(dst.i)] {
+				if dst.i[i] = int64(x); !(-0x1p31 < x && x < 0x1p31) {
+					dst.i[i] = to.Truncate(float64(x))
+				}
+			}
+		}
+	case from.IsInt() && to == ir.U8:
+		return func(dst, src register) {
+			for i, x := range src.i[:len(dst.i)] {
+				dst.i[i] = x & 0xff
+			}
+		}
 	case from.IsInt() && to == ir.F32:
 		return func(dst, src register) { convert(dst.f, src.i) }
 	}

@@ -67,11 +67,12 @@ func (d *device) matMul64(a, b compile.Matrix, left, right, out []float64) {
 
 // canFinish reports whether the step after a call can be run on each block of its result while that is in the cache.
 func canFinish(call, next *compile.Step) bool {
-	out := call.Out[0]
-	if next.Call != nil || out.Buffer.DType != ir.F32 || call.Call.Op == ir.OpMatMul && out.Matrix().Batch > 1 {
+	_, product := call.Attr().(ir.MatMul)
+	conv, _ := call.Attr().(ir.Conv)
+	if next.Call != nil || !(product && call.Call.DType == ir.F32 && call.Out[0].Matrix().Batch == 1 || conv.Result == ir.ConvOutput) {
 		return false
 	}
-	k := next.Kernels[0]
+	out, k := call.Out[0], next.Kernels[0]
 	if k.Size() != out.Buffer.Len || k.Reduces() || k.Scatters() || innerDims(k) != nil || !slices.Contains(k.Buffers(loop.Load), out.Buffer) {
 		return false
 	}

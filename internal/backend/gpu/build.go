@@ -11,6 +11,8 @@ import (
 	"github.com/kiln/kiln/internal/compile"
 	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/nv/cublaslt"
+	"github.com/kiln/kiln/internal/nv/cudnn"
 	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
 )
@@ -23,23 +25,48 @@ type builder struct {
 	*executable
 	opts      backend.Options
 	functions map[string]*driver.Function // by source
-	sources   []string
+	sources   []string                    // still to be compiled
 	counters  int
-	products  map[productKey]*product
+	products  map[cublaslt.Gemm]*product
+	plans     map[cudnn.Operation]*cudnn.Plan
+	refused   map[string]bool
 }
 
-const lanes = 3
+const lanes = 4
 
 func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable, error) {
-	e := &executable{device: d, launchers: map[*compile.Step]launcher{}, instances: map[string]*instance{}}
-	b := &builder{executable: e, opts: opts, functions: map[string]*driver.Function{}, products: map[productKey]*product{}}
-	if b.opts.Workspace == 0 {
-		b.opts.Workspace = 1 << 30
+	refused := map[string]bool{}
+	for {
+		e, err := d.compile(g, opts, refused)
+		r, again := errors.AsType[*refusal](err)
+		if !again || refused[r.key] {
+			return e, err
+		}
+		refused[r.key] = true
+		d.logger.Debug("running without cuDNN", "reason", err)
 	}
-	target := compile.Target{Claim: b.claim, BF16: d.sm() >= 80, F16: true, Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare}
-	var err error
-	if e.plan, err = compile.Compile(g, target, opts); err != nil {
+}
+
+func (b *builder) target() compile.Target {
+	return compile.Target{
+		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare,
+	}
+}
+
+func (d *device) compile(g *ir.Graph, opts backend.Options, refused map[string]bool) (_ backend.Executable, err error) {
+	e := &executable{device: d, launchers: map[*compile.Step]launcher{}, instances: map[string]*instance{}}
+	b := &builder{
+		executable: e, opts: opts, refused: refused,
+		functions: map[string]*driver.Function{}, products: map[cublaslt.Gemm]*product{}, plans: map[cudnn.Operation]*cudnn.Plan{},
+	}
+	if e.plan, err = compile.Compile(g, b.target(), opts); err != nil {
 		return nil, errors.Join(err, e.release())
+	}
+	e.firstLiteral, e.literalData = len(e.literalData), append(e.literalData, e.plan.Literals...)
+	if d.tuned.Swap(false) { // the trials' memory is of other sizes than a step's, so the pool could not reuse it
+		if err := d.ctx.ResetPool(); err != nil {
+			return nil, errors.Join(err, e.release())
+		}
 	}
 	e.counterBytes = 4 * b.counters
 	d.mu.Lock()
@@ -63,6 +90,7 @@ func (b *builder) prepare(steps []*compile.Step) error {
 	var group sync.WaitGroup
 	defer group.Wait()
 	sources := b.sources
+	b.sources = nil
 	binaries := make([][]byte, len(sources))
 	group.Go(func() { compiled = b.device.compileAll(sources, binaries) })
 
@@ -126,7 +154,7 @@ func (b *builder) function(source string) *driver.Function {
 	if b.functions[source] == nil {
 		b.functions[source], b.sources = new(driver.Function), append(b.sources, source)
 		if b.opts.Dump != nil {
-			fmt.Fprintf(b.opts.Dump, "== kernel %d\n%s\n", len(b.sources)-1, source)
+			fmt.Fprintf(b.opts.Dump, "== kernel %d\n%s\n", len(b.functions)-1, source)
 		}
 	}
 	return b.functions[source]

@@ -13,12 +13,33 @@ type UserCall interface {
 }
 
 func (b *builder) claim(n *ir.Node) (compile.Claim, bool) {
-	_, ok := n.Attr.(UserCall)
-	return compile.Claim{}, ok
+	switch attr := n.Attr.(type) {
+	case UserCall:
+		return compile.Claim{}, true
+	case *ir.Scan:
+		return scanClaim(n, attr), true
+	case ir.Conv:
+		return compile.ConvClaim(n), b.takesConv(n, attr)
+	case ir.Attention:
+		return b.claimAttention(n, attr, false)
+	case ir.AttentionGrad:
+		return b.claimAttention(n, attr.Forward, true)
+	}
+	return compile.Claim{}, false
 }
 
 // call returns the launcher of a composite that was claimed.
 func (b *builder) call(s *compile.Step) (launcher, error) {
+	switch attr := s.Call.Attr.(type) {
+	case *ir.Scan:
+		return b.scan(s, attr)
+	case ir.Conv:
+		return b.conv(s, attr)
+	case ir.Attention:
+		return b.attention(s, attr, false)
+	case ir.AttentionGrad:
+		return b.attention(s, attr.Forward, true)
+	}
 	launch := s.Call.Attr.(UserCall).Launch
 	return func(q *queue) error { return launch(q.stream, q.operands(s.In), q.operands(s.Out)) }, nil
 }
@@ -32,4 +53,10 @@ func (q *queue) operands(operands []compile.Operand) []uintptr {
 }
 
 // endsInKernel reports whether the last thing that a step queues is known to be a kernel.
-func endsInKernel(s *compile.Step) bool { return s.Call == nil || s.Call.Op == ir.OpMatMul }
+func endsInKernel(s *compile.Step) bool {
+	if s.Call == nil {
+		return true
+	}
+	_, user := s.Call.Attr.(UserCall)
+	return !user
+}

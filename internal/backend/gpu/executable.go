@@ -19,6 +19,8 @@ type executable struct {
 	launchers    map[*compile.Step]launcher
 	cleanups     []func() error // to run in the context, once no step is under way
 	counterBytes int
+	literalData  [][]byte // those of loops' bodies, and then the plan's own
+	firstLiteral int
 
 	// These are made at the first run.
 	counters *buffer
@@ -36,16 +38,17 @@ type instance struct {
 	lastRun int
 }
 
-const maxInstances = 64
+const maxInstances = 160
 
 func (e *executable) Vars() []backend.VarUse { return e.plan.Vars }
 
 // queue is where a launcher queues its step, and the addresses that it uses.
 type queue struct {
-	executable *executable
-	arena      uintptr
-	vars       []backend.Buffer
-	in, out    []uintptr
+	executable   *executable
+	arena        uintptr
+	vars         []backend.Buffer
+	in, out      []uintptr
+	firstLiteral int
 
 	stream        *cuda.Stream
 	raw           *cuda.Raw
@@ -67,7 +70,7 @@ func (q *queue) address(s *loop.Storage) uintptr {
 	case loop.Variable:
 		return q.vars[s.Index].(*buffer).address
 	case loop.Literal:
-		return q.executable.literals[s.Index].address
+		return q.executable.literals[q.firstLiteral+s.Index].address
 	}
 	return q.arena + uintptr(s.Index)
 }
@@ -94,7 +97,7 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 		return nil, err
 	}
 	f, err := d.ring.run(ctx, in, out, func(in, out []uintptr) error {
-		q := &queue{executable: e, arena: arena.(*buffer).address, vars: vars, in: in, out: out}
+		q := &queue{executable: e, arena: arena.(*buffer).address, vars: vars, in: in, out: out, firstLiteral: e.firstLiteral}
 		if d.recorder != nil {
 			return q.profile()
 		}
@@ -107,7 +110,7 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 }
 
 func (e *executable) upload() (err error) {
-	for _, data := range e.plan.Literals[len(e.literals):] {
+	for _, data := range e.literalData[len(e.literals):] {
 		b, err := e.device.alloc(len(data))
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
@@ -28,11 +29,14 @@ type device struct {
 	logger   *slog.Logger
 	threads  int
 	main     *cuda.Stream
+	side     *cuda.Stream // for planning and tuning
+	noted    sync.Once    // that cuDNN is missing
 	ring     ring
 	arena    backend.Arena
 	recorder *profile.Recorder
 
-	tuning sync.Mutex // one measurement at a time
+	tuning sync.Mutex  // guards side
+	tuned  atomic.Bool // since the pool was last trimmed
 
 	mu          sync.Mutex
 	inUse, peak int64
@@ -54,6 +58,9 @@ func Open(name string, threads int, logger *slog.Logger) (backend.Device, error)
 	}
 	if err == nil {
 		_, err = cublaslt.Load()
+	}
+	if err == nil {
+		d.side, err = ctx.NewStream()
 	}
 	if err == nil {
 		err = d.ring.open(d)

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/kiln/kiln/cuda"
@@ -13,7 +14,8 @@ import (
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
-type productKey = cublaslt.Gemm
+// blasWorkspace is as much as any of the library's algorithms can use.
+const blasWorkspace = 32 << 20
 
 // product is a matrix product with its algorithm chosen.
 type product struct {
@@ -45,7 +47,7 @@ func (b *builder) matMul(s *compile.Step) (launcher, error) {
 		M: int64(right.Cols), N: int64(left.Rows), K: int64(left.Cols), Batch: left.Batch,
 		TransA: right.Transposed, TransB: left.Transposed,
 		A: blasMatrix(s.In[1]), B: blasMatrix(s.In[0]), D: blasMatrix(s.Out[0]),
-		DeviceScalars: len(s.In) > 2, MaxWorkspace: min(b.opts.Workspace, 32<<20), Deterministic: b.opts.Tuning == backend.Deterministic,
+		DeviceScalars: len(s.In) > 2, MaxWorkspace: min(cmp.Or(b.opts.Workspace, blasWorkspace), blasWorkspace), Deterministic: b.opts.Tuning == backend.Deterministic,
 	}
 	if s.Call.In[0].DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32 && b.device.sm() >= 80 {
 		g.Compute = cublaslt.ComputeTF32

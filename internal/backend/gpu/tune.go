@@ -35,6 +35,7 @@ func (d *device) fastest(s *compile.Step, candidates []candidate) (best int, mea
 	}
 	d.tuning.Lock()
 	defer d.tuning.Unlock()
+	d.tuned.Store(true)
 	times := make([]time.Duration, len(candidates))
 	if err := t.measure(candidates, times); err != nil {
 		d.logger.Debug("not tuned", "op", s.Name(), "error", err)
@@ -80,10 +81,8 @@ func newTrial(d *device, s *compile.Step, candidates []candidate) *trial {
 
 func (t *trial) measure(candidates []candidate, times []time.Duration) (err error) {
 	ctx := t.device.ctx
-	if t.stream, err = ctx.NewStream(); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, t.stream.Close(), ctx.ResetPool()) }()
+	t.stream = t.device.side
+	defer func() { err = errors.Join(err, t.stream.Wait(context.Background())) }()
 	for _, event := range []**cuda.Event{&t.start, &t.end} {
 		if *event, err = ctx.NewEvent(cuda.Timing()); err != nil {
 			return err

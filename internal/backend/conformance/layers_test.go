@@ -1,0 +1,138 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln"
+	et "github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/nn"
+)
+
+type layerCase struct {
+	f      formula
+	shapes [][]int
+}
+
+func (c layerCase) inputs() (in arrays) {
+	for i, shape := range c.shapes {
+		in = append(in, et.Random(i, shape...))
+	}
+	return in
+}
+
+func one(f func(in ...tensor) tensor) formula {
+	return func(in ...tensor) tensors { return tensors{f(in...)} }
+}
+
+func convolution(opts ...nn.Option) formula {
+	return one(func(in ...tensor) tensor { return nn.Convolve(in[0], in[1].Mul(0.1), nil, opts...).Mul(0.2) })
+}
+
+func attention(opts ...nn.Option) formula {
+	return one(func(in ...tensor) tensor { return nn.Attention(in[0], in[1], in[2], opts...) })
+}
+
+// recurrence has two states, a sequence whose slices are not whole vectors, and weights from outside.
+func recurrence(in ...tensor) tensors {
+	last, ys := kiln.Scan(tensors{in[1], in[1].Sum(), in[1].Graph().Full(kiln.Int32, 0)}, tensors{in[0]}, func(state, x tensors) (next, y tensors) {
+		h := nn.Affine(state[0], in[2].Mul(0.3), in[2].At(0, 0)).Add(x[0]).Tanh()
+		return tensors{h, state[1].Mul(0.5).Add(h.Take(1, state[2].Rem(2)).Mean()), state[2].Add(1)}, tensors{h, h.Softmax(1).Mul(state[1]), x[0]}
+	})
+	return append(last, ys...)
+}
+
+var layers = map[string]layerCase{
+	"conv 1d":      {convolution(nn.Stride(2), nn.Padding(2), nn.Dilation(2)), [][]int{{2, 3, 11}, {4, 3, 3}}},
+	"conv 2d":      {convolution(nn.Padding(1)), [][]int{{2, 8, 6, 5}, {16, 8, 3, 3}}},
+	"conv 1x1":     {convolution(nn.Stride(2)), [][]int{{2, 8, 6, 5}, {16, 8, 1, 1}}},
+	"conv dense":   {convolution(), [][]int{{2, 8, 6, 5}, {16, 8, 1, 1}}},
+	"conv image":   {convolution(nn.Stride(2), nn.Padding(3)), [][]int{{2, 3, 12, 10}, {8, 3, 7, 7}}},
+	"conv grouped": {convolution(nn.Groups(2), nn.SamePadding()), [][]int{{2, 4, 5, 5}, {6, 2, 2, 3}}},
+	"conv 3d":      {convolution(nn.Groups(3), nn.Stride(1, 2, 3)), [][]int{{1, 3, 4, 5, 7}, {3, 1, 2, 2, 2}}},
+	"conv transposed": {one(func(in ...tensor) tensor {
+		return nn.ConvolveTransposed(in[0], in[1].Mul(0.1), nil, nn.Stride(2, 1), nn.Dilation(1, 2), nn.OutputPadding(1), nn.Padding(1))
+	}), [][]int{{2, 4, 3, 4}, {4, 3, 3, 2}}},
+	"conv of views": {one(func(in ...tensor) tensor {
+		return nn.Convolve(in[0].Flip(3), in[1].Slice(1, 1, 2).Stride(3, 2).Broadcast(4, 3, 3, 3).Mul(0.1), nil)
+	}), [][]int{{2, 3, 5, 5}, {4, 2, 3, 6}}},
+	"conv block": {one(func(in ...tensor) tensor {
+		x := nn.NormalizeBatch(nn.Convolve(in[0], in[1], nil, nn.Padding(1)), in[2], in[2].Flip(0), nil, nil)
+		return nn.MaxPool(3, nn.Stride(2), nn.Padding(1)).Forward(nn.ReLU.Forward(x)).Mul(0.1)
+	}), [][]int{{3, 4, 8, 6}, {8, 4, 3, 3}, {8}}},
+	"max pool": {one(func(in ...tensor) tensor { return nn.MaxPool(2).Forward(in[0]) }), [][]int{{2, 3, 4, 6, 5}}},
+	"avg pool": {one(func(in ...tensor) tensor {
+		return nn.AvgPool(3, nn.Stride(2), nn.Padding(1), nn.CeilMode()).Forward(in[0])
+	}), [][]int{{2, 3, 6, 7}}},
+	"layer norm": {one(func(in ...tensor) tensor { return nn.NormalizeLayer(in[0], in[1], in[2]) }), [][]int{{3, 5, 40}, {40}, {40}}},
+	"rms norm":   {one(func(in ...tensor) tensor { return nn.NormalizeRMS(in[0], in[1]) }), [][]int{{7, 9}, {9}}},
+	"group norm": {one(func(in ...tensor) tensor { return nn.NormalizeGroups(in[0], 2, in[1], in[2]) }), [][]int{{2, 6, 3, 4}, {6}, {6}}},
+	"attention":  {attention(nn.Causal()), [][]int{{2, 4, 10, 16}, {2, 2, 10, 16}, {2, 2, 10, 16}}},
+	"attention with a bias": {
+		one(func(in ...tensor) tensor { return nn.Attention(in[0], in[1], in[2], nn.Mask(in[3])) }),
+		[][]int{{2, 2, 5, 8}, {2, 2, 16, 8}, {2, 2, 16, 24}, {5, 16}},
+	},
+	"packed attention": {one(func(in ...tensor) tensor {
+		qkv := in[0].Mul(0.5).Permute(2, 0, 3, 1, 4)
+		return nn.Attention(qkv.At(0, 0), qkv.At(0, 1), qkv.At(0, 2)).Transpose(1, 2).Flatten(2, 3)
+	}), [][]int{{2, 12, 3, 2, 16}}},
+	"scan":   {recurrence, [][]int{{6, 3, 5}, {3, 5}, {5, 5}}},
+	"cumsum": {one(func(in ...tensor) tensor { return in[0].CumSum(1) }), [][]int{{3, 37, 2}}},
+	"sorting": {func(in ...tensor) tensors {
+		values, positions := in[0].Sort(0)
+		top, where := in[0].Round().TopK(1, 4)
+		return tensors{values, positions, top, where}
+	}, [][]int{{37, 9}}},
+}
+
+func TestLayers(t *testing.T) {
+	for name, c := range layers {
+		conform(t, name, c.f.withGradients, et.TolF32, c.inputs())
+		if name != "conv block" { // where rounding would change which element a window picks
+			conform(t, name+" bf16", c.f.withGradients, et.TolBF16, c.inputs(), kiln.WithPrecision(kiln.BF16))
+		}
+	}
+}
+
+func TestLayersAgainstDifferences(t *testing.T) {
+	for name, c := range layers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			smooth := formula(func(in ...tensor) tensors { return tensors{weighted(c.f(in...)).Mul(0.1).Sin()} })
+			eng := et.Open(t, "ref")
+			checkGradients(t, eng, smooth, c.inputs())
+			checkGradients(t, eng, smooth.gradients, c.inputs())
+		})
+	}
+}
+
+func TestSortOrder(t *testing.T) {
+	nan := math.NaN()
+	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
+		out := et.Run(t, eng, formula(func(in ...tensor) tensors {
+			_, rising := in[0].Sort(0)
+			_, falling := in[0].TopK(0, 7)
+			return tensors{rising, falling}
+		}).step, arrays{kiln.NewArray([]float64{2, nan, -1, 2, math.Inf(-1), 0, nan})})
+		et.Near(t, "rising", out[0], kiln.NewArray([]int{4, 2, 5, 0, 3, 1, 6}), 0)
+		et.Near(t, "falling", out[1], kiln.NewArray([]int{1, 6, 0, 3, 5, 2, 4}), 0)
+	})
+}
+
+func TestBatchNormOverManyRows(t *testing.T) {
+	for _, shape := range [][]int{{70000, 3}, {70000, 2, 2}} {
+		conform(t, fmt.Sprint(shape), one(func(in ...tensor) tensor {
+			return nn.NormalizeBatch(in[0].Add(100), nil, nil, nil, nil)
+		}), et.TolF32, arrays{et.Random(1, shape...)})
+	}
+}
+
+// Scores near -128 over a length that is not a multiple of 128 gave NaN in some versions of cuDNN.
+func TestAttentionFarBelowZero(t *testing.T) {
+	// Whole multiples of 1/8 this small are exact in bfloat16, so the reference sees the same scores.
+	exact := func(x tensor, mean float64) tensor { return x.Mul(2).Round().Div(8).Add(mean).Cast(kiln.BFloat16) }
+	conform(t, "197 tokens", one(func(in ...tensor) tensor {
+		return nn.Attention(exact(in[0], 4).Add(in[0].Sub(in[0].Detach())).Cast(kiln.BFloat16), exact(in[1], -4), exact(in[2], 0)).Cast(kiln.Float32)
+	}).withGradients, et.TolBF16, arrays{et.Random(1, 1, 2, 197, 64), et.Random(2, 1, 2, 197, 64), et.Random(3, 1, 2, 197, 64)})
+}

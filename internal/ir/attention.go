@@ -1,0 +1,108 @@
+package ir
+
+import (
+	"math"
+	"slices"
+)
+
+// Attention is softmax(Scale * q kᵀ + bias) v, for q [B, H, T, D], k [B, G, S, D] and v [B, G, S, E], where each of
+// G groups of heads shares its keys and values. After those come the bias, which has rank 4 and broadcasts, if
+// Biased, and then a seed and a step, if Dropout is above 0. The second result is each row's log-sum-exp [B, H, T, 1].
+// A row whose scores are all -Inf gives zeros.
+type Attention struct {
+	Scale   float64
+	Causal  bool // a query sees the keys up to its own position, counted from the first
+	Biased  bool
+	Dropout float64
+}
+
+// Of applies the composite.
+func (a Attention) Of(in ...*Node) *Node {
+	q, v := in[0], in[2]
+	if a.Biased && a.Dropout > 0 { // the bias's gradient would need the mask, which a library keeps to itself
+		return a.Expand(in)[0]
+	}
+	return Apply(a, []Type{{q.DType, q.Shape.With(3, v.Shape[3])}, {Promote(q.DType, F32), q.Shape.With(3, 1)}}, in...)[0]
+}
+
+// Name implements [Composite].
+func (Attention) Name() string { return "Attention" }
+
+// grouped folds the heads that share keys into the rows: [B, H, T, D] becomes [B, G, H/G*T, D].
+func grouped(x, k *Node) *Node {
+	return x.Reshape(x.Shape[0], k.Shape[1], x.Shape[1]/k.Shape[1]*x.Shape[2], x.Shape[3])
+}
+
+// byGroup multiplies x [B, H, T, D] by m [B, G, D, E].
+func byGroup(x, m *Node) *Node {
+	return grouped(x, m).MatMul(m).Reshape(x.Shape.With(3, m.Shape[3])...)
+}
+
+func (a Attention) scores(in []*Node) *Node {
+	s := byGroup(in[0], in[1].T()).Wide().Scale(a.Scale)
+	if a.Biased {
+		s = s.Add(in[3].Cast(s.DType))
+	}
+	if a.Causal {
+		plane := Shape{s.Shape[2], s.Shape[3]}
+		s = s.b.Iota(I32, plane, 1).Le(s.b.Iota(I32, plane, 0)).Select(s, s.Scalar(math.Inf(-1)))
+	}
+	return s
+}
+
+func (a Attention) dropped(x *Node, in []*Node) *Node {
+	if a.Dropout == 0 {
+		return x
+	}
+	u := Uniform(in[len(in)-2], in[len(in)-1], 0, x.Shape)
+	return x.Scale(1 / (1 - a.Dropout)).Mask(u.Scalar(a.Dropout).Le(u))
+}
+
+// Expand implements [Composite].
+func (a Attention) Expand(in []*Node) []*Node {
+	s := a.scores(in)
+	peak := s.Reduce(OpMax, 3).Detach()
+	peak = peak.Eq(peak.Scalar(math.Inf(-1))).Select(peak.Scalar(0), peak)
+	e := s.Sub(peak).Exp()
+	sum := e.Sum(3)
+	sum = sum.Not().Select(sum.Scalar(1), sum)
+	p := a.dropped(e.Mul(sum.Scalar(1).Div(sum)), in)
+	return []*Node{byGroup(p.Cast(in[2].DType), in[2]), sum.Log().Add(peak)}
+}
+
+// Grad implements [Differentiable].
+func (a Attention) Grad(in, y, dy []*Node) []*Node {
+	if dy[0] == nil || dy[1] != nil {
+		return nil
+	}
+	all := slices.Concat(in, y, dy[:1])
+	grads := Apply(AttentionGrad{a}, Types(in[:3]), all...)
+	if a.Biased {
+		_, ds := AttentionGrad{a}.weights(all)
+		grads = append(grads, ds.SumTo(in[3].Shape))
+	}
+	return grads
+}
+
+// AttentionGrad gives the gradients of q, k and v. After the forward inputs come its two results, and then the
+// gradient of the first.
+type AttentionGrad struct{ Forward Attention }
+
+// Name implements [Composite].
+func (AttentionGrad) Name() string { return "Attention" }
+
+// weights returns what the values were weighted by, and the gradient of the scores.
+func (g AttentionGrad) weights(all []*Node) (p, ds *Node) {
+	a, in, saved := g.Forward, all[:len(all)-3], all[len(all)-3:]
+	p = a.scores(in).Sub(saved[1]).Exp()
+	dp := a.dropped(byGroup(saved[2], in[2].T()).Wide(), in)
+	return a.dropped(p, in), p.Mul(dp.Sub(saved[2].Wide().Mul(saved[0].Wide()).Sum(3)))
+}
+
+// Expand implements [Composite].
+func (g AttentionGrad) Expand(all []*Node) []*Node {
+	q, k, dy := all[0], all[1], all[len(all)-1]
+	p, ds := g.weights(all)
+	p, ds = p.Cast(q.DType), ds.Scale(g.Forward.Scale).Cast(q.DType)
+	return []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
+}
