@@ -91,12 +91,31 @@ func (e *emitter) compute(n *ir.Node, at []loop.Index, mask int) int {
 		from[axis] = e.clamped(e.value(n.In[1], at, mask), n.In[0].Shape[axis])
 		return e.value(n.In[0], from, mask)
 	}
+	if value, ok := e.mulAdd(n, at, mask); ok {
+		return value
+	}
 	args := make([]int, len(n.In))
 	for i, x := range n.In {
 		args[i] = e.value(x, at, mask)
 	}
 	e.computed = append(e.computed, n)
 	return e.Compute(n.Op, n.DType, args...)
+}
+
+// mulAdd joins a sum with a product that is not stored. A back end must not do so on its own: a value that is computed
+// in several kernels has to come out the same in all, or it would not equal the maximum that one of them found.
+func (e *emitter) mulAdd(n *ir.Node, at []loop.Index, mask int) (value int, ok bool) {
+	side := slices.IndexFunc(n.In, func(x *ir.Node) bool { return x.Op == ir.OpMul && e.buffer[x] == nil })
+	if n.Op != ir.OpAdd && n.Op != ir.OpSub || n.DType != ir.F32 || side < 0 {
+		return 0, false
+	}
+	product := n.In[side]
+	args := []int{e.value(product.In[0], at, mask), e.value(product.In[1], at, mask), e.value(n.In[1-side], at, mask)}
+	if n.Op == ir.OpSub {
+		args[2-side] = e.Compute(ir.OpNeg, n.DType, args[2-side])
+	}
+	e.computed = append(e.computed, n, product)
+	return e.Compute(ir.OpMulAdd, n.DType, args...), true
 }
 
 func (e *emitter) position(d ir.DType, x loop.Index) int {

@@ -11,29 +11,57 @@ import (
 // Farther than that, the results of one would wait in memory for too long.
 const nearby = 24
 
-// fuse merges kernels, wherever one reads what another writes or both read the same, and then drops the buffers that
-// nothing reads any more.
+// fuse merges kernels, wherever one reads what another writes or both read the same, and drops the buffers that
+// nothing reads any more. Tiny kernels are merged with each other last, since a merge can rule out a later one and
+// theirs save the least.
 func (p *planner) fuse() error {
-	f := fuser{planner: p, access: newAccess(), into: map[*Step]*Step{}, replaces: map[*loop.Buffer]*loop.Buffer{}}
-	for _, u := range p.updates {
-		f.replaces[u.value] = u.old
-	}
-	for i, s := range p.Steps {
-		s.index = i
-		f.enter(s)
-		for merged := s.Call == nil; merged; {
-			merged = f.mergeBest(f.current(s))
+	for _, tiny := range []bool{false, true} {
+		f := fuser{planner: p, access: newAccess(), tiny: tiny, into: map[*Step]*Step{}, replaces: map[*loop.Buffer]*loop.Buffer{}}
+		for _, u := range p.updates {
+			f.replaces[u.value] = u.old
+		}
+		for i, s := range p.Steps {
+			s.index, s.preds, s.succs = i, nil, nil
+		}
+		for _, s := range p.Steps {
+			f.enter(s)
+			for merged := s.Call == nil; merged; {
+				merged = f.mergeBest(f.current(s))
+			}
+		}
+		p.Steps = sorted(slices.DeleteFunc(p.Steps, func(s *Step) bool { return f.into[s] != nil }))
+		for p.dropUnread() {
 		}
 	}
-	p.Steps = slices.DeleteFunc(p.Steps, func(s *Step) bool { return f.into[s] != nil })
+	p.recompute()
 	for p.dropUnread() {
 	}
 	return nil
 }
 
+// sorted returns the steps in their order, but each after those that it waits for.
+func sorted(steps []*Step) (order []*Step) {
+	placed := map[*Step]bool{}
+	var place func(s *Step)
+	place = func(s *Step) {
+		if !placed[s] {
+			placed[s] = true
+			for _, pred := range slices.SortedFunc(slices.Values(s.preds), func(a, b *Step) int { return a.index - b.index }) {
+				place(pred)
+			}
+			order = append(order, s)
+		}
+	}
+	for _, s := range steps {
+		place(s)
+	}
+	return order
+}
+
 type fuser struct {
 	*planner
 	access
+	tiny     bool                          // two tiny kernels may be merged
 	into     map[*Step]*Step               // for a step that was merged, the one that it is part of
 	replaces map[*loop.Buffer]*loop.Buffer // for a variable's new value, the old one
 }
@@ -70,7 +98,7 @@ func (f *fuser) mergeBest(s *Step) bool {
 	var candidates []candidate
 	seen := map[*Step]bool{s: true}
 	consider := func(other *Step) {
-		if other = f.current(other); seen[other] || other.Call != nil {
+		if other = f.current(other); seen[other] || other.Call != nil || !f.tiny && other.tiny() && s.tiny() {
 			return
 		}
 		seen[other] = true

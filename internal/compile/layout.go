@@ -193,6 +193,10 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 		switch old.Op {
 		case ir.OpMatMul:
 			for i, x := range in[:2] {
+				if x.Op == ir.OpView && !ls.of(x).exact && x.Size() == x.In[0].Size() { // so that its transpose shares the copy
+					x = x.Builder().Clone(x, relaid(x.In[0], ir.Range(x.In[0].Rank())))
+					in[i] = x
+				}
 				if l := ls.of(x); !l.exact || !(Operand{Shape: x.Shape, Strides: l.strides}).isMatrix() {
 					order := ir.Range(x.Rank())
 					if rows, cols := x.Rank()-2, x.Rank()-1; l.strides[rows] == 1 && magnitude(l.strides[cols]) > 1 {

@@ -100,7 +100,9 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 		return
 	}
 	out := l.layouts.of(n)
-	store := func(at []loop.Index, value int) loop.Instr {
+	store := func(e *emitter, at []loop.Index, value int) loop.Instr {
+		// A reader that joins this kernel must see the same rounded value as one that loads it.
+		value = e.Compute(ir.OpCast, n.DType, e.Compute(ir.OpCast, b.DType, value))
 		return loop.Instr{Kind: loop.Store, DType: n.DType, Buffer: b, Index: out.address(at), Args: []int{value}}
 	}
 	add := func(shape ir.Shape, order, reduced []int, body func(e *emitter, at []loop.Index) loop.Instr) *Step {
@@ -116,7 +118,7 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 		axis, start := n.Attr.(int), 0
 		for _, part := range n.In {
 			add(part.Shape, out.order(n.Shape), nil, func(e *emitter, at []loop.Index) loop.Instr {
-				in := store(at, e.value(part, at, noMask))
+				in := store(e, at, e.value(part, at, noMask))
 				in.Index.Base += start * out.strides[axis]
 				return in
 			})
@@ -128,7 +130,7 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 		step := add(n.In[1].Shape, ir.Range(n.Rank()), nil, func(e *emitter, at []loop.Index) loop.Instr {
 			target := slices.Clone(at)
 			target[s.Axis] = e.clamped(e.value(n.In[1], at, noMask), n.Shape[s.Axis])
-			in := store(target, e.value(n.In[2], at, noMask))
+			in := store(e, target, e.value(n.In[2], at, noMask))
 			if s.Add {
 				in.Op = ir.OpAdd
 			}
@@ -147,7 +149,7 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 		count := x.Size() / n.Size()
 		if count <= unrolledRow || count <= unrolled && !slices.Contains(r.Axes, long[len(long)-1]) {
 			add(n.Shape, out.order(n.Shape), nil, func(e *emitter, at []loop.Index) loop.Instr {
-				return store(at, e.unroll(x, r, at))
+				return store(e, at, e.unroll(x, r, at))
 			})
 			return
 		}
@@ -157,12 +159,12 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 			for _, axis := range r.Axes {
 				at[axis] = loop.Index{}
 			}
-			return store(at, value)
+			return store(e, at, value)
 		})
 
 	default:
 		add(n.Shape, out.order(n.Shape), nil, func(e *emitter, at []loop.Index) loop.Instr {
-			return store(at, e.compute(n, at, noMask))
+			return store(e, at, e.compute(n, at, noMask))
 		})
 	}
 }

@@ -25,7 +25,7 @@ func applyPrecision(g *ir.Graph, t *Target) *ir.Graph {
 	narrow, users := narrowNodes(g), g.Users()
 	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
 		cast := func(u *ir.Node) bool { return u != nil && u.Op == ir.OpCast && u.DType == ir.BF16 }
-		if !narrow[old] || old.Op == ir.OpCast || !slices.ContainsFunc(users[old], cast) || slices.Contains(users[old], nil) {
+		if !narrow[old] || old.Op == ir.OpCast || old.Op == ir.OpReduce || !slices.ContainsFunc(users[old], cast) || slices.Contains(users[old], nil) {
 			return nil
 		}
 		return r.Clone(old, in...).Cast(ir.BF16).Cast(ir.F32)
@@ -88,7 +88,8 @@ func castComposite(r *ir.Rewriter, old *ir.Node, in []*ir.Node, t *Target) *ir.N
 }
 
 // narrowNodes finds the float32 activations that hold no more than bfloat16 does: under the bf16 precision, the
-// results of products, and whatever is computed element by element from those alone.
+// results of products, and whatever is computed element by element from those alone. A maximum of them is among
+// them, but must itself never be rounded, or it would no longer equal one of its inputs.
 func narrowNodes(g *ir.Graph) map[*ir.Node]bool {
 	narrow, wide := map[*ir.Node]bool{}, map[*ir.Node]bool{} // a mask or a constant is neither
 	for _, n := range g.Nodes {

@@ -57,7 +57,7 @@ func chooseStored(g *ir.Graph, fused, bf16 bool) map[*ir.Node]ir.DType {
 		narrow = narrowNodes(g)
 	}
 	storedAs := func(n *ir.Node) ir.DType {
-		if narrow[n] {
+		if narrow[n] && n.Op != ir.OpReduce {
 			return ir.BF16
 		}
 		return n.DType
@@ -100,6 +100,8 @@ func (e expression) worthStoring(n *ir.Node, as ir.DType, stored map[*ir.Node]ir
 	}
 	readers, widest := consumers(n, users)
 	switch {
+	case n.Op == ir.OpCast && n.DType == ir.U8: // smaller than what it is made from, which can then go
+		return true
 	case cost > inlineCost || len(e.loads) > inlineLoads:
 		return true
 	case widest > 3*n.Size():

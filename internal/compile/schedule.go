@@ -4,14 +4,12 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/internal/loop"
 )
 
 const (
 	tinyKernel    = 1 << 15 // points: launching it takes longer than running it
 	bundleBuffers = 320     // within a kernel's 4 KiB of parameters
-	fillsDevice   = 120     // microseconds: a step this long gains nothing from another beside it
 )
 
 // schedule puts the steps in order, bundles small kernels, and gives each step a lane.
@@ -119,67 +117,4 @@ func bundle(steps []*Step) *Step {
 		}
 	}
 	return first
-}
-
-// cost guesses a step's time, in microseconds on a large GPU. Only its size beside others' matters.
-func (p *planner) cost(s *Step) float64 {
-	bytes, flops := 0, 0.0
-	for _, b := range slices.Concat(s.reads, s.writes) {
-		bytes += b.Bytes()
-	}
-	switch {
-	case s.Call == nil:
-	case s.Call.Op == ir.OpMatMul:
-		flops = 2 * float64(s.Call.Size()) * float64(s.Call.In[0].Dim(-1))
-	default:
-		claim, _ := p.target.claim(s.Call)
-		flops = claim.Flops
-	}
-	return 3 + max(float64(bytes)/3e6, flops/4e8)
-}
-
-// assignLanes gives lane 0 to the longest chain of steps, and the other lanes to what can run beside it, such as
-// weight gradients and updates beside the backward pass.
-func (p *planner) assignLanes() {
-	ahead := make([]float64, len(p.Steps)) // the longest time from each step's start to the end
-	longest := func(steps []*Step) *Step {
-		var best *Step
-		for _, s := range steps {
-			if best == nil || ahead[s.index] > ahead[best.index] {
-				best = s
-			}
-		}
-		return best
-	}
-	for _, s := range slices.Backward(p.Steps) {
-		if ahead[s.index] = p.cost(s); len(s.succs) > 0 {
-			ahead[s.index] += ahead[longest(s.succs).index]
-		}
-	}
-	critical := map[*Step]bool{}
-	for s := longest(p.Steps); s != nil; s = longest(s.succs) {
-		critical[s] = true
-	}
-	last := make([]*Step, p.target.Lanes)
-	idle := func(lane int) int {
-		if last[lane] == nil {
-			return -1
-		}
-		return last[lane].index
-	}
-	for _, s := range p.Steps {
-		if critical[s] || p.cost(s) > fillsDevice {
-			continue
-		}
-		s.Lane = 1
-		for lane := 2; lane < len(last); lane++ {
-			if idle(lane) < idle(s.Lane) {
-				s.Lane = lane
-			}
-		}
-		if lane := slices.IndexFunc(last, func(x *Step) bool { return slices.Contains(s.preds, x) }); lane > 0 {
-			s.Lane = lane
-		}
-		last[s.Lane], p.Lanes = s, max(p.Lanes, s.Lane+1)
-	}
 }

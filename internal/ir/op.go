@@ -33,6 +33,7 @@ const (
 	// The rest are elementwise. All their inputs have the node's shape.
 	OpCast
 	OpSelect // condition, then, otherwise
+	OpMulAdd // a*b + c, in kernels only
 	OpNeg
 	OpAbs
 	OpExp
@@ -135,6 +136,7 @@ var ops = [NumOps]OpInfo{
 
 	OpCast:    {Name: "Cast", Arity: 1},
 	OpSelect:  {Name: "Where", Arity: 3},
+	OpMulAdd:  {Name: "MulAdd", Arity: 3, C: "fma"},
 	OpNeg:     {Name: "Neg", Arity: 1, C: "-", Float: neg[float64], Int: neg[int64]},
 	OpAbs:     {Name: "Abs", Arity: 1, C: "k_abs", Float: abs[float64], Int: abs[int64]},
 	OpExp:     function("Exp", "exp", 6, math.Exp),

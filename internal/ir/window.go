@@ -84,7 +84,8 @@ func (p MaxPool) Expand(in []*Node) []*Node {
 	if count <= 256 {
 		first = first.Cast(U8)
 	}
-	return []*Node{best.Squeeze(p.Axes()...), first.Squeeze(p.Axes()...)}
+	// The result is a node of its own, which may be rounded for storing while best stays exact.
+	return []*Node{best.Binary(OpMax, best).Squeeze(p.Axes()...), first.Squeeze(p.Axes()...)}
 }
 
 // Grad implements [Differentiable].

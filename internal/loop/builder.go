@@ -91,3 +91,14 @@ func Copy(dst, src *Buffer) *Kernel {
 	}}
 	return k.Simplify()
 }
+
+// Part returns a kernel that stores just one of k's buffers, or nil unless that has a value for each point and
+// needs no reduction.
+func (k *Kernel) Part(b *Buffer) *Kernel {
+	part := k.Prune(func(stored *Buffer) bool { return stored == b })
+	if b.Len != k.Size() || slices.ContainsFunc(part.Code, func(in Instr) bool { return in.Kind == Reduce }) {
+		return nil
+	}
+	part.Reduced = make([]bool, len(k.Dims))
+	return part.Simplify()
+}

@@ -107,6 +107,16 @@ func TestLayersAgainstDifferences(t *testing.T) {
 	}
 }
 
+// Under the bf16 precision a maximum must still be found among the values that it was taken of: every window's
+// gradient arrives somewhere.
+func TestMaximaSurviveRounding(t *testing.T) {
+	conform(t, "bf16", func(in ...tensor) tensors {
+		x := nn.NormalizeBatch(nn.Convolve(in[0], in[1], nil), nil, nil, nil, nil)
+		next := nn.Convolve(nn.MaxPool(2).Forward(x), in[2], nil).Sum().Add(x.Max(3).MatMul(in[2].Reshape(8, 8)).Sum())
+		return tensors{kiln.Grad(next, x)[0].Sum(2, 3).Div(64)}
+	}, et.TolBF16, arrays{et.Random(1, 4, 8, 8, 8), et.Random(2, 8, 8, 1, 1), et.Random(3, 8, 8, 1, 1)}, kiln.WithPrecision(kiln.BF16))
+}
+
 func TestSortOrder(t *testing.T) {
 	nan := math.NaN()
 	et.Each(t, func(t *testing.T, eng *kiln.Engine) {

@@ -56,7 +56,7 @@ func TestKernelsCompile(t *testing.T) {
 			t.Parallel()
 			for _, s := range plan.Steps {
 				k := codegen.Generate(s.Kernels, codegen.Target{Multiprocessors: 132, Deterministic: sm == 75})
-				binary, err := nvrtc.Compile(nvrtc.Source{Name: "fused.cu", Code: codegen.Prelude + k.Source, SM: sm})
+				binary, err := nvrtc.Compile(codegen.Source(k.Source, sm))
 				if err != nil || len(binary.Cubin) == 0 {
 					t.Fatalf("%s: %v\n%s", s.Name(), err, k.Source)
 				}

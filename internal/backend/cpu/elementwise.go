@@ -49,6 +49,10 @@ func elementwise(in *loop.Instr, from ir.DType, id int, args []int, scalar int) 
 			choose(dst.d, cond, then.d, otherwise.d)
 			choose(dst.i, cond, then.i, otherwise.i)
 		}
+	case in.Op == ir.OpMulAdd:
+		return func(w *worker) {
+			simd.MulAdd(w.target(id).f, w.registers[a].f, w.registers[args[1]].f, w.registers[b].f)
+		}
 	case in.Op == ir.OpCast:
 		f := caster(from, in.DType)
 		return func(w *worker) { f(w.target(id), w.registers[a]) }

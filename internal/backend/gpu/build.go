@@ -120,7 +120,7 @@ func (d *device) compileAll(sources []string, binaries [][]byte) error {
 		turns <- struct{}{}
 		group.Go(func() {
 			defer func() { <-turns }()
-			binary, err := nvrtc.Cached(nvrtc.Source{Name: "fused.cu", Code: codegen.Prelude + source, SM: d.sm()})
+			binary, err := nvrtc.Cached(codegen.Source(source, d.sm()))
 			binaries[i], errs[i] = binary.Cubin, err
 		})
 	}

@@ -3,6 +3,8 @@ package gpu
 import (
 	"os"
 	"strconv"
+
+	"github.com/kiln/kiln/internal/compile"
 )
 
 func knob(name string, otherwise int) int {
@@ -11,3 +13,5 @@ func knob(name string, otherwise int) int {
 	}
 	return otherwise
 }
+
+func init() { compile.FillsDevice = float64(knob("FILLS", 120)) }

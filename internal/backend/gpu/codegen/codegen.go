@@ -11,12 +11,16 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/nv/nvrtc"
 )
 
-// Prelude goes before each kernel's source.
-//
 //go:embed prelude.cuh
-var Prelude string
+var prelude string
+
+// Source returns what NVRTC needs to compile a kernel's code. It may not fuse products and sums: the code says where.
+func Source(code string, sm int) nvrtc.Source {
+	return nvrtc.Source{Name: "fused.cu", Code: prelude + code, SM: sm, Options: []string{"--fmad=false"}}
+}
 
 // Entry is the name of every generated kernel.
 const Entry = "fused"
