@@ -41,7 +41,7 @@ func (o *options) perAxis(name string, rank, least int, otherwise ...int) []int 
 	if o.require(ok, "%s is %v, and needs one value or %d, each at least %d", name, values, rank, least); !ok {
 		return slices.Repeat([]int{1}, rank)
 	}
-	return values
+	return slices.Clone(values)
 }
 
 // windows reads the options of a sliding window of some size.
@@ -72,7 +72,7 @@ func convOptions(transposed bool) []string {
 	if transposed {
 		return []string{"Stride", "Padding", "Dilation", "Groups", "OutputPadding"}
 	}
-	return []string{"Stride", "Padding", "Dilation", "Groups", "SamePadding"}
+	return append([]string{"Stride", "Padding", "Dilation", "Groups", "SamePadding"}, padModes...)
 }
 
 func newConv(rank, in, out, size int, transposed bool, opts []Option) *Conv {
@@ -90,7 +90,7 @@ func newConv(rank, in, out, size int, transposed bool, opts []Option) *Conv {
 }
 
 // NewConv1d returns a convolution from in channels to out, with a window of the given size. Its options are
-// [Kernel], [Stride], [Padding], [SamePadding], [Dilation], [Groups] and [NoBias].
+// [Kernel], [Stride], [Padding], [SamePadding], [Dilation], [Groups] and [NoBias], and those of [Pad].
 func NewConv1d(in, out, size int, opts ...Option) *Conv {
 	return newConv(1, in, out, size, false, opts)
 }
@@ -105,7 +105,8 @@ func NewConv3d(in, out, size int, opts ...Option) *Conv {
 	return newConv(3, in, out, size, false, opts)
 }
 
-// NewConvTranspose1d returns the transpose of a convolution. It has [OutputPadding] in place of [SamePadding].
+// NewConvTranspose1d returns the transpose of a convolution. It has [OutputPadding] in place of [SamePadding] and
+// the options of [Pad].
 func NewConvTranspose1d(in, out, size int, opts ...Option) *Conv {
 	return newConv(1, in, out, size, true, opts)
 }
@@ -161,8 +162,16 @@ func convolve(x kiln.Tensor, weight, bias kiln.Operand, transposed bool, o optio
 	if transposed {
 		y = transpose(x, in, w, c, o)
 	} else {
+		mode := o.padMode()
 		o.check(x)
 		fits(x, c.Windows)
+		if mode != "" {
+			for i := range c.Size {
+				in = padAxis(in, 2+i, c.Before[i], c.After[i], o)
+				c.Before[i], c.After[i] = 0, 0
+			}
+			c.In = in.Shape[2:]
+		}
 		y = c.Of(in, w)
 	}
 	if b := optional(x, bias); b != nil {

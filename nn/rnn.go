@@ -110,11 +110,7 @@ func (r *Recurrent) Run(x kiln.Tensor, state RecurrentState, lengths kiln.Tensor
 	}
 	var valid kiln.Tensor // [T, N, 1]
 	if !lengths.IsZero() {
-		if lengths.Rank() != 1 || lengths.Dim(0) != x.Dim(1) || lengths.DType().IsFloat() {
-			g.Fail("the lengths are %v, and must be one integer for each of %d sequences", node(lengths).Type, x.Dim(1))
-		}
-		g.Check(lengths.GreaterEqual(0).And(lengths.LessEqual(x.Dim(0))), fmt.Sprint("a length is outside 0 to ", x.Dim(0)))
-		valid = g.Arange(kiln.Int32, x.Dim(0)).Reshape(-1, 1, 1).Less(lengths.Reshape(1, -1, 1))
+		valid = within(lengths, x.Dim(1), x.Dim(0)).Unsqueeze(-1)
 		x = kiln.Where(valid, x, 0) // whatever the padding holds must not reach a gradient
 	}
 	first := [][]kiln.Tensor{r.firstStates(x, state.H, r.out)}
