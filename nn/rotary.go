@@ -1,0 +1,62 @@
+package nn
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln"
+)
+
+// Rotary makes an attention layer [Rotate] its queries and keys, with this base.
+func Rotary(base float64) Option { return Option{"Rotary", base} }
+
+// Offset gives the position of a sequence's first element: an integer scalar, or [N] with one for each sequence.
+// It is data, so a new value compiles nothing. The default, and the zero Tensor, is 0.
+func Offset(position kiln.Tensor) Option { return Option{"Offset", position} }
+
+// Rotate applies rotary positions to queries or keys [..., T, D], so that their products depend on how far apart
+// they are, and not on where. Features i and i+D/2 are a pair, which at position p turns by p / base^(2i/D) radians.
+// The usual base is 10000. Its option is [Offset].
+func Rotate(x kiln.Tensor, base float64, opts ...Option) kiln.Tensor {
+	o := parse(opts, "Offset")
+	o.require(x.Rank() >= 2, "the input is %v, and needs an axis of positions and one of features", node(x).Type)
+	return rotate(x, base, o.check(x).positions(x))
+}
+
+func rotate(x kiln.Tensor, base float64, positions kiln.Tensor) kiln.Tensor {
+	g, half := x.Graph(), x.Dim(-1)/2
+	if !(base > 0) || math.IsInf(base, 0) {
+		g.Fail("the base of the rotary positions is %v, and must be a positive number", base)
+	}
+	if x.Dim(-1)%2 != 0 {
+		g.Fail("rotary positions turn pairs of features, and %v has an odd number", node(x).Type)
+	}
+	speeds := make([]float64, half)
+	for i := range speeds {
+		speeds[i] = math.Pow(base, -float64(i)/float64(half))
+	}
+	// In float32 the angle at position 100,000 would be out by a hundredth of a radian.
+	angles := positions.Cast(kiln.Float64).Mul(g.Const(kiln.NewArray(speeds)))
+	wide := node(x).Wide()
+	table := func(t kiln.Tensor) kiln.Tensor { return tensor(node(t).Cast(wide.DType).Barrier()).Unsqueeze(-2) }
+	sin, cos := table(angles.Sin()), table(angles.Cos())
+	pairs := tensor(wide).Reshape(append(x.Shape()[:x.Rank()-1], 2, half)...)
+	signs := g.Arange(pairs.DType(), 2).Mul(2).Sub(1).Unsqueeze(1)
+	turned := pairs.Mul(cos).Add(pairs.Flip(-2).Mul(sin.Mul(signs)))
+	return tensor(node(turned).Cast(node(x).Float().DType)).Reshape(x.Shape()...)
+}
+
+// positions returns the position of each row of x [..., T, D], as [T, 1] or, from an offset for each sequence,
+// as [N, 1, ..., T, 1].
+func (o options) positions(x kiln.Tensor) kiln.Tensor {
+	rows, offset := x.Graph().Arange(kiln.Int32, x.Dim(-2)).Unsqueeze(1), get(o, "Offset", kiln.Tensor{})
+	switch {
+	case offset.IsZero():
+		return rows
+	case node(offset).DType.IsInt() && offset.Rank() == 0:
+		return rows.Add(offset)
+	case !node(offset).DType.IsInt() || offset.Rank() != 1 || x.Rank() < 3 || offset.Dim(0) != x.Dim(0):
+		x.Graph().Fail("the offset is %v, and must be an integer scalar, or have an integer for each sequence of %v", node(offset).Type, node(x).Type)
+	}
+	return rows.Add(offset.Reshape(append(offset.Shape(), slices.Repeat([]int{1}, x.Rank()-1)...)...))
+}
