@@ -5,12 +5,9 @@ import (
 	"sort"
 	"sync"
 
-	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/kaldi/batch"
 )
-
-// padding is the label of the rows that fill up an epoch's last batch: the one that nn.CrossEntropy ignores.
-const padding = -100
 
 // layout is the shape of a buffer. Its rows are up to size consecutive frames of an epoch's utterances laid end to
 // end, between margins that hold the context of an utterance that goes on in another buffer.
@@ -18,9 +15,12 @@ type layout struct {
 	before, size, after int
 	dim                 int // of a frame as it is stored
 	classes             int
+	form                batch.Form
 }
 
-func (l layout) rows() int { return l.before + l.size + l.after }
+func (l layout) shape() batch.Shape {
+	return batch.Shape{Rows: l.before + l.size + l.after, Streams: 1, Dim: l.dim, Marks: l.size, Form: l.form}
+}
 
 // stream is an epoch's utterances laid end to end.
 type stream struct {
@@ -47,79 +47,49 @@ func (s stream) at(frame int64) int {
 // buffer is the host's side of one fill of the device.
 type buffer struct {
 	layout
-	features    []float32
-	labels      []int32
-	first, last []int32 // for each row, the rows at which its utterance starts and ends, cut to the buffer
-	order       []int32 // the rows to train on
-	used        int     // entries of order that count
-	arrays      []*kiln.Array
+	*batch.Block
 }
 
-func newBuffer(l layout) *buffer {
-	n := l.rows()
-	b := &buffer{
-		layout: l, features: make([]float32, n*l.dim), labels: make([]int32, n),
-		first: make([]int32, n), last: make([]int32, n), order: make([]int32, l.size),
-	}
-	b.arrays = []*kiln.Array{
-		kiln.NewArray(b.features, n, l.dim), kiln.NewArray(b.labels), kiln.NewArray(b.first), kiln.NewArray(b.last), kiln.NewArray(b.order),
-	}
-	return b
-}
+func newBuffer(l layout) *buffer { return &buffer{l, batch.NewBlock(l.shape())} }
 
-var scratch = sync.Pool{New: func() any { return new(utterance) }}
+var scratch = sync.Pool{New: func() any { return new(batch.Utterance) }}
 
 // load reads the frames of s from start up to end. Unless it is nil, shuffle is run on their order meanwhile.
 func (b *buffer) load(ctx context.Context, s stream, start, end int64, shuffle func([]int32)) error {
-	b.used = int(end - start)
+	b.Frames = int(end - start)
 	origin := start - int64(b.before) // the frame of row 0
 	from, to := s.at(start), s.at(end-1)+1
+	b.Pad(0, int(max(s.starts[from]-origin, 0)))
+	b.Pad(int(min(s.starts[to]-origin, int64(b.Rows))), b.Rows)
 	return feed.Parallel(ctx, 1+to-from, func(job int) error {
 		if job == 0 {
-			b.arrange(shuffle, end == s.frames())
+			b.arrange(shuffle)
 			return nil
 		}
-		u := scratch.Get().(*utterance)
+		u := scratch.Get().(*batch.Utterance)
 		defer scratch.Put(u)
 		i := from + job - 1
 		if err := s.corpus.read(s.order[i], b.classes, u); err != nil {
 			return err
 		}
-		b.place(u, int(s.starts[i]-origin))
+		row := int(s.starts[i] - origin)
+		b.Place(u, max(-row, 0), min(u.Len(), b.Rows-row), max(row, 0))
 		return nil
 	})
 }
 
-// arrange sets the order of the rows. In an epoch's last buffer, padding follows them.
-func (b *buffer) arrange(shuffle func([]int32), last bool) {
-	for i := range b.order {
-		b.order[i] = int32(b.before + i)
+// arrange sets the order of the rows. In an epoch's last buffer, those that follow are padding.
+func (b *buffer) arrange(shuffle func([]int32)) {
+	for i := range b.Marked {
+		b.Marked[i] = int32(b.before + i)
 	}
 	if shuffle != nil {
-		shuffle(b.order[:b.used])
-	}
-	if last && b.used < b.size {
-		row := int32(b.before + b.used)
-		clear(b.features[int(row)*b.dim:][:b.dim])
-		b.labels[row], b.first[row], b.last[row] = padding, row, row
-		for i := b.used; i < b.size; i++ {
-			b.order[i] = row
-		}
-	}
-}
-
-// place copies in the part of u that lies inside the buffer, given the row at which it starts.
-func (b *buffer) place(u *utterance, row int) {
-	from, to := max(row, 0), min(row+len(u.labels), b.rows())
-	copy(b.features[from*b.dim:to*b.dim], u.features.Data[(from-row)*b.dim:])
-	copy(b.labels[from:to], u.labels[from-row:])
-	for i := from; i < to; i++ {
-		b.first[i], b.last[i] = int32(from), int32(to-1)
+		shuffle(b.Marked[:b.Frames])
 	}
 }
 
 // skip leaves out the first frames of the order.
 func (b *buffer) skip(frames int) {
-	copy(b.order, b.order[frames:])
-	b.used -= frames
+	copy(b.Marked, b.Marked[frames:])
+	b.Frames -= frames
 }

@@ -12,44 +12,57 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/kaldi/batch"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/table"
 )
 
-// Corpus is utterances with a label for each frame. Only an index is in memory, and each of its two tables keeps at
-// most 64 files open.
+// Corpus is utterances with targets for each frame. Only an index is in memory, and each of its tables keeps at most
+// 64 files open.
 type Corpus struct {
 	features *table.Index[kio.Matrix]
 	targets  *table.Index[kio.Posterior]
+	weights  *table.Index[[]float32] // of frames; it may be nil
+	weighted bool                    // it was opened with weights of either kind
 	entries  []entry
 	frames   int64
+	longest  int
 	dim      int
+	form     batch.Form
 }
 
 // entry is an utterance that is used.
 type entry struct {
-	features, targets int32 // its numbers in the tables
-	frames            int32 // after cutting to the shorter
+	features, targets, weights int32 // its numbers in the tables
+	frames                     int32 // after cutting to the shortest
+	weight                     float32
 }
 
-// OpenCorpus indexes a table of feature matrices and one of targets: alignments to pdf ids, or posteriors that give
-// each frame one class of weight 1. The two may be in different orders. A pipe is copied to a temporary file.
+// OpenCorpus indexes a table of feature matrices and one of targets: alignments to pdf ids, or posteriors. The two may
+// be in different orders. A pipe is copied to a temporary file.
 //
-// An utterance with no targets, or with too many or too few, is skipped with a warning. The context covers the
-// corpus's whole life. Its options are [LengthTolerance] and [Logger].
+// An utterance with no targets or weights, or with too many or too few, is skipped with a warning. The context covers
+// the corpus's whole life. Its options are [FrameWeights], [UtteranceWeights], [LengthTolerance], [MaxFrames],
+// [TrustFiles] and [Logger].
 func OpenCorpus(ctx context.Context, features, targets string, opts ...Option) (_ *Corpus, err error) {
-	config, err := configure("OpenCorpus", opts, "LengthTolerance", "Logger")
+	config, err := configure("OpenCorpus", opts, "FrameWeights", "UtteranceWeights", "LengthTolerance", "MaxFrames", "TrustFiles", "Logger")
 	if err != nil {
 		return nil, err
 	}
-	c := &Corpus{}
+	c := &Corpus{weighted: config.frameWeights != "" || config.utteranceWeights != ""}
 	if c.features, err = table.OpenIndex(ctx, features, kio.Matrices, config.env()); err != nil {
 		return nil, err
 	}
 	if c.targets, err = table.OpenTargets(ctx, targets, config.env()); err != nil {
 		return nil, errors.Join(err, c.features.Close())
 	}
-	if err := c.pair(ctx, config); err != nil {
+	if config.frameWeights != "" {
+		c.weights, err = table.OpenIndex(ctx, config.frameWeights, kio.Vectors, config.env())
+	}
+	if err == nil {
+		err = c.pair(ctx, config)
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -69,7 +82,11 @@ func (c *Corpus) Close() error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	return errors.Join(c.features.Close(), c.targets.Close())
+	err := errors.Join(c.features.Close(), c.targets.Close())
+	if c.weights != nil {
+		err = errors.Join(err, c.weights.Close())
+	}
+	return err
 }
 
 func (c *Corpus) check() error {
@@ -80,25 +97,57 @@ func (c *Corpus) check() error {
 }
 
 // Open implements [data.Source]. It yields each utterance as Float32 features [frames, Dim] and Int32 labels [frames],
-// in an order that follows from the epoch's seed and number. They are decoded ahead, on every processor.
+// and then Float32 weights [frames] if the corpus was opened with any. Soft targets are an error here. The order
+// follows from the epoch's seed and number. Utterances are decoded ahead, on every processor.
 func (c *Corpus) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
-	ahead := 2 * runtime.GOMAXPROCS(0)
-	return feed.Ahead(ctx, ahead, func(ctx context.Context, send func([]*kiln.Array) bool) error {
+	return func(yield func([]*kiln.Array, error) bool) {
 		if err := errors.Join(c.check(), feed.Epoch(e).Check()); err != nil {
-			return err
+			yield(nil, err)
+			return
 		}
-		for group := range slices.Chunk(feed.From(feed.Epoch(e).Order(c.Len(), true), e.Position), ahead) {
-			tuples := make([][]*kiln.Array, len(group))
+		for u, err := range c.utterances(ctx, feed.From(feed.Epoch(e).Order(c.Len(), true), e.Position), math.MaxInt) {
+			var tuple []*kiln.Array
+			if err == nil {
+				tuple, err = c.tuple(u)
+			}
+			if !yield(tuple, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (c *Corpus) tuple(u *batch.Utterance) ([]*kiln.Array, error) {
+	if !u.Targets.Hard() {
+		return nil, fmt.Errorf("%v, utterance %s: its targets are soft, so they have no labels; Train and Evaluate take them", c.targets, u.Key)
+	}
+	labels, weights := make([]int32, u.Len()), slices.Repeat([]float32{1}, u.Len())
+	for i, pair := range u.Targets.Pairs {
+		labels[i] = pair.ID
+	}
+	tuple := []*kiln.Array{kiln.NewArray(u.Features.Data, u.Len(), c.dim), kiln.NewArray(labels)}
+	if copy(weights, u.Weights); c.weighted {
+		tuple = append(tuple, kiln.NewArray(weights))
+	}
+	return tuple, nil
+}
+
+// utterances yields some entries, each in memory of its own.
+func (c *Corpus) utterances(ctx context.Context, order []int, classes int) batch.Utterances {
+	ahead := 16 * runtime.GOMAXPROCS(0)
+	return feed.Ahead(ctx, ahead, func(ctx context.Context, send func(*batch.Utterance) bool) error {
+		for group := range slices.Chunk(order, ahead) {
+			done := make([]*batch.Utterance, len(group))
 			err := feed.Parallel(ctx, len(group), func(i int) error {
-				var u utterance
-				if err := c.read(group[i], math.MaxInt, &u); err != nil {
-					return err
+				u := &batch.Utterance{}
+				err := c.read(group[i], classes, u)
+				if err == nil {
+					done[i] = u
 				}
-				tuples[i] = []*kiln.Array{kiln.NewArray(u.features.Data, len(u.labels), c.dim), kiln.NewArray(u.labels)}
-				return nil
+				return err
 			})
-			for _, tuple := range tuples {
-				if tuple == nil || !send(tuple) {
+			for _, u := range done {
+				if u == nil || !send(u) {
 					return err
 				}
 			}
@@ -107,68 +156,77 @@ func (c *Corpus) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array
 	})
 }
 
-// utterance is the memory that one is decoded into.
-type utterance struct {
-	features kio.Matrix
-	targets  kio.Posterior
-	labels   []int32
-}
-
-// read decodes and checks entry i, for a network with the given number of outputs.
-func (c *Corpus) read(i, classes int, u *utterance) error {
-	e := c.entries[i]
-	if err := c.features.Read(int(e.features), &u.features); err != nil {
-		return err
-	}
-	if err := c.targets.Read(int(e.targets), &u.targets); err != nil {
-		return err
-	}
-	if err := u.cutFeatures(int(e.frames), c.dim); err != nil {
-		return fmt.Errorf("%v, utterance %s: %w", c.features, c.key(i), err)
-	}
-	if err := u.cutTargets(int(e.frames), classes); err != nil {
-		return fmt.Errorf("%v, utterance %s: %w", c.targets, c.key(i), err)
-	}
-	return nil
-}
-
 func (c *Corpus) key(i int) string { return c.features.Key(int(c.entries[i].features)) }
 
-var errChanged = errors.New("it has become shorter since the table was opened")
+var errChanged = errors.New("it has changed since the table was opened")
 
-func (u *utterance) cutFeatures(frames, dim int) error {
-	m := &u.features
+// read decodes and checks entry i, for a network with the given number of outputs.
+func (c *Corpus) read(i, classes int, u *batch.Utterance) error {
+	m, frames := &u.Features, int(c.entries[i].frames)
+	err := c.features.Read(int(c.entries[i].features), m)
 	switch {
+	case err != nil:
+		return err
 	case m.Rows < frames:
-		return errChanged
-	case m.Cols != dim:
-		return fmt.Errorf("its frames have %d values, but those of the first utterance have %d", m.Cols, dim)
+		err = errChanged
+	case m.Cols != c.dim:
+		err = fmt.Errorf("its frames have %d values, but those of the first utterance have %d", m.Cols, c.dim)
+	default:
+		m.Rows, m.Data = frames, m.Data[:frames*c.dim]
+		err = batch.CheckFinite(m)
 	}
-	m.Rows, m.Data = frames, m.Data[:frames*dim]
-	const exponent = 0x7f800000 // all ones in a NaN or an infinity
-	for i, x := range m.Data {
-		if math.Float32bits(x)&exponent == exponent {
-			return fmt.Errorf("frame %d has %v in column %d", i/dim, x, i%dim)
+	if err != nil {
+		return fmt.Errorf("%v, utterance %s: %w", c.features, c.key(i), err)
+	}
+	return c.readTargets(i, classes, u)
+}
+
+// readTargets is read without the features.
+func (c *Corpus) readTargets(i, classes int, u *batch.Utterance) error {
+	e, p := c.entries[i], &u.Targets
+	frames := int(e.frames)
+	if err := c.targets.Read(int(e.targets), p); err != nil {
+		return err
+	}
+	u.Key, u.Weights = c.key(i), u.Weights[:0]
+	err := errChanged
+	if p.Len() >= frames && c.form.Join(u.Form()) == c.form {
+		p.Pairs, p.Ends = p.Pairs[:p.Ends[frames-1]], p.Ends[:frames]
+		err = p.Check(classes)
+	}
+	if err != nil {
+		return fmt.Errorf("%v, utterance %s: %w", c.targets, u.Key, err)
+	}
+	if c.weights != nil {
+		if err := c.weights.Read(int(e.weights), &u.Weights); err != nil {
+			return err
+		}
+		if err = errChanged; len(u.Weights) >= frames {
+			u.Weights = u.Weights[:frames]
+			err = batch.CheckWeights(u.Weights...)
+		}
+		if err != nil {
+			return fmt.Errorf("%v, utterance %s: %w", c.weights, u.Key, err)
 		}
 	}
+	u.Scale(frames, e.weight)
 	return nil
 }
 
-func (u *utterance) cutTargets(frames, classes int) error {
-	p := &u.targets
-	if p.Len() < frames {
-		return errChanged
-	}
-	p.Pairs, p.Ends = p.Pairs[:p.Ends[frames-1]], p.Ends[:frames]
-	if err := p.Check(classes); err != nil {
-		return err
-	}
-	if !p.Hard() {
-		return errors.New("its targets are soft, and kiln needs one class of weight 1 for each frame")
-	}
-	u.labels = u.labels[:0]
-	for _, pair := range p.Pairs {
-		u.labels = append(u.labels, pair.ID)
+// eachFrame visits the targets and the weight of every frame, in order.
+func (c *Corpus) eachFrame(ctx context.Context, classes int, visit func(u *batch.Utterance, frame int, weight float64)) error {
+	var u batch.Utterance
+	for i := range c.entries {
+		if err := errors.Join(ctx.Err(), c.readTargets(i, classes, &u)); err != nil {
+			return err
+		}
+		for frame := range u.Targets.Len() {
+			weight := 1.0
+			if len(u.Weights) > 0 {
+				weight = float64(u.Weights[frame])
+			}
+			visit(&u, frame, weight)
+		}
 	}
 	return nil
 }

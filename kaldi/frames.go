@@ -7,50 +7,30 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/kaldi/batch"
+	"github.com/kiln/kiln/internal/kaldi/layers"
 )
 
-// shuffler keeps a buffer of transformed frames on the device, in the order in which steps take them. Its programs
-// have one shape, whatever the lengths of the utterances. It serves one pass at a time.
+// shuffler is the device's buffer of frames with the host's that fill it. Its programs have one shape, whatever the
+// lengths of the utterances. It serves one pass at a time.
 type shuffler struct {
 	layout
-	batch                  int
-	frames, labels, cursor *kiln.Var
-	fill                   *kiln.Program
-	spare                  [3]*buffer // one goes to the device, one waits, and one is being read
+	*batch.Shuffler
+	batch int
+	spare [3]*buffer // one goes to the device, one waits, and one is being read
 }
 
-// newShuffler returns a shuffler whose transform gives frames of the given width. Its program must be closed.
-func newShuffler(eng *kiln.Engine, l layout, batch int, transform chain, width int) *shuffler {
-	s := &shuffler{
-		layout: l, batch: batch,
-		frames: kiln.NewBuffer(kiln.Float32, kiln.Init{}, l.size, width),
-		labels: kiln.NewBuffer(kiln.Int32, kiln.Init{}, l.size),
-		cursor: kiln.NewBuffer(kiln.Int32, kiln.Init{}),
-	}
-	s.fill = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-		u := utterances{first: in[2], last: in[3], rows: in[4]}
-		g.Assign(s.frames, transform.forward(in[0], u))
-		g.Assign(s.labels, u.pick(in[1]))
-		g.Assign(s.cursor, g.Full(kiln.Int32, 0))
-		return nil
-	})
-	return s
-}
-
-// next traces a step's taking of its batch.
-func (s *shuffler) next(g *kiln.Graph) (frames, labels kiln.Tensor) {
-	cursor := g.Read(s.cursor)
-	g.Assign(s.cursor, cursor.Add(s.batch))
-	rows := g.Arange(kiln.Int32, s.batch).Add(cursor)
-	return takeRows(g.Read(s.frames), rows), takeRows(g.Read(s.labels), rows)
+// newShuffler returns a shuffler, which must be closed.
+func newShuffler(eng *kiln.Engine, l layout, frames int, transform layers.Chain) *shuffler {
+	return &shuffler{layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform), batch: frames}
 }
 
 // steps is a source with an empty tuple for each batch of a corpus. It fills the shuffler as it goes, so that the step
-// that is run for a tuple finds its batch through [shuffler.next].
+// that is run for a tuple finds its batch through [batch.Shuffler.Next].
 type steps struct {
 	*shuffler
 	corpus   *Corpus
-	shuffled bool
+	training bool // it is shuffled
 }
 
 func (s steps) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
@@ -60,13 +40,13 @@ func (s steps) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, 
 	return func(yield func([]*kiln.Array, error) bool) {
 		for b, err := range buffers {
 			if err == nil {
-				_, err = s.fill.Run(ctx, b.arrays...)
+				err = s.Fill(ctx, b.Block, s.training)
 			}
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			for left := b.used; left > 0; left -= s.batch {
+			for left := b.Frames; left > 0; left -= s.batch {
 				if !yield(nil, nil) {
 					return
 				}
@@ -81,7 +61,7 @@ func (s steps) load(ctx context.Context, e feed.Epoch, send func(*buffer) bool) 
 	if err := e.Check(); err != nil {
 		return err
 	}
-	all := newStream(s.corpus, e.Order(s.corpus.Len(), s.shuffled))
+	all := newStream(s.corpus, e.Order(s.corpus.Len(), s.training))
 	size, batch := int64(s.size), int64(s.batch)
 	batches := (all.frames() + batch - 1) / batch
 	if e.Position >= batches {
@@ -96,7 +76,7 @@ func (s steps) load(ctx context.Context, e feed.Epoch, send func(*buffer) bool) 
 			*slot = newBuffer(s.layout)
 		}
 		var shuffle func([]int32)
-		if s.shuffled {
+		if s.training {
 			shuffle = func(rows []int32) { feed.Shuffle(e.Random(number), rows) }
 		}
 		if err := (*slot).load(ctx, all, start, end, shuffle); err != nil {

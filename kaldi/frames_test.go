@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/kaldi/layers"
 )
 
 // twoSplices needs the clamped output of one Splice as the context of another.
@@ -41,15 +42,15 @@ type probe struct {
 }
 
 func newProbe(t *testing.T, eng *kiln.Engine, lengths []int, size, batch int) probe {
-	transform := networkOf(t, twoSplices).layers()
-	l := layout{size: size, dim: 1, classes: 1000}
-	l.before, l.after = transform.context()
-	s := newShuffler(eng, l, batch, transform, 4)
+	transform, corpus := networkOf(t, twoSplices).layers(), numbered(t, lengths...)
+	l := layout{size: size, dim: 1, classes: 1000, form: corpus.form}
+	l.before, l.after = transform.Context()
+	s := newShuffler(eng, l, batch, transform)
 	step := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
-		frames, labels := s.next(g)
-		return []kiln.Tensor{frames, labels}
+		frames, targets := s.Next(g)
+		return []kiln.Tensor{frames, targets.IDs}
 	})
-	return probe{steps{s, numbered(t, lengths...), true}, step, splicedTwice(lengths)}
+	return probe{steps{s, corpus, true}, step, splicedTwice(lengths)}
 }
 
 // epoch returns the labels of each batch, without the padding, having checked their frames.
@@ -66,7 +67,7 @@ func (p probe) epoch(t *testing.T, e data.Epoch) (batches [][]int) {
 		frames := must(kiln.Data[float32](out[0]))(t)
 		var batch []int
 		for i, label := range must(kiln.Data[int](out[1]))(t) {
-			if label == padding {
+			if label == layers.Padding {
 				continue
 			}
 			if got := frames[4*i:][:4]; !slices.Equal(got, p.want[label]) {

@@ -6,56 +6,119 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/nn"
-	"github.com/kiln/kiln/train"
+	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/kaldi/batch"
+	"github.com/kiln/kiln/internal/kaldi/layers"
+	"github.com/kiln/kiln/internal/kaldi/nnet"
 )
 
-// Limits on a buffer, which keep its rows inside 32 bits and a mistyped size from exhausting memory.
-const (
-	maxContext = 1 << 20
-	maxRows    = 1 << 26
-)
-
-// job is a network that has been found to fit its transform and its data.
+// job is a network that has been found to fit its transform and its data. It must be closed.
 type job struct {
-	*shuffler
-	fixed chain // the network's layers up to its last Splice, which run with the transform
-	model chain // the rest, without the Softmax
+	*config
+	eng       *kiln.Engine
+	objective layers.Objective
+	model     layers.Chain // without the layers at the start that run with the transform
+	descent   *layers.Descent
+	classes   int
+	form      batch.Form // of all the corpora
+	// scales holds, for each task, the frames of the corpus in hand over their mass, so that a mean over frames is
+	// the weighted mean. It is nil if each would be 1.
+	scales *kiln.Var
+
+	shuffler *shuffler // nil if utterances are taken in order
+	mapper   *batch.Mapper
+	carry    layers.Carry
 }
 
-func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (*job, error) {
+func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (_ *job, err error) {
 	if err := checkFit(eng, net, c.transform, corpora); err != nil {
 		return nil, err
 	}
-	layers, hasSoftmax := net.layers().withoutSoftmax()
-	if !hasSoftmax {
+	j, all := &job{config: c, eng: eng, classes: net.OutputDim()}, net.layers()
+	if j.objective, err = layers.ParseObjective(c.objective, net.OutputDim()); err != nil {
+		return nil, fmt.Errorf("%s: %w", net.name, err)
+	}
+	if _, normalized := all.WithoutLast(nnet.Softmax, nnet.BlockSoftmax, nnet.Parallel); !normalized && c.objective == "xent" {
 		return nil, fmt.Errorf("%s must end in a <Softmax>, for the cross-entropy", net.name)
 	}
-	j := &job{}
-	j.fixed, j.model = layers.split()
-	transform, width := j.fixed, corpora[0].dim
-	if c.transform != nil {
-		transform = slices.Concat(c.transform.layers(), j.fixed)
+	for _, corpus := range corpora {
+		j.form = j.form.Join(corpus.form)
 	}
-	if len(transform) > 0 {
-		width = transform[len(transform)-1].Out
+	if j.form.Weighted || j.objective.Multitask {
+		j.scales = kiln.NewBuffer(kiln.Float32, kiln.Init{}, len(j.objective.Tasks))
 	}
 
-	var longest int64
+	ordered, _ := all.SplitForShuffling()
+	fixed := ordered.Fixed(c.descent)
+	transform := all[:fixed]
+	if c.transform != nil {
+		transform = slices.Concat(c.transform.layers(), transform)
+	}
+	j.model = all[fixed:]
+	j.descent = layers.NewDescent(j.model, c.descent)
+	if fixed < len(ordered) || c.given["Streams"] || c.given["Truncate"] {
+		err = j.takeUtterances(net, transform)
+	} else {
+		err = j.takeFrames(transform, layout{dim: corpora[0].dim, classes: j.classes, form: j.form}, corpora)
+	}
+	return j, err
+}
+
+func (j *job) takeUtterances(net *Network, transform layers.Chain) error {
+	const maxStreams = 1 << 14
+	switch {
+	case j.given["BatchSize"] || j.given["BufferSize"]:
+		return fmt.Errorf("%s takes utterances in order, not shuffled frames, so it has no batch size or buffer size: set its streams", net.name)
+	case j.streams > maxStreams || j.truncate > batch.MaxFrames/j.streams:
+		return fmt.Errorf("a step has at most %d streams and %d frames", maxStreams, batch.MaxFrames)
+	case len(transform) > 0:
+		j.mapper = batch.NewMapper(j.eng, transform, nil)
+	}
+	return nil
+}
+
+func (j *job) takeFrames(transform layers.Chain, l layout, corpora []*Corpus) error {
+	var most int64
+	longest := 0
 	for _, corpus := range corpora {
-		longest = max(longest, corpus.frames)
+		most, longest = max(most, corpus.frames), max(longest, corpus.longest)
 	}
-	batch := min(int64(c.batch), longest)
-	batches := min(max(int64(c.buffer)/batch, 1), (longest+batch-1)/batch)
-	l := layout{size: int(batches * batch), dim: corpora[0].dim, classes: net.OutputDim()}
-	switch l.before, l.after = transform.context(); {
-	case l.before+l.after > maxContext:
-		return nil, fmt.Errorf("the <Splice> components reach over %d frames, and the limit is %d", l.before+l.after, maxContext)
-	case l.size > maxRows:
-		return nil, fmt.Errorf("a buffer of %d frames is over the limit of %d", l.size, maxRows)
+	frames := min(int64(j.batch), most)
+	l.size = int(frames * min(max(int64(j.buffer)/frames, 1), (most+frames-1)/frames))
+	if l.size > batch.MaxFrames {
+		return fmt.Errorf("a buffer of %d frames is over the limit of %d", l.size, batch.MaxFrames)
 	}
-	j.shuffler = newShuffler(eng, l, int(batch), transform, width)
-	return j, nil
+	before, after := transform.Context()
+	l.before, l.after = min(before, longest), min(after, longest)
+	j.shuffler = newShuffler(j.eng, l, int(frames), transform)
+	return nil
+}
+
+// source returns the tuples for [job.loss].
+func (j *job) source(c *Corpus, training bool) data.Source {
+	var src data.Source = sequences{j, c, training}
+	if j.shuffler != nil {
+		src = steps{j.shuffler, c, training}
+	}
+	if j.scales != nil {
+		src = &scaled{Source: src, job: j, corpus: c}
+	}
+	return src
+}
+
+// close releases all that the job has put on the device, and returns the earlier error, if any, or its own.
+func (j *job) close(earlier error) error {
+	err := j.eng.Release(kiln.Vars([]any{j.scales, j.carry.State, j.descent.State(), j.descent.Rate()}))
+	if j.shuffler != nil {
+		err = errors.Join(err, j.shuffler.Close())
+	}
+	if j.mapper != nil {
+		j.mapper.Close()
+	}
+	if earlier != nil {
+		return earlier
+	}
+	return err
 }
 
 // checkFit follows the width of a frame from the features to the network.
@@ -92,15 +155,4 @@ func checkFit(eng *kiln.Engine, net, transform *Network, corpora []*Corpus) erro
 		}
 	}
 	return nil
-}
-
-// loss is the cross-entropy summed over the next batch.
-func (j *job) loss(m *train.Meter, _ ...kiln.Tensor) kiln.Tensor {
-	frames, labels := j.next(m.Graph())
-	logits := j.model.forward(frames, utterances{})
-	losses := nn.CrossEntropy(logits, labels, nn.IgnoreIndex(padding), nn.ReduceNone())
-	m.Count(labels.NotEqual(padding))
-	m.Add("loss", losses)
-	m.Add("accuracy", logits.ArgMax(1).Equal(labels))
-	return losses.Sum()
 }

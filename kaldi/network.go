@@ -5,26 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/kaldi/layers"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 )
 
 // Network is an nnet1 model. [kiln.Vars] and [kiln.Clone] work on it as on any other.
 type Network struct {
 	// Weights holds each component's variables under Kaldi's names, which gives names such as "0.linearity" and
-	// "0.bias". One whose coefficient on the learning rate is 0 is a buffer.
+	// "0.bias". A nested network's have its number and their component's in front, as in "2.1.0.bias". One whose
+	// coefficient on the learning rate is 0 is a buffer.
 	Weights []map[string]*kiln.Var `kiln:",inline"`
 
 	name   string
 	stored *nnet.Network `kiln:"-"` // as it was read
 }
 
-// ReadNetwork reads a model, binary or text, or makes one from a prototype. Its components may be AffineTransform,
-// AddShift, Rescale, Sigmoid, Softmax and Splice. Its options are [Seed] and [Logger].
+// ReadNetwork reads a model, binary or text, or makes one from a prototype. It may have any of nnet1's components.
+// Its options are [Seed], [Logger] and [TrustFiles].
 func ReadNetwork(ctx context.Context, name string, opts ...Option) (*Network, error) {
-	c, err := configure("ReadNetwork", opts, "Seed", "Logger")
+	c, err := configure("ReadNetwork", opts, "Seed", "Logger", "TrustFiles")
 	if err != nil {
 		return nil, err
 	}
@@ -32,23 +33,11 @@ func ReadNetwork(ctx context.Context, name string, opts ...Option) (*Network, er
 	if err != nil {
 		return nil, err
 	}
-	n := &Network{name: name, stored: stored}
-	for i, component := range stored.Components {
-		kind, supported := kinds[component.Type]
-		if !supported {
-			return nil, fmt.Errorf("%s: component %d is a <%s>, and kiln runs only %v", name, i+1, component.Type, supportedTypes())
-		}
-		weights := map[string]*kiln.Var{}
-		for _, p := range component.Params {
-			declare := kiln.NewParam
-			if kind.rule(component, p.Name).coef == 0 {
-				declare = kiln.NewBuffer
-			}
-			weights[p.Name] = declare(kiln.Float32, kiln.Values(kiln.NewArray(p.Data)), p.Shape...)
-		}
-		n.Weights = append(n.Weights, weights)
-	}
-	return n, nil
+	return newNetwork(name, stored), nil
+}
+
+func newNetwork(name string, stored *nnet.Network) *Network {
+	return &Network{Weights: layers.Declare(stored), name: name, stored: stored}
 }
 
 // InputDim returns the width of a frame that goes in, or 0 if there are no components.
@@ -77,25 +66,20 @@ func (n *Network) check() error {
 	return nil
 }
 
-func (n *Network) layers() chain {
-	layers := make(chain, len(n.Weights))
-	for i, component := range n.stored.Components {
-		layers[i] = layer{component, n.Weights[i]}
-	}
-	return layers
-}
+func (n *Network) layers() layers.Chain { return layers.Bind(n.stored, n.Weights) }
 
-// Forward maps [frames, InputDim] to [frames, OutputDim]. To a Splice, the rows are one utterance.
-func (n *Network) Forward(x kiln.Tensor) kiln.Tensor { return n.fitted(x).forward(x, utterances{}) }
+// Forward maps [frames, InputDim] to [frames, OutputDim]. The rows are one utterance. Its gradient is the derivative,
+// except that recurrent components clip their errors as their settings say.
+func (n *Network) Forward(x kiln.Tensor) kiln.Tensor { return n.fitted(x).Forward(x, layers.Rows{}) }
 
 // Logits is [Network.Forward] without a final Softmax, as a cross-entropy takes it.
 func (n *Network) Logits(x kiln.Tensor) kiln.Tensor {
-	layers, _ := n.fitted(x).withoutSoftmax()
-	return layers.forward(x, utterances{})
+	body, _ := n.fitted(x).WithoutLast(nnet.Softmax)
+	return body.Forward(x, layers.Rows{})
 }
 
 // fitted returns the layers, or stops the trace if they cannot take x.
-func (n *Network) fitted(x kiln.Tensor) chain {
+func (n *Network) fitted(x kiln.Tensor) layers.Chain {
 	if err := n.check(); err != nil {
 		x.Graph().Fail("%v", err)
 	}
@@ -122,20 +106,5 @@ func (n *Network) snapshot(eng *kiln.Engine) (*nnet.Network, error) {
 	if err := n.check(); err != nil {
 		return nil, err
 	}
-	model := &nnet.Network{}
-	for _, l := range n.layers() {
-		component := *l.Component
-		component.Params = slices.Clone(component.Params)
-		for i, p := range component.Params {
-			values, err := eng.Get(l.weights[p.Name])
-			if err == nil {
-				component.Params[i].Data, err = kiln.Data[float32](values)
-			}
-			if err != nil {
-				return nil, err
-			}
-		}
-		model.Components = append(model.Components, &component)
-	}
-	return model, nil
+	return n.layers().Snapshot(eng)
 }

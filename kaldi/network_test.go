@@ -49,7 +49,7 @@ func TestForwardMatchesKaldi(t *testing.T) {
 	root := testenv.Shared(t, "data", "kaldi")
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		inputs := matricesOf(t, filepath.Join(root, "nnets", "input.ark"))
-		for _, name := range []string{"affine", "add-shift", "rescale", "sigmoid", "softmax", "splice", "dnn"} {
+		for _, name := range []string{"affine", "add-shift", "rescale", "sigmoid", "softmax", "splice", "dnn", "blstm-projected", "multi-basis", "sentence-averaging"} {
 			net := must(ReadNetwork(t.Context(), filepath.Join(root, "nnets", name, "model.nnet")))(t)
 			wantNear(t, name, applyTo(t, eng, net.Forward, inputs), matricesOf(t, filepath.Join(root, "nnets", name, "expected.txt")))
 		}
@@ -88,9 +88,7 @@ func TestWriteTakesAClonesOwnValues(t *testing.T) {
 }
 
 func TestNetworkErrors(t *testing.T) {
-	_, err := ReadNetwork(t.Context(), writeFile(t, "proto", smallProto+"<Tanh> <InputDim> 2 <OutputDim> 2\n"))
-	wantError(t, err, "proto: component 5 is a <Tanh>")
-	_, err = ReadNetwork(t.Context(), "unread", Momentum(0.5))
+	_, err := ReadNetwork(t.Context(), "unread", Momentum(0.5))
 	wantError(t, err, "ReadNetwork has no option Momentum")
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		x := kiln.NewArray(make([]float32, 3), 1, 3)

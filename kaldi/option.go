@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/internal/kaldi/kio"
+	"github.com/kiln/kiln/internal/kaldi/layers"
 	"github.com/kiln/kiln/internal/optset"
 	"github.com/kiln/kiln/train"
 )
@@ -15,22 +16,33 @@ import (
 type Option struct{ o optset.Option[config] }
 
 type config struct {
-	seed      int
-	logger    *slog.Logger
-	tolerance int
-	transform *Network
-	batch     int
-	buffer    int
-	rate      float64
-	momentum  float64
-	path      string
-	loop      []train.Option
+	given                          map[string]bool // the names of the options
+	seed                           int
+	logger                         *slog.Logger
+	tolerance                      int
+	transform                      *Network
+	batch                          int
+	buffer                         int
+	descent                        layers.Settings
+	objective                      string
+	streams, truncate, maxFrames   int
+	frameWeights, utteranceWeights string
+	path                           string
+	loop                           []train.Option
 }
 
-func option(name string, set func(*config) error) Option { return Option{optset.New(name, set)} }
+func option(name string, set func(*config) error) Option {
+	return Option{optset.New(name, func(c *config) error {
+		c.given[name] = true
+		return set(c)
+	})}
+}
 
 func configure(function string, opts []Option, allowed ...string) (*config, error) {
-	c := &config{seed: 777, logger: slog.Default(), tolerance: 5, batch: 256, buffer: 32768, rate: 0.008}
+	c := &config{
+		given: map[string]bool{}, seed: 777, logger: slog.Default(), tolerance: 5, maxFrames: math.MaxInt32,
+		batch: 256, buffer: 32768, streams: 8, objective: "xent", descent: layers.Settings{Rate: 0.008},
+	}
 	for _, opt := range opts {
 		if err := opt.o.Apply(c, function, allowed...); err != nil {
 			return nil, err
@@ -40,7 +52,7 @@ func configure(function string, opts []Option, allowed ...string) (*config, erro
 }
 
 func (c *config) env() kio.Env {
-	return kio.Env{Warn: func(message string) { c.logger.Warn(message) }}
+	return kio.Env{TrustFiles: c.given["TrustFiles"], Warn: func(message string) { c.logger.Warn(message) }}
 }
 
 // Seed decides a prototype's weights in [ReadNetwork], as nnet-initialize's does, and the order of the frames in
@@ -64,11 +76,67 @@ func Logger(l *slog.Logger) Option {
 	})
 }
 
-// LengthTolerance cuts an utterance's features and targets to the shorter if they differ by less than this many
-// frames. Otherwise it is skipped. The default is 5.
+// LengthTolerance cuts an utterance's features, targets and weights to the shortest if they differ by less than this
+// many frames. Otherwise it is skipped. The default is 5.
 func LengthTolerance(frames int) Option {
 	return option("LengthTolerance", func(c *config) error {
 		c.tolerance = frames
+		return optset.Positive(frames)
+	})
+}
+
+// MaxFrames skips utterances that are longer than this. By default none is.
+func MaxFrames(frames int) Option {
+	return option("MaxFrames", func(c *config) error {
+		c.maxFrames = frames
+		return optset.Positive(frames)
+	})
+}
+
+// FrameWeights names a table with a vector for each utterance, which weighs its frames' errors. The default, and "", is
+// none.
+func FrameWeights(table string) Option {
+	return option("FrameWeights", func(c *config) error {
+		c.frameWeights = table
+		return nil
+	})
+}
+
+// UtteranceWeights names a table with a number for each utterance, which multiplies its frames' weights. One of
+// weight 0 is left out. The default, and "", is none.
+func UtteranceWeights(table string) Option {
+	return option("UtteranceWeights", func(c *config) error {
+		c.utteranceWeights = table
+		return nil
+	})
+}
+
+// TrustFiles lets a command run that is named inside a file, such as a line of an scp list.
+func TrustFiles() Option { return option("TrustFiles", func(*config) error { return nil }) }
+
+// Objective sets the loss, in the words of Kaldi's --objective-function: "xent", the default, "mse", or "multitask" and
+// then a loss, a width and a weight for each task, as in "multitask,xent,2456,1.0,mse,440,0.001".
+func Objective(text string) Option {
+	return option("Objective", func(c *config) error {
+		c.objective = text
+		return nil
+	})
+}
+
+// Streams takes utterances in order, this many side by side, in place of shuffled frames. A network that trains a
+// recurrent component, or any weight before one that looks at other frames, always does so, by default with 8.
+func Streams(count int) Option {
+	return option("Streams", func(c *config) error {
+		c.streams = count
+		return optset.Positive(count)
+	})
+}
+
+// Truncate trains on this many frames of each of the [Streams] a step, in place of whole utterances. An LstmProjected
+// keeps its state from step to step; any other component sees only the step's frames. Validation takes whole utterances.
+func Truncate(frames int) Option {
+	return option("Truncate", func(c *config) error {
+		c.truncate = frames
 		return optset.Positive(frames)
 	})
 }
@@ -82,7 +150,7 @@ func Transform(n *Network) Option {
 	})
 }
 
-// BatchSize sets the number of frames in a step. The default is 256.
+// BatchSize sets the number of shuffled frames in a step. The default is 256. It is an error with [Streams].
 func BatchSize(frames int) Option {
 	return option("BatchSize", func(c *config) error {
 		c.batch = frames
@@ -91,7 +159,7 @@ func BatchSize(frames int) Option {
 }
 
 // BufferSize sets how many frames are on the device, and shuffled, at a time. It is rounded down to whole batches,
-// and is at least one. The default is 32,768.
+// and is at least one. The default is 32,768. It is an error with [Streams].
 func BufferSize(frames int) Option {
 	return option("BufferSize", func(c *config) error {
 		c.buffer = frames
@@ -102,7 +170,7 @@ func BufferSize(frames int) Option {
 // LearnRate sets the first learning rate, which multiplies the gradient summed over a batch. The default is 0.008.
 func LearnRate(rate float64) Option {
 	return option("LearnRate", func(c *config) error {
-		if c.rate = rate; rate > 0 && rate <= math.MaxFloat32 {
+		if c.descent.Rate = rate; rate > 0 && rate <= math.MaxFloat32 {
 			return nil
 		}
 		return fmt.Errorf("%v is not a positive number", rate)
@@ -112,10 +180,21 @@ func LearnRate(rate float64) Option {
 // Momentum keeps this share of the last step's direction. The default is 0.
 func Momentum(share float64) Option {
 	return option("Momentum", func(c *config) error {
-		if c.momentum = share; share >= 0 && share < 1 {
+		if c.descent.Momentum = share; share >= 0 && share < 1 {
 			return nil
 		}
 		return fmt.Errorf("%v is not from 0 up to 1", share)
+	})
+}
+
+// Penalties pulls the weights of AffineTransform and LinearTransform components towards 0, as Kaldi's --l1-penalty and
+// --l2-penalty do: each is multiplied by the learning rate and the frames in the step. The defaults are 0.
+func Penalties(l1, l2 float64) Option {
+	return option("Penalties", func(c *config) error {
+		if c.descent.L1, c.descent.L2 = l1, l2; min(l1, l2) >= 0 && max(l1, l2) <= math.MaxFloat32 {
+			return nil
+		}
+		return fmt.Errorf("%v and %v are not both finite and at least 0", l1, l2)
 	})
 }
 

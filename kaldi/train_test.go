@@ -51,7 +51,7 @@ func TestPaddingChangesNoWeight(t *testing.T) {
 			net := networkOf(t, smallProto)
 			c := must(configure("test", []Option{BatchSize(batch)}, "BatchSize"))(t)
 			j := must(newJob(eng, net, c, corpus, longer))(t)
-			task := train.Task{Model: net, Optimizer: must(j.optimizer(c))(t), Loss: j.loss}
+			task := train.Task{Model: net, Optimizer: j.descent, Loss: j.loss}
 			must(train.Fit(t.Context(), eng, task, steps{j.shuffler, corpus, true}))(t)
 			models = append(models, weightsOf(t, net, eng))
 		}
@@ -134,7 +134,9 @@ func TestTrainErrors(t *testing.T) {
 		}
 		wantError(t, run(affine, good), "must end in a <Softmax>")
 		wantError(t, run(softmax, good), "no weights to train")
-		wantError(t, run(affine+splice+softmax, good), "weights before a <Splice>")
+		wantError(t, run(affine+splice+softmax, good, BatchSize(4)), "takes utterances in order")
+		wantError(t, run(smallProto, good, Objective("multitask,xent,3,1")), "cover 3 outputs, but the network has 2")
+		wantError(t, run(smallProto, good, Penalties(0, -1)), "Penalties: 0 and -1")
 		wantError(t, run(smallProto, nil), "the corpus is nil")
 		wantError(t, run(smallProto, numbered(t, 3)), "feats.ark, utterance u0: its frames have 1 values, but", "takes 2")
 		wantError(t, run(smallProto, good, Transform(networkOf(t, twoSplices))), "gives 4 values a frame", "takes 2")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -37,9 +36,9 @@ func (s wholeBatches) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.
 func epochInOrder(t *testing.T, eng *kiln.Engine, net *Network, corpus *Corpus, opts ...Option) train.Totals {
 	t.Helper()
 	opts = append([]Option{BatchSize(8), LearnRate(0.05)}, opts...)
-	c := must(configure("test", opts, "BatchSize", "BufferSize", "LearnRate", "Momentum", "Transform"))(t)
+	c := must(configure("test", opts, "BatchSize", "BufferSize", "LearnRate", "Momentum", "Transform", "Penalties"))(t)
 	j := must(newJob(eng, net, c, corpus))(t)
-	task := train.Task{Model: net, Optimizer: must(j.optimizer(c))(t), Loss: j.loss}
+	task := train.Task{Model: net, Optimizer: j.descent, Loss: j.loss}
 	return must(train.Fit(t.Context(), eng, task, wholeBatches{steps{j.shuffler, corpus, false}}))(t)[0].Training
 }
 
@@ -49,6 +48,7 @@ func TestUpdateMatchesKaldi(t *testing.T) {
 	for name, opts := range map[string][]Option{
 		"xent": nil, "learn-rate-coefs": nil, "max-norm": nil, "feature-transform": nil,
 		"missing-target": nil, "length-inside-tolerance": nil, "length-outside-tolerance": nil,
+		"all-options":      {Momentum(0.5), Penalties(0.05, 0.02)},
 		"momentum":         {Momentum(0.9)},
 		"small-randomizer": {BatchSize(7), BufferSize(16), Momentum(0.5)},
 	} {
@@ -71,32 +71,4 @@ func TestUpdateMatchesKaldi(t *testing.T) {
 			})
 		})
 	}
-}
-
-// No stored case trains an AddShift or a Rescale, or limits the norm of frozen weights, so Kaldi itself is asked.
-func TestUpdateMatchesKaldisTrainer(t *testing.T) {
-	trainer := testenv.Program(t, "kaldi", "nnet-train-frmshuff")
-	dir := testenv.Shared(t, "data", "kaldi", "steps", "xent")
-	features, targets := "ark:"+filepath.Join(dir, "feats.ark"), "ark:"+filepath.Join(dir, "targets.ark")
-	net := networkOf(t, `<AddShift> <InputDim> 5 <OutputDim> 5 <InitParam> 0.1 <LearnRateCoef> 0.5
-<Rescale> <InputDim> 5 <OutputDim> 5 <InitParam> 0.9 <LearnRateCoef> 2
-<AffineTransform> <InputDim> 5 <OutputDim> 6 <ParamStddev> 0.5 <LearnRateCoef> 0 <MaxNorm> 0.8
-<Sigmoid> <InputDim> 6 <OutputDim> 6
-<AffineTransform> <InputDim> 6 <OutputDim> 4 <ParamStddev> 0.5 <BiasLearnRateCoef> 0
-<Softmax> <InputDim> 4 <OutputDim> 4
-`)
-	start, end := filepath.Join(t.TempDir(), "start.nnet"), filepath.Join(t.TempDir(), "end.nnet")
-	if err := net.stored.WriteFile(t.Context(), start, true, kio.Env{}); err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.CommandContext(t.Context(), trainer, "--use-gpu=no", "--randomize=false", "--minibatch-size=8",
-		"--learn-rate=0.05", "--momentum=0.5", features, targets, start, end)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	want := must(nnet.ReadFile(t.Context(), end, kio.Env{}))(t)
-	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
-		epochInOrder(t, eng, net, open(t, features, targets), Momentum(0.5))
-		wantNear(t, "the model", weightsOf(t, net, eng), want)
-	})
 }

@@ -12,7 +12,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"kiln": func() { os.Exit(Main()) }})
+	program := func() { os.Exit(Main()) }
+	testscript.Main(m, map[string]func(){"kiln": program, "ali-to-post": program}) // the second is for calls through a link
 }
 
 // TestScripts runs the scripts in testdata. Each starts with the files of tiny.files beside its own.

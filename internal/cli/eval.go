@@ -17,9 +17,10 @@ func init() {
 type evalCommand struct {
 	Model   modelFlags  `embed:""`
 	Data    string      `required:"" placeholder:"TABLE" help:"Features, such as scp:cv/feats.scp, or a folder of images."`
-	Targets string      `placeholder:"TABLE" help:"The features' pdf ids, such as ark:cv/ali.ark."`
+	Targets string      `placeholder:"TABLE" help:"The features' pdf ids or posteriors, such as ark:cv/ali.ark."`
 	JSON    bool        `help:"Print frames or images, loss and accuracy (from 0 to 1) as JSON."`
 	Engine  engineFlags `embed:""`
+	Nnet1   nnet1Flags  `embed:"" group:"Kaldi's tables"`
 	Images  brokenFlags `embed:"" group:"Images"`
 }
 
@@ -41,11 +42,11 @@ func (c *evalCommand) run(ctx context.Context, con *console) error {
 		return err
 	}
 	defer eng.Close()
-	net, transform, err := c.Model.read(ctx, con)
+	net, transform, err := c.Model.read(ctx, c.Nnet1.reading(con)...)
 	if err != nil {
 		return err
 	}
-	corpus, err := openCorpus(ctx, con, "data", c.Data, c.Targets)
+	corpus, err := c.Nnet1.openCorpus(ctx, con, "data", c.Data, c.Targets)
 	if err != nil {
 		return err
 	}
@@ -53,17 +54,17 @@ func (c *evalCommand) run(ctx context.Context, con *console) error {
 
 	display := &progress{con: con, unit: "frames", scoring: corpus.Frames()}
 	defer display.clear()
-	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, kaldi.Transform(transform),
-		kaldi.Loop(train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show)))
+	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, append(c.Nnet1.scoring(), kaldi.Transform(transform),
+		kaldi.Loop(train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show)))...)
 	if err != nil {
 		return err
 	}
 	if c.JSON {
 		return json.NewEncoder(con.stdout).Encode(struct {
-			Frames   int64   `json:"frames"`
-			Loss     float64 `json:"loss"`
-			Accuracy float64 `json:"accuracy"`
-		}{totals.Examples(), totals.Loss(), totals.Mean("accuracy")})
+			Frames   int64    `json:"frames"`
+			Loss     float64  `json:"loss"`
+			Accuracy *float64 `json:"accuracy,omitempty"`
+		}{totals.Examples(), totals.Loss(), accuracy(totals)})
 	}
 	_, err = fmt.Fprintf(con.stdout, "%d frames, %s\n", totals.Examples(), score(totals))
 	return err

@@ -33,11 +33,12 @@ func (c *evalCommand) onImages() bool {
 
 // Validate holds the flags to the kind of network.
 func (c *evalCommand) Validate(parsed *kong.Context) error {
+	require(parsed, "network")
 	if c.onImages() {
 		return onlyImageFlags(parsed, "network", "data", "json", "device", "precision")
 	}
 	require(parsed, "targets")
-	return noImageFlags(parsed, "a run folder")
+	return errors.Join(c.Nnet1.validate(), noImageFlags(parsed, "a run folder"))
 }
 
 func (c *evalCommand) scoreImages(ctx context.Context, con *console) error {

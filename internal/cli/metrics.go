@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
+	"math"
 	"time"
 
 	"github.com/kiln/kiln/internal/atomicfile"
@@ -17,19 +18,19 @@ type metricsFile struct {
 }
 
 type metricsLine struct {
-	Epoch           int     `json:"epoch"`
-	LearnRate       float64 `json:"learn_rate"`
-	TrainLoss       float64 `json:"train_loss"`
-	CVLoss          float64 `json:"cv_loss"`
-	CVAccuracy      float64 `json:"cv_accuracy"`
-	FramesPerSecond float64 `json:"frames_per_s"`
-	Accepted        bool    `json:"accepted"`
+	Epoch           int      `json:"epoch"`
+	LearnRate       float64  `json:"learn_rate"`
+	TrainLoss       float64  `json:"train_loss"`
+	CVLoss          float64  `json:"cv_loss"`
+	CVAccuracy      *float64 `json:"cv_accuracy,omitempty"`
+	FramesPerSecond float64  `json:"frames_per_s"`
+	Accepted        bool     `json:"accepted"`
 }
 
 func (f *metricsFile) add(r train.Report) error {
 	err := json.NewEncoder(&f.lines).Encode(metricsLine{
 		Epoch: r.Epoch, LearnRate: r.Rate, TrainLoss: r.Training.Loss(),
-		CVLoss: r.Validation.Loss(), CVAccuracy: r.Validation.Mean("accuracy"),
+		CVLoss: r.Validation.Loss(), CVAccuracy: accuracy(r.Validation),
 		FramesPerSecond: perSecond(r.Training, r.Elapsed), Accepted: r.Best,
 	})
 	if err != nil {
@@ -39,6 +40,14 @@ func (f *metricsFile) add(r train.Report) error {
 		_, err := w.Write(f.lines.Bytes())
 		return err
 	})
+}
+
+// accuracy returns nil if the objective has none.
+func accuracy(t train.Totals) *float64 {
+	if share := t.Mean("accuracy"); !math.IsNaN(share) {
+		return &share
+	}
+	return nil
 }
 
 func perSecond(t train.Totals, elapsed time.Duration) float64 {

@@ -23,9 +23,9 @@ func init() {
 type trainCommand struct {
 	Model        modelFlags  `embed:""`
 	Train        string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Features to train on, such as scp:train/feats.scp."`
-	TrainTargets string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids, such as ark:train/ali.ark."`
+	TrainTargets string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids or posteriors, such as ark:train/ali.ark."`
 	CV           string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Features for cross-validation."`
-	CVTargets    string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids."`
+	CVTargets    string      `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids or posteriors."`
 	Out          string      `required:"" placeholder:"DIR" help:"The folder for the trained model and metrics.jsonl."`
 	BatchSize    int         `default:"256" help:"Frames or images in a step."`
 	LearnRate    float64     `default:"0.008" help:"The first learning rate, on the gradient summed over a batch. For images, the highest, on its mean."`
@@ -35,6 +35,7 @@ type trainCommand struct {
 	Profile      string      `placeholder:"FILE" help:"Profile the first epoch only, which slows it: print the table, and write a trace that Perfetto opens."`
 	Engine       engineFlags `embed:""`
 
+	Nnet1  nnet1TrainingFlags `embed:"" group:"Kaldi's tables"`
 	Images imageTrainingFlags `embed:"" group:"Images"`
 }
 
@@ -71,22 +72,25 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 		return err
 	}
 	defer eng.Close()
-	net, transform, err := c.Model.read(ctx, con, kaldi.Seed(int(c.Seed)))
+	net, transform, err := c.Model.read(ctx, append(c.Nnet1.Shared.reading(con), kaldi.Seed(int(c.Seed)))...)
 	if err != nil {
 		return err
 	}
-	corpus, err := openCorpus(ctx, con, "train", c.Train, c.TrainTargets)
+	corpus, err := c.Nnet1.Shared.openCorpus(ctx, con, "train", c.Train, c.TrainTargets)
 	if err != nil {
 		return err
 	}
 	defer corpus.Close()
-	cv, err := openCorpus(ctx, con, "cv", c.CV, c.CVTargets)
+	cv, err := c.Nnet1.Shared.openCorpus(ctx, con, "cv", c.CV, c.CVTargets)
 	if err != nil {
 		return err
 	}
 	defer cv.Close()
 	if err := os.MkdirAll(c.Out, 0o777); err != nil {
 		return fmt.Errorf("--out: %w", err)
+	}
+	if net, transform, err = c.complete(ctx, con, eng, net, transform, corpus, cv); err != nil {
+		return err
 	}
 
 	final := filepath.Join(c.Out, "final.nnet")
@@ -95,8 +99,8 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 	defer display.clear()
 	var best train.Report // epoch 0 is the network as it was given
 	profile := &firstEpochProfile{con: con, eng: eng, path: c.Profile}
-	_, err = kaldi.Train(ctx, eng, net, corpus, cv,
-		kaldi.Transform(transform), kaldi.BatchSize(c.BatchSize), kaldi.LearnRate(c.LearnRate),
+	_, err = kaldi.Train(ctx, eng, net, corpus, cv, append(c.nnet1Options(),
+		kaldi.Transform(transform), kaldi.LearnRate(c.LearnRate),
 		kaldi.Momentum(c.Momentum), kaldi.Seed(int(c.Seed)), kaldi.SaveBest(final),
 		kaldi.Loop(
 			train.Epochs(c.MaxEpochs), train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show),
@@ -114,7 +118,7 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 				return metrics.add(r)
 			}),
 			train.OnProgress(profile.start), train.AfterEpoch(profile.finish),
-		))
+		))...)
 	if err != nil {
 		return err
 	}
@@ -123,6 +127,9 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 }
 
 func score(t train.Totals) string {
+	if accuracy(t) == nil {
+		return fmt.Sprintf("loss %.4f", t.Loss())
+	}
 	return fmt.Sprintf("loss %.4f, accuracy %.2f%%", t.Loss(), 100*t.Mean("accuracy"))
 }
 

@@ -20,7 +20,7 @@ import (
 
 const imageTrainingHelp = `
 
-With --network cnn, resnet18 or resnet50 it trains an image classifier instead. Every epoch of a fixed schedule is run, and the last is kept. Test files are not read. The defaults are then 10 epochs at rate 0.003 for cnn and 30 at 0.1 for the ResNets, with momentum 0.9 and batches of 128. The ResNets use bf16 on a GPU.
+With --network cnn, resnet18 or resnet50 it trains an image classifier instead. Every epoch of a fixed schedule is run, and the last is kept. Test files are not read. The defaults are then 6 epochs at rate 0.003 for cnn and 30 at 0.1 for the ResNets, with momentum 0.9 and batches of 128. The ResNets use bf16 on a GPU.
 
   kiln train --network resnet18 --data /usr/share/datasets/fashion-mnist --out run`
 
@@ -39,7 +39,7 @@ type imageTrainingFlags struct {
 func (c *trainCommand) validateJob(parsed *kong.Context) error {
 	if _, images := imagejob.Lookup(c.Model.Network); !images {
 		require(parsed, "train", "train-targets", "cv", "cv-targets")
-		return noImageFlags(parsed, "cnn, resnet18 or resnet50")
+		return errors.Join(c.validateNnet1(parsed), noImageFlags(parsed, "cnn, resnet18 or resnet50"))
 	}
 	require(parsed, "data")
 	f := &c.Images

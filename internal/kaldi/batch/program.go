@@ -23,6 +23,3 @@ func closeModes(programs map[bool]*kiln.Program) {
 		programs[true].Close()
 	}
 }
-
-// Release is temporary.
-func Release(eng *kiln.Engine, vars any) error { return nil }

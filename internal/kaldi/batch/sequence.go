@@ -50,11 +50,11 @@ func (l *lanes) lay(b *Block, s Shape) (*Block, []placement) {
 }
 
 // Whole yields blocks of whole utterances, side by side in a number of streams. Short ones may share a stream, unless
-// there is only one.
-func Whole(src Utterances, streams int) iter.Seq2[*Block, error] {
+// there is only one. Their Form is the least given, until an utterance needs more.
+func Whole(src Utterances, least Form, streams int) iter.Seq2[*Block, error] {
 	return func(yield func(*Block, error) bool) {
 		var b *Block
-		l, shape := lanes{streams: func(int) int { return streams }}, Shape{Streams: streams}
+		l, shape := lanes{streams: func(int) int { return streams }}, Shape{Streams: streams, Form: least}
 		emit := func() bool {
 			b, _ = l.lay(b, shape)
 			return yield(b, nil)
@@ -83,12 +83,12 @@ func Whole(src Utterances, streams int) iter.Seq2[*Block, error] {
 
 // Chunks yields the next steps frames of each of a number of streams, for truncated back-propagation. A stream takes a
 // new utterance at the start of a block. Unless drain is set, it ends, as Kaldi's does, once one stream finds none.
-func Chunks(src Utterances, streams, steps int, drain bool) iter.Seq2[*Block, error] {
+func Chunks(src Utterances, least Form, streams, steps int, drain bool) iter.Seq2[*Block, error] {
 	return func(yield func(*Block, error) bool) {
 		next, stop := iter.Pull2(src)
 		defer stop()
 		var b *Block
-		shape, current := Shape{Rows: streams * steps, Streams: streams, Marks: streams}, make([]piece, streams)
+		shape, current := Shape{Rows: streams * steps, Streams: streams, Marks: streams, Form: least}, make([]piece, streams)
 		for {
 			idle := 0
 			for s, p := range current {

@@ -67,7 +67,7 @@ func (s *Shuffler) Next(g *kiln.Graph) (kiln.Tensor, layers.Targets) {
 // Close releases what the shuffler holds on the device.
 func (s *Shuffler) Close() error {
 	closeModes(s.fills)
-	return Release(s.eng, append([]*kiln.Var{s.frames, s.cursor}, s.targets...))
+	return s.eng.Release(kiln.Vars([]any{s.frames, s.cursor, s.targets}))
 }
 
 // Pools cuts utterances into blocks for a shuffler, ahead of their use. Each marks as many whole batches as fit in size

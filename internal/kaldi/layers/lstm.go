@@ -63,8 +63,8 @@ type direction struct {
 	backwards             bool
 	recurrent, projection kiln.Tensor
 	peepI, peepF, peepO   kiln.Tensor
-	zero                  tensors // a state: cells and projection
-	mispaired kiln.Tensor // under [Rows.Literal], which frames have one before them
+	zero                  tensors     // a state: cells and projection
+	mispaired             kiln.Tensor // under [Rows.Literal], which frames have one before them
 }
 
 func newDirection(l Layer, g *kiln.Graph, name string, streams int) direction {
@@ -82,11 +82,12 @@ func (d direction) run(x, linked kiln.Tensor, start tensors) (y kiln.Tensor, fin
 	input := nn.Affine(x, d.variable(d.name+"w_gifo_x"), d.variable(d.name+"bias")).Reshape(linked.Dim(0), linked.Dim(1), -1)
 	final, kept := scan(start, tensors{input, linked}, d.backwards, d.forward)
 	y, gates, cells, hidden, cellsBefore, yBefore := kept[0], kept[1], kept[2], kept[3], kept[4], kept[5]
+	forgotten := cellsBefore
 	if !d.mispaired.IsZero() {
-		yBefore = kiln.Where(d.mispaired, y.Pad(0, 1, -1, 0), 0)
+		yBefore, forgotten = kiln.Where(d.mispaired, y.Pad(0, 1, -1, 0), 0), kiln.Where(d.mispaired, cells.Pad(0, 1, -1, 0), 0)
 	}
 	return y.WithGrad(func(dy kiln.Tensor) tensors {
-		_, back := scan(d.zero, tensors{dy, gates, cells, cellsBefore, linked}, !d.backwards, d.backward)
+		_, back := scan(d.zero, tensors{dy, gates, cells, forgotten, linked}, !d.backwards, d.backward)
 		dGates, each := back[0], back[0].Split(2, 4)
 		return tensors{
 			dGates, outer(dGates, yBefore), outer(back[1], hidden),

@@ -18,8 +18,8 @@ type Rows struct {
 	Resumes kiln.Tensor
 	// Nnet1 makes each component pass its error back as Kaldi's does, where that is not the derivative.
 	Nnet1 bool
-	// Literal keeps a slip of Kaldi's too: the gradient of a BlstmProjected's backward recurrent weights pairs each
-	// error with the output of the frame before, where it was the one after that went in.
+	// Literal keeps a slip of Kaldi's too. In a BlstmProjected's backward direction, the errors of the forget gate and
+	// of the recurrent weights are taken with the state of the frame before, though that of the frame after went in.
 	Literal bool
 }
 

@@ -155,7 +155,7 @@ func wantSame(t *testing.T, what, got, want string) {
 		a, notA := strconv.ParseFloat(gotWords[i], 64)
 		b, notB := strconv.ParseFloat(word, 64)
 		if near := notA == nil && notB == nil && math.Abs(a-b) <= 1e-5*max(1, math.Abs(b)); !near && gotWords[i] != word {
-			t.Fatalf("word %d of %s is %s, want %s:\n%.2000s\nwant:\n%.2000s", i, what, gotWords[i], word, got, want)
+			t.Fatalf("word %d of %s is %s, want %s:\n%.400s\nwant:\n%.400s", i, what, gotWords[i], word, got, want)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func trainPerUtterance(f *flags) func(*session) error {
 	f.bool(new(bool), "randomize", false, inOrderHelp)
 	f.int(&t.maxFrames, "max-frames", 6000, maxFramesHelp)
 	return t.runWith(func() error {
-		return t.orderedEpoch(batch.Whole(t.transformed(), 1), func(in batch.Inputs) minibatch {
+		return t.orderedEpoch(batch.Whole(t.transformed(), batch.Form{}, 1), func(in batch.Inputs) minibatch {
 			return minibatch{in.Features, in.Rows, in.Targets, in.Targets.Frames().Sum()}
 		})
 	})
@@ -97,7 +97,7 @@ func trainStreams(f *flags) func(*session) error {
 			return fmt.Errorf("--batch-size times --num-streams must be at most %d", batch.MaxFrames)
 		}
 		carry := &layers.Carry{}
-		return t.orderedEpoch(batch.Chunks(t.transformed(), streams, steps, false), func(in batch.Inputs) minibatch {
+		return t.orderedEpoch(batch.Chunks(t.transformed(), batch.Form{}, streams, steps, false), func(in batch.Inputs) minibatch {
 			in.Rows.Carry, in.Rows.Resumes = carry, in.Marked
 			return minibatch{in.Features, in.Rows, in.Targets, steps * streams}
 		})

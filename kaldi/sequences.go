@@ -1,0 +1,46 @@
+package kaldi
+
+import (
+	"context"
+	"iter"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/feed"
+	"github.com/kiln/kiln/internal/kaldi/batch"
+)
+
+// sequences is a source of a corpus's transformed utterances, side by side in streams.
+type sequences struct {
+	job      *job
+	corpus   *Corpus
+	training bool
+}
+
+func (s sequences) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
+	return func(yield func([]*kiln.Array, error) bool) {
+		if err := feed.Epoch(e).Check(); err != nil {
+			yield(nil, err)
+			return
+		}
+		j := s.job
+		utterances := s.corpus.utterances(ctx, feed.Epoch(e).Order(s.corpus.Len(), s.training), j.classes)
+		if j.mapper != nil {
+			utterances = j.mapper.Map(ctx, utterances, s.training)
+		}
+		blocks := batch.Whole(utterances, j.form, j.streams)
+		if s.training && j.truncate > 0 {
+			blocks = batch.Chunks(utterances, j.form, j.streams, j.truncate, true)
+		}
+		used := e.Position
+		for b, err := range blocks {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if used--; used < 0 && !yield(b.Arrays, nil) {
+				return
+			}
+		}
+	}
+}
