@@ -31,7 +31,7 @@ var networks = []Network{
 		optimizer: func(vars *kiln.VarSet, s Settings, schedule optim.Option) *optim.Optimizer {
 			return optim.NewAdamW(vars, s.LearnRate, optim.Betas(s.Momentum, 0.999), optim.WeightDecay(0.05), schedule)
 		},
-		defaults:  Settings{Epochs: 10, BatchSize: 128, LearnRate: 0.003, Momentum: 0.9},
+		defaults:  Settings{Epochs: 6, BatchSize: 128, LearnRate: 0.003, Momentum: 0.9},
 		ratePower: 0.5,
 	},
 	resNet("resnet18", models.NewResNet18),
