@@ -41,7 +41,7 @@ func Sample(logits kiln.Tensor, opts ...Option) kiln.Tensor {
 	x := tensor(node(logits).Wide()).Detach()
 	peak := x.Max(-1)
 	g.Check(peak.Abs().Less(math.Inf(1)), "the scores have a NaN or no finite maximum")
-	if float32(temperature) == 0 || k == 1 {
+	if temperature < 1e-30 || k == 1 { // a float32 may take any less for 0
 		return x.ArgMax(-1)
 	}
 	if u.IsZero() {
