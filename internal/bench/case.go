@@ -45,13 +45,7 @@ type Trial struct {
 // Start builds the case's model and puts its data on the device.
 func (c Case) Start(eng *kiln.Engine, opts ...kiln.CompileOption) (*Trial, error) {
 	t, model := &Trial{}, c.workload.model()
-	for _, v := range kiln.Vars(model).Params().All() {
-		size := 1
-		for _, n := range v.Shape() {
-			size *= n
-		}
-		t.Params += size
-	}
+	t.Params = countParams(model)
 	for _, a := range c.workload.data(c.Batch) {
 		uploaded, err := eng.Upload(a)
 		if err != nil {
@@ -85,4 +79,15 @@ func (t *Trial) Steps(ctx context.Context, count int) (loss float64, err error) 
 		}
 	}
 	return out[0].Float()
+}
+
+func countParams(model nn.Layer) (count int) {
+	for _, v := range kiln.Vars(model).Params().All() {
+		size := 1
+		for _, n := range v.Shape() {
+			size *= n
+		}
+		count += size
+	}
+	return count
 }

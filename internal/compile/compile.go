@@ -19,6 +19,10 @@ type Target struct {
 	Claim func(n *ir.Node) (Claim, bool)
 	// BF16 and F16 are set if it multiplies such matrices itself. Otherwise it gets float32 ones, rounded.
 	BF16, F16 bool
+	// Bias is set if its matrix product can add a row to each of its result's.
+	Bias bool
+	// Channels, if above 0, is the multiple of input channels that its convolutions are much faster with.
+	Channels int
 	// Lanes is the number of steps that it can run side by side.
 	Lanes int
 	// Bundles is set if it can launch several small kernels as one.
@@ -61,9 +65,11 @@ type pass struct {
 
 var passes = []pass{
 	{name: "expand", run: expand},
+	{name: "pad channels", run: padChannels, optional: true},
 	{name: "simplify", run: simplify, optional: true},
 	{name: "precision", run: applyPrecision},
 	{name: "simplify again", run: simplify, optional: true},
+	{name: "bias", run: foldBias, optional: true},
 	{name: "accumulate", run: accumulate, optional: true},
 	{name: "hold", run: applyHold},
 	{name: "cache casts", run: cacheCasts, optional: true}, // after hold, so that a cache follows its variable

@@ -47,7 +47,7 @@ func (p *planner) lower() error {
 			p.Literals = append(p.Literals, n.Attr.(*ir.Literal).Data)
 		case ir.OpMatMul:
 			s := &Step{Call: n, In: l.operands(n.In), Out: []Operand{{b, 0, n.Shape, n.Shape.Strides()}}}
-			if len(n.In) > 2 {
+			if len(n.In) == 5 {
 				s.tied = s.In[2].Buffer
 			}
 			l.add(n, s)

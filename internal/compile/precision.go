@@ -32,9 +32,10 @@ func applyPrecision(g *ir.Graph, t *Target) *ir.Graph {
 	})
 }
 
-// castBase casts what n is a view of, so that all views of one tensor share one cast.
+// castBase casts what n is a view of, so that all views of one tensor share one cast. A small part of it is
+// cast alone.
 func castBase(n *ir.Node, d ir.DType) *ir.Node {
-	if (n.Op == ir.OpView || n.Op == ir.OpReshape) && n.Size()*2 > n.In[0].Size() {
+	if (n.Op == ir.OpView || n.Op == ir.OpReshape) && n.Size()*8 > n.In[0].Size() {
 		return n.Builder().Add(n.Op, ir.Type{DType: d, Shape: n.Shape}, n.Attr, castBase(n.In[0], d))
 	}
 	return n.Cast(d)

@@ -30,7 +30,7 @@ func (p *planner) schedule() error {
 	bundles := p.fused && p.target.Bundles
 	rank := func(s *Step) int {
 		switch {
-		case bundles && s.tiny() && len(s.succs) == 0:
+		case bundles && s.tiny() && len(s.succs) == 0 && !slices.ContainsFunc(s.reads, large):
 			return 2*len(p.Steps) + s.index // these wait for each other, to go as one
 		case p.fused && s.growth(unread) <= 0 && (len(s.succs) == 0 || slices.ContainsFunc(s.succs, func(x *Step) bool { return waiting[x] == 1 })):
 			return s.index
@@ -71,6 +71,9 @@ func (p *planner) schedule() error {
 func (s *Step) tiny() bool {
 	return s.Call == nil && s.Kernels[0].Size() <= tinyKernel
 }
+
+// large reports whether a buffer is too big to keep in the arena for a tiny step's convenience.
+func large(b *loop.Buffer) bool { return b.Storage.Place == loop.Arena && b.Len > 4*tinyKernel }
 
 // growth is how much more of the arena is in use after the step than before.
 func (s *Step) growth(unread map[*loop.Buffer]int) int {

@@ -24,7 +24,7 @@ const (
 	OpReduce  // x; Reduce
 	OpGather  // x, index; int: the axis
 	OpScatter // base, index, source and, optionally, a scalar that disables it; Scatter
-	OpMatMul  // a, b; or a, b, c, alpha, beta for alpha*a*b + beta*c; MatMul
+	OpMatMul  // a, b; or a, b, bias; or a, b, c, alpha, beta for alpha*a*b + beta*c; MatMul
 
 	OpComposite // any; Composite. Its values are read through OpResult
 	OpTuple     // the values that stand for a composite's, inside a rewrite

@@ -65,7 +65,7 @@ func (g *Graph) verifyNode(n *Node) error {
 		ok = n.Same(in[0].Type) && in[1].Shape.Equal(in[2].Shape) && in[2].DType == n.DType
 	case OpMatMul:
 		ok = in[0].DType == in[1].DType && in[0].Dim(-1) == in[1].Dim(-2) &&
-			n.Shape.Equal(in[0].Shape.With(n.Rank()-1, in[1].Dim(-1))) && (len(in) == 2 || n.Same(in[2].Type))
+			n.Shape.Equal(in[0].Shape.With(n.Rank()-1, in[1].Dim(-1))) && (len(in) < 5 || n.Same(in[2].Type))
 	case OpResult:
 		ok = in[0].Op == OpComposite && n.Same(in[0].Results[n.Attr.(int)])
 	case OpTuple:

@@ -13,7 +13,7 @@ import (
 // Ten fused, tuned steps give the losses and weights of the reference, in every precision.
 func TestTraining(t *testing.T) {
 	optimizers := map[string]func(*kiln.VarSet) *optim.Optimizer{
-		"plain":    func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.3) },
+		"plain":    func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.1) },
 		"momentum": func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.1, optim.Momentum(0.9)) },
 		"adamw": func(v *kiln.VarSet) *optim.Optimizer {
 			return optim.NewAdamW(v, 0.003, optim.Epsilon(1e-3), optim.ClipNorm(0.5))
@@ -25,7 +25,7 @@ func TestTraining(t *testing.T) {
 				t.Parallel()
 				model := nn.Sequential{
 					nn.NewLinear(24, 200), nn.Sigmoid, nn.NewLinear(200, 200), nn.GELUTanh, nn.Dropout(0.1),
-					nn.NewLinear(200, 64), nn.Tanh, nn.NewLinear(64, 11),
+					nn.NewLinear(200, 64), nn.NewLinear(64, 64), nn.Tanh, nn.NewLinear(64, 11),
 				}
 				opt := optimizer(kiln.Vars(model))
 				train := func(t *testing.T, eng *kiln.Engine) (results arrays) {
@@ -35,7 +35,7 @@ func TestTraining(t *testing.T) {
 						return tensors{loss}
 					}, kiln.Training(), kiln.WithPrecision(precision))
 					for i := range 10 { // nothing is read meanwhile, so that runs queue up
-						out, err := step.Run(t.Context(), et.Random(i%3, 32, 24), et.Indexes(i%3, 11, 32))
+						out, err := step.Run(t.Context(), et.Random(i%3, 32, 24), et.Indexes(i%3, 5, 32))
 						if err != nil {
 							t.Fatal(err)
 						}

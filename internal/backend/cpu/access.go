@@ -140,6 +140,12 @@ func (a *access) visit(w *worker, r *register, memory []byte, limit int, move mo
 	}
 	lines, runs := a.plan(w)
 	at, step := 0, a.fast.step()
+	if limit == 0 && len(runs) == 1 {
+		for i, line := range lines {
+			move(r, i*runs[0].count, runs[0].count, memory, line+runs[0].offset, step)
+		}
+		return
+	}
 	for _, line := range lines {
 		for _, run := range runs {
 			from, to, address := 0, run.count, line+run.offset
@@ -159,7 +165,8 @@ func (a *access) visit(w *worker, r *register, memory []byte, limit int, move mo
 
 // load returns the op for a load. If borrow is set, contiguous float32 elements are used where they lie.
 func (t *translator) load(in *loop.Instr, id int, terms []int, borrow bool) op {
-	a, move, storage, limit := t.newAccess(in.Index, t.values[id].level, terms), loader(in.Buffer.DType), in.Buffer.Storage, 0
+	a, storage, limit := t.newAccess(in.Index, t.values[id].level, terms), in.Buffer.Storage, 0
+	move := loader(in.Buffer.DType, classOf(in.DType), a.fast.step())
 	if in.Args != nil {
 		limit = in.Buffer.Len
 	}
@@ -206,18 +213,39 @@ func spread[To, From number](memory []byte, address, step int, src []From) {
 	}
 }
 
-func loader(d ir.DType) mover {
+// count is the mover that puts the addresses themselves into a register of floats.
+func count(r *register, at, n int, _ []byte, address, step int) {
+	if step == 0 {
+		simd.Fill(r.f[at:at+n], float32(address))
+		return
+	}
+	for i := range n {
+		r.f[at+i] = float32(address + i*step)
+	}
+}
+
+// loader returns the mover for a type of memory and a class of register. Runs are often short, so the common ones,
+// at the usual step, get code that decides nothing.
+func loader(d ir.DType, c class, usualStep int) mover {
 	_, widen := halfFormat(d)
+	switch bytes := d.Size() == 1 && c == floats; {
+	case d == ir.F32 && usualStep == 1:
+		return func(r *register, at, n int, memory []byte, address, _ int) {
+			copy(r.f[at:at+n], raw.As[float32](memory)[address:])
+		}
+	case bytes && usualStep == 1:
+		return func(r *register, at, n int, memory []byte, address, _ int) {
+			simd.FromUint8(r.f[at:at+n], memory[address:address+n])
+		}
+	case bytes:
+		d = ir.Bool
+	}
 	return func(r *register, at, n int, memory []byte, address, step int) {
 		switch {
-		case d == ir.F32 && step == 1:
-			copy(r.f[at:at+n], raw.As[float32](memory)[address:])
 		case d == ir.F32 && step == 0:
 			simd.Fill(r.f[at:at+n], raw.As[float32](memory)[address])
 		case d == ir.F32:
 			gather[float32, float32](r.f[at:at+n], memory, address, step)
-		case d == ir.Bool && step == 1:
-			simd.FromUint8(r.f[at:at+n], memory[address:address+n])
 		case d == ir.Bool:
 			gather[float32, uint8](r.f[at:at+n], memory, address, step)
 		case d == ir.U8:

@@ -3,6 +3,7 @@ package cpu
 import (
 	"slices"
 
+	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/internal/loop"
 )
 
@@ -64,7 +65,23 @@ func innerDims(k *loop.Kernel) []int {
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
+// asFloats has bytes and positions that are only wanted as floats made that way at once, by vector code.
+func asFloats(k *loop.Kernel) *loop.Kernel {
+	k = &loop.Kernel{Dims: k.Dims, Reduced: k.Reduced, Code: slices.Clone(k.Code)}
+	for i, in := range k.Code {
+		if in.Kind != loop.Compute || in.Op != ir.OpCast || in.DType != ir.F32 {
+			continue
+		}
+		if from := k.Code[in.Args[0]]; from.Kind == loop.Load && from.DType == ir.U8 || from.Kind == loop.Position && from.Index.Terms == nil {
+			k.Code[i] = from
+			k.Code[i].DType = ir.F32
+		}
+	}
+	return k.Prune(func(*loop.Buffer) bool { return true })
+}
+
 func newProgram(k *loop.Kernel) *program {
+	k = asFloats(k)
 	p := &program{kernel: k, inner: innerDims(k), splits: 1, serial: k.Scatters()}
 	for d := range k.Dims {
 		if !slices.Contains(p.inner, d) {

@@ -178,6 +178,9 @@ func (t *translator) compute(i, id int, args []int) op {
 		return func(w *worker) { w.target(id).fill(in.Const) }
 	case loop.Position:
 		a := t.newAccess(in.Index, t.levels[i], args)
+		if in.DType == ir.F32 {
+			return func(w *worker) { w.target(id); a.visit(w, &w.registers[id], nil, 0, count) }
+		}
 		return func(w *worker) { a.positions(w, w.target(id).i) }
 	case loop.Random:
 		return random(id, in.Stream, args[0], args[1], t.newAccess(in.Index, t.levels[i], args[2:]))

@@ -49,7 +49,7 @@ func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable,
 
 func (b *builder) target() compile.Target {
 	return compile.Target{
-		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare,
+		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, Channels: knob("CHANNELS", 4), Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare,
 	}
 }
 

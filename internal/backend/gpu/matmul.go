@@ -47,10 +47,13 @@ func (b *builder) matMul(s *compile.Step) (launcher, error) {
 		M: int64(right.Cols), N: int64(left.Rows), K: int64(left.Cols), Batch: left.Batch,
 		TransA: right.Transposed, TransB: left.Transposed,
 		A: blasMatrix(s.In[1]), B: blasMatrix(s.In[0]), D: blasMatrix(s.Out[0]),
-		DeviceScalars: len(s.In) > 2, MaxWorkspace: min(cmp.Or(b.opts.Workspace, blasWorkspace), blasWorkspace), Deterministic: b.opts.Tuning == backend.Deterministic,
+		DeviceScalars: len(s.In) == 5, MaxWorkspace: min(cmp.Or(b.opts.Workspace, blasWorkspace), blasWorkspace), Deterministic: b.opts.Tuning == backend.Deterministic,
 	}
 	if s.Call.In[0].DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32 && b.device.sm() >= 80 {
 		g.Compute = cublaslt.ComputeTF32
+	}
+	if len(s.In) == 3 {
+		g.Epilogue = cublaslt.Bias
 	}
 	if b.products[g] == nil {
 		plan, err := cublaslt.NewPlan(g)
@@ -77,7 +80,10 @@ func (p *product) run(r *cuda.Raw, algorithm cublaslt.Algorithm, in []uintptr, o
 		return err
 	}
 	o := cublaslt.Operands{A: in[1], B: in[0], D: out, Alpha: 1, Workspace: workspace, WorkspaceSize: algorithm.Workspace}
-	if len(in) > 2 {
+	switch len(in) {
+	case 3:
+		o.Bias = in[2]
+	case 5:
 		o.AlphaAddr, o.BetaAddr = in[3], in[4]
 	}
 	return p.plan.Run(cublaslt.Handle(handle), driver.Stream(r.Stream()), algorithm, o)
