@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Installs what the checks need, once, outside the repository. Source it from bash.
-# It puts golangci-lint on PATH and defines use_cuda. KILN_CI_TOOLS names the folder for the installs.
+# It puts golangci-lint on PATH and defines use_cuda and use_kaldi. KILN_CI_TOOLS names the folder for the installs.
 
 kiln_tools=${KILN_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln-ci}
 
@@ -20,6 +20,14 @@ conda_prefix() {
 		touch "$prefix/.complete"
 	fi
 	echo "$prefix"
+}
+
+# use_kaldi puts Kaldi's own tools, which the tests compare kiln's with, at the end of PATH.
+use_kaldi() {
+	local prefix
+	prefix=$(conda_prefix kaldi 'kaldi=5.5.1172=cpu*' openfst=1.8.4 libopenblas=0.3.34 'libblas=*=*openblas' \
+		'libcblas=*=*openblas' 'liblapack=*=*openblas' 'liblapacke=*=*openblas' libgfortran5 libstdcxx libgcc libgomp) || return
+	PATH=$PATH:$prefix/bin
 }
 
 # use_cuda 12|13 points the tests at that CUDA version's NVRTC and headers. Neither needs a GPU.

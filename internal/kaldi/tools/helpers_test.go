@@ -107,10 +107,11 @@ func (d device) run(t *testing.T, args ...string) string {
 		}
 	}
 	log := run(t, line...)
-	if !strings.Contains(log, "Computing on "+string(d)) {
+	_, rest, found := strings.Cut(log, "Computing on "+string(d)) // which leaves out a warning that the GPU is shared
+	if !found {
 		t.Fatalf("it did not run on %s:\n%s", d, log)
 	}
-	return log
+	return rest
 }
 
 // kaldiFolder finds Kaldi by a tool that kiln does not hide.
