@@ -56,6 +56,12 @@ func (b Bucket) length(in []*Array) (int, error) {
 	return length, nil
 }
 
+// size returns the least size that holds a length.
+func (b Bucket) size(length int) int {
+	fitting, _ := slices.BinarySearch(b.Sizes, length)
+	return b.Sizes[fitting]
+}
+
 // padded returns the inputs for the compiled step, the lengths last, and those lengths. With sizes it pads to those.
 func (p *Program) padded(ctx context.Context, in []*Array, sizes []int) (_ []*Array, lengths []int, err error) {
 	for i, a := range in {
@@ -72,8 +78,7 @@ func (p *Program) padded(ctx context.Context, in []*Array, sizes []int) (_ []*Ar
 		if err != nil {
 			return nil, nil, fmt.Errorf("%s: bucket %d: %w", p.site.Pos(), number, err)
 		}
-		fitting, _ := slices.BinarySearch(b.Sizes, length)
-		size := b.Sizes[fitting]
+		size := b.size(length)
 		if sizes != nil {
 			size = sizes[number]
 		}
@@ -91,7 +96,7 @@ func (p *Program) padded(ctx context.Context, in []*Array, sizes []int) (_ []*Ar
 func (p *Program) trim(ctx context.Context, out []*Array, lengths []int) (err error) {
 	for number, b := range p.config.buckets {
 		for i, axis := range b.Results {
-			if i < 0 || i >= len(out) || axis < 0 || axis >= len(out[i].typ.Shape) || !slices.Contains(b.Sizes, out[i].typ.Shape[axis]) {
+			if i < 0 || i >= len(out) || axis < 0 || axis >= len(out[i].typ.Shape) || out[i].typ.Shape[axis] != b.size(lengths[number]) {
 				return fmt.Errorf("%s: bucket %d: there is no result %d whose axis %d has its length", p.site.Pos(), number, i, axis)
 			}
 			if out[i], err = out[i].resized(ctx, axis, lengths[number]); err != nil {

@@ -89,7 +89,11 @@ func (g *Graph) finish(outputs []*ir.Node) *recording {
 	for _, t := range g.vars {
 		r.vars = append(r.vars, t.v)
 	}
-	graph.Collect()
+	for _, n := range graph.Collect().Nodes {
+		if n.Op == ir.OpInput && n.Attr.(int) < 0 {
+			panic(&ir.Error{Site: n.Site, Text: "a tensor made inside the body is used outside it: return it from the body"})
+		}
+	}
 	return r
 }
 
