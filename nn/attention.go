@@ -36,7 +36,9 @@ func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	o.check(q)
 	d := ir.Promote(node(q).Float().DType, ir.Promote(node(k).DType, node(v).DType))
 	in := []*ir.Node{fourAxes(node(q).Cast(d)), fourAxes(node(k).Cast(d)), fourAxes(node(v).Cast(d))}
-	if qs, ks, vs := in[0].Shape, in[1].Shape, in[2].Shape; qs[0] != ks[0] || ks[1] == 0 || qs[1]%ks[1] != 0 || qs[3] != ks[3] || !ks[:3].Equal(vs[:3]) {
+	batch := batchAxes(q)
+	if qs, ks, vs := in[0].Shape, in[1].Shape, in[2].Shape; !batch.Equal(batchAxes(k)) || !batch.Equal(batchAxes(v)) ||
+		ks[1] == 0 || qs[1]%ks[1] != 0 || qs[3] != ks[3] || !ks[:3].Equal(vs[:3]) {
 		g.Fail("the queries %v, keys %v and values %v do not fit [..., H, T, D], [..., G, S, D] and [..., G, S, E]", node(q).Type, node(k).Type, node(v).Type)
 	}
 	a.Scale = get(o, "Scale", 1/math.Sqrt(float64(q.Dim(-1))))
@@ -62,6 +64,9 @@ func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	}
 	return tensor(a.Of(in...).Reshape(node(q).Shape.With(rank-1, v.Dim(-1))...))
 }
+
+// batchAxes returns the lengths of the axes before the heads.
+func batchAxes(t kiln.Tensor) ir.Shape { return t.Shape()[:max(t.Rank()-3, 0)] }
 
 // fourAxes adds leading axes, or joins them, to leave four.
 func fourAxes(n *ir.Node) *ir.Node {

@@ -9,6 +9,7 @@ import (
 
 // BatchNorm gives each channel of inputs [N, C, ...] mean 0 and variance 1, and then scales and shifts it.
 // In training mode it uses the batch's statistics and updates its running ones; otherwise it uses those.
+// With all three buffers set to nil it always uses the batch's.
 type BatchNorm struct {
 	Weight, Bias            *kiln.Var // [C], or nil
 	RunningMean, RunningVar *kiln.Var // [C]
@@ -30,7 +31,7 @@ func NewBatchNorm(channels int, opts ...Option) *BatchNorm {
 
 // Forward implements [Layer].
 func (l *BatchNorm) Forward(x kiln.Tensor) kiln.Tensor {
-	if g := x.Graph(); g.Training() {
+	if g := x.Graph(); g.Training() && l.NumBatchesTracked != nil {
 		g.Assign(l.NumBatchesTracked, g.Read(l.NumBatchesTracked).Add(1))
 	}
 	return normalizeBatch(x, l.Weight, l.Bias, l.RunningMean, l.RunningVar, l.options)

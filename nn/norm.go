@@ -121,19 +121,22 @@ func normalizeLast(x kiln.Tensor, weight, bias kiln.Operand, shape []int, norm i
 type GroupNorm struct {
 	Weight, Bias *kiln.Var // [channels], or nil
 
-	groups  int
-	options options
+	groups, channels int
+	options          options
 }
 
 // NewGroupNorm returns a layer for inputs [N, channels, ...]. Its options are [Epsilon] and [NoAffine].
 func NewGroupNorm(groups, channels int, opts ...Option) *GroupNorm {
-	l := &GroupNorm{groups: groups, options: parse(opts, "Epsilon", "NoAffine")}
+	l := &GroupNorm{groups: groups, channels: channels, options: parse(opts, "Epsilon", "NoAffine")}
 	l.Weight, l.Bias = affineParams(l.options, channels)
 	return l
 }
 
 // Forward implements [Layer].
 func (l *GroupNorm) Forward(x kiln.Tensor) kiln.Tensor {
+	if x.Rank() >= 2 && x.Dim(1) != l.channels {
+		x.Graph().Fail("the input %v has %d channels, but the layer takes %d", node(x).Type, x.Dim(1), l.channels)
+	}
 	return NormalizeGroups(x, l.groups, l.Weight, l.Bias, Epsilon(l.options.epsilon(x, 1e-5)))
 }
 
