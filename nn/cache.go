@@ -10,6 +10,7 @@ import (
 // a time. The layer's NewCache method makes one. Keep it out of the model, or it is saved with the weights.
 //
 // A cache is variables, so with [kiln.Engine.NewState] each caller has its own, under one compiled program.
+// Writing copies nothing, unless the step checks data that follows from the cache, as an index or in [kiln.Graph.Check].
 type Cache struct {
 	Keys, Values *kiln.Var // [N, key heads, capacity, a head's width]
 }

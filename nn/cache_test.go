@@ -59,3 +59,15 @@ func TestCacheWithoutCausalShowsAllThatWasWritten(t *testing.T) {
 		}
 	})
 }
+
+func TestSamplingFromACacheMakesNoCopyOfIt(t *testing.T) {
+	const capacity, width = 4096, 64
+	eng, b := enginetest.Open(t, "cpu"), nn.NewTransformerBlock(width, 1, nn.Causal())
+	cache := b.NewCache(1, capacity)
+	enginetest.Run(t, eng, func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{nn.Sample(b.ForwardWith(in[0], nn.Cached(cache), nn.Offset(in[1])), nn.TopK(5))}
+	}, []*kiln.Array{enginetest.Random(1, 1, 1, width), kiln.Scalar(7)})
+	if _, peak := eng.Memory(); peak >= 3*capacity*width*4 {
+		t.Errorf("the engine held %d bytes, with keys and values of %d each", peak, capacity*width*4)
+	}
+}

@@ -38,12 +38,11 @@ func rotate(x kiln.Tensor, base float64, positions kiln.Tensor) kiln.Tensor {
 	// In float32 the angle at position 100,000 would be out by a hundredth of a radian.
 	angles := positions.Cast(kiln.Float64).Mul(g.Const(kiln.NewArray(speeds)))
 	wide := node(x).Wide()
-	table := func(t kiln.Tensor) kiln.Tensor { return tensor(node(t).Cast(wide.DType).Barrier()).Unsqueeze(-2) }
+	table := func(t kiln.Tensor) kiln.Tensor { return tensor(node(t).Cast(wide.DType).Barrier()) }
 	sin, cos := table(angles.Sin()), table(angles.Cos())
-	pairs := tensor(wide).Reshape(append(x.Shape()[:x.Rank()-1], 2, half)...)
-	signs := g.Arange(pairs.DType(), 2).Mul(2).Sub(1).Unsqueeze(1)
-	turned := pairs.Mul(cos).Add(pairs.Flip(-2).Mul(sin.Mul(signs)))
-	return tensor(node(turned).Cast(node(x).Float().DType)).Reshape(x.Shape()...)
+	a, b := tensor(wide).Slice(-1, 0, half), tensor(wide).Slice(-1, half, 2*half)
+	turned := kiln.Concat(-1, a.Mul(cos).Sub(b.Mul(sin)), a.Mul(sin).Add(b.Mul(cos)))
+	return tensor(node(turned).Cast(node(x).Float().DType))
 }
 
 // positions returns the position of each row of x [..., T, D], as [T, 1] or, from an offset for each sequence,

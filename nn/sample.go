@@ -20,7 +20,7 @@ func TopP(p float64) Option { return Option{"TopP", p} }
 func Draws(uniform kiln.Tensor) Option { return Option{"Draws", uniform} }
 
 // Sample draws a class from the softmax of each row of raw scores [..., C], and returns them as Int64 [...].
-// A score of -Inf is never drawn. A row with a NaN, a +Inf or no finite score fails the run with a [*kiln.DataError].
+// A score of -Inf is never drawn. A row with a NaN, a +Inf or no finite score gives -1, which no table takes.
 //
 // Its options are [Temperature], [TopK], [TopP] and [Draws]. For a temperature that changes from run to run with no
 // compile, divide the scores by an input.
@@ -40,9 +40,10 @@ func Sample(logits kiln.Tensor, opts ...Option) kiln.Tensor {
 
 	x := tensor(node(logits).Wide()).Detach()
 	peak := x.Max(-1)
-	g.Check(peak.Abs().Less(math.Inf(1)), "the scores have a NaN or no finite maximum")
+	// Nothing that follows from the scores is checked: a cache behind them could not be written until that had passed.
+	sound := peak.Abs().Less(math.Inf(1))
 	if temperature < 1e-30 || k == 1 { // a float32 may take any less for 0
-		return x.ArgMax(-1)
+		return kiln.Where(sound, x.ArgMax(-1), -1)
 	}
 	if u.IsZero() {
 		u = g.Uniform(rows...)
@@ -61,8 +62,8 @@ func Sample(logits kiln.Tensor, opts ...Option) kiln.Tensor {
 	// The last class with any weight that starts at or before the draw: there is one however the sums are rounded.
 	reached := weights.Greater(0).And(before.LessEqual(weights.Sum(-1).Mul(u).Unsqueeze(-1)))
 	chosen := kiln.Where(reached, g.Arange(kiln.Int32, x.Dim(-1)), 0).Max(-1).Cast(kiln.Int64)
-	if order.IsZero() {
-		return chosen
+	if !order.IsZero() {
+		chosen = tensor(node(order).Gather(x.Rank()-1, node(chosen.Unsqueeze(-1)))).Squeeze(-1)
 	}
-	return order.Gather(-1, chosen.Unsqueeze(-1)).Squeeze(-1)
+	return kiln.Where(sound, chosen, -1)
 }

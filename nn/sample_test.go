@@ -1,8 +1,8 @@
 package nn_test
 
 import (
-	"errors"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -58,7 +58,7 @@ func TestSampleShares(t *testing.T) {
 	})
 }
 
-func TestSampleDrawsAnewAndRefusesBadScores(t *testing.T) {
+func TestSampleDrawsAnewAndMarksBadScores(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		sample := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 			return []kiln.Tensor{nn.Sample(in[0].Broadcast(40, 100, 2))}
@@ -73,12 +73,8 @@ func TestSampleDrawsAnewAndRefusesBadScores(t *testing.T) {
 			t.Errorf("two runs both drew the likelier class for a share of %v, want 9/16", both)
 		}
 		for _, bad := range [][]float64{{0, math.NaN()}, {math.Inf(1), 0}, {math.Inf(-1), math.Inf(-1)}} {
-			out, err := sample.Run(t.Context(), kiln.NewArray(bad))
-			if err == nil {
-				err = out[0].Wait(t.Context())
-			}
-			if _, ok := errors.AsType[*kiln.DataError](err); !ok {
-				t.Errorf("%v: got %v, want a DataError", bad, err)
+			if got := enginetest.Floats(t, enginetest.Call(t, sample, kiln.NewArray(bad))[0]); slices.Max(got) != -1 {
+				t.Errorf("%v: got class %v, want -1", bad, slices.Max(got))
 			}
 		}
 	})

@@ -18,15 +18,15 @@ import (
 // recipe is a model's size, and how it is trained.
 type recipe struct {
 	length, width, heads, depth int
-	batch                       int
+	batch, warmUp               int
 	rate                        float64
 	duration                    time.Duration
 	text, sample                int // bytes to read, and to write
 }
 
 var (
-	small = recipe{length: 64, width: 96, heads: 3, depth: 2, batch: 8, rate: 4e-3, duration: 25 * time.Second, text: 4 << 20, sample: 600}
-	large = recipe{length: 512, width: 384, heads: 6, depth: 6, batch: 32, rate: 1.5e-3, duration: 30 * time.Second, text: 64 << 20, sample: 1500}
+	small = recipe{length: 48, width: 64, heads: 2, depth: 2, batch: 8, warmUp: 20, rate: 6e-3, duration: 25 * time.Second, text: 4 << 20, sample: 600}
+	large = recipe{length: 512, width: 384, heads: 6, depth: 6, batch: 32, warmUp: 100, rate: 1.5e-3, duration: 30 * time.Second, text: 64 << 20, sample: 1500}
 )
 
 const (
@@ -62,12 +62,26 @@ func Run(ctx context.Context, eng *kiln.Engine, c Config) (string, error) {
 	if c.Duration > 0 {
 		r.duration = c.Duration
 	}
-	model := models.NewGPT(256, r.length, r.width, r.heads, r.depth, nn.Rotary(10000))
+	model := r.newModel()
 	c.Printf("model: a transformer of %d blocks, %d wide, that sees %d bytes; training for up to %v", r.depth, r.width, r.length, r.duration)
 	if err := r.train(ctx, eng, model, text, c); err != nil {
 		return "", err
 	}
 	return r.write(ctx, eng, model, text.prompt(), c)
+}
+
+// newModel returns a GPT whose blocks start by passing their input on. With PyTorch's initial values they would drown
+// out the bytes, and much of a short run would go on undoing that.
+func (r recipe) newModel() *models.GPT {
+	model := models.NewGPT(256, r.length, r.width, r.heads, r.depth, nn.Rotary(10000))
+	model.Tokens.Weight = kiln.NewParam(kiln.Float32, kiln.Normal(0, max(0.02, 5/float64(r.width))), 256, r.width)
+	for _, layer := range model.Blocks[:r.depth] {
+		block := layer.(*nn.TransformerBlock)
+		for _, last := range []*nn.Linear{block.Proj, block.MLP[len(block.MLP)-1].(*nn.Linear)} {
+			last.Weight, last.Bias = kiln.NewParam(kiln.Float32, kiln.Init{}, last.Weight.Shape()...), nil
+		}
+	}
+	return model
 }
 
 // windows returns a batch of windows of text, each a byte longer than the model sees. Start picks each among n places.
@@ -86,7 +100,7 @@ func nextByteLoss(model *models.GPT, windows kiln.Tensor) kiln.Tensor {
 
 // train runs until the time is up. The learning rate follows the clock, so that a slow machine ends its schedule too.
 func (r recipe) train(ctx context.Context, eng *kiln.Engine, model *models.GPT, text corpus, c Config) error {
-	opt := optim.NewAdamW(kiln.Vars(model), r.rate, optim.Betas(0.9, 0.95), optim.ClipNorm(1), optim.WithSchedule(optim.WarmUp(50)))
+	opt := optim.NewAdamW(kiln.Vars(model), r.rate, optim.Betas(0.9, 0.95), optim.ClipNorm(1), optim.WithSchedule(optim.WarmUp(r.warmUp)))
 	step := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		g.Assign(opt.Rate(), in[1])
 		opt.Minimize(nextByteLoss(model, in[0]))

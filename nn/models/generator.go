@@ -84,5 +84,8 @@ func (g *Generator) next(ctx context.Context, state *kiln.State, in []*kiln.Arra
 		return 0, err
 	}
 	token, err := out[0].Float()
+	if token < 0 {
+		err = errors.New("the model's scores are NaN or infinite")
+	}
 	return int32(token), errors.Join(err, out[0].Free())
 }

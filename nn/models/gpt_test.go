@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -148,6 +149,9 @@ func TestGeneratorErrors(t *testing.T) {
 	check(cancelled, generator, "canceled", 1)
 	check(t.Context(), models.NewGenerator(eng, m, []nn.Option{nn.Causal()}), "no option Causal", 1)
 	check(t.Context(), models.NewGenerator(eng, &models.GPT{}, nil), "T at most 0", 1)
+	diverged := livelyGPT(4)
+	diverged.Positions = kiln.NewParam(kiln.Float32, kiln.Constant(math.NaN()), 4, 16)
+	check(t.Context(), models.NewGenerator(eng, diverged, []nn.Option{nn.TopK(3)}), "scores are NaN", 1)
 	if _, err := generate(t.Context(), generator, []int32{1}, 0, 1); err != nil {
 		t.Errorf("after the errors: %v", err)
 	}
