@@ -139,7 +139,7 @@ func (c *Corpus) utterances(ctx context.Context, order []int, classes int) batch
 		for group := range slices.Chunk(order, ahead) {
 			done := make([]*batch.Utterance, len(group))
 			err := feed.Parallel(ctx, len(group), func(i int) error {
-				u := &batch.Utterance{}
+				u := &batch.Utterance{Key: c.key(group[i])}
 				err := c.read(group[i], classes, u)
 				if err == nil {
 					done[i] = u
@@ -188,14 +188,14 @@ func (c *Corpus) readTargets(i, classes int, u *batch.Utterance) error {
 	if err := c.targets.Read(int(e.targets), p); err != nil {
 		return err
 	}
-	u.Key, u.Weights = c.key(i), u.Weights[:0]
+	u.Weights = u.Weights[:0]
 	err := errChanged
 	if p.Len() >= frames && c.form.Join(u.Form()) == c.form {
 		p.Pairs, p.Ends = p.Pairs[:p.Ends[frames-1]], p.Ends[:frames]
 		err = p.Check(classes)
 	}
 	if err != nil {
-		return fmt.Errorf("%v, utterance %s: %w", c.targets, u.Key, err)
+		return fmt.Errorf("%v, utterance %s: %w", c.targets, c.key(i), err)
 	}
 	if c.weights != nil {
 		if err := c.weights.Read(int(e.weights), &u.Weights); err != nil {
@@ -206,7 +206,7 @@ func (c *Corpus) readTargets(i, classes int, u *batch.Utterance) error {
 			err = batch.CheckWeights(u.Weights...)
 		}
 		if err != nil {
-			return fmt.Errorf("%v, utterance %s: %w", c.weights, u.Key, err)
+			return fmt.Errorf("%v, utterance %s: %w", c.weights, c.key(i), err)
 		}
 	}
 	u.Scale(frames, e.weight)

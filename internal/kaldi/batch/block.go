@@ -98,8 +98,13 @@ func (b *Block) Pad(from, to int) {
 // Place copies some frames of u into one stream, from a row on, as an utterance. Calls for different rows may run at once.
 func (b *Block) Place(u *Utterance, from, to, row int) {
 	first, last := int32(row), int32(row+(to-from-1)*b.Streams)
+	if b.Streams == 1 {
+		copy(b.features[row*b.Dim:], u.Features.Data[from*b.Dim:to*b.Dim])
+	}
 	for frame := from; frame < to; frame, row = frame+1, row+b.Streams {
-		copy(b.features[row*b.Dim:], u.Features.Row(frame))
+		if b.Streams > 1 {
+			copy(b.features[row*b.Dim:], u.Features.Row(frame))
+		}
 		b.first[row], b.last[row] = first, last
 		switch {
 		case b.Weighted:

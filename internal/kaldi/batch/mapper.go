@@ -12,8 +12,9 @@ import (
 const (
 	// maxMargin is the widest context with which utterances are still cut anywhere.
 	maxMargin = 1024
-	// laneRows and maxLanes bound a block of whole utterances, unless one alone is longer.
-	laneRows, maxLanes = 1 << 14, 16
+	// A block of whole utterances has at most maxLanes streams, and the rows of largeRuns large runs unless one
+	// utterance alone is longer.
+	maxLanes, largeRuns = 16, 8
 )
 
 // Mapper takes utterances through a network, many at a time and in order.
@@ -58,7 +59,7 @@ func (m *Mapper) Map(ctx context.Context, src Utterances, training bool) Utteran
 	return func(yield func(*Utterance, error) bool) {
 		p := &mapping{Mapper: m, ctx: ctx, program: m.programs[training], yield: yield}
 		p.queue.before, p.queue.after = m.chain.Context()
-		p.lanes.streams = func(steps int) int { return min(max(laneRows/steps, 1), maxLanes) }
+		p.lanes.streams = func(steps int) int { return min(max(largeRuns*m.large/steps, 1), maxLanes) }
 		if err := p.all(src); err != nil && !errors.Is(err, errStopped) {
 			yield(nil, err)
 		}

@@ -114,6 +114,17 @@ func (c Chain) Snapshot(eng *kiln.Engine) (*nnet.Network, error) {
 	return n, nil
 }
 
+// Fingerprint returns a number that changes when the weights, as they were read, have been trained.
+func (c Chain) Fingerprint() (hash uint64) {
+	const prime, sampled = 1099511628211, 256
+	for _, p := range c.params() {
+		for _, x := range p.Data[:min(len(p.Data), sampled)] {
+			hash = (hash ^ uint64(math.Float32bits(x))) * prime
+		}
+	}
+	return hash
+}
+
 // Has reports whether a layer, nested or not, is of one of these types.
 func (c Chain) Has(types ...nnet.Type) bool {
 	return slices.ContainsFunc(c.all(), func(l Layer) bool { return slices.Contains(types, l.Type) })

@@ -20,13 +20,12 @@ import (
 	"github.com/kiln/kiln/internal/testenv"
 )
 
-// TestMain puts the tools that tests use in pipes on PATH, as copies of this program.
+// TestMain puts the tool that a case uses in a pipe on PATH, as a copy of this program.
 func TestMain(m *testing.M) {
-	commands := map[string]func(){}
-	for _, name := range Names() {
-		commands[name] = func() { os.Exit(Run(context.Background(), name, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
-	}
-	testscript.Main(m, commands)
+	const name = "ali-to-post"
+	testscript.Main(m, map[string]func(){
+		name: func() { os.Exit(Run(context.Background(), name, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) },
+	})
 }
 
 func check(t *testing.T, err error) {

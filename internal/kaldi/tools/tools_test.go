@@ -141,6 +141,19 @@ func TestTheSeedDecidesShufflingAndDropout(t *testing.T) {
 	wantSame(t, "the score with dropout", score("--feature-transform=drop", "dropping"), score("", "plain"))
 }
 
+func TestEachEpochDropsOtherValues(t *testing.T) {
+	makeData(t, 30)
+	initialize(t, "drop", line("Dropout", 12, 12, ""))
+	var losses []string
+	for _, shift := range []string{"0", "1e-20"} { // two models that compute the same
+		initialize(t, "model", line("AddShift", 12, 12, "<InitParam> "+shift)+around("", 12))
+		losses = append(losses, lossLines(run(t, words(perUtt+"--use-gpu=no --feature-transform=drop ark:feats ark:hard model out")...)))
+	}
+	if losses[0] == losses[1] {
+		t.Errorf("both gave\n%s", losses[0])
+	}
+}
+
 func TestProgressIsReported(t *testing.T) {
 	makeData(t, 40, 40)
 	initialize(t, "model", around("", 12))

@@ -69,7 +69,8 @@ func (t *trainer) runWith(epoch func() error) func(*session) error {
 		if err != nil {
 			return fmt.Errorf("--objective-function: %w", err)
 		}
-		if t.eng, t.precision, err = t.device.open(s, kiln.Seed(uint64(t.seed))); err != nil {
+		// A recipe gives every epoch one seed, and the model is what keeps them from dropping the same values out.
+		if t.eng, t.precision, err = t.device.open(s, kiln.Seed(uint64(t.seed)^t.model.Fingerprint())); err != nil {
 			return err
 		}
 		defer t.eng.Close()
