@@ -1,12 +1,14 @@
 package kiln
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -120,7 +122,11 @@ func (a *Array) resized(ctx context.Context, axis, length int) (*Array, error) {
 	if err != nil {
 		return nil, err
 	}
-	out := hostArray(ir.Type{DType: a.typ.DType, Shape: a.typ.Shape.With(axis, length)})
+	t := ir.Type{DType: a.typ.DType, Shape: a.typ.Shape.With(axis, length)}
+	if err := cmp.Or(t.Shape.Check(), backend.CheckHostMemory(int64(t.Bytes()))); err != nil {
+		return nil, err
+	}
+	out := hostArray(t)
 	slice := a.typ.Shape[axis+1:].Size() * a.typ.DType.Size()
 	from, to := a.typ.Shape[axis]*slice, length*slice
 	for i := range a.typ.Shape[:axis].Size() {

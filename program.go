@@ -92,7 +92,7 @@ func (p *Program) run(ctx context.Context, state *State, in []*Array) ([]*Array,
 				out[i], err = p.engine.deviceArray(c.results[i])
 				return err
 			})
-		} else {
+		} else if err = backend.CheckHostMemory(int64(c.results[i].Bytes())); err == nil {
 			out[i] = hostArray(c.results[i])
 		}
 	}

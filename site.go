@@ -47,7 +47,7 @@ func frameAt(pc uintptr) frame {
 	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "").Replace(name)
 	last := name[strings.LastIndex(name, ".")+1:]
 	exported := last != "" && unicode.IsUpper(rune(last[0])) && unicode.IsUpper(rune(name[0]))
-	container := strings.HasPrefix(name, "Sequential.") || strings.HasPrefix(name, "Func.")
+	container := pkg == "/nn/models" || strings.HasPrefix(name, "Sequential.") || strings.HasPrefix(name, "Func.")
 	if f.library && ours && exported && !container && !strings.HasPrefix(pkg, "/internal") {
 		f.call = strings.TrimPrefix(strings.TrimPrefix(pkg, "/")+"."+name, ".")
 	}

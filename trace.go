@@ -3,6 +3,7 @@ package kiln
 import (
 	"context"
 
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
 )
 
@@ -111,6 +112,9 @@ func (t Tensor) Value() *Array {
 	}
 	var config compileConfig
 	Plain().apply(&config)
+	if err := backend.CheckHostMemory(int64(t.n.Bytes())); err != nil {
+		g.Fail("%v", err)
+	}
 	out := []*Array{hostArray(t.n.Type)}
 	c, err := g.engine.compile(r, config)
 	if err == nil {

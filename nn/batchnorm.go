@@ -56,7 +56,7 @@ func normalizeBatch(x kiln.Tensor, weight, bias kiln.Operand, runningMean, runni
 	}
 	count := float64(n.Shape.With(1, 1).Size())
 	if count < 2 {
-		g.Fail("the input %v has fewer than 2 values for each channel, and so no variance", n.Type)
+		g.Fail("the input %v has fewer than 2 values for each channel, and so no variance; data.DropShort leaves out a last batch of one", n.Type)
 	}
 	y, mean, variance := ir.Norm{Axes: slices.Delete(ir.Range(x.Rank()), 1, 2), Epsilon: epsilon, OnePass: true}.Of(n, w, b)
 	if tracked {

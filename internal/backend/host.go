@@ -33,7 +33,7 @@ func (v Value) Bytes() []byte {
 
 // Alloc implements [Device].
 func (h *Host) Alloc(bytes int) (Buffer, error) {
-	if err := checkHostMemory(h.count(0) + int64(bytes)); err != nil {
+	if err := CheckHostMemory(h.count(0) + int64(bytes)); err != nil {
 		return nil, err
 	}
 	h.count(bytes)

@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// checkHostMemory refuses what cannot fit, since Go cannot recover from an allocation that fails.
-func checkHostMemory(bytes int64) error {
+// CheckHostMemory refuses what cannot fit, since Go cannot recover from an allocation that fails.
+func CheckHostMemory(bytes int64) error {
 	if limit := hostLimit(); bytes > limit {
 		return fmt.Errorf("out of memory: this needs %d MiB, and the machine has %d MiB; use a smaller batch or model",
 			bytes>>20, limit>>20)

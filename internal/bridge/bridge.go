@@ -13,9 +13,10 @@ var (
 	CheckIndex func(index any, length int)
 	// Draw returns a fresh key, and the counter, for random numbers in a *kiln.Graph.
 	Draw func(g any) (key, step *ir.Node)
-	// ChannelsLast has a new *kiln.Var stored with axis 1 innermost, and StoreLike has one stored as another is.
+	// ChannelsLast has a new *kiln.Var stored with axis 1 innermost.
 	ChannelsLast func(v any)
-	StoreLike    func(v, other any)
+	// StoreLike has a new *kiln.Var stored as another is.
+	StoreLike func(v, other any)
 	// Zeroing returns a random kiln.Init that leaves a range of elements at zero.
 	Zeroing func(init any, from, to int) any
 )

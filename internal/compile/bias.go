@@ -25,7 +25,7 @@ func foldBias(g *ir.Graph, t *Target) *ir.Graph {
 		for len(users[product]) == 1 && (product.Op == ir.OpReshape || product.Op == ir.OpCast) {
 			product = product.In[0]
 		}
-		readers, _ := consumers(old, users)
+		readers, _, _ := consumers(old, users)
 		if product.Op != ir.OpMatMul || len(product.In) > 2 || len(users[product]) > 1 || product.Rank() != 2 ||
 			product.DType != old.DType || old.DType == ir.F64 || product.Dim(1) != old.Dim(-1) || product.Dim(1)%8 != 0 ||
 			slices.ContainsFunc(readers, func(n *ir.Node) bool { return n.Op != ir.OpMatMul && n.Op != ir.OpComposite }) {

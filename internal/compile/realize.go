@@ -98,7 +98,7 @@ func (e expression) worthStoring(n *ir.Node, as ir.DType, stored map[*ir.Node]ir
 	for _, x := range e.loads {
 		bytes += min(x.Size(), n.Size()) * stored[x].Size()
 	}
-	readers, widest := consumers(n, users)
+	readers, widest, total := consumers(n, users)
 	switch {
 	case n.Op == ir.OpCast && n.DType == ir.U8: // smaller than what it is made from, which can then go
 		return true
@@ -106,7 +106,7 @@ func (e expression) worthStoring(n *ir.Node, as ir.DType, stored map[*ir.Node]ir
 		return true
 	case widest > 3*n.Size():
 		return cost > stretchedCost || len(e.loads) > 1
-	case len(readers) > 1:
+	case len(readers) > 1 && total > n.Size(): // unless each has a part of its own
 		// A mask counts as if it were a float: storing it early would only add a pass to the forward step.
 		return cost > repeatedCost || 4*bytes > 5*n.Size()*max(as.Size(), 4*btoi(!as.IsFloat()))
 	}
@@ -120,19 +120,19 @@ func btoi(b bool) int {
 	return 0
 }
 
-// consumers returns the ops that read n, through any views, and the most elements that one of them reads.
-func consumers(n *ir.Node, users map[*ir.Node][]*ir.Node) (readers []*ir.Node, widest int) {
+// consumers returns the ops that read n, through any views, the most elements that one of them reads, and the total.
+func consumers(n *ir.Node, users map[*ir.Node][]*ir.Node) (readers []*ir.Node, widest, total int) {
 	for _, u := range users[n] {
-		switch {
-		case u == nil:
-		case u.Base() != u:
-			more, size := consumers(u, users)
-			readers, widest = union(readers, more), max(widest, size)
-		case u.Op == ir.OpGather:
-			readers, widest = union(readers, []*ir.Node{u}), max(widest, u.Size())
-		default:
-			readers, widest = union(readers, []*ir.Node{u}), max(widest, n.Size())
+		if u == nil {
+			continue
 		}
+		more, most, all := []*ir.Node{u}, n.Size(), n.Size()
+		if u.Base() != u {
+			more, most, all = consumers(u, users)
+		} else if u.Op == ir.OpGather {
+			most, all = u.Size(), u.Size()
+		}
+		readers, widest, total = union(readers, more), max(widest, most), total+all
 	}
-	return readers, widest
+	return readers, widest, total
 }

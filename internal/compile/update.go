@@ -80,7 +80,7 @@ func applyHold(g *ir.Graph, _ *Target) *ir.Graph {
 		early[n] = true
 	}
 	reordered := *g
-	reordered.Nodes = append(first, slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return early[n] })...)
+	reordered.Nodes = slices.Concat(first, slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return early[n] }))
 
 	updates, users := map[*ir.Node][]int{}, g.Users()
 	for i, u := range g.Updates {

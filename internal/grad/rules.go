@@ -126,15 +126,17 @@ func scatter(y, dy *ir.Node, i int) *ir.Node {
 // matMul computes each gradient in the orientation in which its operand is stored, so that the gradient of a
 // transposed weight needs no transposing.
 func matMul(y, dy *ir.Node, i int) *ir.Node {
-	x := y.In[i]
-	left, right := dy, y.In[1].T()
-	if i == 1 {
-		left, right = y.In[0].T(), dy
-	}
+	x, other := y.In[i], y.In[1-i]
 	base := x.Base()
 	attr := ir.MatMul{Wide: base.Op == ir.OpVar || base.Op == ir.OpDetach}
-	if v, ok := x.Attr.(ir.View); ok && v.Walks[x.Rank()-2].Axis > v.Walks[x.Rank()-1].Axis {
-		return right.T().Product(left.T(), attr).T()
+	v, viewed := x.Attr.(ir.View)
+	switch turned := viewed && v.Walks[x.Rank()-2].Axis > v.Walks[x.Rank()-1].Axis; {
+	case turned && i == 0:
+		return other.Product(dy.T(), attr).T()
+	case turned:
+		return dy.T().Product(other, attr).T()
+	case i == 0:
+		return dy.Product(other.T(), attr)
 	}
-	return left.Product(right, attr)
+	return other.T().Product(dy, attr)
 }

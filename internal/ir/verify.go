@@ -44,7 +44,7 @@ func Types(nodes []*Node) []Type {
 }
 
 func (g *Graph) verifyNode(n *Node) error {
-	ok := true
+	var ok bool
 	switch in := n.In; n.Op {
 	case OpInput:
 		if n.Attr.(int) < 0 {

@@ -69,7 +69,8 @@ func (d *device) matMul64(a, b compile.Matrix, left, right, out []float64) {
 func canFinish(call, next *compile.Step) bool {
 	_, product := call.Attr().(ir.MatMul)
 	conv, _ := call.Attr().(ir.Conv)
-	if next.Call != nil || !(product && call.Call.DType == ir.F32 && call.Out[0].Matrix().Batch == 1 || conv.Result == ir.ConvOutput) {
+	inBlocks := product && call.Call.DType == ir.F32 && call.Out[0].Matrix().Batch == 1 || conv.Result == ir.ConvOutput
+	if next.Call != nil || !inBlocks {
 		return false
 	}
 	out, k := call.Out[0], next.Kernels[0]

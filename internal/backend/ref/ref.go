@@ -46,6 +46,9 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
+		if err := backend.CheckHostMemory(int64(n.Size()) * 16); err != nil { // each element is an ir.Scalar
+			return nil, err
+		}
 		args := make([]tensor, len(n.In))
 		for i, x := range n.In {
 			args[i] = values[x]

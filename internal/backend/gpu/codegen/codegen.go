@@ -45,7 +45,7 @@ type Kernel struct {
 func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	var out Kernel
 	var functions, calls strings.Builder
-	names, shared := map[string]string{}, 8
+	names, shared, together := map[string]string{}, 8, 1
 	for _, k := range kernels {
 		w := newWriter(k, target, len(kernels) > 1)
 		body := w.function()
@@ -63,18 +63,22 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 		out.Blocks, out.Threads = out.Blocks+w.columns*w.splits, w.threads
 		out.Scratch, shared = out.Scratch+w.scratch, max(shared, w.shared)
 		if w.scratch > 0 {
-			out.Counters += w.columns
+			out.Counters, together = out.Counters+w.columns, resident
 		}
 		fmt.Fprintf(&calls, "  if (blockIdx.x < %du) return %s(%s);\n", out.Blocks, names[body], strings.Join(args, ", "))
+	}
+	bounds := fmt.Sprint(out.Threads)
+	if together > 1 {
+		bounds += fmt.Sprint(", ", together)
 	}
 	var params strings.Builder
 	for i := range out.Storages {
 		fmt.Fprintf(&params, "void* m%d, ", i)
 	}
-	out.Source = fmt.Sprintf(`%sextern "C" __global__ void __launch_bounds__(%d) %s(%su8* scratch, u32* counters) {
+	out.Source = fmt.Sprintf(`%sextern "C" __global__ void __launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
   __shared__ double shared[%d];
   begin();
 %s}
-`, &functions, out.Threads, Entry, &params, shared/8, &calls)
+`, &functions, bounds, Entry, &params, shared/8, &calls)
 	return out
 }

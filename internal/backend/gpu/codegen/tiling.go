@@ -28,7 +28,12 @@ type tiling struct {
 	serial  bool
 }
 
-const blockThreads = 256
+const (
+	blockThreads = 256
+	// resident is how many blocks of a split reduction each multiprocessor gets. They are all the blocks there are,
+	// so they must fit at once, whatever registers they need.
+	resident = 2
+)
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
@@ -55,10 +60,10 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 		t.outerCount /= t.lanes
 	}
 
-	// inFlight is how many vectors of each tensor a thread can hold without running out of registers.
 	streams := len(k.Where(func(_ int, in *loop.Instr) bool {
 		return in.Kind == loop.Load && slices.ContainsFunc(t.inner, func(d int) bool { return in.Index.Step(d) != 0 })
 	}))
+	// inFlight is how many vectors of each tensor a thread can hold without running out of registers.
 	inFlight := min(max(48/(max(streams, 1)*t.lanes), 1), 4)
 	switch {
 	case t.serial || len(t.inner) == 0:
@@ -73,6 +78,9 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 		}
 		t.team, t.unroll = blockThreads/across, inFlight
 		t.teams, t.splits = across, ceilDiv(t.innerCount, t.team*t.unroll)
+	}
+	if t.splits > 1 && k.Reduces() { // with so few blocks, each thread must ask for more at a time
+		t.unroll = min(max(80/(max(streams, 1)*t.lanes), 1), 8, ceilDiv(t.innerCount, t.splits*t.team))
 	}
 	if t.teams == 0 {
 		t.teams = t.threads / t.team
@@ -121,7 +129,7 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 		t.team = t.threads
 	}
 	each := ceilDiv(t.innerCount, t.team)
-	if t.unroll = min(each, inFlight); each <= 2*inFlight && k.Revisits() {
+	if t.unroll = min(each, inFlight); each*t.lanes <= 32 && each <= 8 && k.Revisits() {
 		t.unroll = each // the row stays in registers from pass to pass
 	}
 	if !k.Revisits() {
@@ -141,7 +149,7 @@ func (t *tiling) tileColumns(target Target, inFlight int) {
 
 // split shares the inner points among several blocks, if that is what it takes to fill the GPU.
 func (t *tiling) split(columns int, target Target) {
-	t.splits = max(min(4*target.Multiprocessors/columns, t.innerCount/(8*t.team)), 1)
+	t.splits = max(min(resident*target.Multiprocessors/columns, t.innerCount/(8*t.team)), 1)
 }
 
 // straight reports whether a thread has all its inner points in flight at once, and so needs no loop.
