@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
+	"unicode/utf8"
 )
 
 // Spaces are the bytes that separate words. Kaldi knows no others, so a key may hold Unicode's.
@@ -158,7 +160,15 @@ func (r *Reader) Int() (int32, error) {
 	return int32(n), nil
 }
 
+// IsText reports whether data is UTF-8 with no control characters but spaces.
+func IsText(data []byte) bool {
+	return utf8.Valid(data) && !slices.ContainsFunc(data, func(c byte) bool { return c < ' ' && !isSpace(c) })
+}
+
 func notNumber(word []byte, want string) error {
+	if !IsText(word) {
+		return fmt.Errorf("found binary data in place of %s", want)
+	}
 	if bytes.ContainsAny(word, "/") || bytes.Contains(word, []byte(".ark")) {
 		return fmt.Errorf(`found %.60q in place of %s; if this is a list of files, read it with "scp:"`, word, want)
 	}

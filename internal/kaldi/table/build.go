@@ -101,7 +101,7 @@ func (b *builder[T]) listed(name kio.Name) (entry, error) {
 	}
 	e := entry{offset: name.Offset, source: n, rows: unknownRows}
 	if b.scan.spec.permissive {
-		err := ix.store.read(ix.sources[n], e.offset, func(r *kio.Reader) error {
+		err := ix.store.readListed(ix.sources[n], e.offset, func(r *kio.Reader) error {
 			rows, err := countRows(r, ix.codec, name.Range)
 			e.rows = int32(rows)
 			return err

@@ -136,8 +136,11 @@ func (ix *Index[T]) visit(i int, read func(*kio.Reader, kio.Range) error) error 
 		return fmt.Errorf("%v has no entry %d among its %d", ix, i, ix.Len())
 	}
 	e := &ix.entries[i]
-	src := ix.sources[e.source]
-	err := ix.store.read(src, e.offset, func(r *kio.Reader) error { return read(r, ix.ranges[e.part]) })
+	src, readAt := ix.sources[e.source], ix.store.read
+	if ix.list {
+		readAt = ix.store.readListed
+	}
+	err := readAt(src, e.offset, func(r *kio.Reader) error { return read(r, ix.ranges[e.part]) })
 	switch {
 	case err == nil:
 		return nil

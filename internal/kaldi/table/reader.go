@@ -64,7 +64,7 @@ func (r *Reader[T]) readListed(name kio.Name, v *T) error {
 		src = &source{path: name.Path}
 		r.sources[name.Path] = src
 	}
-	if err := r.store.read(src, name.Offset, read); err != nil {
+	if err := r.store.readListed(src, name.Offset, read); err != nil {
 		return fmt.Errorf("%v: %w", name, err)
 	}
 	return nil

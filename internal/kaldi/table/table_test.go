@@ -217,6 +217,10 @@ var badTables = []struct{ rspecifier, contents, want string }{
 	{"scp:bad", "a absent.ark:2\n", "relative to the working folder"},
 	{"scp:bad", "a good.ark:99\n", "utterance a: good.ark:99: the offset 99 lies beyond the file's 10 bytes"},
 	{"scp:bad", "a good.ark:4\n", `utterance a: good.ark:4: found "1"`},
+	{"scp:bad", "a good.ark:5\n", "utterance a: good.ark:5: no object starts at this offset: the list is probably cut off"},
+	{"scp:bad", "a binary.ark:13\n", "binary.ark:13: no object starts at this offset"},
+	{"scp:bad", "a binary.ark:1\n", "binary.ark:1: no object starts at this offset"},
+	{"ark:bad", "a \xfe/\x81\n", "found binary data in place of"},
 	{"scp:bad", "a good.ark:2[2:1]\n", "bad, line 1, utterance a: the range [2:1]"},
 	{"scp:bad", "a good.ark:2[0:9]\n", "does not fit 2 rows"},
 	{"scp:bad", "a good.ark:2[:,0:0]\n", "only a matrix"},
@@ -227,6 +231,7 @@ var badTables = []struct{ rspecifier, contents, want string }{
 func TestBadTables(t *testing.T) {
 	t.Chdir(t.TempDir())
 	save(t, "good.ark", "a [ 1 2 ]\n")
+	save(t, "binary.ark", "a \x00BFV \x04\x01\x00\x00\x00 \xfe/\x81")
 	for _, c := range badTables {
 		save(t, "bad", c.contents)
 		_, err := readInOrder(t, c.rspecifier, kio.Vectors, kio.Env{})
