@@ -43,9 +43,9 @@ type entry struct {
 //
 // An utterance with no targets or weights, or with too many or too few, is skipped with a warning. The context covers
 // the corpus's whole life. Its options are [FrameWeights], [UtteranceWeights], [LengthTolerance], [MaxFrames],
-// [TrustFiles] and [Logger].
+// [MaxSkipped], [TrustFiles] and [Logger].
 func OpenCorpus(ctx context.Context, features, targets string, opts ...Option) (_ *Corpus, err error) {
-	config, err := configure("OpenCorpus", opts, "FrameWeights", "UtteranceWeights", "LengthTolerance", "MaxFrames", "TrustFiles", "Logger")
+	config, err := configure("OpenCorpus", opts, "FrameWeights", "UtteranceWeights", "LengthTolerance", "MaxFrames", "MaxSkipped", "TrustFiles", "Logger")
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +70,14 @@ func OpenCorpus(ctx context.Context, features, targets string, opts ...Option) (
 
 // Len returns the number of utterances, without those that are skipped.
 func (c *Corpus) Len() int { return len(c.entries) }
+
+// Skipped returns the number of utterances that have features but are left out, for any reason.
+func (c *Corpus) Skipped() int {
+	if c.check() != nil {
+		return 0
+	}
+	return c.features.Len() - c.Len()
+}
 
 // Frames returns the number of frames in an epoch.
 func (c *Corpus) Frames() int64 { return c.frames }

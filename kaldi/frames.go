@@ -21,8 +21,8 @@ type shuffler struct {
 }
 
 // newShuffler returns a shuffler, which must be closed.
-func newShuffler(eng *kiln.Engine, l layout, frames int, transform layers.Chain) *shuffler {
-	return &shuffler{layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform), batch: frames}
+func newShuffler(eng *kiln.Engine, l layout, frames int, transform layers.Chain, opts ...kiln.CompileOption) *shuffler {
+	return &shuffler{layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform, opts...), batch: frames}
 }
 
 // steps is a source with an empty tuple for each batch of a corpus. It fills the shuffler as it goes, so that the step

@@ -72,7 +72,7 @@ func (j *job) takeUtterances(net *Network, transform layers.Chain) error {
 	case j.streams > maxStreams || j.truncate > batch.MaxFrames/j.streams:
 		return fmt.Errorf("a step has at most %d streams and %d frames", maxStreams, batch.MaxFrames)
 	case len(transform) > 0:
-		j.mapper = batch.NewMapper(j.eng, transform, nil)
+		j.mapper = batch.NewMapper(j.eng, transform, nil, j.compile...)
 	}
 	return nil
 }
@@ -90,7 +90,7 @@ func (j *job) takeFrames(transform layers.Chain, l layout, corpora []*Corpus) er
 	}
 	before, after := transform.Context()
 	l.before, l.after = min(before, longest), min(after, longest)
-	j.shuffler = newShuffler(j.eng, l, int(frames), transform)
+	j.shuffler = newShuffler(j.eng, l, int(frames), transform, j.compile...)
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/layers"
 	"github.com/kiln/kiln/internal/optset"
@@ -28,6 +29,10 @@ type config struct {
 	streams, truncate, maxFrames   int
 	frameWeights, utteranceWeights string
 	path                           string
+	companions                     []companion
+	onSave                         func(train.Report)
+	maxSkipped                     float64
+	compile                        []kiln.CompileOption
 	loop                           []train.Option
 }
 
@@ -40,7 +45,7 @@ func option(name string, set func(*config) error) Option {
 
 func configure(function string, opts []Option, allowed ...string) (*config, error) {
 	c := &config{
-		given: map[string]bool{}, seed: 777, logger: slog.Default(), tolerance: 5, maxFrames: math.MaxInt32,
+		given: map[string]bool{}, seed: 777, logger: slog.Default(), tolerance: 5, maxFrames: math.MaxInt32, maxSkipped: 1,
 		batch: 256, buffer: 32768, streams: 8, objective: "xent", descent: layers.Settings{Rate: 0.008},
 	}
 	for _, opt := range opts {
@@ -90,6 +95,18 @@ func MaxFrames(frames int) Option {
 	return option("MaxFrames", func(c *config) error {
 		c.maxFrames = frames
 		return optset.Positive(frames)
+	})
+}
+
+// MaxSkipped makes [OpenCorpus] fail with [ErrTooManySkipped] if more than this share of the utterances, from 0 to 1,
+// are empty or lack targets or weights that fit. Those that [MaxFrames] or a weight of 0 leave out do not count. The
+// default is 1.
+func MaxSkipped(share float64) Option {
+	return option("MaxSkipped", func(c *config) error {
+		if c.maxSkipped = share; share >= 0 && share <= 1 {
+			return nil
+		}
+		return fmt.Errorf("%v is not from 0 to 1", share)
 	})
 }
 
@@ -198,13 +215,42 @@ func Penalties(l1, l2 float64) Option {
 	})
 }
 
-// SaveBest keeps the best model so far in a file, from the end of the first epoch on. The file is replaced whole,
-// while the next epoch runs, and is up to date when [Train] returns, also with an error.
+// SaveBest keeps the best model so far in a file, from the first epoch that lowers the loss on; if none does, the file
+// is left alone. It is replaced whole, while the next epoch runs, and is up to date when [Train] returns, also with an error.
 func SaveBest(path string) Option {
 	return option("SaveBest", func(c *config) error {
 		if c.path = path; path == "" {
 			return errors.New("the path is empty")
 		}
+		return nil
+	})
+}
+
+// SaveWith adds a file that belongs with the model of [SaveBest], such as its transform. It is written only together
+// with the first model, and no file is replaced until all are on the disk. It may be given many times.
+func SaveWith(path string, contents []byte) Option {
+	return option("SaveWith", func(c *config) error {
+		if c.companions = append(c.companions, companion{path, contents}); path == "" {
+			return errors.New("the path is empty")
+		}
+		return nil
+	})
+}
+
+// OnSave calls a function, on another goroutine, each time that the file of [SaveBest] has come to hold an epoch's
+// model. The last call ends before [Train] returns.
+func OnSave(saved func(train.Report)) Option {
+	return option("OnSave", func(c *config) error {
+		c.onSave = saved
+		return nil
+	})
+}
+
+// Compile passes options, such as a [kiln.Tuning], to every program: the transform's as well as the network's. For
+// the network's alone, pass [train.Compile] to [Loop].
+func Compile(opts ...kiln.CompileOption) Option {
+	return option("Compile", func(c *config) error {
+		c.compile, c.loop = append(c.compile, opts...), append(c.loop, train.Compile(opts...))
 		return nil
 	})
 }

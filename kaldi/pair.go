@@ -104,10 +104,14 @@ func (m *match) weigh(weights *table.Index[float32], key string) error {
 // choose makes entries of the matches that can be used, and warns of the others.
 func (c *Corpus) choose(matches []match, config *config) error {
 	var skipped [reasons]int
+	var first [reasons]skipping
 	total := 0
 	for i, m := range matches {
 		skip := func(reason int, format string, args ...any) {
 			const named = 5
+			if skipped[reason] == 0 {
+				first[reason] = skipping{i, fmt.Sprintf(format, args...)}
+			}
 			if skipped[reason], total = skipped[reason]+1, total+1; skipped[reason] <= named {
 				config.logger.Warn(fmt.Sprintf("%v: skipping utterance %s: %s", c.features, c.features.Key(i), fmt.Sprintf(format, args...)))
 			}
@@ -140,11 +144,14 @@ func (c *Corpus) choose(matches []match, config *config) error {
 	if config.maxFrames < math.MaxInt32 {
 		summary += fmt.Sprintf("; %d too long", skipped[tooLong])
 	}
+	faulty := total - skipped[tooLong]
 	switch {
 	case len(matches) == 0:
 		return fmt.Errorf("%v has no utterances", c.features)
 	case len(c.entries) == 0:
 		return fmt.Errorf("%v has no utterance that can be used: %s", c.features, summary)
+	case float64(faulty)/float64(len(matches)) > config.maxSkipped:
+		return c.tooManySkipped(config, skipped, first)
 	case total > 0:
 		config.logger.Warn(fmt.Sprintf("%v: skipping %d %s", c.features, len(matches)-len(c.entries), summary))
 	}

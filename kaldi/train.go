@@ -18,12 +18,15 @@ import (
 // the targets' entropy. If there is a cross-entropy, "accuracy" is that of the first, from 0 to 1.
 //
 // Its options are [Transform], [Objective], [BatchSize], [BufferSize], [Streams], [Truncate], [LearnRate], [Momentum],
-// [Penalties], [Seed], [SaveBest] and [Loop].
+// [Penalties], [Seed], [SaveBest], [SaveWith], [OnSave], [Compile] and [Loop].
 func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corpus, opts ...Option) (_ []train.Report, err error) {
 	c, err := configure("Train", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams", "Truncate",
-		"LearnRate", "Momentum", "Penalties", "Seed", "SaveBest", "Loop")
+		"LearnRate", "Momentum", "Penalties", "Seed", "SaveBest", "SaveWith", "OnSave", "Compile", "Loop")
 	if err != nil {
 		return nil, err
+	}
+	if c.path == "" && (c.given["SaveWith"] || c.given["OnSave"]) {
+		return nil, errors.New("Train: SaveWith and OnSave need the option SaveBest")
 	}
 	j, err := newJob(eng, net, c, corpus, cv)
 	if err != nil {
@@ -40,16 +43,16 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	}
 	finish := func() error { return nil }
 	if c.path != "" {
-		s, err := startSaver(c.path)
+		s, err := startSaver(c)
 		if err != nil {
 			return nil, err
 		}
 		finish = s.finish
 		loop = append(loop, train.AfterEpoch(func(r train.Report) error {
-			if !r.Best && r.Epoch > 1 {
+			if !r.Best {
 				return s.failure()
 			}
-			return s.save(net, eng)
+			return s.save(net, eng, r)
 		}))
 	}
 	reports, err := train.Fit(ctx, eng, task, j.source(corpus, true), slices.Concat(loop, c.loop)...)
@@ -60,9 +63,9 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 }
 
 // Evaluate scores a network on every frame of a corpus, with the metrics of [Train].
-// Its options are [Transform], [Objective], [BatchSize], [BufferSize], [Streams] and [Loop].
+// Its options are [Transform], [Objective], [BatchSize], [BufferSize], [Streams], [Compile] and [Loop].
 func Evaluate(ctx context.Context, eng *kiln.Engine, net *Network, corpus *Corpus, opts ...Option) (train.Totals, error) {
-	c, err := configure("Evaluate", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams", "Loop")
+	c, err := configure("Evaluate", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams", "Compile", "Loop")
 	if err != nil {
 		return train.Totals{}, err
 	}

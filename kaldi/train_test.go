@@ -166,3 +166,19 @@ func TestKaldiAgreesOnATrainedModel(t *testing.T) {
 		wantNear(t, "posteriors", ours, matricesOf(t, theirs))
 	})
 }
+
+func TestCompileReachesTheTransform(t *testing.T) {
+	corpus := separable(t, 1, 9)
+	transform := networkOf(t, "<Splice> <InputDim> 2 <OutputDim> 2 <BuildVector> 1 </BuildVector>\n")
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+		for _, order := range []Option{BatchSize(4), Streams(1)} {
+			var network, all strings.Builder
+			for _, opt := range []Option{Loop(train.Compile(kiln.Dump(&network))), Compile(kiln.Dump(&all))} {
+				must(Evaluate(t.Context(), eng, networkOf(t, smallProto), corpus, Transform(transform), order, opt))(t)
+			}
+			if some, every := strings.Count(network.String(), "\n"), strings.Count(all.String(), "\n"); some == 0 || every <= some {
+				t.Errorf("the network's programs take %d lines, and all of them %d", some, every)
+			}
+		}
+	})
+}

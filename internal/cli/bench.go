@@ -17,12 +17,13 @@ func init() {
 }
 
 type benchCommand struct {
-	Device    string   `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
-	JSON      bool     `help:"Print the figures as JSON."`
-	Batch     *int     `placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
-	Inference bool     `help:"Time the forward pass alone."`
-	Profile   string   `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
-	Cases     []string `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time (default: all that suit the device)."`
+	Device     string      `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
+	JSON       bool        `help:"Print the figures as JSON."`
+	Batch      *int        `placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
+	Inference  bool        `help:"Time the forward pass alone."`
+	Profile    string      `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
+	Algorithms tuningFlags `embed:""`
+	Cases      []string    `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time (default: all that suit the device)."`
 }
 
 func (*benchCommand) Help() string {
@@ -54,6 +55,11 @@ func (c *benchCommand) run(ctx context.Context, con *console) error {
 	if len(c.Cases) == 0 {
 		c.Cases = bench.DefaultCases(holder.GPU() != nil)
 	}
+	for _, name := range c.Cases {
+		if err := checkProfile(c.tracePath(name)); err != nil {
+			return err
+		}
+	}
 	con.printf("device %s (%s)", holder.Device(), holder.Hardware())
 	results := map[string]bench.Result{}
 	for _, name := range c.Cases {
@@ -75,6 +81,14 @@ func (c *benchCommand) run(ctx context.Context, con *console) error {
 	return json.NewEncoder(con.stdout).Encode(map[string]any{"hardware": holder.Hardware(), "cases": results})
 }
 
+// tracePath returns the file for a case's profile, or "" if there is to be none.
+func (c *benchCommand) tracePath(name string) string {
+	if c.Profile == "" || len(c.Cases) == 1 {
+		return c.Profile
+	}
+	return withSuffix(c.Profile, "-"+strings.ReplaceAll(name, ":", "-"))
+}
+
 func (c *benchCommand) measure(ctx context.Context, con *console, name, device string, opening time.Duration) (r bench.Result, err error) {
 	chosen, err := bench.Parse(name)
 	if err != nil {
@@ -89,15 +103,11 @@ func (c *benchCommand) measure(ctx context.Context, con *console, name, device s
 		return r, err
 	}
 	defer eng.Close()
-	r, trial, err := chosen.Measure(ctx, eng, opened)
+	r, trial, err := chosen.Measure(ctx, eng, opened, c.Algorithms.options()...)
 	if err != nil || c.Profile == "" {
 		return r, err
 	}
-	path := c.Profile
-	if len(c.Cases) > 1 {
-		path = withSuffix(path, "-"+strings.ReplaceAll(name, ":", "-"))
-	}
-	return r, profiled(con, eng, path, func() error {
+	return r, profiled(con, eng, c.tracePath(name), func() error {
 		_, err := trial.Steps(ctx, 10)
 		return err
 	})

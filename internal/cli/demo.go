@@ -47,7 +47,7 @@ func (c *demoCommand) run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	eng, precision, err := engineFlags{c.Device, c.Precision}.openPreferring(kiln.BF16, con, kiln.Seed(c.Seed))
+	eng, precision, err := engineFlags{Device: c.Device, Precision: c.Precision}.openPreferring(kiln.BF16, con, kiln.Seed(c.Seed))
 	if err != nil {
 		return err
 	}

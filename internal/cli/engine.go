@@ -8,8 +8,14 @@ import (
 
 // engineFlags are embedded, with the tag `embed:""`, by the commands that compute.
 type engineFlags struct {
-	Device    string          `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
-	Precision *kiln.Precision `placeholder:"P" help:"fp32, tf32 or bf16 (default: fp32 on the CPU, tf32 on a GPU)."`
+	Device     string          `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
+	Precision  *kiln.Precision `placeholder:"P" help:"fp32, tf32 or bf16 (default: fp32 on the CPU, tf32 on a GPU)."`
+	Algorithms tuningFlags     `embed:""`
+}
+
+// compile returns the options for a command's programs, given the precision that open returned.
+func (f engineFlags) compile(precision kiln.Precision) []kiln.CompileOption {
+	return append(f.Algorithms.options(), kiln.WithPrecision(precision))
 }
 
 // open starts the engine, says what it runs on, and returns it with the precision to use.

@@ -18,7 +18,7 @@ type evalCommand struct {
 	Model   modelFlags  `embed:""`
 	Data    string      `required:"" placeholder:"TABLE" help:"Features, such as scp:cv/feats.scp, or a folder of images."`
 	Targets string      `placeholder:"TABLE" help:"The features' pdf ids or posteriors, such as ark:cv/ali.ark."`
-	JSON    bool        `help:"Print frames or images, loss and accuracy (from 0 to 1) as JSON."`
+	JSON    bool        `help:"Print frames or images, loss and accuracy (from 0 to 1), and how many utterances or images were skipped, as JSON."`
 	Engine  engineFlags `embed:""`
 	Nnet1   nnet1Flags  `embed:"" group:"Kaldi's tables"`
 	Images  brokenFlags `embed:"" group:"Images"`
@@ -54,7 +54,7 @@ func (c *evalCommand) run(ctx context.Context, con *console) error {
 
 	display := &progress{con: con, unit: "frames", scoring: corpus.Frames()}
 	defer display.clear()
-	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, append(c.Nnet1.scoring(), kaldi.Transform(transform),
+	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, append(c.Nnet1.scoring(), kaldi.Transform(transform), kaldi.Compile(c.Engine.Algorithms.options()...),
 		kaldi.Loop(train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show)))...)
 	if err != nil {
 		return err
@@ -64,7 +64,8 @@ func (c *evalCommand) run(ctx context.Context, con *console) error {
 			Frames   int64    `json:"frames"`
 			Loss     float64  `json:"loss"`
 			Accuracy *float64 `json:"accuracy,omitempty"`
-		}{totals.Examples(), totals.Loss(), accuracy(totals)})
+			Skipped  int      `json:"skipped"`
+		}{totals.Examples(), totals.Loss(), accuracy(totals), corpus.Skipped()})
 	}
 	_, err = fmt.Fprintf(con.stdout, "%d frames, %s\n", totals.Examples(), score(totals))
 	return err

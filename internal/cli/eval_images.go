@@ -9,7 +9,6 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/imagejob"
 	"github.com/kiln/kiln/train"
@@ -34,8 +33,11 @@ func (c *evalCommand) onImages() bool {
 // Validate holds the flags to the kind of network.
 func (c *evalCommand) Validate(parsed *kong.Context) error {
 	require(parsed, "network")
+	if folder := c.Model.Network; isFolder(folder) && (tableName.MatchString(c.Data) || onlySpeechRun(folder)) {
+		return notAModel(folder)
+	}
 	if c.onImages() {
-		return onlyImageFlags(parsed, "network", "data", "json", "device", "precision")
+		return onlyImageFlags(parsed, "network", "data", "json", "device", "precision", "tuning", "workspace-limit")
 	}
 	require(parsed, "targets")
 	return errors.Join(c.Nnet1.validate(), noImageFlags(parsed, "a run folder"))
@@ -51,10 +53,10 @@ func (c *evalCommand) scoreImages(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	images, err := c.Images.openImages(ctx, con, "test", c.Data, append(classifier.Fitting(), data.TestSet())...)
+	images, skipped, err := c.Images.openImages(ctx, con, "test", c.Data, append(classifier.Fitting(), data.TestSet())...)
 	if errors.Is(err, data.ErrNoTestSet) {
 		con.printf("%v, so all its images are scored", err)
-		images, err = c.Images.openImages(ctx, con, "data", c.Data, classifier.Fitting()...)
+		images, skipped, err = c.Images.openImages(ctx, con, "data", c.Data, classifier.Fitting()...)
 	}
 	if err != nil {
 		return err
@@ -62,7 +64,7 @@ func (c *evalCommand) scoreImages(ctx context.Context, con *console) error {
 
 	display := &progress{con: con, unit: "images", scoring: int64(images.Len())}
 	defer display.clear()
-	totals, err := classifier.Evaluate(ctx, eng, images, train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show))
+	totals, err := classifier.Evaluate(ctx, eng, images, train.Compile(c.Engine.compile(precision)...), train.OnProgress(display.show))
 	if err != nil {
 		return err
 	}
@@ -71,7 +73,8 @@ func (c *evalCommand) scoreImages(ctx context.Context, con *console) error {
 			Images   int64   `json:"images"`
 			Loss     float64 `json:"loss"`
 			Accuracy float64 `json:"accuracy"`
-		}{totals.Examples(), totals.Loss(), totals.Mean("accuracy")})
+			Skipped  int     `json:"skipped"`
+		}{totals.Examples(), totals.Loss(), totals.Mean("accuracy"), skipped})
 	}
 	_, err = fmt.Fprintf(con.stdout, "%d images, %s\n", totals.Examples(), score(totals))
 	return err

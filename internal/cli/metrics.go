@@ -15,6 +15,8 @@ import (
 type metricsFile struct {
 	path  string
 	lines bytes.Buffer
+	// waiting keeps the file as it is until an epoch is accepted, because it describes an earlier model.
+	waiting bool
 }
 
 type metricsLine struct {
@@ -33,7 +35,7 @@ func (f *metricsFile) add(r train.Report) error {
 		CVLoss: r.Validation.Loss(), CVAccuracy: accuracy(r.Validation),
 		FramesPerSecond: perSecond(r.Training, r.Elapsed), Accepted: r.Best,
 	})
-	if err != nil {
+	if f.waiting = f.waiting && !r.Best; err != nil || f.waiting {
 		return err
 	}
 	return atomicfile.Write(f.path, func(w io.Writer) error {

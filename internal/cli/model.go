@@ -2,7 +2,12 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 
+	"github.com/kiln/kiln/internal/imagejob"
 	"github.com/kiln/kiln/kaldi"
 )
 
@@ -14,6 +19,9 @@ type modelFlags struct {
 
 // read returns the network and its transform, each nil if it is not named.
 func (f modelFlags) read(ctx context.Context, opts ...kaldi.Option) (net, transform *kaldi.Network, err error) {
+	if isFolder(f.Network) {
+		return nil, nil, notAModel(f.Network)
+	}
 	if f.Network != "" {
 		net, err = kaldi.ReadNetwork(ctx, f.Network, opts...)
 	}
@@ -21,4 +29,38 @@ func (f modelFlags) read(ctx context.Context, opts ...kaldi.Option) (net, transf
 		transform, err = kaldi.ReadNetwork(ctx, f.Transform, opts...)
 	}
 	return net, transform, err
+}
+
+// The files that training on Kaldi's tables leaves, under the names that Kaldi's decoding scripts look for.
+const (
+	modelFile     = "final.nnet"
+	transformFile = "final.feature_transform"
+	prototypeFile = "nnet.proto"
+	countsFile    = "ali_train_pdf.counts"
+)
+
+// tableName matches the name of one of Kaldi's tables.
+var tableName = regexp.MustCompile(`^(\w+,)*(ark|scp)(,\w+)*:`)
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// onlySpeechRun reports whether a folder holds an nnet1 model and no image classifier.
+func onlySpeechRun(dir string) bool {
+	return exists(filepath.Join(dir, modelFile)) && !exists(imagejob.WeightsPath(dir))
+}
+
+// notAModel is the error for a folder that was given in place of an nnet1 model.
+func notAModel(dir string) error {
+	model, transform := filepath.Join(dir, modelFile), filepath.Join(dir, transformFile)
+	if !exists(model) {
+		return fmt.Errorf("%s is a folder with no %s; for Kaldi's tables, --network is the file of an nnet1 model", dir, modelFile)
+	}
+	advice := "--network " + model
+	if exists(transform) {
+		advice += " --transform " + transform
+	}
+	return fmt.Errorf("%s is a folder, and an nnet1 model is a file; try %s", dir, advice)
 }

@@ -14,13 +14,14 @@ import (
 
 // nnet1Flags are the options on Kaldi's tables that training and scoring share.
 type nnet1Flags struct {
-	ObjectiveFunction string `default:"xent" placeholder:"LOSS" help:"xent (the default), mse, or as in multitask,xent,2456,1.0,mse,440,0.001."`
-	FrameWeights      string `placeholder:"TABLE" help:"A vector of weights for each utterance, those of cross-validation included."`
-	UttWeights        string `placeholder:"TABLE" help:"A weight for each utterance, those of cross-validation included."`
-	LengthTolerance   int    `default:"5" help:"Cut features, targets and weights to the shortest if they differ by less than this."`
-	MaxFrames         *int   `placeholder:"N" help:"Skip utterances that are longer than this."`
-	Streams           *int   `placeholder:"N" help:"Take utterances in order, N side by side, in place of shuffled frames (default for recurrent networks: 8)."`
-	TrustFiles        bool   `help:"Run commands that are named inside files, such as the lines of an scp list."`
+	ObjectiveFunction string  `default:"xent" placeholder:"LOSS" help:"xent (the default), mse, or as in multitask,xent,2456,1.0,mse,440,0.001."`
+	FrameWeights      string  `placeholder:"TABLE" help:"A vector of weights for each utterance, those of cross-validation included."`
+	UttWeights        string  `placeholder:"TABLE" help:"A weight for each utterance, those of cross-validation included."`
+	LengthTolerance   int     `default:"5" help:"Cut features, targets and weights to the shortest if they differ by less than this."`
+	MaxFrames         *int    `placeholder:"N" help:"Skip utterances that are longer than this."`
+	MaxSkipped        float64 `default:"0.1" placeholder:"SHARE" help:"Stop if more than this share of the utterances, from 0 to 1, lack targets or weights that fit (default: 0.1)."`
+	Streams           *int    `placeholder:"N" help:"Take utterances in order, N side by side, in place of shuffled frames (default for recurrent networks: 8)."`
+	TrustFiles        bool    `help:"Run commands that are named inside files, such as the lines of an scp list."`
 }
 
 func atLeastOne(flag string, n *int) error {
@@ -31,6 +32,9 @@ func atLeastOne(flag string, n *int) error {
 }
 
 func (f nnet1Flags) validate() error {
+	if !(f.MaxSkipped >= 0 && f.MaxSkipped <= 1) {
+		return errors.New("--max-skipped must be from 0 to 1")
+	}
 	return errors.Join(atLeastOne("length-tolerance", &f.LengthTolerance), atLeastOne("max-frames", f.MaxFrames), atLeastOne("streams", f.Streams))
 }
 
@@ -58,7 +62,10 @@ func (f nnet1Flags) scoring() []kaldi.Option {
 func (f nnet1Flags) openCorpus(ctx context.Context, con *console, label, features, targets string) (*kaldi.Corpus, error) {
 	c, err := kaldi.OpenCorpus(ctx, features, targets, append(f.reading(con),
 		kaldi.FrameWeights(f.FrameWeights), kaldi.UtteranceWeights(f.UttWeights),
-		kaldi.LengthTolerance(f.LengthTolerance), ifGiven(kaldi.MaxFrames, f.MaxFrames))...)
+		kaldi.LengthTolerance(f.LengthTolerance), ifGiven(kaldi.MaxFrames, f.MaxFrames), kaldi.MaxSkipped(f.MaxSkipped))...)
+	if errors.Is(err, kaldi.ErrTooManySkipped) {
+		return nil, fmt.Errorf("%w. To go on without them, raise --max-skipped, up to 1", err)
+	}
 	if err == nil {
 		con.printf("%s: %d utterances, %d frames of %d values", label, c.Len(), c.Frames(), c.Dim())
 	}

@@ -1,16 +1,16 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"math"
-	"path/filepath"
+	"os"
 	"strconv"
 	"strings"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/atomicfile"
 	"github.com/kiln/kiln/kaldi"
 )
 
@@ -46,9 +46,9 @@ func (h hiddenLayers) prototype(inputs, classes int) string {
 	return text.String()
 }
 
-// complete makes what --splice and --hidden ask for. It leaves that in the run's folder with the class counts, under
-// the names that Kaldi's decoding scripts look for.
-func (c *trainCommand) complete(ctx context.Context, con *console, eng *kiln.Engine, net, transform *kaldi.Network, corpus, cv *kaldi.Corpus,
+// complete makes what --splice and --hidden ask for. It adds that, and the class counts, to the files that are saved
+// with the model.
+func (c *trainCommand) complete(ctx context.Context, out *runFolder, eng *kiln.Engine, net, transform *kaldi.Network, corpus, cv *kaldi.Corpus,
 ) (_, _ *kaldi.Network, err error) {
 	if c.Nnet1.Splice == nil && net != nil {
 		return net, transform, nil
@@ -57,16 +57,18 @@ func (c *trainCommand) complete(ctx context.Context, con *console, eng *kiln.Eng
 		if transform, err = corpus.Normalizer(ctx, *c.Nnet1.Splice); err != nil {
 			return nil, nil, fmt.Errorf("--splice: %w", err)
 		}
-		if err := c.keep(con, "final.feature_transform", func(w io.Writer) error { return transform.Write(w, eng) }); err != nil {
+		var contents bytes.Buffer
+		if err := transform.Write(&contents, eng); err != nil {
 			return nil, nil, err
 		}
+		out.add(transformFile, contents.Bytes())
 	}
 	if c.Nnet1.Shared.ObjectiveFunction != "xent" {
 		return net, transform, nil
 	}
 	counts, err := corpus.ClassCounts(ctx)
 	if err == nil && net == nil {
-		net, err = c.makeNetwork(ctx, con, transform, len(counts), cv)
+		net, err = c.makeNetwork(ctx, out, transform, len(counts), cv)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -75,11 +77,12 @@ func (c *trainCommand) complete(ctx context.Context, con *console, eng *kiln.Eng
 	for _, count := range append(counts, make([]float64, max(net.OutputDim()-len(counts), 0))...)[:net.OutputDim()] {
 		text = append(strconv.AppendFloat(text, count+0.5, 'f', -1, 64), ' ') // as analyze-counts does, so that no prior is 0
 	}
-	return net, transform, c.keepText(con, "ali_train_pdf.counts", string(text)+"]\n")
+	out.add(countsFile, append(text, "]\n"...))
+	return net, transform, nil
 }
 
 // makeNetwork gives the network an output for each class that training or cross-validation has.
-func (c *trainCommand) makeNetwork(ctx context.Context, con *console, transform *kaldi.Network, classes int, cv *kaldi.Corpus) (*kaldi.Network, error) {
+func (c *trainCommand) makeNetwork(ctx context.Context, out *runFolder, transform *kaldi.Network, classes int, cv *kaldi.Corpus) (*kaldi.Network, error) {
 	held, err := cv.ClassCounts(ctx)
 	if err != nil {
 		return nil, err
@@ -88,25 +91,20 @@ func (c *trainCommand) makeNetwork(ctx context.Context, con *console, transform 
 	if transform.OutputDim() > 0 {
 		inputs = transform.OutputDim()
 	}
-	const name = "nnet.proto"
-	if err := c.keepText(con, name, c.Nnet1.Hidden.prototype(inputs, max(classes, len(held)))); err != nil {
+	text := c.Nnet1.Hidden.prototype(inputs, max(classes, len(held)))
+	out.add(prototypeFile, []byte(text))
+	file, err := os.CreateTemp(c.Out, ".nnet-*.proto")
+	if err != nil {
 		return nil, err
 	}
-	return kaldi.ReadNetwork(ctx, filepath.Join(c.Out, name), kaldi.Seed(int(c.Seed)))
-}
-
-func (c *trainCommand) keep(con *console, name string, write func(io.Writer) error) error {
-	path := filepath.Join(c.Out, name)
-	err := atomicfile.Write(path, write)
-	if err == nil {
-		con.printf("wrote %s", path)
+	defer func() { _ = os.Remove(file.Name()) }()
+	_, err = file.WriteString(text)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, err
 	}
-	return err
-}
-
-func (c *trainCommand) keepText(con *console, name, text string) error {
-	return c.keep(con, name, func(w io.Writer) error {
-		_, err := io.WriteString(w, text)
-		return err
-	})
+	net, err := kaldi.ReadNetwork(ctx, file.Name(), kaldi.Seed(int(c.Seed)))
+	if err != nil {
+		return nil, fmt.Errorf("--hidden: %w", err)
+	}
+	return net, nil
 }

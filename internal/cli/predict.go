@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 
-	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/imagefile"
 	"github.com/kiln/kiln/internal/imagejob"
 )
@@ -57,6 +57,9 @@ func (c *predictCommand) files() (paths []string, err error) {
 }
 
 func (c *predictCommand) run(ctx context.Context, con *console) error {
+	if onlySpeechRun(c.Network) {
+		return fmt.Errorf("%s holds an nnet1 model, and predict labels images; run %s with kiln nnet-forward", c.Network, filepath.Join(c.Network, modelFile))
+	}
 	paths, err := c.files()
 	if err != nil {
 		return err
@@ -81,7 +84,7 @@ func (c *predictCommand) run(ctx context.Context, con *console) error {
 			return nil
 		}
 		return adviseSkipping(p.Err)
-	}, kiln.WithPrecision(precision))
+	}, c.Engine.compile(precision)...)
 	if err == nil && !labelled {
 		return errors.New("no image could be read")
 	}

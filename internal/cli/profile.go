@@ -2,13 +2,26 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/kaldi/outfile"
 	"github.com/kiln/kiln/train"
 )
+
+// checkProfile fails before any work is done if a trace is asked for and could not be written.
+func checkProfile(path string) error {
+	if path == "" {
+		return nil
+	}
+	if err := outfile.Check(path); err != nil {
+		return fmt.Errorf("--profile: %w", err)
+	}
+	return nil
+}
 
 // profiled runs work under a profile, prints its table, and writes its trace to a file.
 func profiled(con *console, eng *kiln.Engine, path string, work func() error) error {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/alecthomas/kong"
 
@@ -40,7 +40,7 @@ type trainCommand struct {
 }
 
 func (*trainCommand) Help() string {
-	return `An epoch that does not lower the cross-validation loss is thrown away. The rate is halved from the first relative gain under 0.01, and training then stops at one under 0.001.
+	return `An epoch that does not lower the cross-validation loss is thrown away, and a run with no other fails. The rate is halved from the first relative gain under 0.01, and training then stops at one under 0.001.
 
 Example:
 
@@ -64,9 +64,31 @@ func (c *trainCommand) Validate(parsed *kong.Context) error {
 }
 
 func (c *trainCommand) run(ctx context.Context, con *console) error {
-	if network, images := imagejob.Lookup(c.Model.Network); images {
-		return c.trainImages(ctx, con, network)
+	network, images := imagejob.Lookup(c.Model.Network)
+	model := filepath.Join(c.Out, modelFile)
+	if images {
+		model = imagejob.WeightsPath(c.Out)
 	}
+	out, err := openRunFolder(c.Out, model)
+	if err != nil {
+		return err
+	}
+	switch err = checkProfile(c.Profile); {
+	case err != nil:
+	case images:
+		err = c.trainImages(ctx, con, network, out)
+	default:
+		err = c.trainNnet1(ctx, con, out)
+	}
+	if err != nil {
+		if out.abandon(); ctx.Err() != nil || out.saved.Epoch > 0 {
+			con.printf("%s", out.kept())
+		}
+	}
+	return err
+}
+
+func (c *trainCommand) trainNnet1(ctx context.Context, con *console, out *runFolder) error {
 	eng, precision, err := c.Engine.open(con, kiln.Seed(uint64(c.Seed)))
 	if err != nil {
 		return err
@@ -86,43 +108,40 @@ func (c *trainCommand) run(ctx context.Context, con *console) error {
 		return err
 	}
 	defer cv.Close()
-	if err := os.MkdirAll(c.Out, 0o777); err != nil {
-		return fmt.Errorf("--out: %w", err)
-	}
-	if net, transform, err = c.complete(ctx, con, eng, net, transform, corpus, cv); err != nil {
+	if net, transform, err = c.complete(ctx, out, eng, net, transform, corpus, cv); err != nil {
 		return err
 	}
 
-	final := filepath.Join(c.Out, "final.nnet")
-	metrics := &metricsFile{path: filepath.Join(c.Out, "metrics.jsonl")}
+	out.metrics.waiting = out.earlier
 	display := &progress{con: con, unit: "frames", training: corpus.Frames(), scoring: cv.Frames()}
 	defer display.clear()
-	var best train.Report // epoch 0 is the network as it was given
 	profile := &firstEpochProfile{con: con, eng: eng, path: c.Profile}
-	_, err = kaldi.Train(ctx, eng, net, corpus, cv, append(c.nnet1Options(),
+	reports, err := kaldi.Train(ctx, eng, net, corpus, cv, append(slices.Concat(c.nnet1Options(), out.saving),
 		kaldi.Transform(transform), kaldi.LearnRate(c.LearnRate),
-		kaldi.Momentum(c.Momentum), kaldi.Seed(int(c.Seed)), kaldi.SaveBest(final),
+		kaldi.Momentum(c.Momentum), kaldi.Seed(int(c.Seed)), kaldi.SaveBest(out.model), kaldi.OnSave(out.onSave),
+		kaldi.Compile(c.Engine.Algorithms.options()...),
 		kaldi.Loop(
 			train.Epochs(c.MaxEpochs), train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show),
 			train.OnProgress(func(p train.Progress) {
 				if p.Epoch == 0 && p.Done {
-					best.Validation = p.Totals
 					con.printf("epoch  0  cv %s", score(p.Totals))
 				}
 			}),
 			train.AfterEpoch(func(r train.Report) error {
-				if r.Best {
-					best = r
-				}
 				con.printf("%s", describeEpoch(r))
-				return metrics.add(r)
+				return out.metrics.add(r)
 			}),
 			train.OnProgress(profile.start), train.AfterEpoch(profile.finish),
 		))...)
+	if out.saved.Epoch > 0 {
+		out.listCompanions(con, c.Model.Transform)
+	} else if err == nil {
+		err = fmt.Errorf("no epoch lowered the cv loss, so %s; try a --learn-rate below %.4g", out.kept(), reports[len(reports)-1].Rate)
+	}
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(con.stdout, "%s: epoch %d, cv %s\n", final, best.Epoch, score(best.Validation))
+	_, err = fmt.Fprintf(con.stdout, "%s: epoch %d, cv %s\n", out.model, out.saved.Epoch, score(out.saved.Validation))
 	return err
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -55,7 +53,8 @@ func (c *trainCommand) validateJob(parsed *kong.Context) error {
 	case len(f.Augment) > 1 && slices.Contains(f.Augment, "none"):
 		return errors.New("--augment none cannot go with any other")
 	}
-	return onlyImageFlags(parsed, "network", "out", "batch-size", "learn-rate", "momentum", "seed", "max-epochs", "profile", "device", "precision")
+	return onlyImageFlags(parsed, "network", "out", "batch-size", "learn-rate", "momentum", "seed", "max-epochs", "profile",
+		"device", "precision", "tuning", "workspace-limit")
 }
 
 // imageSettings returns the network's recipe for a number of images, with the changes that the flags make.
@@ -87,7 +86,7 @@ func (f imageTrainingFlags) read(ctx context.Context, con *console, network imag
 	if f.ImageSize != nil {
 		size = data.ImageSize(*f.ImageSize, *f.ImageSize)
 	}
-	all, err := f.Broken.openImages(ctx, con, "train", f.Data, size)
+	all, _, err := f.Broken.openImages(ctx, con, "train", f.Data, size)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -97,13 +96,13 @@ func (f imageTrainingFlags) read(ctx context.Context, con *console, network imag
 	return all.Split(imagejob.Holdout(all.Len()))
 }
 
-func (c *trainCommand) trainImages(ctx context.Context, con *console, network imagejob.Network) error {
+func (c *trainCommand) trainImages(ctx context.Context, con *console, network imagejob.Network, out *runFolder) error {
 	eng, precision, err := c.Engine.openPreferring(network.OnGPU, con, kiln.Seed(uint64(c.Seed)))
 	if err != nil {
 		return err
 	}
 	defer eng.Close()
-	job := imagejob.Training{Dir: c.Out}
+	job := imagejob.Training{Dir: c.Out, Compile: c.Engine.compile(precision), OnSave: out.onSave}
 	if job.Images, job.Held, err = c.Images.read(ctx, con, network); err != nil {
 		return err
 	}
@@ -111,19 +110,15 @@ func (c *trainCommand) trainImages(ctx context.Context, con *console, network im
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Images.Data, err)
 	}
-	if err := os.MkdirAll(c.Out, 0o777); err != nil {
-		return fmt.Errorf("--out: %w", err)
-	}
 	job.Settings = c.imageSettings(network, job.Images.Len())
 	con.printf("%s: %d epochs in batches of %d, at a rate of up to %.4g, with %d images held out as cv",
 		network.Name, job.Epochs, job.BatchSize, job.LearnRate, job.Held.Len())
 
-	metrics := &metricsFile{path: filepath.Join(c.Out, "metrics.jsonl")}
 	job.AfterEpoch = func(r train.Report) error {
 		con.printf("epoch %2d  cv %s  train loss %.4f  rate %.4g  %.0f images/s",
 			r.Epoch, score(r.Validation), r.Training.Loss(), r.Rate, perSecond(r.Training, r.Elapsed))
 		r.Best = true // no epoch is thrown away
-		return metrics.add(r)
+		return out.metrics.add(r)
 	}
 	display := &progress{con: con, unit: "images", training: int64(job.Steps() * job.BatchSize), scoring: int64(job.Held.Len())}
 	defer display.clear()
@@ -132,8 +127,7 @@ func (c *trainCommand) trainImages(ctx context.Context, con *console, network im
 		return profile.err
 	}
 	began := time.Now()
-	reports, err := classifier.Train(ctx, eng, job,
-		train.Compile(kiln.WithPrecision(precision)), train.OnProgress(display.show), train.AfterEpoch(profile.finish))
+	reports, err := classifier.Train(ctx, eng, job, train.OnProgress(display.show), train.AfterEpoch(profile.finish))
 	if err != nil {
 		return err
 	}

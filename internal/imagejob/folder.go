@@ -27,7 +27,7 @@ const (
 // that wherever this is stopped, the folder never describes weights other than those it holds.
 func (c *Classifier) save(eng *kiln.Engine, dir string, first bool) error {
 	path := filepath.Join(dir, descriptionFile)
-	err := atomicfile.Write(filepath.Join(dir, weightsFile), func(w io.Writer) error {
+	err := atomicfile.Write(WeightsPath(dir), func(w io.Writer) error {
 		if err := eng.Save(w, kiln.Vars(c.model)); err != nil || !first {
 			return err
 		}
@@ -46,6 +46,9 @@ func (c *Classifier) save(eng *kiln.Engine, dir string, first bool) error {
 	})
 }
 
+// WeightsPath returns the file of a run folder that holds the weights.
+func WeightsPath(dir string) string { return filepath.Join(dir, weightsFile) }
+
 // Load reads a run folder, and puts its weights on an engine.
 func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	var d description
@@ -57,7 +60,7 @@ func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	}
 	n, _ := Lookup(d.Network)
 	c := &Classifier{d, n, n.build(d)}
-	return c, readFile(filepath.Join(dir, weightsFile), func(r io.Reader) error { return eng.Load(r, kiln.Vars(c.model)) })
+	return c, readFile(WeightsPath(dir), func(r io.Reader) error { return eng.Load(r, kiln.Vars(c.model)) })
 }
 
 func readFile(path string, read func(io.Reader) error) error {

@@ -3,7 +3,9 @@ package imagejob
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -18,7 +20,7 @@ type Guess struct {
 	Probability float32 `json:"probability"`
 }
 
-// Prediction is every class for one file, the likeliest first, or else why the file is broken.
+// Prediction is every class for one file, the likeliest first, or else why the file is missing or broken.
 type Prediction struct {
 	Path    string
 	Guesses []Guess
@@ -38,7 +40,10 @@ func (c *Classifier) Predict(ctx context.Context, eng *kiln.Engine, paths []stri
 		failures := make([]error, len(batch))
 		err := feed.Parallel(ctx, len(batch), func(i int) error {
 			image, err := imagefile.Read(batch[i], shape)
-			if copy(pixels[i*shape.Size():], image); err != nil {
+			copy(pixels[i*shape.Size():], image)
+			if unread, ok := errors.AsType[*fs.PathError](err); ok {
+				failures[i] = fmt.Errorf("%s: %w", batch[i], unread.Err)
+			} else if err != nil {
 				failures[i] = fmt.Errorf("%w: %w", data.ErrBrokenImage, err)
 			}
 			return nil

@@ -24,6 +24,10 @@ type Training struct {
 	Images, Held *data.Images
 	// Dir is the run folder, which must exist.
 	Dir string
+	// Compile holds options for every program.
+	Compile []kiln.CompileOption
+	// OnSave gets the report of each epoch whose weights have been saved.
+	OnSave func(train.Report)
 	// AfterEpoch gets each report, with the learning rate that the middle of its epoch had.
 	AfterEpoch func(train.Report) error
 }
@@ -42,7 +46,7 @@ func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, op
 	schedule := func(steps kiln.Tensor) kiln.Tensor {
 		return optim.WarmUp(max(total/10, 1))(steps).Mul(optim.Cosine(total, 0)(steps))
 	}
-	factor := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{schedule(in[0])} })
+	factor := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{schedule(in[0])} }, t.Compile...)
 	defer factor.Close()
 
 	var saved time.Time
@@ -52,6 +56,7 @@ func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, op
 				return err
 			}
 			saved = time.Now()
+			t.OnSave(r)
 		}
 		out, err := factor.Run(ctx, kiln.Scalar(float64((r.Epoch-1)*t.Steps()+t.Steps()/2)))
 		if err != nil {
@@ -70,5 +75,6 @@ func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, op
 	}
 	return train.Fit(ctx, eng, task, batches(data.Shuffle(t.Images), t.BatchSize, data.DropShort()), append([]train.Option{
 		train.Epochs(epochs), train.Seed(t.Seed), train.Validate(batches(t.Held, scoringBatch)), train.AfterEpoch(afterEpoch),
+		train.Compile(t.Compile...),
 	}, opts...)...)
 }
