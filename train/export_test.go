@@ -7,3 +7,6 @@ func LookAfterEveryStep() Option {
 		return nil
 	})
 }
+
+// NameBatch lets a test give the counts that only a GPU gives.
+var NameBatch = nameBatch

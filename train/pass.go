@@ -3,6 +3,7 @@ package train
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -76,15 +77,21 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 	if p.training { // every validation sees the same batches, so that its losses can be compared
 		e.Number = epoch
 	}
+	queued := 0
 	for batch, err := range p.src.Open(ctx, e) {
 		if err == nil {
-			_, err = p.program.Run(ctx, batch...)
+			// The CPU fails in the run that has the bad data. A GPU fails later, and refuses the run in hand.
+			if _, err = p.program.Run(ctx, batch...); err == nil || p.eng.GPU() == nil {
+				queued++
+			}
+		} else if p.eng.GPU() == nil { // so it is the source's own
+			return state, err
 		}
 		if err == nil && time.Since(began) >= state.Elapsed+p.config.interval {
 			err = look()
 		}
 		if err != nil {
-			return state, err
+			return state, nameBatch(err, queued)
 		}
 	}
 	if err := ctx.Err(); err != nil { // a source may just end when it is cancelled
@@ -92,7 +99,16 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 	}
 	state.Done = true
 	err := look()
-	return state, err
+	return state, nameBatch(err, queued)
+}
+
+// nameBatch adds the batch's number, from 1, to the error for data that failed a check in a step, given how many
+// steps had been queued when it was noticed.
+func nameBatch(err error, queued int) error {
+	if bad, ok := errors.AsType[*kiln.DataError](err); ok && bad.Held > 0 && bad.Held <= queued {
+		return fmt.Errorf("batch %d: %w", queued-bad.Held+1, err)
+	}
+	return err
 }
 
 // Evaluate adds up a loss and its metrics over one epoch of src, in inference mode.
