@@ -1,0 +1,104 @@
+// Package arrays converts between kiln's arrays, raw bytes and safetensors files.
+package arrays
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/internal/safetensors"
+)
+
+// New returns an array of aligned data, whose memory it may share.
+func New(t ir.Type, data []byte) *kiln.Array {
+	switch t.DType {
+	case ir.Bool:
+		return shaped(raw.As[bool](data), t.Shape)
+	case ir.U8:
+		return shaped(data, t.Shape)
+	case ir.I32:
+		return shaped(raw.As[int32](data), t.Shape)
+	case ir.I64:
+		return shaped(raw.As[int64](data), t.Shape)
+	case ir.F64:
+		return shaped(raw.As[float64](data), t.Shape)
+	}
+	return shaped(raw.As[float32](ir.ConvertData(data, t.DType, ir.F32)), t.Shape).Cast(kiln.DType(t.DType))
+}
+
+func shaped[T kiln.Element](data []T, shape []int) *kiln.Array {
+	if len(shape) == 0 {
+		return kiln.Scalar(data[0])
+	}
+	return kiln.NewArray(data, shape...)
+}
+
+// Bytes returns a copy of an array's elements.
+func Bytes(a *kiln.Array) ([]byte, error) {
+	if a == nil || a.DType().IsFloat() {
+		data, err := kiln.Data[float64](a)
+		if err != nil {
+			return nil, err
+		}
+		return narrow(raw.Bytes(data), ir.F64, a), nil
+	}
+	data, err := kiln.Data[int64](a)
+	if err != nil {
+		return nil, err
+	}
+	return narrow(raw.Bytes(data), ir.I64, a), nil
+}
+
+func narrow(data []byte, from ir.DType, a *kiln.Array) []byte {
+	data = ir.ConvertData(data, from, ir.DType(a.DType()))
+	out := raw.Make(len(data))
+	copy(out, data)
+	return out
+}
+
+var fileTypes = [...]string{
+	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64", ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32", ir.F64: "F64",
+}
+
+// ReadFile returns the tensors of a safetensors file, by name.
+func ReadFile(path string) (map[string]*kiln.Array, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	tensors, _, err := safetensors.Read(bufio.NewReader(file))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	named := map[string]*kiln.Array{}
+	for _, t := range tensors {
+		for d, name := range fileTypes {
+			if name == t.DType {
+				named[t.Name] = New(ir.Type{DType: ir.DType(d), Shape: t.Shape}, t.Data)
+			}
+		}
+		if named[t.Name] == nil {
+			return nil, fmt.Errorf("%s: %q has the type %s, which kiln lacks", path, t.Name, t.DType)
+		}
+	}
+	return named, nil
+}
+
+// WriteFile writes a safetensors file, whole or not at all.
+func WriteFile(path string, named map[string]*kiln.Array) error {
+	var tensors []safetensors.Tensor
+	for name, a := range named {
+		data, err := Bytes(a)
+		if err != nil {
+			return err
+		}
+		tensors = append(tensors, safetensors.Tensor{Name: name, DType: fileTypes[a.DType()], Shape: a.Shape(), Data: data})
+	}
+	return atomicfile.Write(path, func(w io.Writer) error { return safetensors.Write(w, tensors, nil) })
+}

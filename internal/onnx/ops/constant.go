@@ -1,0 +1,96 @@
+package ops
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+var constantOps = map[string]op{
+	"Constant": one("", "value:t value_float:f value_floats:F value_int:i value_ints:I", func(c *call) *ir.Node {
+		c.require(len(c.node.Attrs) == 1, "it needs exactly one value")
+		switch a := c.node.Attrs[0]; a.Name {
+		case "value_float":
+			return c.floatVector(ir.F32, a.Floats).Reshape()
+		case "value_floats":
+			return c.floatVector(ir.F32, a.Floats)
+		case "value_int":
+			return c.intVector(a.Ints...).Reshape()
+		case "value_ints":
+			return c.intVector(a.Ints...)
+		default:
+			return c.literal(a.Tensor.Type, a.Tensor.Data)
+		}
+	}),
+	"ConstantOfShape": one("shape#", "value:t", func(c *call) *ir.Node {
+		if a := c.node.Attr("value"); a != nil {
+			return c.b.Const(a.Tensor.DType, a.Tensor.DType.Get(a.Tensor.Data, 0), c.knownInts(c.in[0])...)
+		}
+		return c.b.Full(ir.F32, 0, c.knownInts(c.in[0])...)
+	}),
+	"Shape": one("x^", "start:i end:i", func(c *call) *ir.Node {
+		shape := c.in[0].Shape
+		start, end := bound(c.int("start", 0), len(shape), 0, len(shape)), bound(c.int("end", len(shape)), len(shape), 0, len(shape))
+		return c.intVector(slices.Clone(shape[start:max(start, end)])...)
+	}),
+	"Size": one("x^", "", func(c *call) *ir.Node { return c.b.Const(ir.I64, ir.Scalar{I: int64(c.in[0].Size())}) }),
+	"Range": one("start# limit# delta#", "", func(c *call) *ir.Node {
+		start, limit, delta := c.knownFloats(c.in[0])[0], c.knownFloats(c.in[1])[0], c.knownFloats(c.in[2])[0]
+		count := max(math.Ceil((limit-start)/delta), 0)
+		c.require(delta != 0 && count < 1<<40, "it cannot count from %v to %v by %v", start, limit, delta)
+		return c.b.Iota(c.in[0].DType, ir.Shape{int(count)}, 0).Mul(c.in[2].Reshape()).Add(c.in[0].Reshape())
+	}),
+	"EyeLike": one("x^", "dtype:d k:i", func(c *call) *ir.Node {
+		return offDiagonal(c.in[0]).Eq(c.b.Full(ir.I64, float64(c.int("k", 0)))).Cast(c.dtype("dtype", c.in[0].DType))
+	}),
+
+	"HannWindow": cosineWindow(0.5, 0.5, 0), "HammingWindow": cosineWindow(25.0/46, 21.0/46, 0),
+	"BlackmanWindow": cosineWindow(0.42, 0.5, 0.08),
+
+	"RandomUniform":     one("", "!shape:I dtype:d low:f high:f", uniform),
+	"RandomUniformLike": one("x^", "dtype:d low:f high:f", uniform),
+	"RandomNormal":      one("", "!shape:I dtype:d mean:f scale:f", normal),
+	"RandomNormalLike":  one("x^", "dtype:d mean:f scale:f", normal),
+}
+
+// bound counts a negative position from the end of an axis, and then limits it.
+func bound(position, length, lo, hi int) int {
+	if position < 0 {
+		position += length
+	}
+	return min(max(position, lo), hi)
+}
+
+// offDiagonal returns each column's number less each row's, for the last two axes.
+func offDiagonal(x *ir.Node) *ir.Node {
+	shape := ir.Shape{x.Dim(-2), x.Dim(-1)}
+	return x.Builder().Iota(ir.I64, shape, 1).Sub(x.Builder().Iota(ir.I64, shape, 0))
+}
+
+func cosineWindow(a0, a1, a2 float64) op {
+	return one("size#", "periodic:i output_datatype:d", func(c *call) *ir.Node {
+		size := c.knownInts(c.in[0])[0]
+		phase := c.b.Iota(ir.F64, ir.Shape{size}, 0).Scale(2 * math.Pi / float64(size-1+c.int("periodic", 1)))
+		y := phase.Unary(ir.OpCos).Scale(-a1).Add(phase.Scale(2).Unary(ir.OpCos).Scale(a2)).Shift(a0)
+		return y.Cast(c.dtype("output_datatype", ir.F32))
+	})
+}
+
+// drawn returns the type of a random tensor.
+func (c *call) drawn() (ir.DType, []int) {
+	if x := c.optional(0); x != nil {
+		return c.dtype("dtype", x.DType), x.Shape
+	}
+	return c.dtype("dtype", ir.F32), c.ints("shape")
+}
+
+func uniform(c *call) *ir.Node {
+	d, shape := c.drawn()
+	return node(c.g.Uniform(shape...)).Scale(c.float("high", 1) - c.float("low", 0)).Shift(c.float("low", 0)).Cast(d)
+}
+
+func normal(c *call) *ir.Node {
+	d, shape := c.drawn()
+	return node(c.g.Normal(shape...)).Scale(c.float("scale", 1)).Shift(c.float("mean", 0)).Cast(d)
+}

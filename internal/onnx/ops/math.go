@@ -1,0 +1,142 @@
+package ops
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+var mathOps = map[string]op{
+	"Abs": unary(ir.OpAbs), "Neg": unary(ir.OpNeg), "Exp": unary(ir.OpExp), "Log": unary(ir.OpLog),
+	"Sqrt": unary(ir.OpSqrt), "Erf": unary(ir.OpErf), "Sin": unary(ir.OpSin), "Cos": unary(ir.OpCos),
+	"Floor": unary(ir.OpFloor), "Ceil": unary(ir.OpCeil), "Round": unary(ir.OpRound),
+	"Sign": plain((*ir.Node).Sign), "Not": plain((*ir.Node).Not), "IsNaN": plain((*ir.Node).IsNaN),
+
+	"Reciprocal": plain(func(x *ir.Node) *ir.Node { return x.Scalar(1).Div(x) }),
+	"Tan":        formula(func(x *ir.Node) *ir.Node { return x.Unary(ir.OpSin).Div(x.Unary(ir.OpCos)) }),
+	"Sinh":       formula(func(x *ir.Node) *ir.Node { return expm1(x).Sub(expm1(x.Neg())).Scale(0.5) }),
+	"Cosh":       formula(func(x *ir.Node) *ir.Node { return x.Exp().Add(x.Neg().Exp()).Scale(0.5) }),
+	"Asin":       formula(func(x *ir.Node) *ir.Node { return angle(x, sqrt(x.Neg().Shift(1).Mul(x.Shift(1)))) }),
+	"Acos":       formula(func(x *ir.Node) *ir.Node { return angle(sqrt(x.Neg().Shift(1)), sqrt(x.Shift(1))).Scale(2) }),
+	"Atan":       formula(func(x *ir.Node) *ir.Node { return angle(clamp(x, -1e18, 1e18), x.Scalar(1)) }),
+	"Atanh":      formula(func(x *ir.Node) *ir.Node { return log1p(x).Sub(log1p(x.Neg())).Scale(0.5) }),
+	"Acosh":      formula(func(x *ir.Node) *ir.Node { return log1p(x.Shift(-1).Add(sqrt(x.Shift(-1)).Mul(sqrt(x.Shift(1))))) }),
+	"Asinh":      formula(asinh),
+	"IsInf": one("x", "detect_negative:i detect_positive:i", func(c *call) *ir.Node {
+		x := c.in[0]
+		is := func(name string, sign int) *ir.Node {
+			return x.Eq(x.Scalar(math.Inf(sign))).And(c.b.Full(ir.Bool, float64(c.int(name, 1))))
+		}
+		return is("detect_negative", -1).Or(is("detect_positive", 1))
+	}),
+
+	"Add": binary((*ir.Node).Add), "And": binary((*ir.Node).And), "Or": binary((*ir.Node).Or),
+	"Sub": binary((*ir.Node).Sub), "Mul": binary((*ir.Node).Mul), "Div": binary((*ir.Node).Div),
+	"Equal": binary((*ir.Node).Eq), "Less": binary((*ir.Node).Lt), "LessOrEqual": binary((*ir.Node).Le),
+
+	"Greater":        binary(func(a, b *ir.Node) *ir.Node { return b.Lt(a) }),
+	"GreaterOrEqual": binary(func(a, b *ir.Node) *ir.Node { return b.Le(a) }),
+	"Xor":            binary(func(a, b *ir.Node) *ir.Node { return a.Binary(ir.OpNe, b) }),
+	"Pow":            binary(power),
+	"Mod": one("a b", "fmod:i", func(c *call) *ir.Node {
+		b := c.in[1]
+		rest, zero := c.in[0].Binary(ir.OpRem, b), b.Scalar(0)
+		if c.flag("fmod") {
+			return rest
+		}
+		return rest.Lt(zero).Eq(b.Lt(zero)).Or(rest.Eq(zero)).Select(rest, rest.Add(b))
+	}),
+
+	"Sum": variadic(ir.OpAdd), "Max": variadic(ir.OpMax), "Min": variadic(ir.OpMin),
+
+	"Mean":     one("x*", "", func(c *call) *ir.Node { return combine(ir.OpAdd, c.in).Scale(1 / float64(len(c.in))) }),
+	"Where":    one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
+	"Cast":     one("x", "!to:d saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.dtype("to", 0)) }),
+	"CastLike": one("x like^", "saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
+	"Clip": one("x min? max?", "min:f max:f", func(c *call) *ir.Node {
+		x := c.in[0]
+		if c.optional(1) != nil || c.has("min") {
+			x = x.Binary(ir.OpMax, c.or(1, c.float("min", 0)))
+		}
+		if c.optional(2) != nil || c.has("max") {
+			x = x.Binary(ir.OpMin, c.or(2, c.float("max", 0)))
+		}
+		return x
+	}),
+}
+
+func plain(f func(x *ir.Node) *ir.Node) op {
+	return one("x", "", func(c *call) *ir.Node { return f(c.in[0]) })
+}
+
+// formula is an op of several steps, which are computed in at least float32.
+func formula(f func(x *ir.Node) *ir.Node) op {
+	return plain(func(x *ir.Node) *ir.Node { return f(x.Wide()).Cast(x.DType) })
+}
+
+func unary(o ir.Op) op { return plain(func(x *ir.Node) *ir.Node { return x.Unary(o).Cast(x.DType) }) }
+
+// binary is an op that broadcasts. Before opset 7, an axis says where the second input's axes begin.
+func binary(f func(a, b *ir.Node) *ir.Node) op {
+	return one("a b", "axis:i broadcast:i", func(c *call) *ir.Node {
+		a, b := c.in[0], c.in[1]
+		if c.has("axis") && c.flag("broadcast") {
+			b = b.Reshape(slices.Concat(b.Shape, ones(a.Rank()-a.Axis(c.int("axis", 0))-b.Rank()))...)
+		}
+		return c.noteScores(f(a, b))
+	})
+}
+
+func variadic(o ir.Op) op { return one("x*", "", func(c *call) *ir.Node { return combine(o, c.in) }) }
+
+func combine(o ir.Op, all []*ir.Node) *ir.Node {
+	y := all[0]
+	for _, x := range all[1:] {
+		y = y.Binary(o, x)
+	}
+	return y
+}
+
+func ones(n int) ir.Shape { return slices.Repeat(ir.Shape{1}, max(n, 0)) }
+
+func sqrt(x *ir.Node) *ir.Node  { return x.Unary(ir.OpSqrt) }
+func expm1(x *ir.Node) *ir.Node { return x.Unary(ir.OpExpm1) }
+func log1p(x *ir.Node) *ir.Node { return x.Unary(ir.OpLog1p) }
+
+func clamp(x *ir.Node, lo, hi float64) *ir.Node {
+	return x.Binary(ir.OpMax, x.Scalar(lo)).Binary(ir.OpMin, x.Scalar(hi))
+}
+
+func power(a, b *ir.Node) *ir.Node {
+	switch {
+	case b.Rank() == 0 && b.IsConst(2):
+		return a.Square()
+	case b.Rank() == 0 && b.IsConst(3):
+		return a.Square().Mul(a)
+	case a.DType.IsFloat():
+		return a.Binary(ir.OpPow, b).Cast(a.DType)
+	}
+	y := a.Cast(ir.F64).Binary(ir.OpPow, b)
+	whole := y.Unary(ir.OpRound) // a power that should be whole may fall just short
+	return y.Sub(whole).Abs().Le(whole.Abs().Scale(1e-14)).Select(whole, y).Cast(a.DType)
+}
+
+// angle is atan2(y, x) for x >= 0. The first guess is within 0.08, and each step cubes the error.
+func angle(y, x *ir.Node) *ir.Node {
+	a := y.Div(y.Abs().Add(x)).Scale(math.Pi / 2)
+	for range 3 {
+		sin, cos := a.Unary(ir.OpSin), a.Unary(ir.OpCos)
+		a = a.Add(y.Mul(cos).Sub(x.Mul(sin)).Div(x.Mul(cos).Add(y.Mul(sin))))
+	}
+	return a
+}
+
+func asinh(x *ir.Node) *ir.Node {
+	const large = 1e9 // past which the square hides the 1
+	sign := x.Lt(x.Scalar(0)).Select(x.Scalar(-1), x.Scalar(1))
+	size := x.Mul(sign)
+	small := size.Binary(ir.OpMin, x.Scalar(large))
+	near := log1p(small.Add(small.Square().Div(sqrt(small.Square().Shift(1)).Shift(1))))
+	return near.Add(size.Binary(ir.OpMax, x.Scalar(large)).Div(x.Scalar(large)).Log()).Mul(sign)
+}

@@ -1,0 +1,181 @@
+package ops
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/onnx/arrays"
+	"github.com/kiln/kiln/internal/onnx/wire"
+)
+
+// Plan is a model that has been checked, and can be traced.
+type Plan struct {
+	*wire.Model
+	File   string
+	Inputs []wire.Value
+	// Deciding holds the values that decide a shape, and so must be known while tracing.
+	Deciding map[string]bool
+
+	weights map[*wire.Tensor]string // the initializers that are variables, with their names
+}
+
+// NewPlan checks a model, which it keeps. If outputs are named, it first cuts the graph down to what they need.
+// It returns either a plan, or all that the model uses and kiln lacks, or an error.
+func NewPlan(file string, m *wire.Model, outputs []string) (p *Plan, lacking []string, err error) {
+	if outputs != nil {
+		cut(m.Graph, outputs)
+	}
+	k := &checker{lacking: map[string]bool{}, defined: map[string]bool{}}
+	if m.Opset > NewestOpset {
+		k.lack("opset %d", m.Opset)
+	}
+	if k.graph(m.Graph); k.err != nil {
+		return nil, nil, k.err
+	}
+	p = &Plan{Model: m, File: file, Inputs: fed(m.Graph), Deciding: map[string]bool{}}
+	p.decide(m.Graph, k)
+	for _, v := range p.Inputs {
+		if v.Container == "" {
+			k.element(v.Element)
+		}
+	}
+	switch {
+	case len(k.lacking) > 0:
+		return nil, k.list(), nil
+	case m.Opset < 1:
+		return nil, nil, errors.New("it names no opset: it may be cut off")
+	case len(m.Graph.Outputs) == 0:
+		return nil, nil, errors.New("its graph has no outputs")
+	}
+	return p, nil, nil
+}
+
+// Walk visits every node of a graph, and of the graphs inside it.
+func Walk(g *wire.Graph, visit func(*wire.Node)) {
+	for _, n := range g.Nodes {
+		visit(n)
+		for _, inner := range subgraphs(n) {
+			Walk(inner, visit)
+		}
+	}
+}
+
+func subgraphs(n *wire.Node) (graphs []*wire.Graph) {
+	for _, a := range n.Attrs {
+		if a.Graph != nil {
+			graphs = append(graphs, a.Graph)
+		}
+	}
+	return graphs
+}
+
+func anyOf(names []string, set map[string]bool) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return name != "" && set[name] })
+}
+
+// cut gives a graph other outputs, and removes what they do not need.
+func cut(g *wire.Graph, outputs []string) {
+	declared, live := g.Outputs, map[string]bool{}
+	g.Outputs = nil
+	for _, name := range outputs {
+		v := wire.Value{Name: name}
+		if i := slices.IndexFunc(declared, func(v wire.Value) bool { return v.Name == name }); i >= 0 {
+			v = declared[i]
+		}
+		g.Outputs, live[name] = append(g.Outputs, v), true
+	}
+	for _, n := range slices.Backward(g.Nodes) {
+		if !anyOf(n.Outputs, live) {
+			continue
+		}
+		Walk(&wire.Graph{Nodes: []*wire.Node{n}}, func(n *wire.Node) {
+			for _, name := range n.Inputs {
+				live[name] = true
+			}
+			for _, inner := range subgraphs(n) {
+				for _, v := range inner.Outputs {
+					live[v.Name] = true
+				}
+			}
+		})
+	}
+	g.Nodes = slices.DeleteFunc(g.Nodes, func(n *wire.Node) bool { return !anyOf(n.Outputs, live) })
+	g.Inputs = slices.DeleteFunc(g.Inputs, func(v wire.Value) bool { return !live[v.Name] })
+	g.Initializers = slices.DeleteFunc(g.Initializers, func(t *wire.Tensor) bool { return !live[t.Name] })
+}
+
+// deviceOnly are the ops that are too costly to compute while tracing, or differ from run to run.
+var deviceOnly = []string{
+	"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN",
+	"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+}
+
+// decide fills Deciding, from the last node to the first.
+func (p *Plan) decide(g *wire.Graph, k *checker) {
+	for _, n := range slices.Backward(g.Nodes) {
+		o, needed := table[n.Op], anyOf(n.Outputs, p.Deciding)
+		if needed && slices.Contains(deviceOnly, n.Op) {
+			k.lack("a shape that depends on the result of %s", n.Op)
+		}
+		for _, inner := range subgraphs(n) {
+			for i, v := range inner.Outputs {
+				if i < len(n.Outputs) && p.Deciding[n.Outputs[i]] {
+					p.Deciding[v.Name] = true
+				}
+			}
+			p.decide(inner, k)
+		}
+		for i, name := range n.Inputs {
+			if name != "" && (o.marked(i, "#") || needed && !o.marked(i, "^")) {
+				p.Deciding[name] = true
+			}
+		}
+	}
+}
+
+// Weights makes a variable of each float initializer that has an axis and decides no shape. Call it once, before
+// tracing. Running statistics are buffers, and the rest parameters.
+func (p *Plan) Weights() map[string]*kiln.Var {
+	tensors := slices.Clone(p.Graph.Initializers)
+	statistic, filter, original := map[string]bool{}, map[string]bool{}, map[string]string{}
+	resolve := func(name string) string {
+		if first, ok := original[name]; ok {
+			return first
+		}
+		return name
+	}
+	Walk(p.Graph, func(n *wire.Node) {
+		switch n.Op {
+		case "Identity":
+			original[n.Outputs[0]] = resolve(n.Inputs[0])
+		case "BatchNormalization":
+			statistic[resolve(n.Inputs[3])], statistic[resolve(n.Inputs[4])] = true, true
+		case "Conv", "ConvTranspose":
+			filter[resolve(n.Inputs[1])] = true
+		}
+		for _, inner := range subgraphs(n) {
+			tensors = append(tensors, inner.Initializers...)
+		}
+	})
+	vars := map[string]*kiln.Var{}
+	p.weights = map[*wire.Tensor]string{}
+	for _, t := range tensors {
+		if !t.DType.IsFloat() || len(t.Shape) == 0 || len(t.Data) == 0 || p.Deciding[t.Name] {
+			continue
+		}
+		name, describe := t.Name, kiln.NewParam
+		for vars[name] != nil { // two branches may use one name
+			name += "'"
+		}
+		if statistic[t.Name] {
+			describe = kiln.NewBuffer
+		}
+		vars[name] = describe(kiln.DType(t.DType), kiln.Values(arrays.New(t.Type, t.Data)), t.Shape...)
+		if p.weights[t], t.Data = name, nil; filter[t.Name] && len(t.Shape) > 2 {
+			bridge.ChannelsLast(vars[name])
+		}
+	}
+	return vars
+}

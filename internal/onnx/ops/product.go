@@ -1,0 +1,151 @@
+package ops
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+var productOps = map[string]op{
+	"MatMul": one("a b", "", func(c *call) *ir.Node {
+		if y := c.attend(c.in[0], c.in[1]); y != nil {
+			return y
+		}
+		return c.noteScores(product(c.in[0], c.in[1]))
+	}),
+	"Gemm": one("a b c?", "alpha:f beta:f transA:i transB:i broadcast:i", func(c *call) *ir.Node {
+		a, b := c.in[0], c.in[1]
+		c.require(a.Rank() == 2 && b.Rank() == 2, "it takes matrices, not %s", c.types())
+		if c.flag("transA") {
+			a = a.T()
+		}
+		if c.flag("transB") {
+			b = b.T()
+		}
+		y := scaled(product(a, b), c.float("alpha", 1))
+		if c.optional(2) != nil && c.float("beta", 1) != 0 {
+			y = y.Add(scaled(c.in[2], c.float("beta", 1)))
+		}
+		return y.Cast(a.DType)
+	}),
+	"Einsum": one("x*", "!equation:s", einsum),
+}
+
+func scaled(x *ir.Node, factor float64) *ir.Node {
+	if factor == 1 {
+		return x
+	}
+	return x.Float().Scale(factor)
+}
+
+func product(a, b *ir.Node) *ir.Node {
+	if a.DType.IsFloat() {
+		return a.MatMul(b)
+	}
+	return a.Cast(ir.F64).MatMul(b.Cast(ir.F64)).Cast(a.DType)
+}
+
+// labelled is a tensor with a label for each axis. The axes of an ellipsis have negative ones, counted from its end.
+type labelled struct {
+	x      *ir.Node
+	labels []rune
+}
+
+func spell(term string, hidden int) []rune {
+	before, after, found := strings.Cut(term, "...")
+	labels := []rune(before)
+	for i := -hidden; found && i < 0; i++ {
+		labels = append(labels, rune(i))
+	}
+	return append(labels, []rune(after)...)
+}
+
+func einsum(c *call) *ir.Node {
+	left, right, explicit := strings.Cut(strings.ReplaceAll(c.text("equation", ""), " ", ""), "->")
+	terms, hidden := strings.Split(left, ","), 0
+	c.require(len(terms) == len(c.in), "its equation has %d terms for %d inputs", len(terms), len(c.in))
+	parts := make([]labelled, len(terms))
+	for i, term := range terms {
+		extra := c.in[i].Rank() - len(spell(term, 0))
+		labels := spell(term, extra)
+		c.require(len(labels) == c.in[i].Rank(), "the term %q does not fit %v", term, c.in[i].Type)
+		parts[i], hidden = c.diagonal(c.in[i], labels), max(hidden, extra)
+	}
+	if !explicit {
+		letters := []rune(left)
+		slices.Sort(letters)
+		right = "..." + string(slices.DeleteFunc(letters, func(r rune) bool { return r < 'A' || strings.Count(left, string(r)) > 1 }))
+	}
+	result, y := spell(right, hidden), parts[0]
+	for i, next := range parts[1:] {
+		later := slices.Clone(result)
+		for _, part := range parts[i+2:] {
+			later = append(later, part.labels...)
+		}
+		y = contract(y, next, later)
+	}
+	return y.only(result).arranged(result).Cast(c.in[0].DType)
+}
+
+// diagonal joins the axes that share a label.
+func (c *call) diagonal(x *ir.Node, labels []rune) labelled {
+	for second := len(labels) - 1; second > 0; second-- {
+		if first := slices.Index(labels, labels[second]); first < second {
+			c.require(x.Shape[first] == x.Shape[second], "%v has no diagonal along axes %d and %d", x.Type, first, second)
+			x, labels = x.Gather(second, along(c.b.Iota(ir.I32, x.Shape[first:first+1], 0), x, first)).Squeeze(second), slices.Delete(labels, second, second+1)
+		}
+	}
+	return labelled{x, labels}
+}
+
+// only sums over the axes whose labels are not kept.
+func (l labelled) only(keep []rune) labelled {
+	var axes []int
+	var labels []rune
+	for axis, label := range l.labels {
+		if slices.Contains(keep, label) {
+			labels = append(labels, label)
+		} else {
+			axes = append(axes, axis)
+		}
+	}
+	return labelled{l.x.Sum(axes...).Squeeze(axes...).Cast(l.x.DType), labels}
+}
+
+func (l labelled) arranged(labels []rune) *ir.Node {
+	order := make([]int, len(labels))
+	for i, label := range labels {
+		if order[i] = slices.Index(l.labels, label); order[i] < 0 {
+			l.x.Builder().Fail("no input has the label %q", label)
+		}
+	}
+	return l.x.Permute(order...)
+}
+
+// contract multiplies two terms as one batch of matrices.
+func contract(a, b labelled, later []rune) labelled {
+	a, b = a.only(slices.Concat(later, b.labels)), b.only(slices.Concat(later, a.labels))
+	var batch, rows, inner, columns []rune
+	for _, label := range a.labels {
+		switch {
+		case !slices.Contains(b.labels, label):
+			rows = append(rows, label)
+		case slices.Contains(later, label):
+			batch = append(batch, label)
+		default:
+			inner = append(inner, label)
+		}
+	}
+	for _, label := range b.labels {
+		if !slices.Contains(a.labels, label) {
+			columns = append(columns, label)
+		}
+	}
+	x, y, n := a.arranged(slices.Concat(batch, rows, inner)), b.arranged(slices.Concat(batch, inner, columns)), len(batch)
+	matrix := func(m *ir.Node, split int) *ir.Node {
+		return m.Reshape(append(m.Shape[:n:n], m.Shape[n:split].Size(), m.Shape[split:].Size())...)
+	}
+	z := product(matrix(x, n+len(rows)), matrix(y, n+len(inner)))
+	return labelled{z.Reshape(slices.Concat(z.Shape[:n], x.Shape[n:n+len(rows)], y.Shape[n+len(inner):])...), slices.Concat(batch, rows, columns)}
+}

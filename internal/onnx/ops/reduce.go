@@ -1,0 +1,86 @@
+package ops
+
+import (
+	"github.com/kiln/kiln/internal/ir"
+)
+
+var reduceOps = map[string]op{
+	"ReduceSum":       reduction((*ir.Node).Sum),
+	"ReduceLogSumExp": reduction((*ir.Node).LogSumExp),
+	"ReduceMean":      reduction(mean),
+	"ReduceMax":       reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Reduce(ir.OpMax, axes...) }),
+	"ReduceMin":       reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Reduce(ir.OpMin, axes...) }),
+	"ReduceProd":      reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Reduce(ir.OpMul, axes...) }),
+	"ReduceL1":        reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Abs().Sum(axes...) }),
+	"ReduceL2":        reduction(func(x *ir.Node, axes ...int) *ir.Node { return sqrt(x.Square().Sum(axes...)) }),
+	"ReduceLogSum":    reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Sum(axes...).Log() }),
+	"ReduceSumSquare": reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Square().Sum(axes...) }),
+
+	"ArgMax": argBest(ir.OpMax), "ArgMin": argBest(ir.OpMin),
+
+	"CumSum": one("x axis#", "exclusive:i reverse:i", func(c *call) *ir.Node {
+		x := c.in[0]
+		axis := x.Axis(c.knownInts(c.in[1])[0])
+		if c.flag("reverse") {
+			x = x.Flip(axis)
+		}
+		if c.flag("exclusive") {
+			x = x.Pad(axis, 1, 0, 0).Slice(axis, 0, x.Shape[axis], 1)
+		}
+		if x = x.CumSum(axis).Cast(x.DType); c.flag("reverse") {
+			return x.Flip(axis)
+		}
+		return x
+	}),
+	"TopK": {"x k?#", "axis:i k:i largest:i sorted:i", 2, func(c *call) []*ir.Node {
+		x := c.in[0]
+		axis := x.Axis(c.int("axis", -1))
+		order := x.ArgSort(axis, c.int("largest", 1) != 0).Slice(axis, 0, c.list(1, "k")[0], 1)
+		return []*ir.Node{x.Gather(axis, order), order.Cast(ir.I64)}
+	}},
+}
+
+func mean(x *ir.Node, axes ...int) *ir.Node {
+	if x.DType.IsFloat() {
+		return x.Mean(axes...)
+	}
+	sum := x.Sum(axes...)
+	return sum.Div(sum.Scalar(float64(x.Size() / max(sum.Size(), 1))))
+}
+
+func reduction(f func(x *ir.Node, axes ...int) *ir.Node) op {
+	return one("x axes?#", "axes:I keepdims:i noop_with_empty_axes:i", func(c *call) *ir.Node {
+		x, axes := c.in[0], c.list(1, "axes")
+		if len(axes) == 0 && !c.flag("noop_with_empty_axes") {
+			axes = ir.Range(x.Rank())
+		}
+		if x.DType.IsFloat() {
+			x = x.Wide()
+		}
+		axes = x.Axes(axes)
+		return c.kept(f(x, axes...).Cast(c.in[0].DType), axes...)
+	})
+}
+
+// kept removes reduced axes, unless the node keeps them.
+func (c *call) kept(y *ir.Node, axes ...int) *ir.Node {
+	if c.int("keepdims", 1) == 0 {
+		return y.Squeeze(axes...)
+	}
+	return y
+}
+
+func argBest(o ir.Op) op {
+	return one("x", "axis:i keepdims:i select_last_index:i", func(c *call) *ir.Node {
+		x := c.in[0]
+		axis := x.Axis(c.int("axis", 0))
+		if c.flag("select_last_index") {
+			x = x.Flip(axis)
+		}
+		y := x.ArgBest(o, axis).Cast(ir.I64).Reshape(x.Shape.With(axis, 1)...)
+		if c.flag("select_last_index") {
+			y = y.Scalar(float64(x.Shape[axis] - 1)).Sub(y)
+		}
+		return c.kept(y, axis)
+	})
+}

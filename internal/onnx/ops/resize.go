@@ -1,0 +1,123 @@
+package ops
+
+import (
+	"math"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+var resizeOps = map[string]op{
+	"Upsample": one("x scales?#", "mode=nearest|linear scales:F", resize),
+	"Resize": one("x roi?# scales?# sizes?#", "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "+
+		"coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|tf_half_pixel_for_nn "+
+		"cubic_coeff_a:f exclude_outside:i extrapolation_value:f axes:I antialias=0 keep_aspect_ratio_policy=stretch", resize),
+}
+
+// resize works on one axis at a time, from tables of positions and weights that the host makes.
+func resize(c *call) *ir.Node {
+	x, sizes, input := c.in[0], c.list(3, ""), 2
+	transform, rounding := c.text("coordinate_transformation_mode", "half_pixel"), c.text("nearest_mode", "round_prefer_floor")
+	if c.Opset < 11 {
+		input, transform, rounding = 1, "asymmetric", "floor"
+	}
+	var scales []float64
+	if a := c.node.Attr("scales"); a != nil {
+		scales = a.Floats
+	} else if c.optional(input) != nil {
+		scales = c.knownFloats(c.in[input])
+	}
+	axes := c.ints("axes", ir.Range(x.Rank())...)
+	c.require(len(scales)+len(sizes) == len(axes) && len(scales)*len(sizes) == 0, "it needs either scales or sizes, for %d axes", len(axes))
+	for i, axis := range axes {
+		s := stretch{from: x.Dim(axis), transform: transform}
+		if len(sizes) > 0 {
+			s.to, s.exact, s.scale = sizes[i], float64(sizes[i]), float64(sizes[i])/float64(s.from)
+		} else {
+			s.scale, s.exact = scales[i], scales[i]*float64(s.from)
+			s.to = int(float32(s.exact))
+		}
+		if c.tableSize(s.to); s.scale == 1 {
+			continue
+		}
+		if c.text("mode", "nearest") == "nearest" {
+			x = c.nearest(x, x.Axis(axis), s, rounding)
+		} else {
+			x = c.interpolate(x.Wide(), x.Axis(axis), s)
+		}
+	}
+	return x.Cast(c.in[0].DType)
+}
+
+// stretch is the resizing of one axis.
+type stretch struct {
+	from, to     int
+	scale, exact float64 // exact is the new length before it is rounded down
+	transform    string
+}
+
+// source returns where a position of the result lies in the input.
+func (s stretch) source(i int) float64 {
+	at := float64(i)
+	switch {
+	case s.transform == "asymmetric":
+		return at / s.scale
+	case s.transform == "tf_half_pixel_for_nn":
+		return (at + 0.5) / s.scale
+	case s.to == 1 && (s.transform == "align_corners" || s.transform == "pytorch_half_pixel"):
+		return 0
+	case s.transform == "align_corners":
+		return at * float64(s.from-1) / (s.exact - 1)
+	case s.transform == "half_pixel_symmetric":
+		return float64(s.from)/2*(1-float64(s.to)/s.exact) + (at+0.5)/s.scale - 0.5
+	}
+	return (at+0.5)/s.scale - 0.5
+}
+
+func (c *call) nearest(x *ir.Node, axis int, s stretch, rounding string) *ir.Node {
+	from := make([]int, s.to)
+	for i := range from {
+		at := float64(float32(s.source(i))) // so that a position that should be whole is
+		switch rounding {
+		case "round_prefer_floor":
+			at = math.Ceil(at - 0.5)
+		case "round_prefer_ceil":
+			at = math.Floor(at + 0.5)
+		case "ceil":
+			at = math.Ceil(at)
+		}
+		from[i] = min(max(int(at), 0), s.from-1)
+	}
+	return x.Gather(axis, along(c.intVector(from...), x, axis))
+}
+
+func (c *call) interpolate(x *ir.Node, axis int, s stretch) *ir.Node {
+	radius, weigh := 1, func(d float64) float64 { return 1 - d }
+	if a := c.float("cubic_coeff_a", -0.75); c.text("mode", "") == "cubic" {
+		radius, weigh = 2, func(d float64) float64 {
+			if d <= 1 {
+				return ((a+2)*d-(a+3))*d*d + 1
+			}
+			return (((d-5)*d+8)*d - 4) * a
+		}
+	}
+	from, weights, totals := make([][]int, 2*radius), make([][]float64, 2*radius), make([]float64, s.to)
+	for tap := range from {
+		for i := range s.to {
+			at := int(math.Floor(s.source(i))) + tap - radius + 1
+			weight, inside := weigh(math.Abs(s.source(i)-float64(at))), min(max(at, 0), s.from-1)
+			if at != inside && c.flag("exclude_outside") {
+				weight = 0
+			}
+			from[tap], weights[tap], totals[i] = append(from[tap], inside), append(weights[tap], weight), totals[i]+weight
+		}
+	}
+	var terms []*ir.Node
+	for tap := range from {
+		for i, total := range totals {
+			weights[tap][i] /= total
+		}
+		picked := x.Gather(axis, along(c.intVector(from[tap]...), x, axis))
+		terms = append(terms, picked.Mul(along(c.floatVector(x.DType, weights[tap]), x, axis)))
+	}
+	return combine(ir.OpAdd, terms)
+}

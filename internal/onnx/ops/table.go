@@ -1,0 +1,70 @@
+// Package ops gives ONNX's ops their meaning in kiln's IR. It checks a graph against one table of ops, and traces it.
+//
+// A [Plan] never changes, and may be traced from many goroutines.
+package ops
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// NewestOpset is the last version of the standard ops that the table describes.
+const NewestOpset = 23
+
+// op is an entry in the table.
+type op struct {
+	// inputs names each input, with marks after it: ? if it may be left out, * if it may be repeated, # if its value
+	// is needed while tracing, and ^ if only its type and shape are used.
+	inputs string
+	// attrs lists the attributes, as name:kind with a letter of kinds, or as name=a|b with the values that are
+	// supported. A ! in front marks one that must be given.
+	attrs   string
+	outputs int // at most
+	trace   func(c *call) []*ir.Node
+}
+
+const unlimited = 1 << 30
+
+var table = map[string]op{}
+
+func init() {
+	for _, group := range []map[string]op{
+		mathOps, activationOps, reduceOps, productOps, constantOps, shapeOps, indexOps, windowOps, resizeOps, normOps,
+		lossOps, recurrentOps, attentionOps, controlOps,
+	} {
+		maps.Copy(table, group)
+	}
+}
+
+// one makes the entry of an op with one output.
+func one(inputs, attrs string, trace func(c *call) *ir.Node) op {
+	return op{inputs, attrs, 1, func(c *call) []*ir.Node { return []*ir.Node{trace(c)} }}
+}
+
+// marked reports whether an op's input has a mark.
+func (o op) marked(input int, mark string) bool {
+	names := strings.Fields(o.inputs)
+	return len(names) > 0 && strings.Contains(names[min(input, len(names)-1)], mark)
+}
+
+// Markdown lists the ops, and then the attributes of which only some values are supported.
+func Markdown() string {
+	names := slices.Sorted(maps.Keys(table))
+	var text strings.Builder
+	for line := range slices.Chunk(names, 8) {
+		text.WriteString(strings.Join(line, ", ") + ",\n")
+	}
+	list := strings.TrimSuffix(text.String(), ",\n") + ".\n\n| Op | Attribute | Supported values |\n|---|---|---|\n"
+	for _, name := range names {
+		for attr := range strings.FieldsSeq(table[name].attrs) {
+			if attr, values, ok := strings.Cut(strings.TrimPrefix(attr, "!"), "="); ok {
+				list += fmt.Sprintf("| %s | `%s` | %s |\n", name, attr, strings.ReplaceAll(values, "|", ", "))
+			}
+		}
+	}
+	return list
+}

@@ -1,0 +1,196 @@
+package ops
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/onnx/wire"
+)
+
+// tracer adds one application of a model to a trace.
+type tracer struct {
+	*Plan
+	g      *kiln.Graph
+	b      *ir.Builder
+	vars   map[string]*kiln.Var
+	values map[string]*ir.Node
+	taken  *ir.Node // inside a branch that the data chooses: whether it did
+	scores map[*ir.Node]scores
+}
+
+func node(t kiln.Tensor) *ir.Node   { return bridge.Node(t) }
+func tensor(n *ir.Node) kiln.Tensor { return bridge.Tensor(n).(kiln.Tensor) }
+
+// Trace applies the model, with the given weights, to a tensor for each of its inputs.
+func (p *Plan) Trace(g *kiln.Graph, vars map[string]*kiln.Var, in []kiln.Tensor) (out []kiln.Tensor) {
+	t := &tracer{
+		Plan: p, g: g, b: node(g.Full(kiln.Bool, 0)).Builder(), vars: vars,
+		values: map[string]*ir.Node{}, scores: map[*ir.Node]scores{},
+	}
+	t.b.At(ir.Site{Call: p.File, Precision: t.b.Site.Precision}, func() {
+		if len(in) != len(p.Inputs) {
+			t.b.Fail("the model takes %d inputs, and was given %d", len(p.Inputs), len(in))
+		}
+		for i, v := range p.Inputs {
+			t.values[v.Name] = node(in[i])
+			t.admit(v, node(in[i]))
+		}
+		for _, n := range t.graph(p.Graph) {
+			out = append(out, tensor(n))
+		}
+	})
+	return out
+}
+
+func (t *tracer) admit(v wire.Value, x *ir.Node) {
+	fits := x.DType == v.Element.DType() && (!v.Ranked || x.Rank() == len(v.Dims))
+	for axis, d := range v.Dims {
+		fits = fits && (d.Length < 0 || d.Length == x.Shape[axis])
+	}
+	if !fits {
+		t.b.Fail("the input %q is %v, but the model takes %v", v.Name, x.Type, v)
+	}
+	if t.Deciding[v.Name] && !isKnown(x, foldLimit) {
+		t.b.Fail("the input %q decides a shape, so it must be a constant: use Graph.Const, or Model.Compile", v.Name)
+	}
+}
+
+func (t *tracer) graph(g *wire.Graph) (out []*ir.Node) {
+	for _, stored := range g.Initializers {
+		if name, ok := t.weights[stored]; !ok {
+			t.values[stored.Name] = t.literal(stored.Type, stored.Data)
+		} else if t.vars[name] == nil {
+			t.b.Fail("the weight %q has been removed", name)
+		} else {
+			t.values[stored.Name] = node(t.g.Read(t.vars[name]))
+		}
+	}
+	for _, n := range g.Nodes {
+		t.b.At(ir.Site{File: t.File, Line: n.Place, Call: describe(n), Precision: t.b.Site.Precision}, func() { t.apply(n) })
+	}
+	for _, v := range g.Outputs {
+		out = append(out, t.values[v.Name])
+	}
+	return out
+}
+
+func (t *tracer) apply(n *wire.Node) {
+	c, constant := &call{tracer: t, node: n}, true
+	for _, name := range n.Inputs {
+		x := t.values[name]
+		if name == "" {
+			x = nil
+		}
+		c.in, constant = append(c.in, x), constant && (x == nil || x.Op == ir.OpConst || x.Op == ir.OpLiteral)
+	}
+	defer func() {
+		switch r := recover().(type) {
+		case nil:
+		case runtime.Error: // an op looked for an axis or an element that a malformed model lacks
+			t.b.Fail("its attributes and inputs %s do not fit each other (%v)", c.types(), r)
+		default:
+			panic(r)
+		}
+	}()
+	for i, y := range table[n.Op].trace(c) {
+		if i >= len(n.Outputs) || n.Outputs[i] == "" {
+			continue
+		}
+		c.require(y.Rank() <= wire.MaxRank, "its result has more than %d axes", wire.MaxRank)
+		if constant && y.Op != ir.OpConst && y.Op != ir.OpLiteral && isKnown(y, eagerLimit) {
+			y = t.literal(y.Type, t.evaluate(y))
+		}
+		t.values[n.Outputs[i]] = y
+	}
+	for i, name := range n.Outputs {
+		c.require(name == "" || t.values[name] != nil, "it gives no output %d", i)
+	}
+}
+
+// call is a node that is being traced.
+type call struct {
+	*tracer
+	node *wire.Node
+	in   []*ir.Node
+}
+
+func (c *call) types() string {
+	var types []ir.Type
+	for _, x := range c.in {
+		if x != nil {
+			types = append(types, x.Type)
+		}
+	}
+	return fmt.Sprint(types)
+}
+
+func (c *call) require(ok bool, format string, args ...any) {
+	if !ok {
+		c.b.Fail(format, args...)
+	}
+}
+
+// optional returns an input, or nil if it is left out.
+func (c *call) optional(i int) *ir.Node {
+	if i < len(c.in) {
+		return c.in[i]
+	}
+	return nil
+}
+
+// or returns an input or, if it is left out, a scalar of the first one's type.
+func (c *call) or(i int, otherwise float64) *ir.Node {
+	if x := c.optional(i); x != nil {
+		return x
+	}
+	return c.in[0].Scalar(otherwise)
+}
+
+func (c *call) wants(output int) bool {
+	return output < len(c.node.Outputs) && c.node.Outputs[output] != ""
+}
+
+func (c *call) has(name string) bool { return c.node.Attr(name) != nil }
+
+func (c *call) flag(name string) bool { return c.int(name, 0) != 0 }
+
+func (c *call) int(name string, otherwise int) int { return c.ints(name, otherwise)[0] }
+
+func (c *call) ints(name string, otherwise ...int) []int {
+	if a := c.node.Attr(name); a != nil {
+		return append([]int{}, a.Ints...)
+	}
+	return otherwise
+}
+
+func (c *call) float(name string, otherwise float64) float64 {
+	if a := c.node.Attr(name); a != nil {
+		return a.Floats[0]
+	}
+	return otherwise
+}
+
+func (c *call) text(name, otherwise string) string {
+	if a := c.node.Attr(name); a != nil {
+		return a.Strings[0]
+	}
+	return otherwise
+}
+
+func (c *call) dtype(name string, otherwise ir.DType) ir.DType {
+	if c.has(name) {
+		return wire.Element(c.int(name, 0)).DType()
+	}
+	return otherwise
+}
+
+// list returns integers that newer opsets give as an input and older ones as an attribute, or nil if neither does.
+func (c *call) list(input int, name string) []int {
+	if x := c.optional(input); x != nil {
+		return c.knownInts(x)
+	}
+	return c.ints(name)
+}

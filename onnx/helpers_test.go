@@ -1,0 +1,61 @@
+package onnx_test
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/onnx/wire"
+	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/onnx"
+)
+
+// op makes a node from a line such as "y = Add a b".
+func op(line string, attrs ...*wire.Attr) *wire.Node {
+	left, right, _ := strings.Cut(line, " = ")
+	words := strings.Fields(right)
+	return &wire.Node{Op: words[0], Inputs: words[1:], Outputs: strings.Fields(left), Attrs: attrs}
+}
+
+func integer(name string, value int) *wire.Attr {
+	return &wire.Attr{Name: name, Kind: wire.KindInt, Ints: []int{value}}
+}
+
+func input(name string, d ir.DType) wire.Value {
+	return wire.Value{Name: name, Element: wire.ElementOf(d)}
+}
+
+func floats(name string, values ...float32) *wire.Tensor {
+	return &wire.Tensor{Name: name, Element: wire.ElementOf(ir.F32), Type: ir.Type{Shape: ir.Shape{len(values)}}, Data: raw.Bytes(values)}
+}
+
+// graph has the float input x, and the first output of its last node.
+func graph(nodes ...*wire.Node) *wire.Graph {
+	return &wire.Graph{Nodes: nodes, Inputs: []wire.Value{input("x", ir.F32)}, Outputs: []wire.Value{{Name: nodes[len(nodes)-1].Outputs[0]}}}
+}
+
+func ifElse(line string, then, otherwise *wire.Graph) *wire.Node {
+	then.Inputs, otherwise.Inputs = nil, nil
+	return op(line, &wire.Attr{Name: "then_branch", Kind: wire.KindGraph, Graph: then}, &wire.Attr{Name: "else_branch", Kind: wire.KindGraph, Graph: otherwise})
+}
+
+func encode(g *wire.Graph) []byte { return (&wire.Model{Opset: 17, Graph: g}).Marshal() }
+
+func load(t *testing.T, g *wire.Graph, opts ...onnx.Option) *onnx.Model {
+	t.Helper()
+	model, err := onnx.Read(bytes.NewReader(encode(g)), opts...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return model
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got the error %v, want one with %q", err, part)
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package onnx_test
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/onnx/ops"
+	"github.com/kiln/kiln/internal/onnx/wire"
+	"github.com/kiln/kiln/onnx"
+)
+
+func TestAllThatIsUnsupportedIsListed(t *testing.T) {
+	g := graph(op("a = Relu x"), op("b = Unique a"), op("c = Relu b", integer("leak", 1)), op("d = Cast c", integer("to", 3)),
+		ifElse("y = If d", graph(op("e = Det x")), graph(op("f = Unique x"))))
+	_, err := onnx.Read(bytes.NewReader(encode(g)))
+	want := []string{"attribute leak of Relu", "op Det", "op Unique", "type int8"}
+	if got, ok := errors.AsType[*onnx.UnsupportedError](err); !ok || !slices.Equal(got.Features, want) {
+		t.Errorf("got %v, want %q", err, want)
+	}
+	if got := load(t, g, onnx.Outputs("a")).Outputs(); len(got) != 1 || got[0].Name != "a" {
+		t.Errorf("the outputs of the supported part are %v", got)
+	}
+}
+
+func TestMalformedModels(t *testing.T) {
+	deep := graph(op("y = Relu x"))
+	for i := range wire.MaxDepth + 1 {
+		deep = graph(ifElse(fmt.Sprintf("y%d = If x", i), deep, graph(op("z = Relu x"))))
+	}
+	huge := graph(op("y = Add x w"))
+	huge.Initializers = []*wire.Tensor{floats("w", 1)}
+	huge.Initializers[0].Shape = ir.Shape{1 << 40}
+	for cause, g := range map[string]*wire.Graph{
+		"cycle": graph(op("a = Relu b"), op("b = Relu a")), "nest more than": deep, "but it has 4": huge,
+		"defined twice": graph(op("x = Relu x")), "lacks input 1": graph(op("y = Add x")),
+		"lacks the attribute to": graph(op("y = Cast x")), "wrong type": graph(op("y = Elu x", integer("alpha", 1))),
+	} {
+		path := filepath.Join(t.TempDir(), "bad.onnx")
+		if err := os.WriteFile(path, encode(g), 0o666); err != nil {
+			t.Fatal(err)
+		}
+		_, err := onnx.Load(path)
+		wantError(t, err, path, cause)
+	}
+	whole := encode(graph(op("y = Relu x")))
+	for n := range whole {
+		if _, err := onnx.Read(bytes.NewReader(whole[:n])); err == nil {
+			t.Errorf("the first %d of %d bytes loaded", n, len(whole))
+		}
+	}
+}
+
+func TestExternalWeights(t *testing.T) {
+	outer, w := t.TempDir(), floats("w", 1, 2)
+	folder := filepath.Join(outer, "model")
+	path := filepath.Join(folder, "model.onnx")
+	if err := errors.Join(os.Mkdir(folder, 0o777), os.WriteFile(filepath.Join(outer, "w.bin"), w.Data, 0o666),
+		os.WriteFile(filepath.Join(folder, "w.bin"), w.Data, 0o666), os.WriteFile(filepath.Join(folder, "short.bin"), w.Data[:7], 0o666)); err != nil {
+		t.Fatal(err)
+	}
+	from := func(location string) (*onnx.Model, error) {
+		g := graph(op("y = Add x w"))
+		g.Initializers, w.Location = []*wire.Tensor{w}, location
+		if err := os.WriteFile(path, encode(g), 0o666); err != nil {
+			t.Fatal(err)
+		}
+		return onnx.Load(path)
+	}
+	model, err := from("w.bin")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := enginetest.Run(t, enginetest.Open(t, "cpu"), model.Apply, []*kiln.Array{kiln.NewArray([]float32{10, 20})})
+	enginetest.Near(t, "y", got[0], kiln.NewArray([]float32{11, 22}), 0)
+
+	causes := map[string]string{"../w.bin": "outside", filepath.Join(outer, "w.bin"): "w.bin", "short.bin": "cut off", "absent.bin": "absent.bin"}
+	if os.Symlink(filepath.Join("..", "w.bin"), filepath.Join(folder, "link.bin")) == nil {
+		causes["link.bin"] = "escapes"
+	}
+	for location, cause := range causes {
+		_, err := from(location)
+		wantError(t, err, path, cause)
+	}
+}
+
+var update = flag.Bool("update", false, "rewrite the list of ops in docs/onnx.md")
+
+func TestDocsListTheOps(t *testing.T) {
+	const path, marker = "../docs/onnx.md", "<!-- The rest is written by: go test ./onnx -run TestDocsListTheOps -update -->\n\n"
+	page, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		t.Skip("the docs are not beside the test")
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	prose, list, _ := strings.Cut(string(page), marker)
+	if *update {
+		if err := os.WriteFile(path, []byte(prose+marker+ops.Markdown()), 0o666); err != nil {
+			t.Fatal(err)
+		}
+	} else if list != ops.Markdown() {
+		t.Errorf("%s is out of date: run this test with -update", path)
+	}
+}
+
+// FuzzRead loads any bytes and traces what loads. Only errors that name the model may come of it.
+func FuzzRead(f *testing.F) {
+	f.Add(encode(graph(op("s = Shape x"), op("r = Reshape x s"), op("y = Softmax r", integer("axis", 0)))))
+	f.Add(encode(graph(op("c = IsNaN x"), ifElse("y = If c", graph(op("a = Neg x")), graph(op("b = Relu x"))))))
+	suite, _ := filepath.Glob(filepath.Join(suiteRoot(), "node", "*", "model.onnx"))
+	for i := 0; i < len(suite); i += 10 {
+		if data, err := os.ReadFile(suite[i]); err == nil {
+			f.Add(data)
+		}
+	}
+	eng := enginetest.Open(f, "ref")
+	f.Fuzz(func(t *testing.T, data []byte) {
+		model, err := onnx.Read(bytes.NewReader(data))
+		if err == nil {
+			program := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+				for _, v := range model.Inputs() {
+					in = append(in, g.Full(v.DType, 1, slices.DeleteFunc(v.Shape, func(length int) bool { return length < 0 || length > 64 })...))
+				}
+				model.Apply(g, in...)
+				return nil
+			})
+			defer program.Close()
+			err = program.Prepare(t.Context())
+		}
+		if err != nil && (!strings.Contains(err.Error(), "ONNX model") || strings.Contains(err.Error(), ": panic: ")) {
+			t.Error(err)
+		}
+	})
+}

@@ -1,0 +1,146 @@
+package onnx_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/onnx/arrays"
+	"github.com/kiln/kiln/internal/onnx/wire"
+	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/onnx"
+)
+
+// suitePasses is how many of the cases of ONNX 1.12 must pass. Raise it with each new op.
+const suitePasses = 893
+
+const (
+	random    = "its outputs are the draws of NumPy's generator"
+	truncated = "its output truncates to bfloat16, where Cast rounds to the nearest"
+	misshapen = "its input has another shape than its model declares"
+)
+
+// unsound holds the cases whose data no correct run reproduces.
+var unsound = map[string]string{
+	"test_bernoulli_expanded": random, "test_bernoulli_double_expanded": random, "test_training_dropout": random,
+	"test_training_dropout_default": random, "test_training_dropout_default_mask": random, "test_training_dropout_mask": random,
+	"test_cast_FLOAT_to_BFLOAT16":     truncated,
+	"test_castlike_FLOAT_to_BFLOAT16": misshapen, "test_castlike_FLOAT_to_BFLOAT16_expanded": misshapen,
+	"test_castlike_BFLOAT16_to_FLOAT": misshapen, "test_castlike_BFLOAT16_to_FLOAT_expanded": misshapen,
+}
+
+func suiteRoot() string {
+	return cmp.Or(os.Getenv("KILN_ONNX_SUITE"), "/usr/share/libonnx-testdata/data")
+}
+
+func suiteFolders(tb testing.TB) (folders []string) {
+	root := suiteRoot()
+	for _, group := range []string{"node", "pytorch-converted", "pytorch-operator"} {
+		entries, err := os.ReadDir(filepath.Join(root, group))
+		if err != nil {
+			testenv.Need(tb, "onnx", fmt.Errorf("install libonnx-testdata or set KILN_ONNX_SUITE: %w", err))
+		}
+		for _, e := range entries {
+			folders = append(folders, filepath.Join(root, group, e.Name()))
+		}
+	}
+	return folders
+}
+
+func TestONNXSuite(t *testing.T) {
+	folders, ran, passed := suiteFolders(t), map[string]int{}, map[string]int{}
+	engines, missing := map[string]*kiln.Engine{}, map[string]error{}
+	devices := []string{"cpu", "cuda"}
+	for _, device := range devices {
+		if engines[device], missing[device] = kiln.Open(device); missing[device] == nil {
+			defer engines[device].Close()
+		}
+	}
+	if missing["cpu"] != nil {
+		t.Fatal(missing["cpu"])
+	}
+	for i, folder := range folders {
+		if testing.Short() && i%8 != 0 {
+			continue
+		}
+		t.Run(filepath.Base(folder), func(t *testing.T) {
+			for _, device := range devices {
+				t.Run(device, func(t *testing.T) {
+					testenv.Need(t, "gpu", missing[device])
+					ran[device]++
+					runCase(t, engines[device], folder)
+					passed[device]++
+				})
+			}
+		})
+	}
+	for _, device := range devices {
+		t.Logf("%s: %d of %d cases pass", device, passed[device], ran[device])
+		if ran[device] == len(folders) && passed[device] < suitePasses {
+			t.Errorf("%s: %d cases pass, and %d should", device, passed[device], suitePasses)
+		}
+	}
+}
+
+func runCase(t *testing.T, eng *kiln.Engine, folder string) {
+	model, err := onnx.Load(filepath.Join(folder, "model.onnx"))
+	if _, refused := errors.AsType[*onnx.UnsupportedError](err); refused {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	if reason, ok := unsound[filepath.Base(folder)]; ok {
+		t.Skip(reason)
+	}
+	program := model.Compile(eng)
+	defer program.Close()
+	sets, _ := filepath.Glob(filepath.Join(folder, "test_data_set_*"))
+	if len(sets) == 0 {
+		t.Fatal("the case has no data")
+	}
+	for _, set := range sets {
+		got, err := program.Run(t.Context(), readTensors(t, set, "input", model.Inputs()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for name, want := range readTensors(t, set, "output", model.Outputs()) {
+			if got[name].DType() != want.DType() || !slices.Equal(got[name].Shape(), want.Shape()) {
+				t.Fatalf("%s is %v, want %v", name, got[name], want)
+			}
+			values := enginetest.Floats(t, got[name])
+			for i, w := range enginetest.Floats(t, want) {
+				g := values[i]
+				near := !math.IsInf(w, 0) && math.Abs(g-w) <= 1e-7+1e-3*math.Abs(w)
+				if !near && g != w && (!math.IsNaN(g) || !math.IsNaN(w)) {
+					t.Fatalf("element %d of %s is %v, want %v", i, name, g, w)
+				}
+			}
+		}
+	}
+}
+
+func readTensors(t *testing.T, set, kind string, values []onnx.Value) map[string]*kiln.Array {
+	named := map[string]*kiln.Array{}
+	for i, v := range values {
+		data, err := os.ReadFile(filepath.Join(set, fmt.Sprintf("%s_%d.pb", kind, i)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if v.DType == kiln.BFloat16 { // NumPy has none, so the suite stores the bits as uint16
+			data = append(data, 2<<3, 16)
+		}
+		tensor, err := wire.ParseTensor(data)
+		if err != nil {
+			t.Fatal(err)
+		}
+		named[v.Name] = arrays.New(tensor.Type, tensor.Data)
+	}
+	return named
+}
