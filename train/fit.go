@@ -43,10 +43,14 @@ func Fit(ctx context.Context, eng *kiln.Engine, task Task, src data.Source, opts
 	}
 	f := &fit{config: c, eng: eng, opt: task.Optimizer, bestLoss: math.Inf(1)}
 	f.training = newPass(eng, task.Loss, task.Optimizer, src, c)
-	defer f.training.program.Close()
+	defer f.training.close()
+	defer func() {
+		f.bestWeights.release()
+		f.firstState.release()
+	}()
 	if c.validation != nil {
 		f.scoring = newPass(eng, task.Loss, nil, c.validation, c)
-		defer f.scoring.program.Close()
+		defer f.scoring.close()
 	}
 	if err := f.begin(ctx, kiln.Vars(task.Model)); err != nil {
 		return nil, err

@@ -36,7 +36,7 @@ type pass struct {
 	tally    tally
 }
 
-// newPass returns a pass that trains, or that only scores if opt is nil. Its program must be closed.
+// newPass returns a pass that trains, or that only scores if opt is nil. It must be closed.
 func newPass(eng *kiln.Engine, loss Loss, opt Optimizer, src data.Source, c *config) *pass {
 	p := &pass{eng: eng, src: src, config: c, training: opt != nil}
 	mode := kiln.Inference()
@@ -50,6 +50,16 @@ func newPass(eng *kiln.Engine, loss Loss, opt Optimizer, src data.Source, c *con
 		return nil
 	}, slices.Insert(slices.Clone(c.compile), 0, kiln.CompileOption(mode))...)
 	return p
+}
+
+// close frees what the pass holds on the device. If that fails, so has the engine, and its next use says so.
+func (p *pass) close() {
+	p.program.Close()
+	lanes := []*kiln.Var{p.tally.examples.lanes}
+	for _, s := range p.tally.metrics {
+		lanes = append(lanes, s.lanes)
+	}
+	_ = p.eng.Release(kiln.Vars(lanes))
 }
 
 func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
@@ -122,7 +132,7 @@ func Evaluate(ctx context.Context, eng *kiln.Engine, loss Loss, src data.Source,
 		return Totals{}, errors.New("Evaluate needs an engine, a loss and a source, and one is nil")
 	}
 	p := newPass(eng, loss, nil, src, c)
-	defer p.program.Close()
+	defer p.close()
 	end, err := p.run(ctx, 0)
 	if err != nil {
 		return Totals{}, err

@@ -63,6 +63,13 @@ func newBackup(eng *kiln.Engine, live *kiln.VarSet) (*backup, error) {
 	return b, b.keep()
 }
 
+// release frees the copy. If that fails, so has the engine, and its next use says so.
+func (b *backup) release() {
+	if b != nil {
+		_ = b.eng.Release(b.kept)
+	}
+}
+
 func (b *backup) keep() error {
 	if b == nil {
 		return nil
