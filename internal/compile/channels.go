@@ -1,23 +1,92 @@
 package compile
 
-import "github.com/kiln/kiln/internal/ir"
+import (
+	"slices"
 
-// padChannels gives an image's few channels zeros for company, where the target's convolutions want whole vectors.
-// The padding fuses with whatever lays the image out, and serves both the forward pass and the weight's gradient.
-func padChannels(g *ir.Graph, t *Target) *ir.Graph {
+	"github.com/kiln/kiln/internal/ir"
+)
+
+// widenImages gives a convolution of an image's few channels more of them, where the target wants whole vectors.
+// The work fuses with whatever lays the image out, and serves both the forward pass and the weight's gradient.
+func widenImages(g *ir.Graph, t *Target) *ir.Graph {
 	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
 		c, ok := old.Attr.(ir.Conv)
-		if !ok || t.Channels == 0 || c.Groups != 1 || c.Result == ir.ConvInput {
+		if !ok || c.Groups != 1 || c.Result == ir.ConvInput {
 			return nil
 		}
-		channels := in[0].Shape[1]
-		if channels < 2 || channels >= t.Channels {
+		x, vector := in[0], t.ChannelBytes/in[0].DType.Size()
+		if x.DType == ir.F32 && old.Precision == ir.PrecisionBF16 {
+			vector *= 2
+		}
+		if x.Shape[1] < 2 || x.Shape[1] >= vector {
 			return nil
 		}
-		pad := func(x *ir.Node) *ir.Node { return x.Pad(1, 0, t.Channels-channels, 0) }
+		b, wide := newBlocks(c.Windows), c
+		wide.Windows = b.windows
+		channels := x.Shape[1] * ir.Shape(b.size).Size()
+		pad := func(x *ir.Node) *ir.Node { return x.Pad(1, 0, (vector-channels%vector)%vector, 0) }
+		x = pad(b.fold(x, b.before, wide.In))
 		if c.Result == ir.ConvWeight {
-			return r.Tuple(c.Of(pad(in[0]), in[1]).Slice(1, 0, channels, 1))
+			return r.Tuple(b.unfold(wide.Of(x, in[1]).Slice(1, 0, channels, 1), c.Size))
 		}
-		return r.Tuple(c.Of(pad(in[0]), pad(in[1])))
+		return r.Tuple(wide.Of(x, pad(b.fold(in[1], make([]int, len(c.In)), wide.Size))))
 	})
+}
+
+// blocks turns a convolution with a stride into one without, whose pixels are blocks of the original's.
+type blocks struct {
+	size    []int // of a block: 1 along an axis that is left as it is
+	before  []int // padding that is put into the input
+	windows ir.Windows
+}
+
+func newBlocks(w ir.Windows) blocks {
+	b := blocks{size: slices.Repeat([]int{1}, len(w.In)), before: make([]int, len(w.In))}
+	b.windows = ir.Windows{
+		In: slices.Clone(w.In), Size: slices.Clone(w.Size), Stride: slices.Clone(w.Stride), Dilation: w.Dilation, Before: slices.Clone(w.Before),
+	}
+	b.windows.After = b.windows.Before
+	for i, out := range w.Out() {
+		if stride := w.Stride[i]; stride > 1 && w.Dilation[i] == 1 && w.Size[i] >= stride {
+			size := (w.Size[i] + stride - 1) / stride
+			b.size[i], b.before[i] = stride, w.Before[i]
+			b.windows.In[i], b.windows.Size[i], b.windows.Stride[i], b.windows.Before[i] = out+size-1, size, 1, 0
+		}
+	}
+	return b
+}
+
+// order takes [N, C, blocks, within, blocks, within...] to [N, C, within..., blocks...].
+func (b blocks) order() []int {
+	order := []int{0, 1}
+	for _, first := range []int{3, 2} {
+		for i := range b.size {
+			order = append(order, first+2*i)
+		}
+	}
+	return order
+}
+
+// fold pads x [N, C, ...] to whole numbers of blocks, and moves the positions within a block to the channels.
+func (b blocks) fold(x *ir.Node, before, counts []int) *ir.Node {
+	shape := slices.Clone(x.Shape[:2])
+	for i, size := range b.size {
+		x, shape = x.Pad(2+i, before[i], counts[i]*size-before[i]-x.Shape[2+i], 0), append(shape, counts[i], size)
+	}
+	return x.Reshape(shape...).Permute(b.order()...).Reshape(append([]int{shape[0], -1}, counts...)...)
+}
+
+// unfold undoes fold for a weight, whose window had the given size.
+func (b blocks) unfold(w *ir.Node, window []int) *ir.Node {
+	counts := w.Shape[2:]
+	w = w.Reshape(slices.Concat([]int{w.Shape[0], -1}, b.size, counts)...).Permute(ir.Inverse(b.order())...)
+	shape := slices.Clone(w.Shape[:2])
+	for i, size := range b.size {
+		shape = append(shape, counts[i]*size)
+	}
+	w = w.Reshape(shape...)
+	for i, size := range window {
+		w = w.Slice(2+i, 0, size, 1)
+	}
+	return w
 }

@@ -21,8 +21,8 @@ type Target struct {
 	BF16, F16 bool
 	// Bias is set if its matrix product can add a row to each of its result's.
 	Bias bool
-	// Channels, if above 0, is the multiple of input channels that its convolutions are much faster with.
-	Channels int
+	// ChannelBytes, if above 0, is the size of a pixel below which its convolutions are slow.
+	ChannelBytes int
 	// Lanes is the number of steps that it can run side by side.
 	Lanes int
 	// Bundles is set if it can launch several small kernels as one.
@@ -65,7 +65,7 @@ type pass struct {
 
 var passes = []pass{
 	{name: "expand", run: expand},
-	{name: "pad channels", run: padChannels, optional: true},
+	{name: "widen images", run: widenImages, optional: true},
 	{name: "simplify", run: simplify, optional: true},
 	{name: "precision", run: applyPrecision},
 	{name: "simplify again", run: simplify, optional: true},

@@ -7,7 +7,7 @@ import (
 )
 
 // fillsDevice is how long a step is, in microseconds, that gains nothing from another beside it.
-var FillsDevice = 120.0
+const fillsDevice = 120
 
 // cost guesses a step's time, in microseconds on a large GPU. Only its size beside others' matters.
 func (p *planner) cost(s *Step) float64 {
@@ -54,7 +54,7 @@ func (p *planner) assignLanes() {
 		for _, pred := range s.preds {
 			ready = max(ready, end[pred.index])
 		}
-		if !critical[s] && (cost < FillsDevice || p.sparse(s)) {
+		if !critical[s] && (cost < fillsDevice || p.sparse(s)) {
 			s.Lane = 1
 			for lane := 2; lane < len(free); lane++ {
 				// The lane on which it starts soonest and, of those, the one that was idle for least.

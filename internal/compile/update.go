@@ -7,22 +7,30 @@ import (
 )
 
 // accumulate folds an update of the form v = beta*v + alpha*(a product) into the product, so that a weight's
-// gradient goes straight into its momentum and is never stored.
+// gradient goes straight into its momentum and is never stored. Likewise each product in a sum of several is added to
+// those before it.
 func accumulate(g *ir.Graph, _ *Target) *ir.Graph {
 	// Such an update is held back by an alpha of 0, which would let a NaN through. A check on floats may be there
 	// to catch just that.
-	if g.Hold != nil && slices.ContainsFunc(ir.Needed(g.Hold), func(n *ir.Node) bool { return n.DType.IsFloat() }) {
-		return g
-	}
+	risky := g.Hold != nil && slices.ContainsFunc(ir.Needed(g.Hold), func(n *ir.Node) bool { return n.DType.IsFloat() })
 	updated, users := map[*ir.Node]*ir.Var{}, g.Users()
+	var one *ir.Node
 	for _, u := range g.Updates {
-		if _, twice := updated[u.Value]; twice || u.Always {
+		if _, twice := updated[u.Value]; twice || u.Always || risky {
 			updated[u.Value] = nil
 		} else {
 			updated[u.Value] = u.Var
 		}
 	}
-	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, _ []*ir.Node) *ir.Node {
+	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
+		if old.Op == ir.OpAdd && old.DType == ir.F32 && in[0].Op == ir.OpMatMul && in[1].Op == ir.OpMatMul && len(in[1].In) == 2 &&
+			len(users[old.In[0]]) == 1 && len(users[old.In[1]]) == 1 {
+			if one == nil {
+				one = r.Full(ir.F32, 1)
+			}
+			r.Site = in[1].Site
+			return r.Add(ir.OpMatMul, old.Type, in[1].Attr, in[1].In[0], in[1].In[1], in[0], one, one)
+		}
 		if updated[old] == nil || old.DType != ir.F32 || old.Op != ir.OpAdd && old.Op != ir.OpSub {
 			return nil
 		}
@@ -108,7 +116,7 @@ func applyHold(g *ir.Graph, _ *Target) *ir.Graph {
 		v := g.Updates[i].Var
 		done[i] = true
 		switch {
-		case old.Op == ir.OpMatMul && len(in) == 5:
+		case old.Op == ir.OpMatMul && len(in) == 5 && old.In[2].Attr == any(v):
 			in[3], in[4] = hold.Select(in[3].Scalar(0), in[3]), hold.Select(in[4].Scalar(1), in[4])
 			return nil
 		case old.Op == ir.OpScatter && old.In[0].Attr == any(v):

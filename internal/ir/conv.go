@@ -22,6 +22,9 @@ const (
 
 // Of returns the result from the other two parts, which fit the windows and have one float type.
 func (c Conv) Of(a, b *Node) *Node {
+	if !slices.Equal(c.Before, c.After) {
+		return c.evened(a, b)
+	}
 	var shape Shape
 	switch c.Result {
 	case ConvInput:
@@ -32,6 +35,28 @@ func (c Conv) Of(a, b *Node) *Node {
 		shape = append(Shape{a.Shape[0], b.Shape[0]}, c.Out()...)
 	}
 	return Apply(c, []Type{{a.DType, shape}}, a, b)[0]
+}
+
+// evened pads the input itself by what one end has more than the other. No back end then meets uneven padding, for
+// which some of cuDNN's engines give wrong results.
+func (c Conv) evened(a, b *Node) *Node {
+	even := c
+	even.In, even.Before = slices.Clone(c.In), slices.Clone(c.Before)
+	for i := range c.In {
+		even.Before[i] = min(c.Before[i], c.After[i])
+		even.In[i] += c.Before[i] + c.After[i] - 2*even.Before[i]
+	}
+	even.After = even.Before
+	pad := func(x *Node, sign int) *Node {
+		for i, common := range even.Before {
+			x = x.Pad(2+i, sign*(c.Before[i]-common), sign*(c.After[i]-common), 0)
+		}
+		return x
+	}
+	if c.Result == ConvInput {
+		return pad(even.Of(a, b), -1)
+	}
+	return even.Of(pad(a, 1), b)
 }
 
 // ConvParts returns the input, weight and output among a convolution's two operands and its result.

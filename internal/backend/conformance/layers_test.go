@@ -49,6 +49,11 @@ var layers = map[string]layerCase{
 	"conv 1x1":     {convolution(nn.Stride(2)), [][]int{{2, 8, 6, 5}, {16, 8, 1, 1}}},
 	"conv dense":   {convolution(), [][]int{{2, 8, 6, 5}, {16, 8, 1, 1}}},
 	"conv image":   {convolution(nn.Stride(2), nn.Padding(3)), [][]int{{2, 3, 12, 10}, {8, 3, 7, 7}}},
+	"conv patches": {convolution(nn.Stride(3, 2), nn.Dilation(1, 2)), [][]int{{2, 3, 11, 9}, {8, 3, 3, 2}}},
+	"conv uneven":  {convolution(nn.SamePadding()), [][]int{{2, 16, 9, 9}, {32, 16, 2, 4}}},
+	"sum of products": {one(func(in ...tensor) tensor {
+		return in[0].MatMul(in[1]).Add(in[1].MatMul(in[0])).Add(in[0].MatMul(in[0].T())).Mul(0.1)
+	}), [][]int{{16, 16}, {16, 16}}},
 	"conv grouped": {convolution(nn.Groups(2), nn.SamePadding()), [][]int{{2, 4, 5, 5}, {6, 2, 2, 3}}},
 	"conv 3d":      {convolution(nn.Groups(3), nn.Stride(1, 2, 3)), [][]int{{1, 3, 4, 5, 7}, {3, 1, 2, 2, 2}}},
 	"conv transposed": {one(func(in ...tensor) tensor {

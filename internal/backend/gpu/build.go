@@ -49,7 +49,7 @@ func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable,
 
 func (b *builder) target() compile.Target {
 	return compile.Target{
-		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, Channels: knob("CHANNELS", 4), Lanes: knob("LANES", lanes), Bundles: true, Prepare: b.prepare,
+		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, ChannelBytes: vectorBytes, Lanes: lanes, Bundles: true, Prepare: b.prepare,
 	}
 }
 
@@ -80,7 +80,7 @@ func (d *device) compile(g *ir.Graph, opts backend.Options, refused map[string]b
 
 // prepare chooses or writes the code for every step. Kernels compile while library calls are tuned.
 func (b *builder) prepare(steps []*compile.Step) error {
-	overlap := b.device.sm() >= 90 && !b.opts.Unfused && knob("PDL", 1) == 1
+	overlap := b.device.sm() >= 90 && !b.opts.Unfused
 	for _, s := range steps {
 		if s.Call == nil {
 			b.launchers[s] = b.kernel(s, overlap)

@@ -156,7 +156,7 @@ func (b *builder) conv(s *compile.Step, c ir.Conv) (launcher, error) {
 		op.In[at], op.Kernel[at], op.Stride[at], op.Dilation[at] = c.In[i], c.Size[i], c.Stride[i], c.Dilation[i]
 		op.PadBefore[at], op.PadAfter[at] = c.Before[i], c.After[i]
 	}
-	return b.dnn(s, dnnCall{op, convKey(c, s.Call), knob("PLANS", 10), func(in, out []uintptr) (o cudnn.Operands) {
+	return b.dnn(s, dnnCall{op, convKey(c, s.Call), timedAlgorithms, func(in, out []uintptr) (o cudnn.Operands) {
 		o.X, o.W, o.Y = ir.ConvParts(c, in, out[0])
 		return o
 	}})

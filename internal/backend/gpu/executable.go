@@ -146,7 +146,7 @@ func (e *executable) replay(q *queue) (err error) {
 		return e.evict()
 	}
 	if known.lastRun = e.runs; known.graph == nil {
-		if known.graph, err = e.device.ctx.Capture(q.record, cuda.Priority(knob("PRIORITY", 1))); err != nil {
+		if known.graph, err = e.device.ctx.Capture(q.record, cuda.Priority(1)); err != nil {
 			return err
 		}
 	}

@@ -99,7 +99,7 @@ func (b *builder) chooseAlgorithm(p *product, g cublaslt.Gemm, s *compile.Step) 
 		if data, ok := kcache.Default().Get(key); ok && p.algorithm.UnmarshalBinary(data) == nil {
 			return nil
 		}
-		wanted = knob("ALGOS", 12)
+		wanted = timedAlgorithms
 	}
 	var algorithms []cublaslt.Algorithm
 	err = b.device.main.Do(func(r *cuda.Raw) error {

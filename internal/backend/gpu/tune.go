@@ -19,7 +19,8 @@ type candidate struct {
 }
 
 const (
-	repeats = 8
+	timedAlgorithms = 12 // of those that a library suggests
+	repeats         = 8
 	// worthTuning is the least memory, in bytes, that a call touches for its algorithms to differ by more than noise.
 	worthTuning = 1 << 17
 	// fillByte makes a small, ordinary number of every float type.

@@ -40,7 +40,7 @@ type Conv struct {
 	Rank                int    // spatial axes, 2 or 3: the first Rank entries of each array count
 	In, Kernel          [3]int // outermost axis first
 	Stride, Dilation    [3]int // 0 means 1
-	PadBefore, PadAfter [3]int // fewer engines take two that differ
+	PadBefore, PadAfter [3]int // they may differ only by what no window reads
 
 	// Fewer engines can do these, so be ready for [ErrNoEngine].
 	Bias        bool // Forward adds Bias to each position
@@ -84,7 +84,7 @@ func (c Conv) validate() error {
 	if c.Rank != 2 && c.Rank != 3 {
 		return fmt.Errorf("the rank is %d, not 2 or 3", c.Rank)
 	}
-	r, out := c.Rank, c.Out()
+	r, out, even := c.Rank, c.Out(), c.evenPadding()
 	switch {
 	case c.Pass < Forward || c.Pass > BackwardWeights:
 		return errors.New("there is no such pass")
@@ -94,6 +94,8 @@ func (c Conv) validate() error {
 		return errors.New("sizes must be positive")
 	case slices.Min(slices.Concat(c.PadBefore[:r], c.PadAfter[:r])) < 0:
 		return errors.New("padding must not be negative")
+	case !slices.Equal(c.PadBefore[:r], even.PadAfter[:r]): // on 9.14, some engines that accept it give wrong weight gradients
+		return errors.New("padding must be the same at both ends")
 	case c.InChannels%c.Groups != 0 || c.OutChannels%c.Groups != 0:
 		return errors.New("the groups must divide the channels")
 	case slices.Min(out[:r]) < 1:

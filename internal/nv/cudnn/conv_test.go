@@ -44,7 +44,6 @@ var (
 		})},
 		{"line", with(plain, func(c *cudnn.Conv) { c.In[0], c.Kernel[0], c.PadBefore[0], c.PadAfter[0] = 1, 1, 0, 0 })},
 		{"dilated", with(plain, func(c *cudnn.Conv) { c.Dilation = axes{2, 3} })},
-		{"uneven padding", with(plain, func(c *cudnn.Conv) { c.PadBefore, c.PadAfter = axes{0, 2}, axes{1, 0} })},
 		{"unread padding", with(square(2, 8, 8, 8, 3, 2, 1), func(c *cudnn.Conv) { c.PadAfter = axes{} })},
 		{"groups", with(plain, func(c *cudnn.Conv) { c.Groups = 2 })},
 		{"depthwise", with(square(2, 16, 16, 9, 3, 2, 1), func(c *cudnn.Conv) { c.Groups = 16 })},
@@ -210,7 +209,7 @@ func TestConv(t *testing.T) {
 				t.Run(fmt.Sprintf("%s/%v/%v", test.name, typ, pass), func(t *testing.T) {
 					c := test.conv
 					c.Type, c.Pass = typ, pass
-					checkConv(t, c, test.name == "uneven padding")
+					checkConv(t, c, false)
 				})
 			}
 		}

@@ -26,6 +26,7 @@ func TestBadConv(t *testing.T) {
 		"no such type":      func(c *cudnn.Conv) { c.Type = 4 },
 		"must be positive":  func(c *cudnn.Conv) { c.Stride[1] = -1 },
 		"not be negative":   func(c *cudnn.Conv) { c.PadAfter[0] = -1 },
+		"same at both ends": func(c *cudnn.Conv) { c.PadBefore, c.PadAfter = axes{0, 2}, axes{1, 0} },
 		"must divide":       func(c *cudnn.Conv) { c.Groups = 3 },
 		"kernel is larger":  func(c *cudnn.Conv) { c.Kernel[0] = 12 },
 		"ReLU needs it":     func(c *cudnn.Conv) { c.ReLU = true },
@@ -75,10 +76,10 @@ func TestBadRestore(t *testing.T) {
 
 // TestSearch relies on the simulator's two engines: the first uses tensor cores and a workspace.
 func TestSearch(t *testing.T) {
-	r := open(t)
-	if !sim.Active() {
-		t.Skip("a real cuDNN's engines vary")
+	if !sim.Inside(t) { // a real cuDNN's engines vary
+		return
 	}
+	r := open(t)
 	fast := with(plain, func(c *cudnn.Conv) { c.TF32 = true })
 	for _, test := range []struct {
 		conv cudnn.Conv
