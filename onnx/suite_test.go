@@ -19,7 +19,7 @@ import (
 )
 
 // suitePasses is how many of the cases of ONNX 1.12 must pass. Raise it with each new op.
-const suitePasses = 893
+const suitePasses = 894
 
 const (
 	random    = "its outputs are the draws of NumPy's generator"

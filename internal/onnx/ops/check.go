@@ -18,6 +18,7 @@ var kinds = map[string]wire.Kind{
 
 // checker finds the first way in which a graph is malformed, and all that it uses and kiln lacks.
 type checker struct {
+	opset   int
 	err     error
 	lacking map[string]bool
 	defined map[string]bool
@@ -104,13 +105,21 @@ func describe(n *wire.Node) string {
 
 func (k *checker) node(n *wire.Node) {
 	o, known := table[n.Op]
+	if n.Op == "Scan" && k.opset < 9 {
+		k.lack("op Scan before opset 9")
+		return
+	}
 	for _, a := range n.Attrs {
 		if a.Tensor != nil {
 			k.element(a.Tensor.Element)
 		}
 		if a.Graph != nil {
 			k.graph(a.Graph)
-			if known && (len(a.Graph.Outputs) != len(n.Outputs) || len(fed(a.Graph)) > 0) {
+			takes := 0
+			if n.Op == "Scan" {
+				takes = len(n.Inputs)
+			}
+			if known && (len(a.Graph.Outputs) != len(n.Outputs) || len(fed(a.Graph)) != takes) {
 				k.fail("the graph %s of %s does not fit it", a.Name, describe(n))
 			}
 		}

@@ -77,6 +77,7 @@ func (c *call) position(index *ir.Node, length int) *ir.Node {
 
 // checked fails a run if an index is outside an axis, unless it is in a branch that was not taken.
 func (c *call) checked(index *ir.Node, length int) *ir.Node {
+	c.require(!c.looping, "inside a Scan, an index must be a constant")
 	watched := index
 	if c.taken != nil {
 		watched = index.Mask(c.taken)

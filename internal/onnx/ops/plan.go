@@ -27,7 +27,7 @@ func NewPlan(file string, m *wire.Model, outputs []string) (p *Plan, lacking []s
 	if outputs != nil {
 		cut(m.Graph, outputs)
 	}
-	k := &checker{lacking: map[string]bool{}, defined: map[string]bool{}}
+	k := &checker{opset: m.Opset, lacking: map[string]bool{}, defined: map[string]bool{}}
 	if m.Opset > NewestOpset {
 		k.lack("opset %d", m.Opset)
 	}
@@ -108,7 +108,7 @@ func cut(g *wire.Graph, outputs []string) {
 
 // deviceOnly are the ops that are too costly to compute while tracing, or differ from run to run.
 var deviceOnly = []string{
-	"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN",
+	"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "Scan",
 	"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 }
 
@@ -126,6 +126,9 @@ func (p *Plan) decide(g *wire.Graph, k *checker) {
 				}
 			}
 			p.decide(inner, k)
+			if n.Op == "Scan" && slices.ContainsFunc(fed(inner), func(v wire.Value) bool { return p.Deciding[v.Name] }) {
+				k.lack("a shape that depends on the step of a Scan")
+			}
 		}
 		for i, name := range n.Inputs {
 			if name != "" && (o.marked(i, "#") || needed && !o.marked(i, "^")) {

@@ -13,12 +13,13 @@ import (
 // tracer adds one application of a model to a trace.
 type tracer struct {
 	*Plan
-	g      *kiln.Graph
-	b      *ir.Builder
-	vars   map[string]*kiln.Var
-	values map[string]*ir.Node
-	taken  *ir.Node // inside a branch that the data chooses: whether it did
-	scores map[*ir.Node]scores
+	g       *kiln.Graph
+	b       *ir.Builder
+	vars    map[string]*kiln.Var
+	values  map[string]*ir.Node
+	taken   *ir.Node // inside a branch that the data chooses: whether it did
+	looping bool     // inside the body of a Scan
+	scores  map[*ir.Node]scores
 }
 
 func node(t kiln.Tensor) *ir.Node   { return bridge.Node(t) }
