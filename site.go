@@ -44,7 +44,7 @@ func frameAt(pc uintptr) frame {
 	folder, inModule := strings.CutPrefix(path.Dir(found.File), moduleFolder)
 	f.library = ours && slices.Contains(libraries, pkg) || inModule && slices.Contains(libraries, folder) || pkg == "slices"
 	f.library = f.library && !strings.HasSuffix(found.File, "_test.go")
-	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "").Replace(name)
+	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "", "maxPool.", "MaxPool.").Replace(name)
 	last := name[strings.LastIndex(name, ".")+1:]
 	exported := last != "" && unicode.IsUpper(rune(last[0])) && unicode.IsUpper(rune(name[0]))
 	container := pkg == "/nn/models" || strings.HasPrefix(name, "Sequential.") || strings.HasPrefix(name, "Func.")

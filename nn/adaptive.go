@@ -45,7 +45,7 @@ func AdaptiveMaxPool(size ...int) Func {
 		for i, count := range out {
 			y, kernel[i] = adaptiveWindows(y, 2+i, count)
 		}
-		return MaxPool(1, Kernel(kernel...))(tensor(y))
+		return MaxPool(1, Kernel(kernel...)).Forward(tensor(y))
 	}
 }
 

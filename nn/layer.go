@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"slices"
+
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/ir"
@@ -16,7 +18,15 @@ type Sequential []Layer
 
 // Forward implements [Layer].
 func (s Sequential) Forward(x kiln.Tensor) kiln.Tensor {
-	for i, layer := range s {
+	s = slices.Clone(s)
+	for i := range s {
+		// These two give the same values and gradients in either order, and pooling first leaves less to rectify.
+		if activation, _ := s[i].(Activation); activation == ReLU && i+1 < len(s) {
+			if _, pools := s[i+1].(maxPool); pools {
+				s[i], s[i+1] = s[i+1], s[i]
+			}
+		}
+		layer := s[i]
 		if layer == nil {
 			x.Graph().Fail("layer %d of the Sequential is nil", i)
 		}

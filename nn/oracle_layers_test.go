@@ -31,7 +31,7 @@ func convolution(newConv func(in, out, size int, opts ...nn.Option) *nn.Conv) fu
 	}
 }
 
-func pooling(pool func(size int, opts ...nn.Option) nn.Func) func(*oracleCase) nn.Layer {
+func pooling[L nn.Layer](pool func(size int, opts ...nn.Option) L) func(*oracleCase) nn.Layer {
 	return func(c *oracleCase) nn.Layer {
 		return pool(0, slices.Concat(window(c), flagged(c, "ceil_mode", false, nn.CeilMode()), flagged(c, "count_include_pad", true, nn.ExcludePadding()))...)
 	}

@@ -15,9 +15,17 @@ func ExcludePadding() Option { return Option{"ExcludePadding", true} }
 
 // MaxPool returns a layer that takes the greatest element of each window, over all the axes after the first two.
 // The first of equal ones gets the gradient. Its options are [Kernel], [Stride], [Padding], [Dilation] and [CeilMode].
-func MaxPool(size int, opts ...Option) Func {
-	o := parse(opts, "Kernel", "Stride", "Padding", "Dilation", "CeilMode")
-	return func(x kiln.Tensor) kiln.Tensor { return tensor(node(x).Float().MaxPool(poolWindows(x, size, o))) }
+func MaxPool(size int, opts ...Option) Layer {
+	return maxPool{size, parse(opts, "Kernel", "Stride", "Padding", "Dilation", "CeilMode")}
+}
+
+type maxPool struct {
+	size    int
+	options options
+}
+
+func (p maxPool) Forward(x kiln.Tensor) kiln.Tensor {
+	return tensor(node(x).Float().MaxPool(poolWindows(x, p.size, p.options)))
 }
 
 // AvgPool returns a layer that averages each window, over all the axes after the first two.

@@ -106,7 +106,7 @@ func (f *fuser) mergeBest(s *Step) bool {
 		if slices.Contains(other.preds, s) {
 			c.first, c.second = s, other
 		}
-		if c.kernel, c.saved = loop.Merge(c.first.Kernels[0], c.second.Kernels[0]); c.saved >= min(other.Kernels[0].Size(), s.Kernels[0].Size()) {
+		if c.kernel, c.saved = loop.Merge(c.first.Kernels[0], c.second.Kernels[0]); 8*c.saved >= min(other.Kernels[0].Size(), s.Kernels[0].Size()) {
 			candidates = append(candidates, c)
 		}
 	}
@@ -118,7 +118,7 @@ func (f *fuser) mergeBest(s *Step) bool {
 			if s.index-reader.index > nearby {
 				break
 			}
-			if b.Len*4 > s.Kernels[0].Size() {
+			if b.Len*16 > s.Kernels[0].Size() {
 				consider(reader)
 			}
 		}

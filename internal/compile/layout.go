@@ -37,7 +37,7 @@ func dense(shape ir.Shape, order []int) layout {
 }
 
 // order sorts the axes from outermost to innermost. Those that tell nothing, being of length 1 or repeated, keep
-// their places.
+// their places, but never behind an innermost axis that was moved there, as channels are.
 func (l layout) order(shape ir.Shape) []int {
 	var places []int
 	for axis, length := range shape {
@@ -51,7 +51,14 @@ func (l layout) order(shape ir.Shape) []int {
 	for i, place := range places {
 		order[place] = sorted[i]
 	}
+	if last := len(places) - 1; last > 0 && sorted[last] != places[last] {
+		return innermost(order, sorted[last])
+	}
 	return order
+}
+
+func innermost(order []int, axis int) []int {
+	return append(slices.DeleteFunc(order, func(a int) bool { return a == axis }), axis)
 }
 
 func magnitude(x int) int { return max(x, -x) }
@@ -95,7 +102,13 @@ func (ls layouts) choose(n *ir.Node) layout {
 		if strides := reshapeStrides(n.In[0].Shape, from.strides, n.Shape); strides != nil {
 			return layout{strides, from.offset, from.exact}
 		}
-		return layout{strides: n.Shape.Strides()}
+		order := ir.Range(n.Rank())
+		for _, r := range reshapeRuns(n.In[0].Shape, n.Shape) {
+			if len(r.from) == 1 && len(r.to) == 1 && from.strides[r.from[0]] == 1 {
+				order = innermost(order, r.to[0])
+			}
+		}
+		return layout{strides: dense(n.Shape, order).strides}
 	case n.Op == ir.OpCopy:
 		return dense(n.Shape, n.Attr.([]int))
 	case n.Op == ir.OpResult:

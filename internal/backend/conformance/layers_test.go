@@ -122,6 +122,16 @@ func TestMaximaSurviveRounding(t *testing.T) {
 	}, et.TolBF16, arrays{et.Random(1, 4, 8, 8, 8), et.Random(2, 8, 8, 1, 1), et.Random(3, 8, 8, 1, 1)}, kiln.WithPrecision(kiln.BF16))
 }
 
+func TestSequentialPoolsBeforeRectifying(t *testing.T) {
+	pool, in := nn.MaxPool(3, nn.Stride(2), nn.Padding(1)), arrays{et.Random(1, 2, 8, 7, 6)}
+	ties := func(x tensor) tensor { return x.Sub(x.Detach()).Add(x.Sub(1).Round()) }
+	written := one(func(in ...tensor) tensor { return pool.Forward(nn.ReLU.Forward(ties(in[0]))) })
+	swapped := one(func(in ...tensor) tensor { return nn.Sequential{nn.ReLU, pool}.Forward(ties(in[0])) })
+	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
+		compare(t, et.Run(t, eng, formula(swapped.withGradients).step, in), et.Run(t, eng, formula(written.withGradients).step, in), 0)
+	})
+}
+
 func TestSortOrder(t *testing.T) {
 	nan := math.NaN()
 	et.Each(t, func(t *testing.T, eng *kiln.Engine) {

@@ -171,11 +171,12 @@ func (t *translator) load(in *loop.Instr, id int, terms []int, borrow bool) op {
 		limit = in.Buffer.Len
 	}
 	borrow = borrow && in.Buffer.DType == ir.F32 && limit == 0 && a.terms == nil && a.fast.step() == 1
-	return func(w *worker) {
+	return a.shortLoad(in, id, func(w *worker) {
 		memory := w.memory.of(storage)
 		if borrow {
 			if lines, runs := a.plan(w); len(lines) == 1 && len(runs) == 1 {
 				w.registers[id] = register{f: raw.As[float32](memory)[lines[0]+runs[0].offset:][:runs[0].count]}
+				w.inSlot[id] = 0
 				return
 			}
 		}
@@ -183,11 +184,11 @@ func (t *translator) load(in *loop.Instr, id int, terms []int, borrow bool) op {
 			r.fill(ir.Scalar{}) // what was there might be slow to compute with
 		}
 		a.visit(w, &w.registers[id], memory, limit, move)
-	}
+	})
 }
 
 func (t *translator) store(in *loop.Instr, l level, args []int) op {
-	a, move, storage := t.newAccess(in.Index, l, args[len(in.Args):]), storer(in.Buffer.DType), in.Buffer.Storage
+	a, move, storage := t.newAccess(in.Index, l, args[len(in.Args):]), storer(in.Buffer.DType, t.values[args[0]].class), in.Buffer.Storage
 	if in.Op == ir.OpAdd {
 		move = adder(in.Buffer.DType)
 	}
@@ -264,8 +265,11 @@ func loader(d ir.DType, c class, usualStep int) mover {
 	}
 }
 
-func storer(d ir.DType) mover {
+func storer(d ir.DType, c class) mover {
 	narrow, _ := halfFormat(d)
+	if d == ir.U8 && c == floats {
+		return storeBytes
+	}
 	return func(r *register, at, n int, memory []byte, address, step int) {
 		switch {
 		case d == ir.F32 && step == 1:
@@ -298,5 +302,16 @@ func adder(d ir.DType) mover {
 		for i := range n {
 			d.Put(memory, address+i*step, ir.OpAdd.Eval(d, d.Get(memory, address+i*step), r.get(d, at+i)))
 		}
+	}
+}
+
+// storeBytes casts floats to int32 and then to bytes, as it stores them.
+func storeBytes(r *register, at, n int, memory []byte, address, step int) {
+	for i, x := range r.f[at : at+n] {
+		whole := int32(x)
+		if !(-0x1p31 < x && x < 0x1p31) {
+			whole = int32(ir.I32.Truncate(float64(x)))
+		}
+		memory[address+i*step] = uint8(whole)
 	}
 }

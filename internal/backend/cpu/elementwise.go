@@ -42,7 +42,7 @@ func elementwise(in *loop.Instr, from ir.DType, id int, args []int, scalar int) 
 		return func(w *worker) { f(w.target(id).f, w.registers[x].f, w.registers[s].f[0]) }
 	case in.Op == ir.OpSelect:
 		return func(w *worker) {
-			dst, cond, then, otherwise := w.target(id), w.registers[a].f, w.registers[args[1]], w.registers[b]
+			dst, cond, then, otherwise := w.target(id), w.registers[a].f, &w.registers[args[1]], &w.registers[b]
 			if dst.f != nil {
 				simd.Select(dst.f, cond, then.f, otherwise.f)
 			}
@@ -55,10 +55,13 @@ func elementwise(in *loop.Instr, from ir.DType, id int, args []int, scalar int) 
 		}
 	case in.Op == ir.OpCast:
 		f := caster(from, in.DType)
-		return func(w *worker) { f(w.target(id), w.registers[a]) }
+		return func(w *worker) { f(*w.target(id), w.registers[a]) }
+	}
+	if f := vectorBinary[in.Op]; f != nil && classOf(from) == floats {
+		return func(w *worker) { f(w.target(id).f, w.registers[a].f, w.registers[b].f) }
 	}
 	f := binary(in.Op, from)
-	return func(w *worker) { f(w.target(id), w.registers[a], w.registers[b]) }
+	return func(w *worker) { f(*w.target(id), w.registers[a], w.registers[b]) }
 }
 
 func choose[T any](dst []T, cond []float32, then, otherwise []T) {

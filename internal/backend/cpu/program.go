@@ -65,11 +65,20 @@ func innerDims(k *loop.Kernel) []int {
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
-// asFloats has bytes and positions that are only wanted as floats made that way at once, by vector code.
+// asFloats has bytes and positions that are only wanted as floats made that way at once, by vector code, and
+// floats that are only wanted as bytes stored that way at once.
 func asFloats(k *loop.Kernel) *loop.Kernel {
 	k = &loop.Kernel{Dims: k.Dims, Reduced: k.Reduced, Code: slices.Clone(k.Code)}
+	castTo := func(i int, d ir.DType) bool {
+		return k.Code[i].Kind == loop.Compute && k.Code[i].Op == ir.OpCast && k.Code[i].DType == d
+	}
 	for i, in := range k.Code {
-		if in.Kind != loop.Compute || in.Op != ir.OpCast || in.DType != ir.F32 {
+		if in.Kind == loop.Store && len(in.Args) == 1 && castTo(in.Args[0], ir.U8) {
+			if whole := k.Code[in.Args[0]].Args[0]; castTo(whole, ir.I32) && k.Code[k.Code[whole].Args[0]].DType == ir.F32 {
+				k.Code[i].Args = k.Code[whole].Args
+			}
+		}
+		if !castTo(i, ir.F32) {
 			continue
 		}
 		if from := k.Code[in.Args[0]]; from.Kind == loop.Load && from.DType == ir.U8 || from.Kind == loop.Position && from.Index.Terms == nil {

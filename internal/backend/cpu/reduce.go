@@ -49,7 +49,7 @@ func (t *translator) conclude(i, sums int) (id int) {
 		id = t.newValue(in.DType, perOuter, t.looped())
 		combine := combiner(in.Op, in.DType)
 		t.add(t.ops, func(w *worker) {
-			fold(w.target(id), w.registers[sums], 0, w.outerCount, w.innerCount, w.outerCount, combine)
+			fold(*w.target(id), w.registers[sums], 0, w.outerCount, w.innerCount, w.outerCount, combine)
 		}, sums, id)
 	}
 	t.made[placed{i, perOuter}] = id
@@ -85,7 +85,7 @@ func (t *translator) combineSplits(reductions []int) {
 		in, partial := &t.kernel.Code[i], t.partials[first+j]
 		id, combine := t.newValue(in.DType, perOuter, true), combiner(in.Op, in.DType)
 		t.add(t.ops, func(w *worker) {
-			fold(w.target(id), partial, w.outerAt, p.outerSize, p.splits, w.outerCount, combine)
+			fold(*w.target(id), partial, w.outerAt, p.outerSize, p.splits, w.outerCount, combine)
 		}, id)
 		t.made[placed{i, perOuter}] = id
 	}

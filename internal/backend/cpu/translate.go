@@ -179,7 +179,7 @@ func (t *translator) compute(i, id int, args []int) op {
 	case loop.Position:
 		a := t.newAccess(in.Index, t.levels[i], args)
 		if in.DType == ir.F32 {
-			return func(w *worker) { w.target(id); a.visit(w, &w.registers[id], nil, 0, count) }
+			return a.shortCount(id, func(w *worker) { a.visit(w, w.target(id), nil, 0, count) })
 		}
 		return func(w *worker) { a.positions(w, w.target(id).i) }
 	case loop.Random:

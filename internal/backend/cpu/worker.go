@@ -115,6 +115,7 @@ type worker struct {
 
 	slots     [numClasses][]register
 	registers []register // each value's elements: in its slot, or still in memory
+	inSlot    []int      // for each value, the length of its register if that is its slot, and otherwise 0
 	offsets   []int
 	runs      []run
 	addresses []int64
@@ -134,8 +135,9 @@ func (w *worker) enter(p *program, m *memory) *worker {
 		}
 	}
 	if len(w.registers) < len(p.values) {
-		w.registers, w.addresses = make([]register, len(p.values)), make([]int64, wholeRow)
+		w.registers, w.inSlot, w.addresses = make([]register, len(p.values)), make([]int, len(p.values)), make([]int64, wholeRow)
 	}
+	clear(w.inSlot[:len(p.values)])
 	w.outerAt, w.outerCount, w.innerAt, w.innerCount = 0, 1, 0, 1
 	w.do(p.prologue)
 	return w
@@ -178,8 +180,10 @@ func (w *worker) count(l level) int {
 }
 
 // target returns where to put a value.
-func (w *worker) target(id int) register {
-	v := w.program.values[id]
-	w.registers[id] = w.slots[v.class][v.slot].slice(0, w.count(v.level))
-	return w.registers[id]
+func (w *worker) target(id int) *register {
+	v := &w.program.values[id]
+	if n := w.count(v.level); w.inSlot[id] != n {
+		w.registers[id], w.inSlot[id] = w.slots[v.class][v.slot].slice(0, n), n
+	}
+	return &w.registers[id]
 }
