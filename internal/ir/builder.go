@@ -34,21 +34,6 @@ func (e *Error) Error() string {
 	return text
 }
 
-// Catch runs build and returns the [*Error] that stopped it, if any. Other panics pass through.
-func Catch(build func()) (err error) {
-	defer func() {
-		switch r := recover().(type) {
-		case nil:
-		case *Error:
-			err = r
-		default:
-			panic(r)
-		}
-	}()
-	build()
-	return nil
-}
-
 // Here returns the site that a node made now would have.
 func (b *Builder) Here() Site {
 	site := b.Site

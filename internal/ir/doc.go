@@ -3,6 +3,6 @@
 //
 // Nodes are immutable and belong to the [Builder] that made them. Methods on [Node] add to that builder, so
 // gradient rules and expansions read like the formulas they stand for. They check shapes and types at once, and
-// panic with an [*Error] that [Catch] turns into an ordinary error. A builder serves one goroutine; a finished
+// panic with an [*Error] that the engine returns as an ordinary error. A builder serves one goroutine; a finished
 // [Graph] may be read by many.
 package ir
