@@ -36,6 +36,9 @@ func (e *Engine) compile(r *recording, config compileConfig) (_ *compiled, err e
 		return nil, fmt.Errorf("%d is not a way of tuning", config.backend.Tuning)
 	}
 	if dir := os.Getenv("KILN_DUMP"); dir != "" && config.backend.Dump == nil {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return nil, fmt.Errorf("KILN_DUMP: %w", err)
+		}
 		file, err := os.CreateTemp(dir, "program-*.txt")
 		if err != nil {
 			return nil, fmt.Errorf("KILN_DUMP: %w", err)

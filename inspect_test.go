@@ -119,7 +119,7 @@ func TestDump(t *testing.T) {
 		enginetest.Run(t, eng, step, arrays(vector(1, 2)), kiln.Dump(&text))
 		contains(t, strings.ToLower(text.String()), "simplify", "tanh", "f32[2]")
 
-		dir := t.TempDir()
+		dir := filepath.Join(t.TempDir(), "not", "made")
 		t.Setenv("KILN_DUMP", dir)
 		enginetest.Run(t, eng, step, arrays(vector(1, 2)))
 		files, err := filepath.Glob(filepath.Join(dir, "*"))
@@ -129,7 +129,7 @@ func TestDump(t *testing.T) {
 		if file, err := os.ReadFile(files[0]); err != nil || string(file) != text.String() {
 			t.Errorf("error %v; the file has\n%s\nand the option gave\n%s", err, file, &text)
 		}
-		t.Setenv("KILN_DUMP", filepath.Join(dir, "absent"))
+		t.Setenv("KILN_DUMP", filepath.Join(files[0], "inside a file"))
 		fails(t, attempt(eng.Compile(step), vector(1, 2)), "KILN_DUMP")
 	})
 }
