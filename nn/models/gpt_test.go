@@ -133,6 +133,38 @@ func TestGeneratorServesManyCallers(t *testing.T) {
 	})
 }
 
+func TestAPreparedGeneratorCompilesNothingMore(t *testing.T) {
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+		var traced []int
+		m := livelyGPT(64)
+		m.Blocks = append(m.Blocks, nn.Func(func(x kiln.Tensor) kiln.Tensor { traced = append(traced, x.Shape()[1]); return x }))
+		prepared := models.NewGenerator(eng, m, nil)
+		if err := prepared.Prepare(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if slices.Sort(traced); !slices.Equal(traced, []int{1, 16, 64}) {
+			t.Fatalf("it traced the lengths %v, want 1, 16 and 64", traced)
+		}
+		continuations := func(g *models.Generator) (all []int32) {
+			for _, length := range []int{1, 9, 62} { // the last outgrows the model
+				tokens, err := generate(t.Context(), g, slices.Repeat([]int32{3}, length), 1, 6)
+				if err != nil {
+					t.Fatal(err)
+				}
+				all = append(all, tokens...)
+			}
+			return all
+		}
+		got := continuations(prepared)
+		if len(traced) != 3 {
+			t.Errorf("generating traced the lengths %v", traced[3:])
+		}
+		if want := continuations(models.NewGenerator(eng, m, nil)); !slices.Equal(got, want) {
+			t.Errorf("got %v, and %v with no Prepare", got, want)
+		}
+	})
+}
+
 func TestGeneratorErrors(t *testing.T) {
 	eng, m := enginetest.Open(t, "cpu"), livelyGPT(4)
 	generator := models.NewGenerator(eng, m, nil)
