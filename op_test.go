@@ -1,8 +1,11 @@
 package kiln_test
 
 import (
+	"bytes"
 	"errors"
 	"io"
+	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -98,6 +101,32 @@ func TestOpIsReplayedInTheGraph(t *testing.T) {
 	}
 	if warm == 0 || launches != warm {
 		t.Errorf("Launch was called %d times in 20 runs, and %d in 40", warm, launches)
+	}
+}
+
+func TestStepRunsThoughItsCaptureFails(t *testing.T) {
+	for name, c := range map[string]struct{ failures, warnings int }{"once": {1, 0}, "always": {1000, 1}} {
+		t.Run(name, func(t *testing.T) {
+			var log bytes.Buffer
+			eng, waiting, failures := enginetest.Open(t, "cuda", kiln.Logger(slog.New(slog.NewTextHandler(&log, nil)))), powers, 0
+			waiting.Launch = func(s *cuda.Stream, in, out []kiln.DeviceTensor) error {
+				if err := powers.Launch(s, in, out); err != nil || failures == c.failures {
+					return err
+				}
+				err := s.Wait(t.Context()) // which no capture allows
+				if err != nil {
+					failures++
+				}
+				return err
+			}
+			p := eng.Compile(firstResult(&waiting))
+			for i := range 40 {
+				holds(t, enginetest.Call(t, p, vector(float32(i), 1))[0], float64(i*i), 1)
+			}
+			if warnings := strings.Count(log.String(), "cannot be captured"); failures == 0 || warnings != c.warnings {
+				t.Errorf("%d captures failed, with %d warnings; want some, with %d:\n%s", failures, warnings, c.warnings, &log)
+			}
+		})
 	}
 }
 

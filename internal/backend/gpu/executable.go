@@ -31,6 +31,7 @@ type executable struct {
 
 	instances map[string]*instance // by all the addresses that they use
 	runs      int
+	spoiled   int // captures that failed since one last worked
 	key       []byte
 }
 
@@ -41,7 +42,12 @@ type instance struct {
 	lastRun int
 }
 
-const maxInstances = 160
+const (
+	maxInstances = 160
+	// maxSpoiled is how many captures in a row may fail before a step is always launched piece by piece. Other code in
+	// the process spoils one by waiting for the whole GPU at that moment.
+	maxSpoiled = 3
+)
 
 func (e *executable) Memory() (working, more int64) {
 	return int64(e.plan.Arena), e.device.arena.Growth(e.plan.Arena)
@@ -162,7 +168,7 @@ func (e *executable) replay(q *queue) (err error) {
 	}
 	e.runs++
 	known := e.instances[string(e.key)]
-	if known == nil || len(e.plan.Steps) == 0 || e.waitsForHost {
+	if known == nil || len(e.plan.Steps) == 0 || e.waitsForHost || known.graph == nil && e.spoiled == maxSpoiled {
 		e.instances[string(e.key)] = &instance{lastRun: e.runs}
 		if err := q.launchAll(); err != nil {
 			return err
@@ -171,10 +177,23 @@ func (e *executable) replay(q *queue) (err error) {
 	}
 	if known.lastRun = e.runs; known.graph == nil {
 		if known.graph, err = e.device.ctx.Capture(q.record, urgent); err != nil {
-			return err
+			return e.launchInstead(q, err)
 		}
+		e.spoiled = 0
 	}
 	return known.graph.Launch(e.device.main)
+}
+
+// launchInstead runs a step whose capture failed, and so ran nothing.
+func (e *executable) launchInstead(q *queue, cause error) error {
+	q.followsKernel = false
+	if err := q.launchAll(); err != nil {
+		return err
+	}
+	if e.spoiled++; e.spoiled == maxSpoiled {
+		e.device.logger.Warn("a step cannot be captured as a CUDA graph, and would be faster as one", "reason", cause)
+	}
+	return nil
 }
 
 func (e *executable) evict() error {
