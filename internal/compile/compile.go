@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/loop"
 )
 
 // Target is what the compiler must know of a back end.
@@ -27,6 +28,8 @@ type Target struct {
 	Lanes int
 	// Bundles is set if it can launch several small kernels as one.
 	Bundles bool
+	// RowGroup, if set, says how many of a kernel's rows it can add up on the way. It returns 0 if it cannot.
+	RowGroup func(k *loop.Kernel) int
 	// Prepare, if set, gets the steps once their code is final, and sets the Scratch of those that need it.
 	Prepare func(steps []*Step) error
 }
@@ -71,6 +74,7 @@ var passes = []pass{
 	{name: "precision", run: applyPrecision},
 	{name: "align products", run: alignProducts, optional: true},
 	{name: "simplify again", run: simplify, optional: true},
+	{name: "stage reductions", run: stageReductions, optional: true},
 	{name: "bias", run: foldBias, optional: true},
 	{name: "accumulate", run: accumulate, optional: true},
 	{name: "hold", run: applyHold},
@@ -87,6 +91,7 @@ type stage struct {
 var stages = []stage{
 	{name: "lower", run: (*planner).lower},
 	{name: "fuse", run: (*planner).fuse, optional: true},
+	{name: "subtotals", run: (*planner).takeSubtotals, optional: true},
 	{name: "place", run: (*planner).place},
 	{name: "schedule", run: (*planner).schedule},
 	{name: "plan memory", run: (*planner).planMemory}, // last: lifetimes depend on the final order

@@ -74,19 +74,26 @@ func (m Norm) Grad(in, y, dy []*Node) []*Node {
 		centred = centred.Sub(y[1])
 	}
 	scaled, factor := g.Mul(weight), inverse
-	if m.uniform(weight) { // it then comes out of the sums, which also give its gradient
+	if m.uniform(weight) {
 		scaled, factor = g, inverse.Mul(weight)
 	}
 	total, along := scaled.Sum(m.Axes...), scaled.Mul(centred).Sum(m.Axes...)
+	dWeight, dBias := g.Mul(centred.Mul(inverse)), g
+	// Along axes on which the parameters do not vary, they come out of the sums, which then give their gradients too.
+	even := slices.DeleteFunc(slices.Clone(m.Axes), func(axis int) bool { return weight.Shape[axis] != 1 || in[2].Shape[axis] != 1 })
+	if sum := g.Sum(even...); sum != g {
+		moment := g.Mul(centred).Sum(even...)
+		dWeight, dBias = moment.Mul(inverse), sum
+		if !m.uniform(weight) {
+			sum, moment = sum.Mul(weight), moment.Mul(weight)
+		}
+		total, along = sum.Sum(m.Axes...), moment.Sum(m.Axes...)
+	}
 	dx := scaled.Mul(factor).Sub(centred.Mul(along.Mul(inverse.Square()).Mul(factor).Scale(share)))
 	if !m.RMS {
 		dx = dx.Sub(total.Mul(factor).Scale(share))
 	}
-	dWeight := g.Mul(centred.Mul(inverse))
-	if m.uniform(weight) {
-		dWeight = along.Mul(inverse)
-	}
-	return []*Node{dx, dWeight.SumTo(weight.Shape), g.SumTo(in[2].Shape)}
+	return []*Node{dx, dWeight.SumTo(weight.Shape), dBias.SumTo(in[2].Shape)}
 }
 
 // SumTo adds n up along the axes where a shape of the same rank has length 1.
