@@ -11,9 +11,6 @@ import (
 	"github.com/kiln/kiln/internal/feed"
 )
 
-// asyncEvery is the default of [SyncEvery] under [Async].
-const asyncEvery = 8
-
 // exchanging workers go at their own pace, and blend their changes into a master.
 type exchanging struct {
 	alone
@@ -78,11 +75,8 @@ func (e *exchanging) stepped(ctx context.Context) (bool, error) {
 // idle gives the whole change, so that an epoch's model has every step in it.
 func (e *exchanging) idle(ctx context.Context) (bool, error) { return false, e.worker.Exchange(ctx) }
 
-// closingSteps is how many of its last batches rank 0 keeps until the others have given their whole changes. The sum
-// of those overshoots, and these steps take that back.
-const closingSteps = 16
-
-// closing returns a worker's batches, and what to call after each step.
+// closing returns a worker's batches, and what to call after each step, which holds rank 0 back before its last
+// [feed.ClosingSteps].
 func (w *walk) closing(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*kiln.Array, error], stepped func() error) {
 	e, async := w.sharing.(*exchanging)
 	if !async || w.team.rank() != 0 || w.team.size() == 1 {
@@ -91,10 +85,10 @@ func (w *walk) closing(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*
 	near, alone := false, false
 	countdown, counts := w.src.(feed.Countdown)
 	if !counts {
-		batches = feed.Ending(batches, closingSteps+1, func() { near = true })
+		batches = feed.Ending(batches, feed.ClosingSteps+1, func() { near = true })
 	}
 	return batches, func() (err error) {
-		if alone || !near && (!counts || countdown.Left() > closingSteps+1) {
+		if alone || !near && (!counts || countdown.Left() > feed.ClosingSteps+1) {
 			return nil
 		}
 		for err == nil && !alone {

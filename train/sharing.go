@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/feed"
 )
 
 // sharing is how the workers of a pass keep their models together. Its methods that take a context are collectives.
@@ -44,7 +45,7 @@ type sharingKind struct {
 func (c *config) sharingKind() sharingKind {
 	switch {
 	case c.master != nil:
-		return sharingKind{c.team.size(), true, cmp.Or(c.syncEvery, asyncEvery)}
+		return sharingKind{c.team.size(), true, cmp.Or(c.syncEvery, feed.ExchangeEvery)}
 	case c.team.size() > 1:
 		return sharingKind{c.team.size(), false, max(c.syncEvery, 1)}
 	}

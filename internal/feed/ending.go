@@ -2,6 +2,15 @@ package feed
 
 import "iter"
 
+// How async workers take an epoch's batches, in package train and in Kaldi's tools alike.
+const (
+	// ExchangeEvery is the number of steps between a worker's exchanges, unless it is given.
+	ExchangeEvery = 8
+	// ClosingSteps is how many of its last batches the first worker keeps until the others have given their whole
+	// changes. The sum of those overshoots where the loss is steep, and these steps take that back.
+	ClosingSteps = 16
+)
+
 // Left is about how many tuples of an epoch are still to be used, the latest that was yielded included.
 type Left int64
 

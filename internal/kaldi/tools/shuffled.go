@@ -15,11 +15,7 @@ import (
 	"github.com/kiln/kiln/internal/kaldi/batch"
 )
 
-const (
-	maxWorkers = 1024
-	syncEvery  = 8  // steps between a worker's exchanges
-	lastSteps  = 16 // that the first worker takes alone: see settle
-)
+const maxWorkers = 1024
 
 func trainShuffled(f *flags) func(*session) error {
 	t := newTrainer(f)
@@ -85,8 +81,8 @@ func (t *trainer) shuffledEpoch(size, frames int) error {
 	return settle(workers)
 }
 
-// settle gives the first worker all the change that the others have kept, and has it go on alone. Those changes
-// together overshoot where the loss is steep, which the batches that it has put off then correct.
+// settle gives the first worker all the change that the others have kept, and has it go on alone with the
+// [feed.ClosingSteps] that it has put off.
 func settle(workers []*frameWorker) error {
 	first := workers[0]
 	if first.shared == nil {
@@ -109,7 +105,7 @@ func (t *trainer) deal(workers []*frameWorker, size, frames int) error {
 	}
 	hold := 0
 	if workers[0].shared != nil {
-		hold = min(lastSteps, max(size/frames/len(workers), 1))
+		hold = min(feed.ClosingSteps, max(size/frames/len(workers), 1))
 	}
 	for b, err := range batch.Pools(t.ctx, t.examples, t.transform, size, frames, random) {
 		if err != nil {
@@ -164,7 +160,7 @@ func (w *frameWorker) run(hold int) (err error) {
 		switch _, err = w.program.Run(w.ctx); {
 		case err != nil:
 		case w.shared != nil:
-			if w.steps++; w.steps%syncEvery == 0 {
+			if w.steps++; w.steps%feed.ExchangeEvery == 0 {
 				err = w.shared.Blend(w.ctx, 1/float64(w.workers))
 			}
 		case w.workers == 1:
