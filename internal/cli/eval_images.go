@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/kaldi/table"
 	"github.com/kiln/kiln/train"
 )
 
@@ -27,21 +28,21 @@ func isFolder(path string) bool {
 
 // onImages looks at the data too, so that a mistyped run folder is not taken for an nnet1 model.
 func (c *evalCommand) onImages() bool {
-	neither := c.Data != "" && !tableName.MatchString(c.Data) && !exists(c.Model.Network)
+	neither := c.Data != "" && !table.IsSpecifier(c.Data) && !exists(c.Model.Network)
 	return isFolder(c.Model.Network) || c.Targets == "" && (isFolder(c.Data) || neither)
 }
 
 // Validate holds the flags to the kind of network.
 func (c *evalCommand) Validate(parsed *kong.Context) error {
 	require(parsed, "network")
-	if folder := c.Model.Network; isFolder(folder) && (tableName.MatchString(c.Data) || onlySpeechRun(folder)) {
+	if folder := c.Model.Network; isFolder(folder) && (table.IsSpecifier(c.Data) || onlySpeechRun(folder)) {
 		return notAModel(folder)
 	}
 	if c.onImages() {
 		return onlyImageFlags(parsed, "network", "data", "json", "device", "precision", "tuning", "workspace-limit")
 	}
 	require(parsed, "targets")
-	return errors.Join(c.Nnet1.validate(), noImageFlags(parsed, "a run folder"))
+	return errors.Join(c.Nnet1.validate(), noImageFlags(parsed, "a run folder"), checkTables(parsed))
 }
 
 func (c *evalCommand) scoreImages(ctx context.Context, con *console) error {

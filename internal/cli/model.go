@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"github.com/kiln/kiln/internal/imagejob"
 	"github.com/kiln/kiln/kaldi"
@@ -38,9 +37,6 @@ const (
 	prototypeFile = "nnet.proto"
 	countsFile    = "ali_train_pdf.counts"
 )
-
-// tableName matches the name of one of Kaldi's tables.
-var tableName = regexp.MustCompile(`^(\w+,)*(ark|scp)(,\w+)*:`)
 
 func exists(path string) bool {
 	_, err := os.Stat(path)

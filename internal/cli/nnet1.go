@@ -10,6 +10,8 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/kiln/kiln/internal/kaldi/extra"
+	"github.com/kiln/kiln/internal/kaldi/layers"
+	"github.com/kiln/kiln/internal/kaldi/table"
 	"github.com/kiln/kiln/kaldi"
 )
 
@@ -36,7 +38,23 @@ func (f nnet1Flags) validate() error {
 	if !(f.MaxSkipped >= 0 && f.MaxSkipped <= 1) {
 		return errors.New("--max-skipped must be from 0 to 1")
 	}
+	if err := layers.CheckObjective(f.ObjectiveFunction); err != nil {
+		return fmt.Errorf("--objective-function: %w", err)
+	}
 	return errors.Join(atLeastOne("length-tolerance", &f.LengthTolerance), atLeastOne("max-frames", f.MaxFrames), atLeastOne("streams", f.Streams))
+}
+
+// checkTables refuses the first flag that takes a TABLE and does not have the name of one.
+func checkTables(parsed *kong.Context) error {
+	for _, flag := range givenFlags(parsed) {
+		if flag.PlaceHolder != "TABLE" || flag.Target.IsZero() {
+			continue
+		}
+		if err := table.CheckInput(flag.Target.String()); err != nil {
+			return fmt.Errorf("--%s: %w", flag.Name, err)
+		}
+	}
+	return nil
 }
 
 // ifGiven returns no option for a flag that was left out.

@@ -63,6 +63,23 @@ type Objective struct {
 // ParseObjective reads "xent", "mse", or "multitask" and then a loss, a width and a weight for each task, as in
 // "multitask,xent,2456,1.0,mse,440,0.001". The widths must add up to the outputs.
 func ParseObjective(text string, outputs int) (Objective, error) {
+	o, err := parseTasks(text, outputs)
+	if err != nil {
+		return Objective{}, err
+	}
+	if last := o.Tasks[len(o.Tasks)-1]; last.Start+last.Width != outputs {
+		return Objective{}, fmt.Errorf("the tasks of %q cover %d outputs, but the network has %d", text, last.Start+last.Width, outputs)
+	}
+	return o, nil
+}
+
+// CheckObjective reports a text that [ParseObjective] refuses for any network.
+func CheckObjective(text string) error {
+	_, err := parseTasks(text, 1)
+	return err
+}
+
+func parseTasks(text string, outputs int) (Objective, error) {
 	if text == "xent" || text == "mse" {
 		return Objective{Tasks: []Task{{MSE: text == "mse", Width: outputs, Weight: 1}}}, nil
 	}
@@ -80,9 +97,6 @@ func ParseObjective(text string, outputs int) (Objective, error) {
 		}
 		o.Tasks = append(o.Tasks, Task{task[0] == "mse", start, int(width), weight})
 		start += int(width)
-	}
-	if start != outputs {
-		return Objective{}, fmt.Errorf("the tasks of %q cover %d outputs, but the network has %d", text, start, outputs)
 	}
 	return o, nil
 }

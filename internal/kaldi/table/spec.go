@@ -33,6 +33,12 @@ func IsSpecifier(s string) bool {
 	return err == nil
 }
 
+// CheckInput reports what is wrong with the name of a table to read, without opening it.
+func CheckInput(s string) error {
+	_, err := parseRead(s)
+	return err
+}
+
 func splitSpec(s string) (options []string, rest string, err error) {
 	s = strings.Trim(s, kio.Spaces)
 	prefix, rest, found := strings.Cut(s, ":")
