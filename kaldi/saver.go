@@ -1,11 +1,15 @@
 package kaldi
 
 import (
+	"cmp"
+	"context"
 	"io"
+	"iter"
 	"os"
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/atomicfile"
 	"github.com/kiln/kiln/train"
 )
@@ -18,16 +22,23 @@ type saver struct {
 	path       string
 	companions []atomicfile.File // until they have been written
 	onSave     func(train.Report)
+	unwritable error // why a file cannot be made
 }
 
-// newSaver fails at once, not an epoch later, if a file cannot be made.
-func newSaver(eng *kiln.Engine, net *Network, c *config) (*saver, error) {
+func newSaver(eng *kiln.Engine, net *Network, c *config) *saver {
+	s := &saver{eng: eng, net: net, path: c.path, companions: c.extra.Companions, onSave: c.extra.OnSave}
 	for _, f := range append([]atomicfile.File{{Path: c.path}}, c.extra.Companions...) {
-		if err := atomicfile.Check(f.Path); err != nil {
-			return nil, err
-		}
+		s.unwritable = cmp.Or(s.unwritable, atomicfile.Check(f.Path))
 	}
-	return &saver{eng: eng, net: net, path: c.path, companions: c.extra.Companions, onSave: c.extra.OnSave}, nil
+	return s
+}
+
+// refusal is a source that has only an error.
+type refusal struct{ err error }
+
+// Open implements [data.Source].
+func (r refusal) Open(context.Context, data.Epoch) iter.Seq2[[]*kiln.Array, error] {
+	return func(yield func([]*kiln.Array, error) bool) { yield(nil, r.err) }
 }
 
 // save takes the weights of an accepted epoch off the engine, and returns without waiting for the file.
@@ -64,6 +75,9 @@ func (s *saver) finish(r train.Report) error {
 func (s *saver) catchUp(earlier []train.Report) error {
 	if _, err := os.Stat(s.path); err == nil && len(earlier) > 0 && earlier[len(earlier)-1].Last {
 		return nil
+	}
+	if s.unwritable != nil {
+		return s.unwritable
 	}
 	for _, r := range slices.Backward(earlier) {
 		if r.Best {

@@ -40,12 +40,15 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	if c.path == "" {
 		return train.Fit(ctx, eng, j.task(net), j.source(corpus, true), slices.Concat(loop, c.loop)...)
 	}
-	s, err := newSaver(eng, net, c)
-	if err != nil {
-		return nil, err
+	s := newSaver(eng, net, c)
+	if s.unwritable != nil { // A finished run needs no file. Any other fails at once, on the validation that it starts with.
+		loop = append(loop, train.Validate(refusal{s.unwritable}))
 	}
 	loop = append(loop, train.OnResume(s.catchUp), train.AfterEpoch(s.save))
 	reports, err := train.Fit(ctx, eng, j.task(net), j.source(corpus, true), append(slices.Concat(loop, c.loop), train.AfterEpoch(s.finish))...)
+	if s.unwritable != nil && errors.Is(err, s.unwritable) {
+		return nil, s.unwritable
+	}
 	if saving := s.Wait(); saving != nil && !errors.Is(err, saving) {
 		err = errors.Join(err, saving)
 	}

@@ -38,6 +38,9 @@ const (
 // is an error. The identity is whatever must stay the same for a run to go on, such as its options and a digest of its
 // data. It is stored as JSON. If the folder's checkpoints have another, the error names each field that has changed.
 //
+// A folder that cannot be written is an error, unless it holds a checkpoint. That can then be loaded, as by a run that is
+// finished. Save fails, and so does [Fit] at once if it has an epoch left.
+//
 // Its options are [Logger], for which the default is slog's, and [Workers]. With that, every worker opens, saves and
 // loads together, their identities must agree, and only rank 0 uses the folder.
 func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, error) {
@@ -71,17 +74,24 @@ func (c *Checkpoints) claim(dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	if file != nil {
-		found, err := decodeCheckpoint(path, file)
-		if err != nil {
-			return err
-		}
-		if changes := checkpoint.Changes(found.sections[identitySection], c.identity); changes != nil {
-			return fmt.Errorf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
-				"for a new one, use another folder or remove this one", dir, strings.Join(changes, "; "))
-		}
+	if file == nil {
+		return c.folder.Check()
 	}
-	return c.folder.Check()
+	found, err := decodeCheckpoint(path, file)
+	if err != nil {
+		return err
+	}
+	if changes := checkpoint.Changes(found.sections[identitySection], c.identity); changes != nil {
+		return fmt.Errorf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
+			"for a new one, use another folder or remove this one", dir, strings.Join(changes, "; "))
+	}
+	return nil
+}
+
+// writable tells every worker why a checkpoint could not be saved, if it could not.
+func (c *Checkpoints) writable(ctx context.Context) error {
+	_, err := c.team.lead(ctx, func() ([]byte, error) { return nil, c.folder.Check() })
+	return err
 }
 
 func (c *Checkpoints) check() error {
@@ -116,7 +126,7 @@ func (c *Checkpoints) Save(eng *kiln.Engine, vars *kiln.VarSet, state any) error
 }
 
 // Load restores what the latest [Checkpoints.Save] wrote, with its JSON into state unless that is nil. If there is no
-// checkpoint, it changes nothing. The number of workers may have changed.
+// checkpoint, it changes nothing. The number of workers may have changed. It warns if the folder cannot be written.
 func (c *Checkpoints) Load(eng *kiln.Engine, vars *kiln.VarSet, state any) (found bool, err error) {
 	if err := c.checkWith(eng, vars); err != nil {
 		return false, err
@@ -124,6 +134,11 @@ func (c *Checkpoints) Load(eng *kiln.Engine, vars *kiln.VarSet, state any) (foun
 	latest, err := c.latest(context.Background(), true, state)
 	if latest == nil {
 		return false, err
+	}
+	if c.folder != nil {
+		if err := c.folder.Check(); err != nil {
+			c.log.Warn(fmt.Sprintf("%v; no checkpoint can be saved", err))
+		}
 	}
 	err = latest.restore(eng, withRandom(eng, vars), c.team.rank(), true)
 	return err == nil, err

@@ -133,3 +133,45 @@ func TestAFailedSaveStopsFitAndCanBeTriedAgain(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+// A lock that is a folder cannot be opened for writing, not even by root.
+func TestAFolderThatCannotBeWrittenServesOnlyAFinishedRun(t *testing.T) {
+	protect := func(dir string) string {
+		if lock := filepath.Join(dir, "lock"); errors.Join(os.RemoveAll(lock), os.Mkdir(lock, 0o777)) != nil {
+			t.Fatal("the lock cannot be replaced")
+		}
+		return dir
+	}
+	for _, workers := range []int{1, 2} {
+		j := job{device: "cpu", workers: workers, dir: t.TempDir()}
+		want := j.run(t)
+		if protect(j.dir); !j.run(t).same(want) {
+			t.Errorf("the finished run of %d workers has changed", workers)
+		}
+	}
+
+	dir, eng, s := t.TempDir(), enginetest.Open(t, "cpu"), newScripted(nil)
+	fit := func(epochs int) ([]train.Report, error) {
+		c := open(t, dir, nil, quiet)
+		defer c.Close()
+		return train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(epochs), train.Checkpoint(c, 0))
+	}
+	if _, err := fit(1); err != nil {
+		t.Fatal(err)
+	}
+	protect(dir)
+	reports, err := fit(2)
+	if wantError(t, err, "cannot write to "+dir); len(reports) > 1 {
+		t.Error("it ran an epoch that it could not save")
+	}
+	_, err = train.OpenCheckpoints(protect(t.TempDir()), nil)
+	wantError(t, err, "cannot write to ")
+
+	var log bytes.Buffer
+	dir = t.TempDir()
+	_, want := randomWalk(t, "cpu", dir, 2)
+	if _, got := randomWalk(t, "cpu", protect(dir), 2, train.Logger(slog.New(slog.NewTextHandler(&log, nil)))); got != want || !strings.Contains(log.String(), "no checkpoint can be saved") {
+		t.Errorf("a loop of one's own has %v, want %v, and the log is %s", got, want, &log)
+	}
+	wantError(t, open(t, dir, "walk").Save(eng, kiln.Vars(s.weight), nil), "cannot write to "+dir)
+}

@@ -160,7 +160,8 @@ func OnProgress(hook func(Progress)) Option {
 // while training goes on, and the last is on the disk when Fit returns.
 //
 // Where steps are deterministic, the run ends with the same bits however often it is stopped. Fit returns the reports of
-// the earlier epochs too. On a finished run it only restores the model, unless [Epochs] ended it and is now greater.
+// the earlier epochs too. On a finished run it only restores the model, and needs no right to write, unless [Epochs]
+// ended it and is now greater.
 func Checkpoint(c *Checkpoints, every time.Duration) Option {
 	return option("Checkpoint", func(config *config) error {
 		if config.checkpoints, config.saveEvery = c, every; every < 0 {

@@ -70,6 +70,9 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 	}
 	found, err := c.latest(ctx, true, &s)
 	if found != nil && s.Partial && s.Sharing != f.kind {
+		if err := c.writable(ctx); err != nil { // there may be no earlier checkpoint
+			return false, err
+		}
 		f.note("%s is from inside epoch %d, with %v, so with %v that epoch begins again", found.path, len(s.Reports)+1, s.Sharing, f.kind)
 		s = storedFit{}
 		found, err = c.latest(ctx, false, &s)
@@ -79,6 +82,11 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 	}
 	if err := f.takeState(s); err != nil {
 		return false, fmt.Errorf("%s: %w", found.path, err)
+	}
+	if !f.finished() {
+		if err := c.writable(ctx); err != nil {
+			return false, err
+		}
 	}
 	h := f.holdings(s.Partial)
 	load := func() error {

@@ -28,6 +28,7 @@ type Folder struct {
 	lock    *flock.Flock
 	files   []entry // the oldest first
 	highest int64
+	refused error // why it cannot be locked for writing
 }
 
 type entry struct {
@@ -63,7 +64,8 @@ func Remove(dir string) {
 	_ = os.Remove(dir)
 }
 
-// Open makes the folder if need be, and locks it until it is closed or the process ends.
+// Open makes the folder if need be, and locks it until it is closed or the process ends. One that cannot be written is
+// opened for reading, and [Folder.Check] says why.
 func Open(dir string, log *slog.Logger) (*Folder, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
@@ -83,8 +85,10 @@ func Open(dir string, log *slog.Logger) (*Folder, error) {
 		}
 	}
 	slices.SortFunc(f.files, func(a, b entry) int { return cmp.Compare(a.number, b.number) })
-	for _, partial := range []bool{false, true} {
-		atomicfile.Tidy(f.path(entry{number: f.highest + 1, partial: partial}))
+	if f.refused == nil {
+		for _, partial := range []bool{false, true} {
+			atomicfile.Tidy(f.path(entry{number: f.highest + 1, partial: partial}))
+		}
 	}
 	return f, nil
 }
@@ -94,15 +98,24 @@ func (f *Folder) acquire() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	// Over NFS a file must be open for writing to be locked.
-	f.lock = flock.New(filepath.Join(f.dir, lockName), flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))
+	path := filepath.Join(f.dir, lockName)
+	f.lock = flock.New(path, flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))
 	_, err := f.lock.TryLockContext(ctx, patience/20)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "open" {
+		f.refused = fmt.Errorf("cannot write to %s: %w", f.dir, failed.Err)
+		// Readers share the lock, since another user may be able to write. If there is none to take, they do without.
+		f.lock = flock.New(path, flock.SetFlag(os.O_RDONLY))
+		if _, err = f.lock.TryRLockContext(ctx, patience/20); !errors.Is(err, context.DeadlineExceeded) {
+			return nil
+		}
+	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("another run is using %s; wait for it to end, or use another folder", f.dir)
 	case errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.ENOLCK):
 		f.log.Warn(fmt.Sprintf("%s cannot be locked (%v), so nothing keeps a second run out of it", f.dir, err))
 	case err != nil:
-		return fmt.Errorf("cannot write to %s: %w", f.dir, cmp.Or(errors.Unwrap(err), err))
+		return fmt.Errorf("cannot lock %s: %w", f.dir, cmp.Or(errors.Unwrap(err), err))
 	}
 	return nil
 }
@@ -111,7 +124,12 @@ func (f *Folder) acquire() error {
 func (f *Folder) Close() error { return f.lock.Close() }
 
 // Check reports why a checkpoint could not be written, if it could not.
-func (f *Folder) Check() error { return atomicfile.Check(f.path(entry{number: f.highest + 1})) }
+func (f *Folder) Check() error {
+	if f.refused != nil {
+		return f.refused
+	}
+	return atomicfile.Check(f.path(entry{number: f.highest + 1}))
+}
 
 // Latest returns the newest checkpoint that is not damaged, and not partial unless that is allowed, or "" if there is
 // none. It is an error if there are only damaged ones, since starting again would be a loss.
@@ -144,6 +162,9 @@ func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 // Write adds a checkpoint. A partial one is from inside an epoch. Once it is on the disk, the others are removed, except
 // for the one before it and the newest that is not partial.
 func (f *Folder) Write(sections []Section, partial bool) error {
+	if f.refused != nil {
+		return f.refused
+	}
 	next := entry{number: f.highest + 1, partial: partial}
 	if err := atomicfile.Write(f.path(next), func(w io.Writer) error { return encode(w, sections) }); err != nil {
 		return err

@@ -18,17 +18,19 @@ import (
 // runFolder is the --out of kiln train, and what the run has saved there.
 type runFolder struct {
 	dir, model string
-	fresh      bool // this run made the folder
-	earlier    bool // it held a model before this run
-	claimed    bool // this run has had its lock
-	useless    bool // the run has ended with nothing to keep, so another may have the folder
+	fresh      bool  // this run made the folder
+	earlier    bool  // it held a model before this run
+	claimed    bool  // this run has had its lock
+	useless    bool  // the run has ended with nothing to keep, so another may have the folder
+	unwritable error // why it can serve only a run that is finished
 	history    history
 	saved      train.Report // of the epoch in the model's file, or 0
 }
 
 func checkpointsIn(dir string) string { return filepath.Join(dir, "checkpoints") }
 
-// openRunFolder makes the folder, and checks that a model and metrics can be written to it.
+// openRunFolder makes the folder, and checks that a model and metrics can be written to it. If it has
+// checkpoints, its run may be finished, and that failure is kept until they have been read.
 func openRunFolder(dir, model string) (*runFolder, error) {
 	f := &runFolder{dir: dir, model: model, fresh: !exists(dir), earlier: exists(model)}
 	err := os.MkdirAll(dir, 0o777)
@@ -38,7 +40,9 @@ func openRunFolder(dir, model string) (*runFolder, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("--out: %w", err)
+		if f.unwritable = fmt.Errorf("--out: %w", err); !checkpoint.Any(checkpointsIn(dir)) {
+			return nil, f.unwritable
+		}
 	}
 	return f, nil
 }

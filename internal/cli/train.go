@@ -86,7 +86,7 @@ func (c *trainCommand) run(ctx context.Context, con *console) (err error) {
 		r.con = newConsole(io.Discard, io.Discard)
 	} else if r.out, err = openRunFolder(c.Out, model); err != nil {
 		return err
-	} else {
+	} else if r.out.unwritable == nil { // or else no epoch is run
 		err = checkProfile(c.Profile)
 	}
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,12 +80,74 @@ func TestAFullDiskLeavesTheLastCheckpoint(t *testing.T) {
 	wantSameRun(t, dir, "run", "whole")
 }
 
-func TestAReadOnlyFolderIsRefusedAtOnce(t *testing.T) {
+// unprivileged returns a command that permissions bind. Root may write anywhere, unless it gives that up.
+func unprivileged(t *testing.T, args []string) []string {
+	if os.Getuid() != 0 {
+		return args
+	}
+	return append([]string{testenv.Program(t, "setpriv", "setpriv"), "--bounding-set=-dac_override", "--inh-caps=-all"}, args...)
+}
+
+// protect makes a folder and all that is in it read-only until the test ends.
+func protect(t *testing.T, dir string) {
+	t.Helper()
+	start(t, dir, "chmod", "-R", "a-w", ".").wait(t, 0)
+	t.Cleanup(func() { start(t, dir, "chmod", "-R", "u+w", ".").wait(t, 0) })
+}
+
+func TestAFinishedRunNeedsNoRightToWrite(t *testing.T) {
+	for name, job := range map[string]string{"frames": framesJob, "images": imagesJob, "workers": imagesJob + " --workers 2"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir, args := smallData(t), trainArgs(job, "run", "--device", "cpu", "--profile", "run/trace.json")
+			first := start(t, dir, args...)
+			first.wait(t, 0)
+			result := regexp.MustCompile(`(?m)^run\S*: epoch .*$`).FindString(first.output.String())
+			protect(t, filepath.Join(dir, "run"))
+			start(t, dir, unprivileged(t, args)...).wait(t, 0, `^the run in run is finished, after 4 epochs`, "^"+regexp.QuoteMeta(result)+"$")
+			start(t, dir, unprivileged(t, append(args, "--seed", "1"))...).wait(t, 1, `other options or data: --seed was 777`)
+		})
+	}
+}
+
+func TestAnUnfinishedRunInAReadOnlyFolderIsRefusedBeforeAnEpoch(t *testing.T) {
+	for name, job := range map[string]string{"frames": framesJob + " --device cpu", "images": endless, "workers": endless + " --workers 2"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir, args := smallData(t), trainArgs(job, "run")
+			if name == "frames" {
+				start(t, dir, append(args, "--max-epochs", "1")...).wait(t, 0)
+			} else {
+				first := start(t, dir, args...)
+				first.await("run", 1)
+				first.stop(syscall.SIGTERM)
+			}
+			refused := func(pattern string) {
+				t.Helper()
+				p := start(t, dir, unprivileged(t, args)...)
+				if p.wait(t, 1, pattern); strings.Contains(p.output.String(), "train loss") {
+					t.Errorf("it trained:\n%s", &p.output)
+				}
+			}
+			protect(t, filepath.Join(dir, "run"))
+			refused(`^kiln: cannot write to run/checkpoints: permission denied$`)
+			start(t, dir, "chmod", "-R", "u+w", "run/checkpoints").wait(t, 0)
+			refused(`^kiln: .*cannot write run/(final.nnet|model.safetensors): permission denied$`)
+		})
+	}
+}
+
+func TestAReaderIsKeptOutOfAFolderThatAnotherRunWrites(t *testing.T) {
 	t.Parallel()
 	dir, args := smallData(t), trainArgs(endless, "run")
-	if os.Getuid() == 0 { // which may write anywhere, unless it gives that up
-		args = append([]string{testenv.Program(t, "setpriv", "setpriv"), "--bounding-set=-dac_override", "--inh-caps=-all"}, args...)
-	}
+	start(t, dir, args...).await("run", 1)
+	start(t, dir, "chmod", "a-w", "run/checkpoints/lock").wait(t, 0)
+	start(t, dir, unprivileged(t, args)...).wait(t, 1, `^kiln: another run is using run/checkpoints;`)
+}
+
+func TestAReadOnlyFolderIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	dir, args := smallData(t), unprivileged(t, trainArgs(endless, "run"))
 	folder := checkpointsIn(filepath.Join(dir, "run"))
 	if err := errors.Join(os.MkdirAll(folder, 0o777), os.Chmod(folder, 0o555)); err != nil {
 		t.Fatal(err)

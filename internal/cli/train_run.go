@@ -79,7 +79,7 @@ func (r *trainingRun) resumed(earlier []train.Report) error {
 		return nil
 	}
 	r.profile.start()
-	return nil
+	return r.out.unwritable
 }
 
 // record writes an epoch to the folder.
