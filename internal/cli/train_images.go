@@ -13,7 +13,9 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/checkpoint"
 	"github.com/kiln/kiln/internal/imagefile"
 	"github.com/kiln/kiln/internal/imagejob"
 	"github.com/kiln/kiln/train"
@@ -21,7 +23,7 @@ import (
 
 const imageTrainingHelp = `
 
-With --network cnn, resnet18 or resnet50 it trains an image classifier instead. Every epoch of a fixed schedule is run, and the last is kept. Test files are not read. The defaults are then 6 epochs at rate 0.003 for cnn and 30 at 0.1 for the ResNets, with momentum 0.9 and batches of 128. The ResNets use bf16 on a GPU.
+With --network cnn, resnet18 or resnet50 it trains an image classifier instead. Every epoch of a fixed schedule is run, and the last is kept, or the best if the run stops early. Test files are not read. The defaults are then 6 epochs at rate 0.003 for cnn and 30 at 0.1 for the ResNets, with momentum 0.9 and batches of 128. The ResNets use bf16 on a GPU.
 
   kiln train --network resnet18 --data /usr/share/datasets/fashion-mnist --out run`
 
@@ -40,7 +42,7 @@ type imageTrainingFlags struct {
 func (c *trainCommand) validateJob(parsed *kong.Context) error {
 	if _, images := imagejob.Lookup(c.Model.Network); !images {
 		require(parsed, "train", "train-targets", "cv", "cv-targets")
-		return errors.Join(c.validateNnet1(parsed), noImageFlags(parsed, "cnn, resnet18 or resnet50"))
+		return errors.Join(c.validateNnet1(parsed), noImageFlags(parsed, "cnn, resnet18 or resnet50"), checkTables(parsed))
 	}
 	require(parsed, "data")
 	f := &c.Images
@@ -88,20 +90,57 @@ func (c *trainCommand) imageSettings(network imagejob.Network, images int) image
 	return s
 }
 
-// read returns the images to train on, and those held out.
-func (f imageTrainingFlags) read(ctx context.Context, con *console, network imagejob.Network) (images, held *data.Images, err error) {
-	size := data.MaxSide(network.MaxSide)
-	if f.ImageSize != nil {
-		size = data.ImageSize(*f.ImageSize, *f.ImageSize)
+// holdout returns how many of some images are only scored.
+func (f imageTrainingFlags) holdout(images int) int {
+	if f.Holdout != nil {
+		return *f.Holdout
 	}
-	all, _, err := f.Broken.openImages(ctx, con, "train", f.Data, size)
+	return imagejob.Holdout(images)
+}
+
+// readImages returns the images to train on, and those held out. Before it decodes or scales any, it refuses a network
+// that does not suit them or the device.
+func (r *trainingRun) readImages(ctx context.Context, network imagejob.Network, compile []kiln.CompileOption) (images, held *data.Images, err error) {
+	f, side, fitting := r.Images, 0, []data.Option{data.MaxSide(network.MaxSide)}
+	if f.ImageSize != nil {
+		side = *f.ImageSize
+		fitting = []data.Option{data.ImageSize(side, side)}
+	}
+	// A run with checkpoints has taken steps already, and may need no more.
+	if !checkpoint.Any(checkpointsIn(r.Out)) {
+		if o := network.Survey(ctx, f.Data, side); o != nil {
+			if err := r.tryNetwork(ctx, network, o, compile); err != nil {
+				return nil, nil, err
+			}
+			fitting = []data.Option{data.Channels(o.Channels), data.ImageSize(o.Height, o.Width)} // so no header is read twice
+		}
+	}
+	all, _, err := f.Broken.openImages(ctx, r.con, "train", f.Data, fitting...)
 	if err != nil {
 		return nil, nil, err
 	}
-	if f.Holdout != nil {
-		return all.Split(*f.Holdout)
+	return all.Split(f.holdout(all.Len()))
+}
+
+// tryNetwork has one worker's step take its memory, and give it back.
+func (r *trainingRun) tryNetwork(ctx context.Context, network imagejob.Network, o *imagejob.Outline, compile []kiln.CompileOption) error {
+	if err := network.Check(o); err != nil {
+		return fmt.Errorf("%s: %w", r.Images.Data, err)
 	}
-	return all.Split(imagejob.Holdout(all.Len()))
+	images := o.Images - r.Images.holdout(o.Images)
+	s := r.imageSettings(network, images)
+	batch := s.BatchSize
+	if batch < 1 || batch > images { // which is refused later, whatever the memory
+		return nil
+	}
+	if !r.crew.async() {
+		s.BatchSize = (batch + r.crew.count() - 1) / r.crew.count()
+	}
+	if err := network.Try(ctx, r.crew.engines[0].Device(), o, s, compile...); err != nil {
+		return fmt.Errorf("%s, on batches of %d images of %d x %d x %d in %d classes: %w",
+			network.Name, batch, o.Channels, o.Height, o.Width, len(o.Classes), err)
+	}
+	return nil
 }
 
 // describeImages puts a recipe among the options, and returns what tells its images from others.
@@ -129,7 +168,12 @@ func (r *trainingRun) describeImages(ctx context.Context, network imagejob.Netwo
 
 func (r *trainingRun) trainImages(ctx context.Context, network imagejob.Network) (err error) {
 	job := imagejob.Training{Compile: append(r.compileOptions(), kiln.WithPrecision(r.crew.precision))}
-	if job.Images, job.Held, err = r.Images.read(ctx, r.con, network); err != nil {
+	defer func() {
+		if errors.Is(err, cuda.ErrOutOfMemory) {
+			err = fmt.Errorf("%w. The flags that set the size are --batch-size, --image-size and --network", err)
+		}
+	}()
+	if job.Images, job.Held, err = r.readImages(ctx, network, job.Compile); err != nil {
 		return err
 	}
 	classifier, err := imagejob.New(ctx, network, job.Images)

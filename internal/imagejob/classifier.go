@@ -2,9 +2,7 @@ package imagejob
 
 import (
 	"context"
-	"fmt"
 	"math"
-	"unicode/utf8"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
@@ -36,18 +34,11 @@ type description struct {
 
 // New returns an untrained classifier for images like these.
 func New(ctx context.Context, n Network, images *data.Images) (*Classifier, error) {
-	d := description{Version: version, Network: n.Name, Classes: images.Classes()}
-	if d.Channels, d.Height, d.Width = images.Shape(); len(d.Classes) < 2 {
-		return nil, fmt.Errorf("every image is of the class %q, and a classifier needs at least two", d.Classes[0])
+	o := outlineOf(images)
+	if err := n.Check(o); err != nil {
+		return nil, err
 	}
-	for _, class := range d.Classes {
-		if !utf8.ValidString(class) { // JSON would store another name
-			return nil, fmt.Errorf("the name of the class %q is not UTF-8; rename it", class)
-		}
-	}
-	if min(d.Height, d.Width) < n.minSide {
-		return nil, fmt.Errorf("the images are %d x %d, and %s needs at least %d pixels a side", d.Height, d.Width, n.Name, n.minSide)
-	}
+	d := n.describe(o)
 	if err := d.measure(ctx, images); err != nil {
 		return nil, err
 	}
@@ -104,12 +95,16 @@ func (c *Classifier) logits(x kiln.Tensor, s Settings) kiln.Tensor {
 	return c.model.Forward(x)
 }
 
+func smoothedLoss(logits, labels kiln.Tensor) kiln.Tensor {
+	return nn.CrossEntropy(logits, labels, nn.LabelSmoothing(0.1))
+}
+
 // loss is the cross-entropy, of labels that are smoothed only in training, with the metric "accuracy".
 func (c *Classifier) loss(s Settings) train.Loss {
 	return func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor {
 		logits, labels := c.logits(in[0], s), in[1]
 		if m.Graph().Training() {
-			return nn.CrossEntropy(logits, labels, nn.LabelSmoothing(0.1))
+			return smoothedLoss(logits, labels)
 		}
 		m.Add("accuracy", logits.ArgMax(1).Equal(labels))
 		return nn.CrossEntropy(logits, labels)

@@ -24,9 +24,9 @@ const (
 	maxDescription = 64 << 20
 )
 
-// save writes the weights, and the description unless it is there. An earlier run's description is removed first, so
+// save writes a file of weights, and the description unless it is there. An earlier run's description is removed first, so
 // that wherever this is stopped, the folder never describes weights other than those it holds.
-func (c *Classifier) save(eng *kiln.Engine, dir string) error {
+func (c *Classifier) save(dir string, weights []byte) error {
 	text, err := json.MarshalIndent(c.description, "", "  ")
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func (c *Classifier) save(eng *kiln.Engine, dir string) error {
 	found, _ := os.ReadFile(path)
 	described := bytes.Equal(found, text)
 	err = atomicfile.Write(WeightsPath(dir), func(w io.Writer) error {
-		if err := eng.Save(w, c.Weights()); err != nil || described {
+		if _, err := w.Write(weights); err != nil || described {
 			return err
 		}
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

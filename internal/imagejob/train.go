@@ -2,9 +2,8 @@ package imagejob
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
-	"time"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
@@ -12,16 +11,13 @@ import (
 	"github.com/kiln/kiln/train"
 )
 
-// saveInterval keeps epochs of a second from spending much of their time on the disk.
-const saveInterval = 30 * time.Second
-
 // Holdout returns how many of some images to keep out of training: a tenth, up to a whole number of batches.
 func Holdout(images int) int { return min(max(images/10, 1), 16*scoringBatch) }
 
 // Training is a run to be made, as one of its workers sees it.
 type Training struct {
 	Settings
-	// Images are trained on. Held are only scored, and decide nothing.
+	// Images are trained on. Held are only scored, which says what to keep of a run that does not finish.
 	Images, Held *data.Images
 	// Apart is the number of workers that each take whole batches of their own. If it is 0, they share every batch.
 	Apart int
@@ -30,7 +26,7 @@ type Training struct {
 
 	// Dir is the run folder, which must exist. It is "" for a worker that writes nothing, and has none of the hooks.
 	Dir string
-	// OnSave gets the report of each epoch whose weights have been saved.
+	// OnSave gets the report of the epoch whose weights the folder has come to hold, maybe on another goroutine.
 	OnSave func(train.Report)
 	// AfterEpoch gets each report, and OnResume those of a checkpoint, with the rate that the middle of its epoch had.
 	AfterEpoch func(train.Report) error
@@ -41,8 +37,8 @@ type Training struct {
 func (t Training) Steps() int { return t.Images.Len() / max(t.Apart, 1) / t.BatchSize }
 
 // Train follows a fixed schedule, in which the rate rises for a tenth of the steps and falls to nothing along a
-// cosine. It saves the classifier after the first epoch, the last, and now and then between.
-func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, opts ...train.Option) ([]train.Report, error) {
+// cosine. The folder holds the epoch with the lowest held-out loss so far, also after an error, and in the end the last.
+func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, opts ...train.Option) (_ []train.Report, err error) {
 	if t.Steps() == 0 && t.Apart > 1 {
 		return nil, fmt.Errorf("a batch of %d for each of %d workers is more than the %d images to train on", t.BatchSize, t.Apart, t.Images.Len())
 	} else if t.Steps() == 0 {
@@ -61,64 +57,13 @@ func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, op
 		k := &keeper{Training: t, classifier: c, eng: eng}
 		k.factor = eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{schedule(in[0])} }, t.Compile...)
 		defer k.factor.Close()
+		defer func() {
+			if saving := k.writer.Wait(); saving != nil && !errors.Is(err, saving) {
+				err = errors.Join(err, saving)
+			}
+		}()
 		loop = append(loop, train.OnResume(k.resume), train.AfterEpoch(k.afterEpoch))
 	}
 	task := train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt}
 	return train.Fit(ctx, eng, task, scheduled{t, eng, opt}, append(loop, opts...)...)
-}
-
-// keeper is the hooks of the worker that writes the folder.
-type keeper struct {
-	Training
-	classifier *Classifier
-	eng        *kiln.Engine
-	factor     *kiln.Program // the schedule's, at a step
-	saved      time.Time
-}
-
-func (k *keeper) save(r train.Report) error {
-	if err := k.classifier.save(k.eng, k.Dir); err != nil {
-		return err
-	}
-	k.saved = time.Now()
-	k.OnSave(r)
-	return nil
-}
-
-func (k *keeper) afterEpoch(r train.Report) error {
-	if r.Last || time.Since(k.saved) >= saveInterval {
-		if err := k.save(r); err != nil {
-			return err
-		}
-	}
-	if err := k.describe(&r); err != nil {
-		return err
-	}
-	return k.AfterEpoch(r)
-}
-
-// resume leaves a finished run's weights alone, if they are there.
-func (k *keeper) resume(earlier []train.Report) error {
-	for i, r := range earlier {
-		if _, missing := os.Stat(WeightsPath(k.Dir)); r.Last && missing != nil {
-			if err := k.save(r); err != nil {
-				return err
-			}
-		}
-		if err := k.describe(&earlier[i]); err != nil {
-			return err
-		}
-	}
-	return k.OnResume(earlier)
-}
-
-// describe gives a report the rate of its epoch's middle. No epoch is thrown away, so each counts as the best.
-func (k *keeper) describe(r *train.Report) error {
-	out, err := k.factor.Run(context.Background(), kiln.Scalar(float64((r.Epoch-1)*k.Steps()+k.Steps()/2)))
-	if err != nil {
-		return err
-	}
-	share, err := out[0].Float()
-	r.Rate, r.Best = r.Rate*share, true
-	return err
 }

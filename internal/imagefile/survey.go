@@ -1,0 +1,55 @@
+package imagefile
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/kiln/kiln/internal/feed"
+)
+
+// ByClass returns the names of dir's folders that hold image files, and the files of each.
+func ByClass(dir string) (classes []string, files [][]string, err error) {
+	_, folders, err := List(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, name := range folders {
+		paths, err := Find(filepath.Join(dir, name))
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(paths) > 0 {
+			classes, files = append(classes, name), append(files, paths)
+		}
+	}
+	return classes, files, nil
+}
+
+// MeasureAll returns the own shapes of the files whose headers can be read.
+func MeasureAll(ctx context.Context, paths []string) ([]Shape, error) {
+	own := make([]Shape, len(paths))
+	err := feed.Parallel(ctx, len(own), func(i int) error {
+		own[i] = Measure(paths[i])
+		return nil
+	})
+	return slices.DeleteFunc(own, func(s Shape) bool { return s == Shape{} }), err
+}
+
+// Common chooses one shape for images of these, of which there is at least one. Those of one size keep it, and others
+// become squares of the median of their shorter sides. Either is then shrunk until no side is over the limit.
+func Common(own []Shape, limit int) Shape {
+	s, alike, sides := own[0], true, make([]int, len(own))
+	for i, other := range own {
+		s.Channels, sides[i] = max(s.Channels, other.Channels), min(other.Height, other.Width)
+		alike = alike && other.Height == s.Height && other.Width == s.Width
+	}
+	if !alike {
+		slices.Sort(sides)
+		s.Height, s.Width = sides[len(sides)/2], sides[len(sides)/2]
+	}
+	if longer := max(s.Height, s.Width); longer > limit {
+		s.Height, s.Width = max(s.Height*limit/longer, 1), max(s.Width*limit/longer, 1)
+	}
+	return s
+}
