@@ -1,2 +1,2 @@
-// Package imagefile finds PNG and JPEG files, decodes them, and fits images to a network's input.
+// Package imagefile finds PNG and JPEG files, measures and decodes them, and fits images to a network's input.
 package imagefile

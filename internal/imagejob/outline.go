@@ -37,8 +37,8 @@ func (n Network) Survey(ctx context.Context, dir string, side int) (o *Outline) 
 	switch files, _, _ := imagefile.List(dir); {
 	case !slices.ContainsFunc(files, arrayFile.MatchString):
 		o = surveyClasses(ctx, dir, n.MaxSide)
-	case side > 0: // arrays are quick to read, and slow to scale
-		if images, err := data.OpenImages(ctx, dir, data.MaxSide(imagefile.MaxSide), data.CacheLimit(0)); err == nil {
+	case side > 0 && !hasClasses(dir): // arrays are quick to read, and slow to scale
+		if images, err := data.OpenImages(ctx, dir, data.MaxSide(imagefile.MaxSide)); err == nil {
 			o = outlineOf(images)
 		}
 	}
@@ -66,9 +66,13 @@ func surveyClasses(ctx context.Context, dir string, maxSide int) *Outline {
 // hasTestSet reports whether one of a folder's own is a set of classes, so that none of them is a class.
 func hasTestSet(dir string) bool {
 	return slices.ContainsFunc([]string{"test", "testing", "val", "valid", "validation"}, func(set string) bool {
-		classes, _, _ := imagefile.ByClass(filepath.Join(dir, set))
-		return classes != nil
+		return hasClasses(filepath.Join(dir, set))
 	})
+}
+
+func hasClasses(dir string) bool {
+	classes, _, _ := imagefile.ByClass(dir)
+	return classes != nil
 }
 
 // Check reports why the network cannot be trained on such images, on any device.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln/data"
@@ -56,17 +57,19 @@ func TestASurveyAgreesWithOpenImages(t *testing.T) {
 		"training":         {"training/a 6 6 1", "training/b 6 6 1", "train 9 9 0"},
 		"trains and tests": {"train 6 6 1", "test 6 6 1"},
 		"only a test set":  {"val/a 6 6 1", "val/b 6 6 1"},
-		"arrays":           {"a 6 6 0", "b 6 6 0"},
+		"arrays":           nil,
+		"arrays and files": {"a 6 6 0", "b 6 6 0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			if writePictures(t, dir, 2, lines...); name == "arrays" {
+			if writePictures(t, dir, 2, lines...); strings.HasPrefix(name, "arrays") {
 				check(t, os.WriteFile(filepath.Join(dir, "train-images-idx3-ubyte"), []byte{0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 7}, 0o666))
 				check(t, os.WriteFile(filepath.Join(dir, "train-labels-idx1-ubyte"), []byte{0, 0, 8, 1, 0, 0, 0, 1, 4}, 0o666))
 			}
 			for side, size := range map[int]data.Option{0: data.MaxSide(cnn.MaxSide), 10: data.ImageSize(10, 10)} {
 				var want *Outline
-				if images, err := data.OpenImages(t.Context(), dir, size); err == nil && (name != "arrays" || side > 0) {
+				declines := name == "arrays and files" || name == "arrays" && side == 0
+				if images, err := data.OpenImages(t.Context(), dir, size); err == nil && !declines {
 					want = outlineOf(images)
 				}
 				if got := cnn.Survey(t.Context(), dir, side); !reflect.DeepEqual(got, want) {
