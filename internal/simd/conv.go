@@ -88,6 +88,8 @@ func (p *Pool) ConvForward(c *Conv, y, x, w []float32) {
 		p.GEMM(&GEMM{M: s.pixels, N: c.OutChannels, C: y, LDC: c.OutChannels, Finish: c.Finish})
 	case s.depthwise():
 		p.depthwiseForward(s, y, x, w)
+	case s.suitsWinograd():
+		p.winogradForward(s, y, x, w)
 	default:
 		a, patches := s.operand(s.groupIn, c.InChannels)
 		p.GEMMBatch(c.Groups, func(group int, g *GEMM) {
@@ -110,6 +112,8 @@ func (p *Pool) ConvBackwardWeights(c *Conv, dw, x, dy []float32) {
 		clear(dw[:c.OutChannels*s.patch])
 	case s.depthwise():
 		p.depthwiseBackwardWeights(s, dw, x, dy)
+	case s.suitsWinograd():
+		p.winogradBackwardWeights(s, dw, x, dy)
 	default:
 		b, patches := s.operand(s.groupIn, c.InChannels)
 		p.GEMMBatch(c.Groups, func(group int, g *GEMM) {
@@ -132,6 +136,8 @@ func (p *Pool) ConvBackwardData(c *Conv, dx, dy, w []float32) {
 		clear(dx[:c.Batch*volume(c.In)*c.InChannels])
 	case s.depthwise():
 		p.depthwiseBackwardData(s, dx, dy, w)
+	case s.suitsWinograd():
+		p.winogradBackwardData(s, dx, dy, w)
 	default:
 		for i := range volume(c.Stride) {
 			p.backwardPhase(s, s.phase(unravel(i, c.Stride)), dx, dy, w)

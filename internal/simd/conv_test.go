@@ -143,6 +143,31 @@ func TestConvShapes(t *testing.T) {
 	}
 }
 
+func TestWinogradShapes(t *testing.T) {
+	pools := testPools(t)
+	padded := func(c Conv, before, after [3]int) Conv {
+		c.PadBefore, c.PadAfter = before, after
+		return c
+	}
+	for name, c := range map[string]Conv{
+		"even sides":         conv2D(3, 14, 32, 16, 1, 3, 1),
+		"odd sides":          conv2D(8, 7, 16, 48, 1, 3, 1),
+		"one square each":    conv2D(130, 2, 16, 16, 1, 3, 1),
+		"blocks of channels": conv2D(1, 24, 80, 80, 1, 3, 1),
+		"slices":             conv2D(1, 57, 16, 16, 1, 3, 1),
+		"no padding":         padded(conv2D(1, 27, 16, 16, 1, 3, 1), [3]int{}, [3]int{}),
+		"uneven padding":     padded(conv2D(1, 22, 16, 16, 1, 3, 1), [3]int{0, 5, -1}, [3]int{0, -1, 6}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			nx, nw, ny := c.lengths()
+			if active.spreadInput != nil && !c.shape(Alloc(nx), Alloc(nw), Alloc(ny)).suitsWinograd() {
+				t.Fatal("the method is not chosen")
+			}
+			checkConv(t, pools, c)
+		})
+	}
+}
+
 func TestConvRejectsBadArguments(t *testing.T) {
 	p := newTestPool(t, 1)
 	for want, spoil := range map[string]func(*Conv){

@@ -12,12 +12,13 @@ type level struct {
 	name string
 	vectorKernels
 	productKernels
+	transformKernels
 }
 
 // levelNames lists the values of KILN_SIMD, narrowest vectors first.
 var levelNames = []string{"go", "neon", "avx2", "avx512"}
 
-var goLevel = level{name: "go", vectorKernels: goVectors, productKernels: goProducts}
+var goLevel = level{name: "go", vectorKernels: goVectors, productKernels: goProducts, transformKernels: goTransforms}
 
 var active, errLevel = chooseLevel(machineLevels(), os.Getenv("KILN_SIMD"))
 

@@ -10,11 +10,11 @@ func machineLevels() []*level {
 	if _, _, features, _ := cpuid(1, 0); !cpu.X86.HasAVX2 || !cpu.X86.HasFMA || features&f16c == 0 {
 		return levels
 	}
-	levels = append(levels, x86Level("avx2", vectorsAVX2, productKernels{
+	levels = append(levels, x86Level("avx2", vectorsAVX2, transformsAVX2, productKernels{
 		lanes: 8, panelCols: 16, multiply: multiplyAVX2, dots: dotsAVX2, packPanels: packPanelsAVX2,
 	}))
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL {
-		levels = append(levels, x86Level("avx512", vectorsAVX512, productKernels{
+		levels = append(levels, x86Level("avx512", vectorsAVX512, transformsAVX512, productKernels{
 			lanes: 16, panelCols: 64, multiply: multiplyAVX512, dots: dotsAVX512, packPanels: packPanelsAVX512,
 		}))
 	}
@@ -22,10 +22,10 @@ func machineLevels() []*level {
 }
 
 // x86Level completes a level with the kernels that loads and stores limit, for which AVX2 is wide enough.
-func x86Level(name string, v vectorKernels, p productKernels) *level {
+func x86Level(name string, v vectorKernels, t transformKernels, p productKernels) *level {
 	v.transpose = transposeAVX2
 	p.packStrips, p.copyRows, p.mulAddRows = packStripsAVX2, copyRowsAVX2, mulAddRowsAVX2
-	return &level{name: name, vectorKernels: v, productKernels: p}
+	return &level{name: name, vectorKernels: v, productKernels: p, transformKernels: t}
 }
 
 // withTail completes a conversion that handles only whole vectors.

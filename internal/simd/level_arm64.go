@@ -4,6 +4,7 @@ package simd
 func machineLevels() []*level {
 	neon := goLevel
 	neon.name, neon.lanes, neon.multiply, neon.dots = "neon", 4, multiplyNEON, dotsNEON
+	neon.transformKernels = transformKernels{}
 	return []*level{&goLevel, &neon}
 }
 

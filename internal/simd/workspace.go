@@ -10,6 +10,8 @@ type workspace struct {
 	worker           int
 	tile             tile
 	packedA, packedB []float32
+	spreads          [2]spread
+	edge             []float32 // squares that reach outside their image
 	segments         []segment
 	product          product
 	described        GEMM

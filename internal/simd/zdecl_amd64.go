@@ -347,6 +347,52 @@ func dotsAVX512(t *tile)
 func packPanelsAVX512(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)
 
 //go:noescape
+func spreadInputAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func spreadWeightsAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func spreadOutputAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func foldOutputAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func foldWeightsAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+var transformsAVX2 = transformKernels{
+	spreadInput:   spreadInputAVX2,
+	spreadWeights: spreadWeightsAVX2,
+	spreadOutput:  spreadOutputAVX2,
+	foldOutput:    foldOutputAVX2,
+	foldWeights:   foldWeightsAVX2,
+}
+
+//go:noescape
+func spreadInputAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func spreadWeightsAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func spreadOutputAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func foldOutputAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+//go:noescape
+func foldWeightsAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+
+var transformsAVX512 = transformKernels{
+	spreadInput:   spreadInputAVX512,
+	spreadWeights: spreadWeightsAVX512,
+	spreadOutput:  spreadOutputAVX512,
+	foldOutput:    foldOutputAVX512,
+	foldWeights:   foldWeightsAVX512,
+}
+
+//go:noescape
 func packStripsAVX2(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)
 
 //go:noescape
