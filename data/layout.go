@@ -89,18 +89,7 @@ func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error
 
 // shapeFor chooses one shape for images of these, of which there is at least one.
 func (c *config) shapeFor(own []imagefile.Shape) imagefile.Shape {
-	s, alike, sides := own[0], true, make([]int, len(own))
-	for i, other := range own {
-		s.Channels, sides[i] = max(s.Channels, other.Channels), min(other.Height, other.Width)
-		alike = alike && other.Height == s.Height && other.Width == s.Width
-	}
-	if !alike {
-		slices.Sort(sides)
-		s.Height, s.Width = sides[len(sides)/2], sides[len(sides)/2]
-	}
-	if limit, longer := cmp.Or(c.maxSide, defaultMaxSide), max(s.Height, s.Width); longer > limit {
-		s.Height, s.Width = max(s.Height*limit/longer, 1), max(s.Width*limit/longer, 1)
-	}
+	s := imagefile.Common(own, cmp.Or(c.maxSide, defaultMaxSide))
 	return imagefile.Shape{
 		Channels: cmp.Or(c.shape.Channels, s.Channels), Height: cmp.Or(c.shape.Height, s.Height), Width: cmp.Or(c.shape.Width, s.Width),
 	}

@@ -41,12 +41,7 @@ func (f folder) set(names ...string) (*Images, error) {
 		if !slices.Contains(f.folders, name) {
 			continue
 		}
-		inner := folder{path: f.join(name)}
-		var err error
-		if inner.files, inner.folders, err = imagefile.List(inner.path); err != nil {
-			return nil, err
-		}
-		if m, err := inner.classes(); m != nil || err != nil {
+		if m, err := (folder{path: f.join(name)}).classes(); m != nil || err != nil {
 			return m, err
 		}
 	}
@@ -55,17 +50,14 @@ func (f folder) set(names ...string) (*Images, error) {
 
 // classes lists the image files of each subfolder that has any. It returns nil if none has.
 func (f folder) classes() (*Images, error) {
-	m := &Images{}
-	for _, name := range f.folders {
-		paths, err := imagefile.Find(f.join(name))
-		if err != nil {
-			return nil, err
-		}
+	classes, files, err := imagefile.ByClass(f.path)
+	if err != nil {
+		return nil, err
+	}
+	m := &Images{classes: classes}
+	for label, paths := range files {
 		for _, path := range paths {
-			m.items = append(m.items, labelled{label: int32(len(m.classes)), path: path})
-		}
-		if len(paths) > 0 {
-			m.classes = append(m.classes, name)
+			m.items = append(m.items, labelled{label: int32(label), path: path})
 		}
 	}
 	switch {
@@ -115,12 +107,12 @@ func (m *Images) measure(ctx context.Context, c *config) error {
 	if m.shape = c.shape; m.shape.Size() > 0 {
 		return nil
 	}
-	own := make([]imagefile.Shape, len(m.items))
-	err := feed.Parallel(ctx, len(own), func(i int) error {
-		own[i] = imagefile.Measure(m.items[i].path)
-		return nil
-	})
-	if own = slices.DeleteFunc(own, func(s imagefile.Shape) bool { return s == imagefile.Shape{} }); len(own) == 0 {
+	paths := make([]string, len(m.items))
+	for i, item := range m.items {
+		paths[i] = item.path
+	}
+	own, err := imagefile.MeasureAll(ctx, paths)
+	if len(own) == 0 {
 		own = append(own, imagefile.Shape{Channels: 1, Height: 1, Width: 1}) // every file is broken, and decoding will say how
 	}
 	m.shape = c.shapeFor(own)
