@@ -23,7 +23,7 @@ func machineLevels() []*level {
 
 // x86Level completes a level with the kernels that loads and stores limit, for which AVX2 is wide enough.
 func x86Level(name string, v vectorKernels, t transformKernels, p productKernels) *level {
-	v.transpose = transposeAVX2
+	v.transpose, v.gatherLines = transposeAVX2, gatherLinesAVX2
 	p.packStrips, p.copyRows, p.mulAddRows = packStripsAVX2, copyRowsAVX2, mulAddRowsAVX2
 	return &level{name: name, vectorKernels: v, productKernels: p, transformKernels: t}
 }

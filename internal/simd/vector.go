@@ -17,8 +17,10 @@ type vectorKernels struct {
 	fromBF16, fromF16 func(dst []float32, a []uint16)
 	toBF16, toF16     func(dst []uint16, a []float32)
 	fromUint8         func(dst []float32, a []uint8)
+	toUint8           func(dst []uint8, a []float32)
 
-	transpose func(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
+	gatherLines func(dst, src []float32, lines []int, offset, length int)
+	transpose   func(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
 }
 
 // first returns the first n elements of a. Unlike a[:n], it panics if they reach past its length.
@@ -158,6 +160,19 @@ func ToF16(dst []uint16, a []float32) { active.toF16(dst, first(a, len(dst))) }
 
 // FromUint8 converts bytes to their values, 0 to 255.
 func FromUint8(dst []float32, a []uint8) { active.fromUint8(dst, first(a, len(dst))) }
+
+// ToUint8 keeps the low byte of each value as an int32, which is rounded towards zero and limited to its range. NaN
+// gives 0.
+func ToUint8(dst []uint8, a []float32) { active.toUint8(dst, first(a, len(dst))) }
+
+// GatherLines copies runs of src into dst, one after another. Each starts at a line plus the offset. Their length must
+// be a positive multiple of 8.
+func GatherLines(dst, src []float32, lines []int, offset, length int) {
+	for _, line := range lines {
+		_, _ = src[line+offset], src[line+offset+length-1]
+	}
+	active.gatherLines(first(dst, len(lines)*length), src, lines, offset, length)
+}
 
 // Transpose sets dst[c*ldDst+r] to src[r*ldSrc+c] for each r below rows and c below cols.
 func Transpose(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int) {

@@ -255,6 +255,27 @@ func TestConversions(t *testing.T) {
 		checkConversion(t, "ToBF16", floats, ToBF16, half.ToBF16, equal)
 		checkConversion(t, "ToF16", floats, ToF16, half.ToF16, equal)
 		checkConversion(t, "FromUint8", octets, FromUint8, func(b uint8) float32 { return float32(b) }, same)
+		checkConversion(t, "ToUint8", floats, ToUint8, func(x float32) uint8 {
+			if x != x {
+				return 0
+			}
+			return uint8(int64(min(max(float64(x), math.MinInt32), math.MaxInt32)))
+		}, func(a, b uint8) bool { return a == b })
+	})
+}
+
+func TestGatherLines(t *testing.T) {
+	src, _ := guarded(random(newRand(1), 200), 1)
+	eachLevel(t, func(t *testing.T) {
+		for _, length := range []int{8, 32, 56, 128} {
+			got, intact := guarded(make([]float32, 3*length), 3)
+			GatherLines(got, src, []int{60, -5, 195 - length}, 5, length)
+			intact(t)
+			wantSame(t, "the lines", got, slices.Concat(src[65:][:length], src[:length], src[200-length:]))
+			if panicValue(func() { GatherLines(got, src, []int{196 - length}, 5, length) }) == nil {
+				t.Error("a line past the end is read")
+			}
+		}
 	})
 }
 

@@ -213,9 +213,26 @@ var goVectors = vectorKernels{
 			dst[i] = half.ToF16(a[i])
 		}
 	},
+	toUint8: func(dst []uint8, a []float32) {
+		for i := range dst {
+			switch x := a[i]; {
+			case x >= 0x1p31:
+				dst[i] = math.MaxUint8
+			case x > -0x1p31:
+				dst[i] = uint8(int32(x))
+			default:
+				dst[i] = 0
+			}
+		}
+	},
 	fromUint8: func(dst []float32, a []uint8) {
 		for i := range dst {
 			dst[i] = float32(a[i])
+		}
+	},
+	gatherLines: func(dst, src []float32, lines []int, offset, length int) {
+		for i, line := range lines {
+			copy(dst[i*length:][:length], src[line+offset:])
 		}
 	},
 	transpose: transposeGo,

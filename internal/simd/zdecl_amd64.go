@@ -111,6 +111,9 @@ func minOfAVX2(a []float32) float32
 func fromUint8AVX2(dst []float32, a []uint8)
 
 //go:noescape
+func toUint8AVX2(dst []uint8, a []float32)
+
+//go:noescape
 func fromBF16AVX2(dst []float32, a []uint16)
 
 //go:noescape
@@ -159,6 +162,7 @@ var vectorsAVX2 = vectorKernels{
 	maxOf:     maxOfAVX2,
 	minOf:     minOfAVX2,
 	fromUint8: withTail(fromUint8AVX2, goVectors.fromUint8, 8),
+	toUint8:   withTail(toUint8AVX2, goVectors.toUint8, 8),
 	fromBF16:  withTail(fromBF16AVX2, goVectors.fromBF16, 8),
 	toBF16:    withTail(toBF16AVX2, goVectors.toBF16, 8),
 	fromF16:   withTail(fromF16AVX2, goVectors.fromF16, 8),
@@ -274,6 +278,9 @@ func minOfAVX512(a []float32) float32
 func fromUint8AVX512(dst []float32, a []uint8)
 
 //go:noescape
+func toUint8AVX512(dst []uint8, a []float32)
+
+//go:noescape
 func fromBF16AVX512(dst []float32, a []uint16)
 
 //go:noescape
@@ -322,6 +329,7 @@ var vectorsAVX512 = vectorKernels{
 	maxOf:     maxOfAVX512,
 	minOf:     minOfAVX512,
 	fromUint8: withTail(fromUint8AVX512, goVectors.fromUint8, 16),
+	toUint8:   withTail(toUint8AVX512, goVectors.toUint8, 16),
 	fromBF16:  withTail(fromBF16AVX512, goVectors.fromBF16, 16),
 	toBF16:    withTail(toBF16AVX512, goVectors.toBF16, 16),
 	fromF16:   withTail(fromF16AVX512, goVectors.fromF16, 16),
@@ -397,6 +405,9 @@ func packStripsAVX2(dst []float32, panelStride int, src []float32, ldSrc, depth,
 
 //go:noescape
 func transposeBandAVX2(dst []float32, ldDst int, src []float32, ldSrc, cols int)
+
+//go:noescape
+func gatherLinesAVX2(dst, src []float32, lines []int, offset, length int)
 
 //go:noescape
 func copyRowsAVX2(dst []float32, dstStride int, src []float32, srcStride int, rows, cols int)

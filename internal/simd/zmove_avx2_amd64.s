@@ -205,6 +205,67 @@ done4:
 	VZEROUPPER
 	RET
 
+// func gatherLinesAVX2(dst []float32, src []float32, lines []int, offset int, length int)
+// Requires: AVX, MMX+
+TEXT ·gatherLinesAVX2(SB), NOSPLIT, $0-88
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ lines_base+48(FP), DX
+	MOVQ offset+72(FP), BX
+	SHLQ $0x02, BX
+	ADDQ BX, CX
+	MOVQ lines_len+56(FP), BX
+	CMPQ BX, $+1
+	JL   done2
+
+loop1:
+	MOVQ (DX), SI
+	MOVQ length+80(FP), DI
+	LEAQ (CX)(SI*4), SI
+	CMPQ DI, $+32
+	JL   done4
+
+loop3:
+	PREFETCHT1 8192(SI)
+	PREFETCHT1 8256(SI)
+	VMOVUPS    (SI), Y0
+	VMOVUPS    Y0, (AX)
+	VMOVUPS    32(SI), Y0
+	VMOVUPS    Y0, 32(AX)
+	VMOVUPS    64(SI), Y0
+	VMOVUPS    Y0, 64(AX)
+	VMOVUPS    96(SI), Y0
+	VMOVUPS    Y0, 96(AX)
+	ADDQ       $+128, SI
+	ADDQ       $+128, AX
+	SUBQ       $+32, DI
+	CMPQ       DI, $+32
+	JGE        loop3
+
+done4:
+	CMPQ DI, $+8
+	JL   done6
+
+loop5:
+	PREFETCHT1 8192(SI)
+	VMOVUPS    (SI), Y0
+	VMOVUPS    Y0, (AX)
+	ADDQ       $+32, SI
+	ADDQ       $+32, AX
+	SUBQ       $+8, DI
+	CMPQ       DI, $+8
+	JGE        loop5
+
+done6:
+	ADDQ $+8, DX
+	SUBQ $+1, BX
+	CMPQ BX, $+1
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX2(dst []float32, dstStride int, src []float32, srcStride int, rows int, cols int)
 // Requires: AVX
 TEXT ·copyRowsAVX2(SB), NOSPLIT, $0-80

@@ -3683,6 +3683,47 @@ done2:
 	VZEROUPPER
 	RET
 
+// func toUint8AVX2(dst []uint8, a []float32)
+// Requires: AVX, AVX2
+TEXT ·toUint8AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ dst_len+8(FP), BX
+	CMPQ BX, $+8
+	JL   done2
+
+loop1:
+	VMOVUPS      (CX)(DX*4), Y0
+	VBROADCASTSS x4f000000<>+0(SB), Y1
+	VCMPPS       $0x12, Y0, Y1, Y1
+	VBROADCASTSS x437f0000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	VCVTTPS2DQ   Y0, Y0
+	VBROADCASTSS x000000ff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, (AX)(DX*1)
+	ADDQ         $+8, DX
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
+	JGE          loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+DATA x4f000000<>+0(SB)/4, $0x4f000000
+GLOBL x4f000000<>(SB), RODATA|NOPTR, $4
+
+DATA x437f0000<>+0(SB)/4, $0x437f0000
+GLOBL x437f0000<>(SB), RODATA|NOPTR, $4
+
+DATA x000000ff<>+0(SB)/4, $0x000000ff
+GLOBL x000000ff<>(SB), RODATA|NOPTR, $4
+
 // func fromBF16AVX2(dst []float32, a []uint16)
 // Requires: AVX, AVX2
 TEXT ·fromBF16AVX2(SB), NOSPLIT, $0-48

@@ -3729,6 +3729,40 @@ done2:
 	VZEROUPPER
 	RET
 
+// func toUint8AVX512(dst []uint8, a []float32)
+// Requires: AVX, AVX512F
+TEXT ·toUint8AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ dst_len+8(FP), BX
+	CMPQ BX, $+16
+	JL   done2
+
+loop1:
+	VMOVUPS      (CX)(DX*4), Z0
+	VBROADCASTSS x4f000000<>+0(SB), Z1
+	VCMPPS       $0x12, Z0, Z1, K1
+	VBROADCASTSS x437f0000<>+0(SB), Z1
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z1, K1, Z0
+	VCVTTPS2DQ   Z0, Z0
+	VPMOVDB      Z0, (AX)(DX*1)
+	ADDQ         $+16, DX
+	SUBQ         $+16, BX
+	CMPQ         BX, $+16
+	JGE          loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+DATA x4f000000<>+0(SB)/4, $0x4f000000
+GLOBL x4f000000<>(SB), RODATA|NOPTR, $4
+
+DATA x437f0000<>+0(SB)/4, $0x437f0000
+GLOBL x437f0000<>(SB), RODATA|NOPTR, $4
+
 // func fromBF16AVX512(dst []float32, a []uint16)
 // Requires: AVX, AVX512F
 TEXT ·fromBF16AVX512(SB), NOSPLIT, $0-48

@@ -116,11 +116,11 @@ func adder(d ir.DType) mover {
 
 // storeBytes casts floats to int32 and then to bytes, as it stores them.
 func storeBytes(r *register, at, n int, memory []byte, address, step int) {
-	for i, x := range r.f[at : at+n] {
-		whole := int32(x)
-		if !(-0x1p31 < x && x < 0x1p31) {
-			whole = int32(ir.I32.Truncate(float64(x)))
-		}
-		memory[address+i*step] = uint8(whole)
+	if step == 1 {
+		simd.ToUint8(memory[address:address+n], r.f[at:])
+		return
+	}
+	for i := range n {
+		simd.ToUint8(memory[address+i*step:][:1], r.f[at+i:])
 	}
 }

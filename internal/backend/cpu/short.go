@@ -10,7 +10,7 @@ import (
 )
 
 // A tile's lines are often one pixel's channels: so short that a call for each would cost more than the moving.
-// The code here takes whole tiles of such lines, in chunks that the Go compiler moves without a call.
+// The code here takes whole tiles of such lines, in chunks that need no call.
 const (
 	chunk     = 8
 	shortLine = 128
@@ -39,17 +39,17 @@ func (a *access) shortLines(w *worker) (lines []int, offset, length int) {
 	return lines, offset, length
 }
 
-func copyLines[T float32 | uint8](dst, src []T, lines []int, offset, length int) {
+func gatherBytes(dst, src []uint8, lines []int, offset, length int) {
 	for _, line := range lines {
 		from, to := src[line+offset:][:length], dst[:length]
 		for len(from) >= 4*chunk && len(to) >= 4*chunk {
-			x := [4 * chunk]T(from) // by way of a variable, since a direct copy would allow for overlap with a call
-			*(*[4 * chunk]T)(to) = x
+			x := [4 * chunk]uint8(from) // by way of a variable, since a direct copy would allow for overlap with a call
+			*(*[4 * chunk]uint8)(to) = x
 			from, to = from[4*chunk:], to[4*chunk:]
 		}
 		for len(from) >= chunk && len(to) >= chunk {
-			x := [chunk]T(from)
-			*(*[chunk]T)(to) = x
+			x := [chunk]uint8(from)
+			*(*[chunk]uint8)(to) = x
 			from, to = from[chunk:], to[chunk:]
 		}
 		dst = dst[length:]
@@ -67,10 +67,10 @@ func (a *access) shortLoad(in *loop.Instr, id int, general op) op {
 		case length == 0:
 			general(w)
 		case d == ir.F32:
-			copyLines(w.target(id).f, raw.As[float32](w.memory.of(storage)), lines, offset, length)
+			simd.GatherLines(w.target(id).f, raw.As[float32](w.memory.of(storage)), lines, offset, length)
 		default:
 			bytes := raw.Bytes(w.addresses)[:len(lines)*length]
-			copyLines(bytes, w.memory.of(storage), lines, offset, length)
+			gatherBytes(bytes, w.memory.of(storage), lines, offset, length)
 			simd.FromUint8(w.target(id).f, bytes)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 func (e *emitter) moveKernels() {
 	e.packPanels("packStrips", stripRows)
 	e.transpose()
+	e.gatherLines()
 	e.rowwise("copyRows", copyPiece, "dst", "src")
 	e.rowwise("mulAddRows", e.mulAddPiece, "dst", "a", "b")
 }
@@ -122,6 +123,31 @@ func (e *emitter) rowwise(name string, f pieceOp, arrays ...string) {
 			e.SUBQ(imm(piece), cols)
 		}, nil)
 	}
+	e.ret()
+}
+
+// gatherLines emits the kernel of GatherLines. The next call is likely to want what follows these lines, so that is
+// fetched too.
+func (e *emitter) gatherLines() {
+	const ahead = 8 << 10
+	e.function("gatherLines", "(dst, src []float32, lines []int, offset, length int)")
+	dst, src, lines := e.base("dst"), e.base("src"), e.base("lines")
+	e.ADDQ(e.stride("offset"), src)
+	e.countDown(e.length("lines"), 1, func() {
+		from, left := e.clone(at(lines, 0)), e.integer("length")
+		e.LEAQ(indexed(src, from, 4), from)
+		for _, count := range []int{4 * e.lanes, e.lanes} {
+			e.countDown(left, count, func() {
+				for offset := 0; offset < 4*count; offset += lineBytes {
+					e.PREFETCHT1(at(from, ahead+offset))
+				}
+				e.pieces(copyPiece, count, at(dst, 0), at(from, 0))
+				e.ADDQ(imm(4*count), from)
+				e.ADDQ(imm(4*count), dst)
+			})
+		}
+		e.ADDQ(imm(8), lines)
+	})
 	e.ret()
 }
 

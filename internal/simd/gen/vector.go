@@ -177,6 +177,11 @@ func (e *emitter) conversions(table *strings.Builder) {
 	convert("fromUint8", "float32", "uint8", func(dst, src mem) {
 		e.store(e.unary(e.VCVTDQ2PS, e.unary(e.VPMOVZXBD, src)), nil, dst)
 	})
+	convert("toUint8", "uint8", "float32", func(dst, src mem) {
+		x := e.load(src, nil, e.vec())
+		x = e.choose(e.compare(e.constant(0x1p31), lessEq, x), e.constant(255), x)
+		e.storeLowBytes(e.unary(e.VCVTTPS2DQ, x), dst)
+	})
 	convert("fromBF16", "float32", "uint16", func(dst, src mem) {
 		e.store(e.shift(e.VPSLLD, e.unary(e.VPMOVZXWD, src), 16), nil, dst)
 	})
@@ -204,4 +209,17 @@ func (e *emitter) storeLowHalves(a vec, to mem) {
 	e.VEXTRACTI128(operand.U8(1), a, high)
 	e.VPACKUSDW(high, a.AsX(), high)
 	e.VMOVDQU(high, to)
+}
+
+// storeLowBytes stores the low byte of each lane.
+func (e *emitter) storeLowBytes(a vec, to mem) {
+	if e.isa == avx512 {
+		e.VPMOVDB(a, to)
+		return
+	}
+	a, high := e.and(a, e.bits(0xff)), e.XMM()
+	e.VEXTRACTI128(operand.U8(1), a, high)
+	e.VPACKUSDW(high, a.AsX(), high)
+	e.VPACKUSWB(high, high, high)
+	e.VMOVQ(high, to)
 }
