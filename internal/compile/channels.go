@@ -7,7 +7,8 @@ import (
 )
 
 // widenImages gives a convolution of an image's few channels more of them, where the target wants whole vectors.
-// The work fuses with whatever lays the image out, and serves both the forward pass and the weight's gradient.
+// They come from neighbouring pixels, and then zeros; it gets about as many as its result at most. The work fuses with
+// whatever lays the image out, and serves both the forward pass and the weight's gradient.
 func widenImages(g *ir.Graph, t *Target) *ir.Graph {
 	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
 		c, ok := old.Attr.(ir.Conv)
@@ -18,19 +19,48 @@ func widenImages(g *ir.Graph, t *Target) *ir.Graph {
 		if x.DType == ir.F32 && old.Precision == ir.PrecisionBF16 {
 			vector *= 2
 		}
-		if x.Shape[1] < 2 || x.Shape[1] >= vector {
+		if x.Shape[1] >= vector {
 			return nil
 		}
-		b, wide := newBlocks(c.Windows), c
-		wide.Windows = b.windows
-		channels := x.Shape[1] * ir.Shape(b.size).Size()
-		pad := func(x *ir.Node) *ir.Node { return x.Pad(1, 0, (vector-channels%vector)%vector, 0) }
-		x = pad(b.fold(x, b.before, wide.In))
-		if c.Result == ir.ConvWeight {
-			return r.Tuple(b.unfold(wide.Of(x, in[1]).Slice(1, 0, channels, 1), c.Size))
+		_, _, y := ir.ConvParts(c, ir.Types(in), old.Results[0])
+		b := newBlocks(c.Windows)
+		x, taps := gatherTaps(b.fold(x, b.before, b.windows.In), b.windows, min(max(y.Shape[1], 16), enoughChannels))
+		wide, channels := c, x.Shape[1]
+		if wide.Windows = taps.windows; channels == 1 { // the library has kernels for that, and zeros would only add work
+			return nil
 		}
-		return r.Tuple(wide.Of(x, pad(b.fold(in[1], make([]int, len(c.In)), wide.Size))))
+		pad := func(x *ir.Node) *ir.Node { return x.Pad(1, 0, (vector-channels%vector)%vector, 0) }
+		if c.Result == ir.ConvWeight {
+			return r.Tuple(b.unfold(taps.unfold(wide.Of(pad(x), in[1]).Slice(1, 0, channels, 1), b.windows.Size), c.Size))
+		}
+		none := make([]int, len(c.In))
+		return r.Tuple(wide.Of(pad(x), pad(taps.fold(b.fold(in[1], none, b.windows.Size), none, wide.Size))))
 	})
+}
+
+// enoughChannels is where writing a wider image starts to cost an H100 more than its convolutions gain.
+const enoughChannels = 64
+
+// gatherTaps gives each pixel of x, as channels, all that a window reads along as many of its last axes as fit a limit.
+// It also returns the blocks that do the same to a weight.
+func gatherTaps(x *ir.Node, w ir.Windows, limit int) (*ir.Node, blocks) {
+	rank, channels, kept := len(w.In), x.Shape[1], len(w.In)
+	for kept > 0 && channels*w.Size[kept-1] <= limit {
+		kept--
+		channels *= w.Size[kept]
+	}
+	// along returns the windows on some of the axes, and one of a single pixel on the others.
+	along := func(in []int, from, to int) ir.Windows {
+		part := func(values []int, otherwise int) []int {
+			return slices.Replace(slices.Repeat([]int{otherwise}, rank), from, to, values[from:to]...)
+		}
+		return ir.Windows{
+			In: in, Size: part(w.Size, 1), Stride: part(w.Stride, 1), Dilation: part(w.Dilation, 1), Before: part(w.Before, 0), After: part(w.After, 0),
+		}
+	}
+	taken, axes := along(w.In, kept, rank), ir.Range(2+2*rank)
+	x = taken.Unfold(x, 0).Permute(slices.Concat(axes[:2], axes[2+rank:], axes[2:2+rank])...)
+	return x.Reshape(append([]int{x.Shape[0], channels}, taken.Out()...)...), blocks{size: taken.Size, windows: along(taken.Out(), 0, kept)}
 }
 
 // blocks turns a convolution with a stride into one without, whose pixels are blocks of the original's.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
 )
 
 // Target is what the compiler must know of a back end.
@@ -28,8 +27,6 @@ type Target struct {
 	Lanes int
 	// Bundles is set if it can launch several small kernels as one.
 	Bundles bool
-	// RowGroup, if set, says how many of a kernel's rows it can add up on the way. It returns 0 if it cannot.
-	RowGroup func(k *loop.Kernel) int
 	// Prepare, if set, gets the steps once their code is final, and sets the Scratch of those that need it.
 	Prepare func(steps []*Step) error
 }
@@ -91,7 +88,6 @@ type stage struct {
 var stages = []stage{
 	{name: "lower", run: (*planner).lower},
 	{name: "fuse", run: (*planner).fuse, optional: true},
-	{name: "subtotals", run: (*planner).takeSubtotals, optional: true},
 	{name: "place", run: (*planner).place},
 	{name: "schedule", run: (*planner).schedule},
 	{name: "plan memory", run: (*planner).planMemory}, // last: lifetimes depend on the final order

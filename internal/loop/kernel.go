@@ -63,8 +63,6 @@ type Instr struct {
 	Buffer *Buffer
 	Index  Index
 	Stream int
-	// Group, if above 0, makes a Store a subtotal: it stores the sum over each Group rows, and Index is the place in a row.
-	Group int
 }
 
 // Operands returns every instruction whose value this one needs.
@@ -210,7 +208,7 @@ func (k *Kernel) InPlace(written, read *Buffer) bool {
 			if store.Kind != Store || store.Buffer != written {
 				break
 			}
-			if load.Kind == Load && load.Buffer == read && (store.Index.Terms != nil || store.Group > 0 || !load.Index.Equal(store.Index)) {
+			if load.Kind == Load && load.Buffer == read && (store.Index.Terms != nil || !load.Index.Equal(store.Index)) {
 				return false
 			}
 		}

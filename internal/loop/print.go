@@ -41,9 +41,6 @@ func (k *Kernel) String() string {
 			fmt.Fprint(&w, "reduce ", in.Op)
 		case Store:
 			fmt.Fprintf(&w, "%s %v[%s]", map[bool]string{false: "store", true: "add to"}[in.Op == ir.OpAdd], in.Buffer, at)
-			if in.Group > 0 {
-				fmt.Fprintf(&w, " for each %d rows the sum of", in.Group)
-			}
 		}
 		for _, a := range in.Args {
 			fmt.Fprint(&w, " v", a)

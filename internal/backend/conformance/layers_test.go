@@ -50,6 +50,9 @@ var layers = map[string]layerCase{
 	"conv dense":   {convolution(), [][]int{{2, 8, 6, 5}, {16, 8, 1, 1}}},
 	"conv image":   {convolution(nn.Stride(2), nn.Padding(3)), [][]int{{2, 3, 12, 10}, {8, 3, 7, 7}}},
 	"conv patches": {convolution(nn.Stride(3, 2), nn.Dilation(1, 2)), [][]int{{2, 3, 11, 9}, {8, 3, 3, 2}}},
+	"conv grey":    {convolution(nn.Padding(1, 2), nn.Dilation(2, 1)), [][]int{{2, 1, 7, 6}, {20, 1, 3, 5}}},
+	"conv video":   {convolution(nn.Padding(1), nn.Stride(1, 2, 1)), [][]int{{1, 3, 4, 5, 6}, {32, 3, 3, 1, 3}}},
+	"conv stem":    {convolution(nn.Stride(2), nn.Padding(3)), [][]int{{1, 3, 9, 12}, {48, 3, 7, 7}}},
 	"conv uneven":  {convolution(nn.SamePadding()), [][]int{{2, 16, 9, 9}, {32, 16, 2, 4}}},
 	"sum of products": {one(func(in ...tensor) tensor {
 		return in[0].MatMul(in[1]).Add(in[1].MatMul(in[0])).Add(in[0].MatMul(in[0].T())).Mul(0.1)
@@ -154,6 +157,15 @@ func TestBatchNormOverManyRows(t *testing.T) {
 			return nn.NormalizeBatch(in[0].Add(100), nil, nil, nil, nil)
 		}), et.TolF32, arrays{et.Random(1, shape...)})
 	}
+}
+
+// A group's channels are short runs in a channels-last image, so its statistics are taken in two stages.
+func TestGroupNormOfChannelsLastImages(t *testing.T) {
+	conform(t, "12 channels in 3 groups", formula(func(in ...tensor) tensors {
+		x := in[0].Permute(0, 3, 1, 2)
+		grouped := x.Reshape(3, 3, 4, -1)
+		return tensors{nn.NormalizeGroups(x, 3, in[1], in[2]).Mul(1.0 / 16), grouped.Max(2, 3), grouped.Greater(0).Sum(2, 3)}
+	}).withGradients, et.TolF32, arrays{et.Random(1, 3, 33, 31, 12), et.Random(2, 12), et.Random(3, 12)})
 }
 
 // Scores near -128 over a length that is not a multiple of 128 gave NaN in some versions of cuDNN.

@@ -33,8 +33,7 @@ func everyConstruct(g *kiln.Graph) (out tensors) {
 		x := kiln.Concat(0, g.Uniform(shape...), g.Uniform(shape...)).Cast(kiln.BFloat16)
 		out = append(out, x.Softmax(1), x.Sum(0), x.Sum(1).Sqrt(), x.Add(x.At(0, 0)))
 	}
-	rows := kiln.Concat(0, g.Uniform(1001, 768), g.Uniform(1000, 768)).Softmax(1)
-	return append(out, rows, rows.Sum(0))
+	return out
 }
 
 // The real compiler, which needs no GPU, takes the generated kernels for the oldest and newest GPUs.
@@ -49,7 +48,6 @@ func TestKernelsCompile(t *testing.T) {
 		return nil
 	}, nil)
 	target := compile.Target{Claim: func(*ir.Node) (compile.Claim, bool) { return compile.Claim{}, false }, BF16: true, F16: true, Lanes: 1, Bundles: true}
-	target.RowGroup = codegen.Target{Multiprocessors: 132}.RowGroup
 	plan, err := compile.Compile(graph.Collect(), target, backend.Options{})
 	if err != nil {
 		t.Fatal(err)

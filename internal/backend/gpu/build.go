@@ -47,8 +47,7 @@ func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable,
 
 func (b *builder) target() compile.Target {
 	return compile.Target{
-		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, VectorBytes: vectorBytes, Lanes: lanes, Bundles: true,
-		RowGroup: b.codeTarget().RowGroup, Prepare: b.prepare,
+		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, VectorBytes: vectorBytes, Lanes: lanes, Bundles: true, Prepare: b.prepare,
 	}
 }
 

@@ -80,7 +80,7 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 		fmt.Fprintf(&params, "void* m%d, ", i)
 	}
 	out.Source = fmt.Sprintf(`%sextern "C" __global__ void __launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
-  __shared__ __align__(16) double shared[%d];
+  __shared__ double shared[%d];
   begin();
 %s}
 `, &functions, bounds, Entry, &params, shared/8, &calls)

@@ -104,9 +104,6 @@ func (w *writer) stores(stores []int, condition string) {
 	w.values(roots)
 	for _, i := range stores {
 		in := &w.Code[i]
-		if in.Group > 0 {
-			continue
-		}
 		points, value, to := fmt.Sprintf("FOR(u, %d)", w.depth(i)), w.ref(in.Args[0]), w.pointer(in)
 		if condition != "" {
 			points += fmt.Sprintf(" if (%s)", condition)
@@ -129,21 +126,6 @@ func (w *writer) stores(stores []int, condition string) {
 			w.line("%s convert(%s[%s], %s);", each, to, w.address(in.Index, true), value)
 		}
 	}
-	for _, i := range stores {
-		if w.Code[i].Group > 0 {
-			w.subtotal(&w.Code[i])
-		}
-	}
-}
-
-// subtotal lays the block's rows side by side in shared memory, and stores their sum.
-func (w *writer) subtotal(in *loop.Instr) {
-	length := w.innerCount * w.lanes
-	w.line("__syncthreads();")
-	w.line("FOR(u, %d) if (on[u]) { float x[%d]; FOR(l, %[2]d) x[l] = live ? %s : 0.f; store((float*)shared + threadIdx.x / %d * %d + (%s), x); }",
-		w.unroll, w.lanes, w.ref(in.Args[0]), w.team, length, w.address(in.Index, false))
-	w.line("subtotal<%d, %d, %d>(%s + (%s)column * %[2]d, (float*)shared);", w.teams, length, w.threads, w.pointer(in), w.index)
-	w.shared = max(w.shared, (4*w.teams*length+7)&^7)
 }
 
 // packed reports whether a thread's lanes can be moved as one aligned access.

@@ -167,16 +167,6 @@ template <class Op, int G, int B, int V, class X> DEV void down(X (&x)[V], void*
   }
 }
 
-// subtotal has a block of B threads add up the G rows of length N that it has put in shared memory.
-template <int G, int N, int B> DEV void subtotal(float* to, const float* rows) {
-  __syncthreads();
-  for (int j = threadIdx.x; j < N; j += B) {
-    float sum = rows[j];
-    FOR(g, G - 1) sum += rows[(g + 1) * N + j];
-    to[j] = sum;
-  }
-}
-
 // last reports whether this block is the last of some to have written its partial results. It leaves the count at 0.
 DEV bool last(u32* count, u32 blocks, void* shared) {
   __threadfence();

@@ -154,11 +154,3 @@ func (t *tiling) split(columns int, target Target) {
 
 // straight reports whether a thread has all its inner points in flight at once, and so needs no loop.
 func (t *tiling) straight() bool { return t.splits*t.team*t.unroll >= t.innerCount }
-
-// RowGroup returns how many of a kernel's rows one block holds in its registers, and so can take a subtotal of, or 0.
-func (target Target) RowGroup(k *loop.Kernel) int {
-	if t := newTiling(k, target, false); t.rows && t.splits == 1 && t.straight() && t.teams > 1 {
-		return t.teams
-	}
-	return 0
-}
