@@ -35,6 +35,13 @@ func TestTotalsAreWeightedMeans(t *testing.T) {
 	wantNear(t, "the counts", must(corpus.ClassCounts(t.Context()))(t), []float64{1.5, 6.5})
 }
 
+func TestTheLastOfARepeatedClassCounts(t *testing.T) {
+	features, targets := tablesOf(t, "a [ 0 1 ]\n", "a [ 0 0.9 0 0.3 1 0.4 ]\n")
+	got := must(Evaluate(t.Context(), enginetest.Open(t, "cpu"), networkOf(t, softmax2), open(t, features, targets)))(t)
+	total := math.Log(1 + math.E)
+	wantNear(t, "the loss", []float64{got.Loss()}, []float64{(0.3*(math.Log(0.3)+total) + 0.4*(math.Log(0.4)+total-1)) / 0.7})
+}
+
 func TestASourceHasItsWeights(t *testing.T) {
 	features, targets := tablesOf(t, "a [ 1\n2\n3 ]\nlong [ 1\n2\n3\n4 ]\nunweighted [ 1 ]\n", "a 0 1 1\nlong 0 0 0 0\nunweighted 0\n")
 	corpus := open(t, features, targets, MaxFrames(3), FrameWeights("ark:"+writeFile(t, "frames", "a [ 0.5 2 ]\nlong [ 1 1 1 1 ]\n")))

@@ -104,8 +104,11 @@ func parseTasks(text string, outputs int) (Objective, error) {
 // Mass returns what a frame of weight 1 adds to [Score.Mass] of a task.
 func (o Objective) Mass(task Task, pairs []kio.Pair) float64 {
 	total, present := 0.0, !o.Multitask
-	for _, p := range pairs {
-		if id := int(p.ID) - task.Start; id >= 0 && id < task.Width {
+	least := int32(math.MaxInt32)
+	for i, p := range slices.Backward(pairs) { // the last of a repeated class counts
+		repeated := p.ID >= least && slices.ContainsFunc(pairs[i+1:], func(later kio.Pair) bool { return later.ID == p.ID })
+		least = min(least, p.ID)
+		if id := int(p.ID) - task.Start; !repeated && id >= 0 && id < task.Width {
 			total, present = total+float64(p.Weight), true
 		}
 	}
@@ -134,7 +137,8 @@ func (o Objective) Measure(model Chain, x kiln.Tensor, r Rows, t Targets) (kiln.
 		if body, fused := model.WithoutLast(nnet.Softmax); fused && !o.Multitask && !o.Tasks[0].MSE {
 			logits, labels := body.Forward(x, r), t.IDs.Reshape(-1)
 			losses := nn.CrossEntropy(logits, labels, nn.IgnoreIndex(Padding), nn.ReduceNone())
-			return losses.Sum(), []Score{{Loss: losses, Mass: labels.NotEqual(Padding), Correct: logits.ArgMax(1).Equal(labels)}}
+			reported := losses.Minimum(-math.Log(tiny))
+			return losses.Sum(), []Score{{Loss: reported, Mass: labels.NotEqual(Padding), Correct: logits.ArgMax(1).Equal(labels)}}
 		}
 		t.Weights = t.Frames().Cast(kiln.Float32)
 		t.Shares = t.Weights.Unsqueeze(1)

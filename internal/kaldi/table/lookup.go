@@ -25,6 +25,8 @@ type Lookup[T any] struct {
 type finder[T any] interface {
 	Find(key string) (bool, error)
 	Read(v *T) error
+	// next reads one more entry, and reports whether there was one.
+	next() (bool, error)
 	Close() error
 }
 
@@ -47,13 +49,14 @@ func OpenLookup[T any](ctx context.Context, rspecifier string, codec *kio.Codec[
 	}
 	s := &seeker[T]{builder: b}
 	// What is on disk is indexed at once, so that a duplicate key cannot go unseen.
-	for !s.done && (spec.list || spec.name.Kind == kio.File && b.scan.in.Seekable) {
-		if err := s.advance(); err != nil {
+	l := &Lookup[T]{spec: spec, finder: s}
+	if spec.list || spec.name.Kind == kio.File && b.scan.in.Seekable {
+		if err := l.Finish(); err != nil {
 			_ = b.Close()
 			return nil, err
 		}
 	}
-	return &Lookup[T]{spec: spec, finder: s}, nil
+	return l, nil
 }
 
 // Has reports whether the table has an entry for key.
@@ -83,6 +86,15 @@ func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
 	return err == nil, err
 }
 
+// Finish reads the rest of the table. Only its end shows that a command succeeded, that gzipped data was sound, and that
+// no key comes twice.
+func (l *Lookup[T]) Finish() error {
+	for more := true; more && l.err == nil; {
+		more, l.err = l.finder.next()
+	}
+	return l.err
+}
+
 // Close releases the table, and stops a command that has not been read to its end.
 func (l *Lookup[T]) Close() error {
 	l.err = errClosed
@@ -96,13 +108,16 @@ type seeker[T any] struct {
 	found int
 }
 
-func (s *seeker[T]) advance() error {
+func (s *seeker[T]) next() (bool, error) {
+	if s.done {
+		return false, nil
+	}
 	err := s.step()
 	if s.done = errors.Is(err, io.EOF); s.done {
 		s.finish()
-		return nil
+		return false, nil
 	}
-	return err
+	return true, err
 }
 
 func (s *seeker[T]) Find(key string) (found bool, err error) {
@@ -110,7 +125,7 @@ func (s *seeker[T]) Find(key string) (found bool, err error) {
 		if s.found, found = s.index.Find(key); found || s.done || s.scan.spec.sorted && s.scan.key > key {
 			return found, nil
 		}
-		err = s.advance()
+		_, err = s.next()
 	}
 	return false, err
 }
@@ -125,18 +140,28 @@ type merger[T any] struct {
 	done  bool
 }
 
+func (m *merger[T]) next() (bool, error) {
+	if m.done {
+		return false, nil
+	}
+	previous := m.scan.key
+	err := m.scan.nextEntry(func() error { return m.codec.Read(m.scan.r, &m.value) })
+	if m.done = errors.Is(err, io.EOF); m.done {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	if err := checkOrder(previous, m.scan.key); err != nil {
+		return false, m.scan.explain(err)
+	}
+	return true, nil
+}
+
 func (m *merger[T]) Find(key string) (bool, error) {
 	for !m.done && m.scan.key < key {
-		previous := m.scan.key
-		err := m.scan.nextEntry(func() error { return m.codec.Read(m.scan.r, &m.value) })
-		if m.done = errors.Is(err, io.EOF); m.done {
-			break
-		}
-		if err != nil {
+		if _, err := m.next(); err != nil {
 			return false, err
-		}
-		if err := checkOrder(previous, m.scan.key); err != nil {
-			return false, m.scan.explain(err)
 		}
 	}
 	return !m.done && key != "" && m.scan.key == key, nil

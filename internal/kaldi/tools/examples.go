@@ -63,6 +63,24 @@ func (p *pairer) all(ctx context.Context, yield func(*batch.Utterance, error) bo
 			return err
 		}
 	}
+	return p.finishTables()
+}
+
+// finishTables fails if a table that was used turns out, at its end, not to be sound.
+func (p *pairer) finishTables() error {
+	if err := p.targets.Finish(); err != nil {
+		return targetsError(err)
+	}
+	if p.frames != nil {
+		if err := p.frames.Finish(); err != nil {
+			return fmt.Errorf("--frame-weights: %w", err)
+		}
+	}
+	if p.whole != nil {
+		if err := p.whole.Finish(); err != nil {
+			return fmt.Errorf("--utt-weights: %w", err)
+		}
+	}
 	return nil
 }
 

@@ -3,6 +3,8 @@ package tools
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -95,16 +97,43 @@ func TestAFailedPipeIsNoShortEpoch(t *testing.T) {
 	testenv.Program(t, "shell", "sh")
 	makeData(t, 9, 14)
 	initialize(t, "model", around("", 12))
-	for _, tables := range []string{"'ark:cat feats; exit 3 |' ark:hard", "ark:feats 'ark:head -1 hard; exit 3 |'"} {
+	write(t, "weights", "u0000 [ 1 1 1 1 1 1 1 1 1 ]\nu0001 [ 1 1 1 1 1 1 1 1 1 1 1 1 1 1 ]\n")
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	_, err := io.WriteString(w, read(t, "hard"))
+	check(t, errors.Join(err, w.Close()))
+	zipped.Bytes()[zipped.Len()-8]++ // the checksum
+	write(t, "damaged", zipped.String())
+	for tables, want := range map[string]string{
+		"'ark:cat feats; exit 3 |' ark:hard":                             "status 3",
+		"ark:feats 'ark:head -1 hard; exit 3 |'":                         "status 3",
+		"ark:feats 'ark:cat hard; exit 3 |'":                             "status 3",
+		"ark:feats 'ark,s,cs:tail -1 hard; exit 3 |'":                    "status 3",
+		"'--frame-weights=ark:cat weights; exit 3 |' ark:feats ark:hard": "status 3",
+		"ark:feats 'ark:cat hard hard |'":                                "u0000",
+		"ark:feats ark:damaged":                                          "checksum",
+	} {
 		for _, command := range []string{shuffled, perUtt, streamed} {
 			var log lockedBuffer
 			args := words(command + "--use-gpu=no " + tables + " model out")
 			status := Run(t.Context(), args[0], args[1:], nil, io.Discard, &log)
-			if _, err := os.Stat("out"); status != 255 || err == nil || !strings.Contains(log.text.String(), "status 3") {
+			if _, err := os.Stat("out"); status != 255 || err == nil || !strings.Contains(log.text.String(), want) {
 				t.Errorf("%v: the status is %d:\n%s", args, status, &log.text)
 			}
 		}
 	}
+}
+
+func TestAFramesLossHasKaldisCeiling(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "model", "<Nnet> <AffineTransform> 2 1 [\n100\n-100 ] [ 0 0 ] <Softmax> 2 2 </Nnet>\n")
+	write(t, "feats", "a [ 1 ]\n")
+	write(t, "targets", "a [ 1 1 ]\n")
+	onEachDevice(t, func(t *testing.T, d device) {
+		if log := d.run(t, words("nnet-train-frmshuff --cross-validate --minibatch-size=1 ark:feats ark:targets model")...); !strings.Contains(log, "AvgLoss: 46.0517 ") {
+			t.Errorf("want the loss of a probability of 1e-20:\n%s", log)
+		}
+	})
 }
 
 func TestTakingANestedNetwork(t *testing.T) {
