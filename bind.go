@@ -105,6 +105,10 @@ func (e *Engine) checkRoom(c *compiled, state *State) error {
 		cure = "use a smaller model, an optimizer with less state, or a device with more memory"
 	}
 	mib := func(bytes int64) int64 { return (bytes + 1<<20 - 1) >> 20 }
+	if working == 0 {
+		return fmt.Errorf("%w: the step needs %d MiB for its weights and other variables, which is %d MiB more than %s has, before any memory to work in; %s",
+			cuda.ErrOutOfMemory, mib(variables), mib(missing-room), e.Device(), cure)
+	}
 	return fmt.Errorf("%w: the step needs %d MiB for its weights and other variables and %d MiB to work in, which is %d MiB more than %s has; %s",
 		cuda.ErrOutOfMemory, mib(variables), mib(working), mib(missing+more-room), e.Device(), cure)
 }

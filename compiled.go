@@ -30,7 +30,7 @@ type compiled struct {
 	buffers    []backend.Buffer
 }
 
-func (e *Engine) compile(r *recording, config compileConfig) (_ *compiled, err error) {
+func (e *Engine) compile(ctx context.Context, r *recording, config compileConfig) (_ *compiled, err error) {
 	defer recoverError(&err)
 	if config.backend.Tuning > backend.Deterministic {
 		return nil, fmt.Errorf("%d is not a way of tuning", config.backend.Tuning)
@@ -48,11 +48,11 @@ func (e *Engine) compile(r *recording, config compileConfig) (_ *compiled, err e
 	}
 	c := &compiled{recording: r, inputs: r.graph.Inputs}
 	if !config.mode.training && !config.backend.Unfused && e.Device() != "ref" {
-		if err := e.splitConstants(c, config.backend); err != nil {
+		if err := e.splitConstants(ctx, c, config.backend); err != nil {
 			return nil, err
 		}
 	}
-	if c.exe, err = e.device.Compile(r.graph, config.backend); err != nil {
+	if c.exe, err = e.device.Compile(ctx, r.graph, config.backend); err != nil {
 		_ = e.locked(context.Background(), func() error { return e.releaseConstants(c) })
 		return nil, err
 	}

@@ -21,13 +21,13 @@ type constant struct {
 }
 
 // splitConstants takes the constants out of a step, and compiles what makes them.
-func (e *Engine) splitConstants(c *compiled, opts backend.Options) (err error) {
+func (e *Engine) splitConstants(ctx context.Context, c *compiled, opts backend.Options) (err error) {
 	rest, constants := compile.SplitConstants(c.graph)
 	if constants == nil {
 		return nil
 	}
 	maker := &compiled{recording: &recording{vars: slices.Clone(c.vars)}}
-	if maker.exe, err = e.device.Compile(constants.Graph, opts); err != nil {
+	if maker.exe, err = e.device.Compile(ctx, constants.Graph, opts); err != nil {
 		return err
 	}
 	return e.locked(context.Background(), func() error {

@@ -33,8 +33,8 @@ type DeviceTensor struct {
 	Shape []int
 }
 
-// Len returns the number of elements.
-func (t DeviceTensor) Len() int { return ir.Shape(t.Shape).Size() }
+// Size returns the number of elements.
+func (t DeviceTensor) Size() int { return ir.Shape(t.Shape).Size() }
 
 // Apply adds the op to a trace. Each result has the type and shape of the tensor at the same place in like, whose
 // values are not computed on its account.

@@ -23,7 +23,7 @@ extern "C" __global__ void powers(int n, const float* x, float* square, float* c
 var powers = kiln.Op{
 	Name: "Powers",
 	Launch: func(s *cuda.Stream, in, out []kiln.DeviceTensor) error {
-		n := in[0].Len()
+		n := in[0].Size()
 		return s.Launch(powersKernel, cuda.Elementwise(n), n, in[0].Addr, out[0].Addr, out[1].Addr)
 	},
 	Compute: func(in, out []*kiln.Array) error {

@@ -197,7 +197,7 @@ func (p *Program) acquire(ctx context.Context, state *State, in []*Array) (*comp
 	if err != nil {
 		return nil, err
 	}
-	c, err := p.engine.compile(r, p.config)
+	c, err := p.engine.compile(ctx, r, p.config)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package kiln_test
 import (
 	"context"
 	"errors"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -127,6 +128,22 @@ func TestPrepareCompilesWithoutRunning(t *testing.T) {
 			t.Errorf("%d traces after Prepare, and %d after Run", prepared, traces)
 		}
 	})
+}
+
+func TestCancellingStopsACompile(t *testing.T) {
+	t.Setenv("KILN_CACHE", t.TempDir())
+	ctx, cancel := context.WithCancel(t.Context())
+	p := enginetest.Open(t, "cuda").Compile(func(_ *kiln.Graph, in ...kiln.Tensor) tensors {
+		cancel()
+		return tensors{in[0].Square()}
+	})
+	if _, err := p.Run(ctx, vector(1, 2)); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	if kernels, _ := os.ReadDir(os.Getenv("KILN_CACHE")); len(kernels) > 0 {
+		t.Errorf("%d kernels were compiled", len(kernels))
+	}
+	holds(t, enginetest.Call(t, p, vector(1, 2))[0], 1, 4)
 }
 
 func TestCancelledRequestDoesNotWaitForAnothersCompile(t *testing.T) {

@@ -120,7 +120,7 @@ func (t Tensor) Value() *Array {
 		g.Fail("%v", err)
 	}
 	out := []*Array{hostArray(t.n.Type)}
-	c, err := g.engine.compile(r, config)
+	c, err := g.engine.compile(g.ctx, r, config)
 	if err == nil {
 		defer g.engine.discard(c)
 		err = g.engine.execute(g.ctx, c, g.state, out, g.arrays)

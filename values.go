@@ -108,7 +108,7 @@ func (e *Engine) narrowed(ctx context.Context, val *value) (_ backend.Buffer, er
 		flat := ir.Type{DType: val.typ.DType, Shape: ir.Shape{size}}
 		cast := new(ir.Builder).Input(0, flat).Cast(ir.BF16)
 		g := &ir.Graph{Inputs: []ir.Type{flat}, Outputs: []*ir.Node{cast}}
-		exe, err := e.device.Compile(g.Collect(), backend.Options{})
+		exe, err := e.device.Compile(context.Background(), g.Collect(), backend.Options{})
 		if err != nil {
 			return nil, err
 		}

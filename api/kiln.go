@@ -80,7 +80,7 @@ type DeviceTensor struct {
 	Shape []int
 }
 
-func (DeviceTensor) Len() int { panic(0) }
+func (DeviceTensor) Size() int { panic(0) }
 
 func Dump(w io.Writer) CompileOption { panic(0) }
 

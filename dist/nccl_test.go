@@ -72,7 +72,7 @@ extern "C" __global__ void stamp(const float* in, float* out, long long* when, i
 func stamp(x kiln.Tensor, d time.Duration, after ...kiln.Tensor) (same, when kiln.Tensor) {
 	op := &kiln.Op{Name: "stamp", Launch: func(s *cuda.Stream, in, out []kiln.DeviceTensor) error {
 		config := cuda.Config{Grid: cuda.Dim{X: 1}, Block: cuda.Dim{X: 128}}
-		return s.Launch(stampKernel, config, in[0].Addr, out[0].Addr, out[1].Addr, in[0].Len(), d.Nanoseconds())
+		return s.Launch(stampKernel, config, in[0].Addr, out[0].Addr, out[1].Addr, in[0].Size(), d.Nanoseconds())
 	}}
 	out := op.Apply([]kiln.Tensor{x, x.Graph().Full(kiln.Int64, 0)}, append([]kiln.Tensor{x}, after...)...)
 	return out[0], out[1]

@@ -89,11 +89,8 @@ func (n *Network) fitted(x kiln.Tensor) layers.Chain {
 	return n.layers()
 }
 
-// Write writes the model, with the values that it has on an engine, in Kaldi's binary form. It has no options.
-func (n *Network) Write(w io.Writer, eng *kiln.Engine, opts ...Option) error {
-	if _, err := configure("Write", opts); err != nil {
-		return err
-	}
+// Write writes the model, with the values that it has on an engine, in Kaldi's binary form.
+func (n *Network) Write(w io.Writer, eng *kiln.Engine) error {
 	model, err := n.snapshot(eng)
 	if err != nil {
 		return err

@@ -41,11 +41,15 @@ func (a Activation) Forward(x kiln.Tensor) kiln.Tensor {
 	return tensor(node(x).Activate(op))
 }
 
-// Hardtanh is a layer that clips its input to a range. With Min 0 it is the clipped ReLU.
+// Hardtanh is a layer that clips its input to a range. With Min 0 it is the clipped ReLU. The zero value
+// clips from -1 to 1.
 type Hardtanh struct{ Min, Max float64 }
 
 // Forward implements [Layer].
 func (h Hardtanh) Forward(x kiln.Tensor) kiln.Tensor {
+	if h == (Hardtanh{}) {
+		h = Hardtanh{-1, 1}
+	}
 	if !(h.Min < h.Max) {
 		x.Graph().Fail("the range from %v to %v is empty", h.Min, h.Max)
 	}

@@ -55,7 +55,7 @@ func layerOps() map[string]oracleOp {
 		"Conv3d": convolution(nn.NewConv3d), "ConvTranspose3d": convolution(nn.NewConvTranspose3d),
 
 		"Hardtanh": func(c *oracleCase) nn.Layer {
-			return nn.Hardtanh{Min: option(c, "min_val", -1.0), Max: option(c, "max_val", 1.0)}
+			return nn.Hardtanh{Min: option(c, "min_val", 0.0), Max: option(c, "max_val", 0.0)}
 		},
 		"LeakyReLU": func(c *oracleCase) nn.Layer { return nn.LeakyReLU(option(c, "negative_slope", 0.01)) },
 		"ELU":       func(c *oracleCase) nn.Layer { return nn.ELU(option(c, "alpha", 1.0)) },

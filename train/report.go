@@ -10,7 +10,7 @@ import (
 type Report struct {
 	// Epoch counts from 1.
 	Epoch int
-	// Rate is the value of the optimizer's rate at the start of the epoch.
+	// Rate is the value of the optimizer's rate at the start of the epoch. An optimizer's schedule multiplies that.
 	Rate float64
 	// Training adds up each batch before its update. Validation is zero without [Validate].
 	Training, Validation Totals

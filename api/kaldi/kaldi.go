@@ -71,7 +71,7 @@ func (*Network) Logits(x kiln.Tensor) kiln.Tensor { panic(0) }
 
 func (*Network) OutputDim() int { panic(0) }
 
-func (*Network) Write(w io.Writer, eng *kiln.Engine, opts ...Option) error { panic(0) }
+func (*Network) Write(w io.Writer, eng *kiln.Engine) error { panic(0) }
 
 func Objective(text string) Option { panic(0) }
 

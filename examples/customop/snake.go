@@ -35,7 +35,7 @@ func snake(x kiln.Tensor) kiln.Tensor {
 var snakeOp = &kiln.Op{
 	Name: "Snake",
 	Launch: func(s *cuda.Stream, in, out []kiln.DeviceTensor) error {
-		n := in[0].Len()
+		n := in[0].Size()
 		return s.Launch(forwardKernel, cuda.Elementwise(n), n, in[0].Addr, out[0].Addr)
 	},
 	Compute: func(in, out []*kiln.Array) error {
@@ -59,7 +59,7 @@ var snakeOp = &kiln.Op{
 var snakeBackwardOp = &kiln.Op{
 	Name: "SnakeBackward",
 	Launch: func(s *cuda.Stream, in, out []kiln.DeviceTensor) error {
-		n := in[0].Len()
+		n := in[0].Size()
 		return s.Launch(backwardKernel, cuda.Elementwise(n), n, in[0].Addr, in[1].Addr, out[0].Addr)
 	},
 	Compose: func(in ...kiln.Tensor) []kiln.Tensor {

@@ -24,7 +24,7 @@ type Device interface {
 	// Read waits for earlier work, and copies src out.
 	Read(dst []byte, src Buffer) error
 	Copy(dst, src Buffer) error
-	Compile(g *ir.Graph, opts Options) (Executable, error)
+	Compile(ctx context.Context, g *ir.Graph, opts Options) (Executable, error)
 	// Wait returns when all earlier work is done.
 	Wait(ctx context.Context) error
 	// Profile has later runs time each of their steps, until it is called with nil.

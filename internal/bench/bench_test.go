@@ -3,6 +3,7 @@ package bench
 import (
 	"errors"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -10,6 +11,15 @@ import (
 	"github.com/kiln/kiln/internal/nv/sim"
 	"github.com/kiln/kiln/internal/testenv"
 )
+
+func TestABatchTooLargeForTheHostIsRefused(t *testing.T) {
+	for _, batch := range []int{1 << 40, math.MaxInt} {
+		c := Case{Batch: batch, workload: workloads["dnn"]}
+		if _, err := c.Start(enginetest.Open(t, "cpu")); err == nil || !strings.Contains(err.Error(), "smaller batch") {
+			t.Errorf("a batch of %d: got %v", batch, err)
+		}
+	}
+}
 
 // The counts are those of the PyTorch programs.
 func TestParameterCounts(t *testing.T) {

@@ -44,6 +44,9 @@ type Trial struct {
 
 // Start builds the case's model and puts its data on the device.
 func (c Case) Start(eng *kiln.Engine, opts ...kiln.CompileOption) (*Trial, error) {
+	if err := c.workload.checkBatch(c.Batch); err != nil {
+		return nil, err
+	}
 	t, model := &Trial{}, c.workload.model()
 	t.Params = countParams(model)
 	for _, a := range c.workload.data(c.Batch) {

@@ -3,9 +3,13 @@
 package bench
 
 import (
+	"fmt"
+	"math"
 	"math/rand/v2"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/ir"
 	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/nn/models"
 	"github.com/kiln/kiln/optim"
@@ -64,6 +68,15 @@ func (w workload) optimizer(vars *kiln.VarSet) *optim.Optimizer {
 		return optim.NewAdamW(vars, 3e-4)
 	}
 	return optim.NewSGD(vars, 0.01, optim.Momentum(0.9))
+}
+
+// checkBatch refuses a batch whose data alone is too large for the host.
+func (w workload) checkBatch(batch int) error {
+	example := 8 * int64(ir.Shape(w.example).Size()+w.labels)
+	if err := backend.CheckHostMemory(min(int64(batch), math.MaxInt64/example) * example); err != nil {
+		return fmt.Errorf("a batch of %d: %w", batch, err)
+	}
+	return nil
 }
 
 // data returns a random batch and its labels.

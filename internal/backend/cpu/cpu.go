@@ -71,7 +71,7 @@ type action struct {
 	run  func(m *memory) error
 }
 
-func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable, error) {
+func (d *device) Compile(_ context.Context, g *ir.Graph, opts backend.Options) (backend.Executable, error) {
 	return d.compile(g, opts)
 }
 

@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -21,6 +22,7 @@ type launcher func(q *queue) error
 // builder makes an executable's launchers.
 type builder struct {
 	*executable
+	ctx       context.Context // ends the work between kernels; those that are done stay in the cache
 	opts      backend.Options
 	functions map[string]*driver.Function // by source
 	kernels   []codegen.Kernel            // still to be compiled
@@ -32,10 +34,10 @@ type builder struct {
 
 const lanes = 4
 
-func (d *device) Compile(g *ir.Graph, opts backend.Options) (backend.Executable, error) {
+func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options) (backend.Executable, error) {
 	refused := map[string]bool{}
 	for {
-		e, err := d.compile(g, opts, refused)
+		e, err := d.compile(ctx, g, opts, refused)
 		r, again := errors.AsType[*refusal](err)
 		if !again || refused[r.key] {
 			return e, err
@@ -51,10 +53,10 @@ func (b *builder) target() compile.Target {
 	}
 }
 
-func (d *device) compile(g *ir.Graph, opts backend.Options, refused map[string]bool) (_ backend.Executable, err error) {
+func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options, refused map[string]bool) (_ backend.Executable, err error) {
 	e := &executable{device: d, launchers: map[*compile.Step]launcher{}, instances: map[string]*instance{}}
 	b := &builder{
-		executable: e, opts: opts, refused: refused,
+		executable: e, ctx: ctx, opts: opts, refused: refused,
 		functions: map[string]*driver.Function{}, products: map[cublaslt.Gemm]*product{}, plans: map[cudnn.Operation]*cudnn.Plan{},
 	}
 	if e.plan, err = compile.Compile(g, b.target(), opts); err != nil {
@@ -86,9 +88,9 @@ func (b *builder) prepare(steps []*compile.Step) error {
 	}
 	finish := b.startCompiling()
 	for _, s := range steps {
-		var err error
+		err := b.ctx.Err()
 		switch {
-		case s.Call == nil:
+		case s.Call == nil || err != nil:
 		case s.Call.Op == ir.OpMatMul:
 			b.launchers[s], err = b.matMul(s)
 		default:

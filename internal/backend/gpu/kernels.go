@@ -33,7 +33,9 @@ func (b *builder) startCompiling() (finish func() error) {
 		group.Go(func() {
 			turns <- struct{}{}
 			defer func() { <-turns }()
-			binaries[i], errs[i] = nvrtc.Cached(codegen.Source(k.Source, b.device.sm()))
+			if errs[i] = b.ctx.Err(); errs[i] == nil {
+				binaries[i], errs[i] = nvrtc.Cached(codegen.Source(k.Source, b.device.sm()))
+			}
 		})
 	}
 	return func() error {

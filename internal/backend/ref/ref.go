@@ -21,7 +21,7 @@ func (*device) Name() (id, hardware string) { return "ref", "float64 reference" 
 
 func (*device) Close() error { return nil }
 
-func (d *device) Compile(g *ir.Graph, _ backend.Options) (backend.Executable, error) {
+func (d *device) Compile(_ context.Context, g *ir.Graph, _ backend.Options) (backend.Executable, error) {
 	g = g.Expand(func(n *ir.Node) bool { _, ok := n.Attr.(ir.HostCall); return ok })
 	return &executable{device: d, graph: g, vars: backend.Uses(g)}, g.Verify()
 }

@@ -60,7 +60,7 @@ func (t *tracer) evaluate(x *ir.Node) []byte {
 		}
 		copies[n] = b.Clone(n, in...)
 	}
-	program, err := ref.Open().Compile((&ir.Graph{Outputs: []*ir.Node{copies[x]}}).Collect(), backend.Options{})
+	program, err := ref.Open().Compile(context.Background(), (&ir.Graph{Outputs: []*ir.Node{copies[x]}}).Collect(), backend.Options{})
 	if err == nil {
 		_, err = program.Run(context.Background(), nil, nil, []backend.Value{{Host: data}})
 	}
