@@ -41,6 +41,8 @@ for target in "${targets[@]}"; do
 	go build -trimpath -buildvcs=true -ldflags=-s -o "$pack/" ./cmd/kiln
 	version=$(go version -m "$pack"/kiln* | awk '$1 == "mod" { print $3 }')
 	cp -R README.md LICENSE docs examples "$pack/"
+	find "$pack/docs" -name '*.go' -delete
+	find "$pack/examples" -name '*_test.go' -delete
 	licences >"$pack/THIRD-PARTY-LICENCES"
 	find "$pack" -exec touch -d "$stamp" {} + # so that a commit always gives the same bytes
 	name=kiln-$version-$GOOS-$GOARCH
