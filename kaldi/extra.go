@@ -5,9 +5,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/kiln/kiln/internal/checkpoint"
 	"github.com/kiln/kiln/internal/kaldi/extra"
+	"github.com/kiln/kiln/internal/kaldi/kio"
+	"github.com/kiln/kiln/internal/kaldi/nnet"
 	"github.com/kiln/kiln/internal/raw"
 )
 
@@ -17,6 +20,13 @@ func init() {
 			c.extra = settings
 			return nil
 		})
+	}
+	extra.FromPrototype = func(ctx context.Context, name, text string, seed int) (any, error) {
+		stored, _, err := nnet.LoadFrom(ctx, strings.NewReader(text), seed, kio.Env{})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		return newNetwork(name, stored), nil
 	}
 	extra.Digest = func(ctx context.Context, input any) (string, error) {
 		if net, ok := input.(*Network); ok {

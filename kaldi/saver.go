@@ -22,11 +22,12 @@ type saver struct {
 	path       string
 	companions []atomicfile.File // until they have been written
 	onSave     func(train.Report)
+	leave      bool  // a finished run's file, even if it is missing
 	unwritable error // why a file cannot be made
 }
 
 func newSaver(eng *kiln.Engine, net *Network, c *config) *saver {
-	s := &saver{eng: eng, net: net, path: c.path, companions: c.extra.Companions, onSave: c.extra.OnSave}
+	s := &saver{eng: eng, net: net, path: c.path, companions: c.extra.Companions, onSave: c.extra.OnSave, leave: c.extra.LeaveFinished}
 	for _, f := range append([]atomicfile.File{{Path: c.path}}, c.extra.Companions...) {
 		s.unwritable = cmp.Or(s.unwritable, atomicfile.Check(f.Path))
 	}
@@ -73,7 +74,7 @@ func (s *saver) finish(r train.Report) error {
 // catchUp writes the best model of a run that goes on from a checkpoint, since the file may be of another epoch.
 // A finished run's file is left alone, if it is there.
 func (s *saver) catchUp(earlier []train.Report) error {
-	if _, err := os.Stat(s.path); err == nil && len(earlier) > 0 && earlier[len(earlier)-1].Last {
+	if _, err := os.Stat(s.path); (err == nil || s.leave) && len(earlier) > 0 && earlier[len(earlier)-1].Last {
 		return nil
 	}
 	if s.unwritable != nil {

@@ -25,6 +25,7 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	if err != nil {
 		return nil, err
 	}
+	streams := c.streams // of which the job takes a part
 	j, err := newJob(eng, net, c, corpus, cv)
 	if err != nil {
 		return nil, err
@@ -32,6 +33,12 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	defer func() { err = j.close(err) }()
 	if j.descent.Idle() {
 		return nil, fmt.Errorf("%s: it has no weights to train", net.name)
+	}
+	if j.shuffler != nil {
+		streams = 0
+	}
+	if c.extra.OnStart != nil {
+		c.extra.OnStart(streams, c.buffer)
 	}
 	loop := []train.Option{
 		train.Epochs(20), train.Seed(uint64(c.seed)), train.Halving(0.01, 0.001),

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/atomicfile"
@@ -82,8 +81,7 @@ func (c *Checkpoints) claim(dir string) (err error) {
 		return err
 	}
 	if changes := checkpoint.Changes(found.sections[identitySection], c.identity); changes != nil {
-		return fmt.Errorf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
-			"for a new one, use another folder or remove this one", dir, strings.Join(changes, "; "))
+		return &checkpoint.OtherRun{Dir: dir, Changes: changes}
 	}
 	return nil
 }

@@ -17,6 +17,17 @@ const Sampled = 256 << 20
 // Digest returns a hash as text that is short enough for a message.
 func Digest(h hash.Hash) string { return fmt.Sprintf("%x", h.Sum(nil)[:8]) }
 
+// OtherRun is the error for a folder whose checkpoints have another identity.
+type OtherRun struct {
+	Dir     string
+	Changes []string
+}
+
+func (e *OtherRun) Error() string {
+	return fmt.Sprintf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
+		"for a new one, use another folder or remove %[1]s", e.Dir, strings.Join(e.Changes, "; "))
+}
+
 // Changes names each field in which two JSON values differ, as in "rate was 0.1 and is now 0.2".
 func Changes(before, now []byte) (changes []string) { return changesIn("", before, now) }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/signal"
 	"reflect"
@@ -41,6 +42,10 @@ func Main() int {
 	args := respell(os.Args)
 	if name, args, found := kaldiTool(args); found {
 		return runKaldiTool(name, args)
+	}
+	if len(args) > 1 && args[1] == "train" {
+		// A run outlives the reader of its log. The signal is caught, since the commands of its pipes would inherit ignoring it.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -110,7 +115,10 @@ func parse(args []string, stdout, stderr io.Writer) (command, int) {
 	if err == nil {
 		err = noEmptyFlags(parsed)
 	}
-	switch {
+	switch failed, _ := errors.AsType[*fs.PathError](err); {
+	case failed != nil && failed.Op == "write": // of the help
+		fmt.Fprintf(stderr, "kiln: %v\n", err)
+		return nil, exitFailure
 	case helped:
 		return nil, 0
 	case err == nil && parsed.Selected() != nil && byName[parsed.Selected().Name] != nil:

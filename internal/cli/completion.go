@@ -10,6 +10,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/kiln/kiln/internal/bench"
 	"github.com/kiln/kiln/internal/kaldi/tools"
 )
 
@@ -91,24 +92,27 @@ func candidates(ctx context.Context, before []string, last string) (found []cand
 	for _, flag := range slices.Concat(all[i].Flags, parser.Model.Flags) {
 		switch name := "--" + flag.Name; {
 		case before[len(before)-1] == name && !flag.IsBool():
-			return choices("", flag.Value)
+			return choices(before[0], "", flag.Value)
 		case strings.HasPrefix(last, name+"="):
-			return choices(name+"=", flag.Value)
+			return choices(before[0], name+"=", flag.Value)
 		case !flag.Hidden:
 			found = append(found, candidate{name, flag.Help})
 		}
 	}
 	if arguments := all[i].Positional; len(arguments) > 0 && !strings.HasPrefix(last, "-") {
-		return choices("", arguments[0])
+		return choices(before[0], "", arguments[0])
 	}
 	return found
 }
 
-// usualValues are for the flags that check their own values.
-var usualValues = map[string][]string{"device": {"auto", "cpu", "cuda"}, "precision": {"fp32", "tf32", "bf16"}}
+// usualValues are for the flags and arguments that check their own values, in any command or in one.
+var usualValues = map[string][]string{
+	"device": {"auto", "cpu", "cuda"}, "precision": {"fp32", "tf32", "bf16"},
+	"train network": {"cnn", "resnet18", "resnet50"}, "bench cases": slices.Concat(bench.DefaultCases(false), bench.DefaultCases(true)),
+}
 
-func choices(prefix string, v *kong.Value) (found []candidate) {
-	values := usualValues[v.Name]
+func choices(command, prefix string, v *kong.Value) (found []candidate) {
+	values := slices.Concat(usualValues[v.Name], usualValues[command+" "+v.Name])
 	if v.Enum != "" {
 		values = v.EnumSlice()
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/cuda"
 )
 
 // deviceName is a flag that has the form of a name for [kiln.Open]. The machine may still lack that device.
@@ -53,4 +54,12 @@ func (f engineFlags) openPreferring(onGPU kiln.Precision, con *console, opts ...
 	}
 	con.printf("device %s (%s), precision %v", eng.Device(), eng.Hardware(), precision)
 	return eng, precision, nil
+}
+
+// adviseOnMemory names the flags to change in an error for a lack of memory. It goes by the words, which are all that
+// the host's error and another rank's have in common with a GPU's.
+func adviseOnMemory(err *error, flags string) {
+	if *err != nil && strings.Contains((*err).Error(), cuda.ErrOutOfMemory.Error()) {
+		*err = fmt.Errorf("%w. The flags that set the size are %s", *err, flags)
+	}
 }

@@ -25,7 +25,7 @@ type evalCommand struct {
 }
 
 func (*evalCommand) Help() string {
-	return `The loss is the cross-entropy of a frame, in nats. Every frame counts.
+	return `The loss is the cross-entropy of a frame, in nats. Every frame counts. A run's folder stands for its final.nnet and final.feature_transform.
 
 Example:
 
@@ -33,16 +33,21 @@ Example:
     --data scp:cv/feats.scp --targets ark:cv/ali.ark` + imageScoringHelp
 }
 
-func (c *evalCommand) run(ctx context.Context, con *console) error {
+func (c *evalCommand) run(ctx context.Context, con *console) (err error) {
 	if c.onImages() {
 		return c.scoreImages(ctx, con)
+	}
+	defer adviseOnMemory(&err, "--network, and --streams and --max-frames for utterances")
+	files, err := c.Model.inFolder()
+	if err != nil {
+		return err
 	}
 	eng, precision, err := c.Engine.open(con)
 	if err != nil {
 		return err
 	}
 	defer eng.Close()
-	net, transform, err := c.Model.read(ctx, c.Nnet1.reading(con)...)
+	net, transform, err := files.read(ctx, c.Nnet1.reading(con)...)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/alecthomas/kong"
 
@@ -28,18 +29,24 @@ func isFolder(path string) bool {
 
 // onImages looks at the data too, so that a mistyped run folder is not taken for an nnet1 model.
 func (c *evalCommand) onImages() bool {
+	if folder := c.Model.Network; isFolder(folder) {
+		return !table.IsSpecifier(c.Data) && !onlySpeechRun(folder)
+	}
 	neither := c.Data != "" && !table.IsSpecifier(c.Data) && !exists(c.Model.Network)
-	return isFolder(c.Model.Network) || c.Targets == "" && (isFolder(c.Data) || neither)
+	return c.Targets == "" && (isFolder(c.Data) || neither)
 }
 
 // Validate holds the flags to the kind of network.
 func (c *evalCommand) Validate(parsed *kong.Context) error {
 	require(parsed, "network")
-	if folder := c.Model.Network; isFolder(folder) && (table.IsSpecifier(c.Data) || onlySpeechRun(folder)) {
+	if folder := c.Model.Network; isFolder(folder) && !c.onImages() && !exists(filepath.Join(folder, modelFile)) {
 		return notAModel(folder)
 	}
 	if c.onImages() {
 		return onlyImageFlags(parsed, "network", "data", "json", "device", "precision", "tuning", "workspace-limit")
+	}
+	if onlySpeechRun(c.Model.Network) && isFolder(c.Data) {
+		return fmt.Errorf("%s holds an nnet1 model, so --data is a table, such as scp:cv/feats.scp, and not a folder", c.Model.Network)
 	}
 	require(parsed, "targets")
 	return errors.Join(c.Nnet1.validate(), noImageFlags(parsed, "a run folder"), checkTables(parsed))

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -49,7 +48,7 @@ func (c *exportCommand) run(ctx context.Context, con *console) error {
 	}
 	defer eng.Close()
 	if !isFolder(c.Model) {
-		return c.nnet1(ctx, con, eng, modelFlags{Network: c.Model, Transform: c.Transform})
+		return c.nnet1(ctx, con, eng)
 	}
 	images, files, err := runContents(c.Model)
 	switch {
@@ -60,8 +59,7 @@ func (c *exportCommand) run(ctx context.Context, con *console) error {
 	case images:
 		return c.images(eng)
 	}
-	files.Transform = cmp.Or(c.Transform, files.Transform)
-	return c.nnet1(ctx, con, eng, files)
+	return c.nnet1(ctx, con, eng)
 }
 
 // checkApart returns an error if writing a flag's file would replace one that the command reads.
@@ -104,7 +102,11 @@ func (c *exportCommand) images(eng *kiln.Engine) error {
 	})
 }
 
-func (c *exportCommand) nnet1(ctx context.Context, con *console, eng *kiln.Engine, files modelFlags) error {
+func (c *exportCommand) nnet1(ctx context.Context, con *console, eng *kiln.Engine) error {
+	files, err := modelFlags{Network: c.Model, Transform: c.Transform}.inFolder()
+	if err != nil {
+		return err
+	}
 	net, transform, err := files.read(ctx, kaldi.Logger(con.log))
 	if err != nil {
 		return err

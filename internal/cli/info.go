@@ -106,11 +106,13 @@ func describeFile(ctx context.Context, w io.Writer, path string) error {
 		err = describeWeights(w, r)
 	case begins("kilnckpt"), filepath.Ext(path) == ".ckpt":
 		err = describeCheckpoint(w, r)
-	case begins("\x00B"), begins("\x1f\x8b"), bytes.HasPrefix(bytes.TrimSpace(head), []byte("<")):
+	case begins("\x00B"), begins("\x1f\x8b"), bytes.HasPrefix(bytes.TrimSpace(head), []byte("<")), filepath.Ext(path) == ".nnet":
 		err = describeNnet1(ctx, w, r)
 	default:
 		var m *wire.Model
-		if m, err = wire.ReadFile(path); err != nil {
+		if m, err = wire.ReadFile(path); err != nil && filepath.Ext(path) != ".onnx" {
+			return fmt.Errorf("%w. Nor is it an nnet1 model or prototype, a safetensors file or a checkpoint", err)
+		} else if err != nil {
 			return err
 		}
 		err = describeONNX(w, m)

@@ -5,7 +5,6 @@ import (
 	"io"
 	"math"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/kiln/kiln/internal/atomicfile"
@@ -19,13 +18,19 @@ type history struct {
 	run report.Run
 	// waiting keeps the files as they are until an epoch is accepted, because they describe an earlier model.
 	waiting bool
+	// acceptsAll says that no epoch is thrown away, even one whose model is not the best.
+	acceptsAll bool
+	kept       int // the epoch in the model's file
 }
 
 func (h *history) add(r train.Report) {
+	if r.Best {
+		h.kept = r.Epoch
+	}
 	h.run.Epochs = append(h.run.Epochs, report.Epoch{
-		Epoch: r.Epoch, LearnRate: r.Rate, TrainLoss: r.Training.Loss(),
+		Version: report.MetricsVersion, Epoch: r.Epoch, LearnRate: r.Rate, TrainLoss: r.Training.Loss(),
 		CVLoss: r.Validation.Loss(), CVAccuracy: accuracy(r.Validation),
-		FramesPerSecond: perSecond(r.Training, r.Elapsed), Accepted: r.Best,
+		FramesPerSecond: perSecond(r.Training, r.Elapsed), Accepted: r.Best || h.acceptsAll, Kept: h.kept,
 	})
 }
 
@@ -34,19 +39,22 @@ func (h *history) write(profile string) error {
 	if profile != "" {
 		h.run.Profile = profile
 	}
-	if h.waiting && !slices.ContainsFunc(h.run.Epochs, func(e report.Epoch) bool { return e.Accepted }) {
+	if h.waiting && h.kept == 0 {
 		return nil
 	}
-	err := atomicfile.Write(filepath.Join(h.dir, report.MetricsFile), func(w io.Writer) (err error) {
+	if err := h.writeMetrics(); err != nil {
+		return err
+	}
+	return report.Save(h.dir, h.run)
+}
+
+func (h *history) writeMetrics() error {
+	return atomicfile.Write(filepath.Join(h.dir, report.MetricsFile), func(w io.Writer) (err error) {
 		for i := 0; i < len(h.run.Epochs) && err == nil; i++ {
 			err = json.NewEncoder(w).Encode(h.run.Epochs[i])
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return report.Save(h.dir, h.run)
 }
 
 // accuracy returns nil if the objective has none.

@@ -7,12 +7,13 @@ import (
 	"path/filepath"
 
 	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/report"
 	"github.com/kiln/kiln/kaldi"
 )
 
 // modelFlags are embedded by the commands that take an nnet1 model.
 type modelFlags struct {
-	Network   string `placeholder:"FILE" help:"An nnet1 model, or a prototype of one. For images, cnn, resnet18 or resnet50 to train, and a run's folder to score."`
+	Network   string `placeholder:"FILE" help:"An nnet1 model, or a prototype of one. To train on images, cnn, resnet18 or resnet50. To score, also a run's folder."`
 	Transform string `placeholder:"FILE" help:"An nnet1 feature transform, applied to each utterance first."`
 }
 
@@ -46,6 +47,27 @@ func exists(path string) bool {
 // onlySpeechRun reports whether a folder holds an nnet1 model and no image classifier.
 func onlySpeechRun(dir string) bool {
 	return exists(filepath.Join(dir, modelFile)) && !exists(imagejob.WeightsPath(dir))
+}
+
+// inFolder replaces a run's folder by its nnet1 model and, unless one is named, its transform.
+func (f modelFlags) inFolder() (modelFlags, error) {
+	dir := f.Network
+	if !isFolder(dir) {
+		return f, nil
+	}
+	own := filepath.Join(dir, transformFile)
+	f.Network = filepath.Join(dir, modelFile)
+	switch splice, transform := report.OptionIn(dir, "splice"), report.OptionIn(dir, "transform"); {
+	case f.Transform != "":
+	case exists(own):
+		f.Transform = own
+	case splice != "":
+		return f, fmt.Errorf("%s is missing, and the run was trained with it; run the same kiln train again to restore it, or give --transform", own)
+	case transform != "":
+		return f, fmt.Errorf("the run in %s was trained with the transform %s, and has no %s; give --transform, or %s for the network alone",
+			dir, transform, transformFile, f.Network)
+	}
+	return f, nil
 }
 
 // notAModel is the error for a folder that was given in place of an nnet1 model.

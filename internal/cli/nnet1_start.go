@@ -4,16 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/kaldi"
 )
 
@@ -119,18 +118,9 @@ func (c *trainCommand) makeNetwork(ctx context.Context, con *console, in *nnet1I
 	}
 	text := c.Nnet1.Hidden.prototype(cmp.Or(in.transform.OutputDim(), in.cv.Dim()), max(classes, len(held)))
 	in.made[prototypeFile] = []byte(text)
-	file, err := os.CreateTemp("", "nnet-*.proto")
+	net, err := extra.FromPrototype(ctx, "--hidden "+c.Nnet1.Hidden.String(), text, int(c.Seed))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = os.Remove(file.Name()) }()
-	_, err = file.WriteString(text)
-	if err := errors.Join(err, file.Close()); err != nil {
-		return nil, err
-	}
-	net, err := kaldi.ReadNetwork(ctx, file.Name(), kaldi.Seed(int(c.Seed)))
-	if err != nil {
-		return nil, fmt.Errorf("--hidden: %w", err)
-	}
-	return net, nil
+	return net.(*kaldi.Network), nil
 }

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/kiln/kiln/internal/imagefile"
 	"github.com/kiln/kiln/internal/imagejob"
@@ -25,7 +28,7 @@ type predictCommand struct {
 }
 
 func (*predictCommand) Help() string {
-	return `Each line has a file, a class and its probability, with tabs between them. Images are cut and scaled as they were in training.
+	return `Each line has a file, a class and its probability, with tabs between them. A name with a tab or another control character is quoted. Images are cut and scaled as they were in training.
 
 Example:
 
@@ -99,10 +102,18 @@ func (c *predictCommand) print(con *console, path string, guesses []imagejob.Gue
 			Top []imagejob.Guess `json:"top"`
 		}{path, guesses[0], guesses})
 	}
-	line := path
+	line := field(path)
 	for _, guess := range guesses {
-		line += fmt.Sprintf("\t%s\t%.4f", guess.Class, guess.Probability)
+		line += fmt.Sprintf("\t%s\t%.4f", field(guess.Class), guess.Probability)
 	}
 	_, err := fmt.Fprintln(con.stdout, line)
 	return err
+}
+
+// field quotes a name that would break its line, reach the terminal as a command, or be taken for a quoted one.
+func field(name string) string {
+	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+		return strconv.Quote(name)
+	}
+	return name
 }

@@ -26,11 +26,11 @@ type trainCommand struct {
 	CV              string        `group:"Kaldi's tables" placeholder:"TABLE" help:"Features for cross-validation."`
 	CVTargets       string        `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids or posteriors."`
 	Out             string        `required:"" placeholder:"DIR" help:"The folder for the model, metrics and checkpoints. Run again, the same command continues there."`
-	BatchSize       int           `default:"256" help:"Frames or images in a step."`
-	LearnRate       float64       `default:"0.008" help:"The first learning rate, on the gradient summed over a batch. For images, the highest, on its mean."`
-	Momentum        float64       `default:"0" help:"The share of the last step's direction to keep."`
+	BatchSize       int           `default:"256" placeholder:"N" help:"Frames or images in a step (default: 256 for speech, up to 128 for images)."`
+	LearnRate       float64       `default:"0.008" placeholder:"RATE" help:"For speech, the first learning rate, on the gradient summed over a batch (default: 0.008). For images, the highest, on its mean (default: by the network and the batch)."`
+	Momentum        float64       `default:"0" placeholder:"SHARE" help:"The share of the last step's direction to keep (default: 0 for speech, 0.9 for images)."`
 	Seed            int32         `default:"777" help:"Decides the first weights and the order of the data."`
-	MaxEpochs       int           `default:"20" help:"Stop after this many epochs, if not before."`
+	MaxEpochs       int           `default:"20" placeholder:"N" help:"For speech, stop after this many epochs, if not before (default: 20). For images, the length of the schedule (default: 6 for cnn, 30 for the ResNets)."`
 	Profile         string        `placeholder:"FILE" help:"Profile the first epoch only, which slows it: print the table, and write a trace that Perfetto opens."`
 	CheckpointEvery time.Duration `default:"10m" placeholder:"DURATION" help:"Save a checkpoint this often inside an epoch, as well as at its end (default: 10m; 0 for only then)."`
 	Checked         bool          `help:"Stop at the first op that makes a NaN, and name it. It is slow."`
@@ -45,7 +45,9 @@ type trainCommand struct {
 }
 
 func (*trainCommand) Help() string {
-	return `An epoch that does not lower the cross-validation loss is thrown away, and a run with no other fails. The rate is halved from the first relative gain under 0.01, and training then stops at one under 0.001. A run that was stopped continues when the same command is run again.
+	return `A run that was stopped continues when the same command is run again.
+
+For speech, on Kaldi's tables, an epoch that does not lower the cross-validation loss is thrown away, and a run with no other fails. The rate is halved from the first relative gain under 0.01, and training then stops at one under 0.001.
 
 Example:
 
@@ -111,7 +113,7 @@ func (r *trainingRun) explain(err error) {
 	if interrupted || r.out.saved.Epoch > 0 {
 		r.con.printf("%s", r.out.kept())
 	}
-	if r.out.canContinue() && !errors.Is(err, train.ErrDiverged) {
+	if r.out.canContinue() && !r.done && !errors.Is(err, train.ErrDiverged) {
 		r.con.printf("the same command continues from the last checkpoint in %s", checkpointsIn(r.Out))
 	}
 }

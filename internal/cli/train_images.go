@@ -1,19 +1,21 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/checkpoint"
 	"github.com/kiln/kiln/internal/imagefile"
@@ -168,11 +170,7 @@ func (r *trainingRun) describeImages(ctx context.Context, network imagejob.Netwo
 
 func (r *trainingRun) trainImages(ctx context.Context, network imagejob.Network) (err error) {
 	job := imagejob.Training{Compile: append(r.compileOptions(), kiln.WithPrecision(r.crew.precision))}
-	defer func() {
-		if errors.Is(err, cuda.ErrOutOfMemory) {
-			err = fmt.Errorf("%w. The flags that set the size are --batch-size, --image-size and --network", err)
-		}
-	}()
+	defer adviseOnMemory(&err, "--batch-size, --image-size and --network")
 	if job.Images, job.Held, err = r.readImages(ctx, network, job.Compile); err != nil {
 		return err
 	}
@@ -191,14 +189,26 @@ func (r *trainingRun) trainImages(ctx context.Context, network imagejob.Network)
 	if err != nil {
 		return err
 	}
+	size := strconv.Itoa(classifier.Height)
+	if classifier.Width != classifier.Height {
+		size += " x " + strconv.Itoa(classifier.Width)
+	}
 	began := time.Now()
 	err = r.fit(ctx, trainingJob{
 		model: classifier.Weights(), identity: r.options.identity(inputs),
+		defaults: runOptions{"image-size": size, "skip-broken": false},
+		results: func(eng *kiln.Engine) (madeFiles, error) {
+			var weights bytes.Buffer
+			description, err := classifier.Description()
+			err = cmp.Or(err, eng.Save(&weights, classifier.Weights()))
+			return madeFiles{filepath.Base(r.out.model): weights.Bytes(), imagejob.DescriptionFile: description}, err
+		},
 		unit: "images", training: int64(job.Steps() * job.BatchSize * max(job.Apart, 1)), scoring: int64(job.Held.Len()),
 		train: func(w worker, loop []train.Option) ([]train.Report, error) {
 			job := job
 			if w.rank == 0 {
 				job.Dir, job.OnSave, job.OnResume = r.Out, r.out.onSave, r.resumed
+				r.out.history.acceptsAll = true
 				job.AfterEpoch = func(epoch train.Report) error {
 					r.con.printf("%s", describeEpoch(epoch, "images"))
 					return r.record(epoch)

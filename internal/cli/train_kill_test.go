@@ -4,6 +4,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -13,7 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kiln/kiln/internal/checkpoint"
 	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/report"
 	"github.com/kiln/kiln/internal/testenv"
 )
 
@@ -67,6 +70,51 @@ func TestAFolderHoldsOneRunWhichASignalSaves(t *testing.T) {
 	first.wait(t, 1, `^the same command continues from the last checkpoint in run/checkpoints\nkiln: interrupted$`)
 }
 
+func TestAStoppedRunsPageNamesTheEpochThatItKept(t *testing.T) {
+	t.Parallel()
+	dir := smallData(t)
+	p := start(t, dir, trainArgs(endless, "run", "--learn-rate", "200", "--max-epochs", "60")...)
+	p.wait(t, 1, "NaN", `^kept run/model.safetensors: epoch \d+,`)
+	kept := regexp.MustCompile(`kept \S+ epoch (\d+),`).FindStringSubmatch(p.output.String())[1]
+	epochs, err := report.ReadMetrics(filepath.Join(dir, "run"))
+	if err != nil || kept == fmt.Sprint(len(epochs)) {
+		t.Fatalf("want epochs after the one that was kept, got %v and:\n%s", err, &p.output)
+	}
+	want := fmt.Sprintf(`Epoch kept<dd>%s <small>of %d<`, kept, len(epochs))
+	start(t, dir, "cat", "run/report.html").wait(t, 0, want)
+	start(t, dir, "kiln", "report", "--out", "-", "run").wait(t, 0, want)
+}
+
+func TestARunOutlivesTheReaderOfItsLog(t *testing.T) {
+	t.Parallel()
+	dir := smallData(t)
+	// The pipe's only reader has closed it before kiln starts.
+	closed := []string{"sh", "-c", `mkfifo log && exec 3<>log >log 2>&1 3<&- && exec "$@"`, "sh"}
+	p := start(t, dir, append(closed, trainArgs(endless, "run")...)...)
+	p.await("run", 2)
+	p.stop(syscall.SIGINT)
+	p.wait(t, 1)
+	if !checkpoint.Any(filepath.Join(dir, "run", "checkpoints")) {
+		t.Error("it left no checkpoint")
+	}
+	tool := start(t, dir, "sh", "-c", `exec 3<>log >log 3<&- && exec kiln copy-feats ark:feats.ark ark:-`)
+	<-tool.ended
+	if tool.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGPIPE {
+		t.Errorf("a Kaldi tool ended with %v:\n%s", tool.ProcessState, &tool.output)
+	}
+}
+
+func TestAFinishedRunFailsIfItsModelCannotBeRestored(t *testing.T) {
+	t.Parallel()
+	dir, args := smallData(t), trainArgs(framesJob, "run", "--device", "cpu")
+	start(t, dir, args...).wait(t, 0)
+	start(t, dir, "rm", "run/report.html").wait(t, 0)
+	protect(t, filepath.Join(dir, "run"))
+	start(t, dir, unprivileged(t, args)...).wait(t, 0, `^warning: run/report.html is missing or damaged, and cannot be restored: `)
+	start(t, dir, "sh", "-c", "chmod u+w run/final.nnet && : >run/final.nnet").wait(t, 0)
+	start(t, dir, unprivileged(t, args)...).wait(t, 1, `^kiln: run/final.nnet is missing or damaged, and cannot be restored: .*permission denied$`)
+}
+
 // A limit on the size of files fails a write as a full disk does.
 func TestAFullDiskLeavesTheLastCheckpoint(t *testing.T) {
 	t.Parallel()
@@ -104,7 +152,7 @@ func TestAFinishedRunNeedsNoRightToWrite(t *testing.T) {
 			first.wait(t, 0)
 			result := regexp.MustCompile(`(?m)^run\S*: epoch .*$`).FindString(first.output.String())
 			protect(t, filepath.Join(dir, "run"))
-			start(t, dir, unprivileged(t, args)...).wait(t, 0, `^the run in run is finished, after 4 epochs`, "^"+regexp.QuoteMeta(result)+"$")
+			start(t, dir, unprivileged(t, args)...).wait(t, 0, `^the run in run is finished, after 4 epochs`, "nothing to do$", "^"+regexp.QuoteMeta(result)+"$")
 			start(t, dir, unprivileged(t, append(args, "--seed", "1"))...).wait(t, 1, `other options or data: --seed was 777`)
 		})
 	}

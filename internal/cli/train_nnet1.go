@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -59,7 +61,8 @@ func (in *nnet1Inputs) describe(ctx context.Context) (map[string]any, error) {
 	return inputs, nil
 }
 
-func (r *trainingRun) trainNnet1(ctx context.Context) error {
+func (r *trainingRun) trainNnet1(ctx context.Context) (err error) {
+	defer adviseOnMemory(&err, "--hidden or --network, and --batch-size and --randomizer-size for shuffled frames, or --streams and --truncate for utterances")
 	var in nnet1Inputs
 	defer in.close()
 	if err := in.read(ctx, r.con, r.trainCommand); err != nil {
@@ -74,6 +77,14 @@ func (r *trainingRun) trainNnet1(ctx context.Context) error {
 	}
 	err = r.fit(ctx, trainingJob{
 		model: kiln.Vars(in.net), identity: r.options.identity(inputs, "max-epochs"),
+		defaults: runOptions{"l1-penalty": 0, "l2-penalty": 0, "trust-files": false},
+		results: func(eng *kiln.Engine) (madeFiles, error) {
+			var model bytes.Buffer
+			err := in.net.Write(&model, eng)
+			files := maps.Clone(in.made)
+			files[modelFile] = model.Bytes()
+			return files, err
+		},
 		unit: "frames", training: in.corpus.Frames(), scoring: in.cv.Frames(),
 		train: func(w worker, loop []train.Option) ([]train.Report, error) {
 			opts := append(r.nnet1Options(), kaldi.Transform(in.transform), kaldi.Compile(r.compileOptions()...),
@@ -84,6 +95,7 @@ func (r *trainingRun) trainNnet1(ctx context.Context) error {
 			}
 			if w.rank == 0 {
 				settings.Companions, settings.OnSave = in.made.in(r.Out), r.out.onSave
+				settings.LeaveFinished, settings.OnStart = true, r.showBatching
 				opts = append(opts, r.nnet1Keeping()...)
 			}
 			opts = append(opts, extra.Option(settings).(kaldi.Option))
@@ -108,10 +120,27 @@ func (r *trainingRun) trainNnet1(ctx context.Context) error {
 	return fmt.Errorf("no epoch lowered the cv loss, so %s; try a --learn-rate below %.4g", r.out.kept(), r.reports[len(r.reports)-1].Rate)
 }
 
+// showBatching gives the report the flags for utterances in order or, with no streams, those for shuffled frames.
+func (r *trainingRun) showBatching(streams, buffer int) {
+	if streams > 0 {
+		r.options["streams"] = streams
+		delete(r.options, "batch-size")
+	} else {
+		r.options["randomizer-size"] = buffer
+	}
+	r.out.history.run.Options = r.options.shown()
+}
+
 // nnet1Keeping returns the options of the worker that writes files and shows progress.
 func (r *trainingRun) nnet1Keeping() []kaldi.Option {
 	return []kaldi.Option{kaldi.SaveBest(r.out.model), kaldi.Loop(
-		train.OnResume(r.resumed),
+		train.OnResume(func(earlier []train.Report) error {
+			if r.done = len(earlier) > r.MaxEpochs; r.done {
+				return fmt.Errorf("--max-epochs is %d, but the run in %s has already done %d epochs. Give at least that many; "+
+					"for a new run, use another --out or remove %s", r.MaxEpochs, r.Out, len(earlier), checkpointsIn(r.Out))
+			}
+			return r.resumed(earlier)
+		}),
 		train.OnProgress(func(p train.Progress) {
 			if p.Epoch == 0 && p.Done {
 				r.con.printf("epoch  0  cv %s", score(p.Totals))

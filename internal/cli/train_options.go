@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -41,6 +42,58 @@ func (o runOptions) identity(inputs map[string]any, alsoMayChange ...string) map
 		}
 	}
 	return identity
+}
+
+// fill adds the values of the flags that were left out. The run's identity must have been taken.
+func (o runOptions) fill(defaults runOptions) {
+	for name, value := range defaults {
+		if o[name] == nil {
+			o[name] = value
+		}
+	}
+}
+
+// identityInputs gives each input of an identity its name for people, and the flags that change it too.
+var identityInputs = map[string]struct {
+	name   string
+	causes []string
+}{
+	"network":   {"the network", []string{"--hidden", "--seed"}},
+	"transform": {"the transform", []string{"--splice"}},
+	"train":     {"the training data", dataFlags},
+	"cv":        {"the cv data", dataFlags},
+}
+
+var dataFlags = []string{"--holdout", "--image-size", "--max-frames", "--length-tolerance"}
+
+// reword puts the changes in an identity in the command's terms, and leaves out those that follow from others.
+func (c *trainCommand) reword(changes []string) []string {
+	var own, following []string
+	changed := func(flag string) bool {
+		return slices.ContainsFunc(changes, func(change string) bool { return strings.HasPrefix(change, flag+" ") })
+	}
+	for _, change := range changes {
+		path, how, _ := strings.Cut(change, " ")
+		key, field, _ := strings.Cut(path, ".")
+		input, isInput := identityInputs[key]
+		switch {
+		case !isInput:
+		case field == "" || field == "digest":
+			change = input.name + " has changed"
+		default:
+			change = fmt.Sprintf("the number of %s in %s %s", field, input.name, how)
+		}
+		made := key == "network" && c.Nnet1.Hidden.count > 0 || key == "transform" && c.Nnet1.Splice != nil
+		if made || slices.ContainsFunc(input.causes, changed) {
+			following = append(following, change)
+		} else {
+			own = append(own, change)
+		}
+	}
+	if own == nil {
+		return following
+	}
+	return own
 }
 
 func (o runOptions) shown() (options []report.Option) {

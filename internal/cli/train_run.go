@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/checkpoint"
 	"github.com/kiln/kiln/internal/report"
 	"github.com/kiln/kiln/train"
 )
@@ -29,11 +31,14 @@ type trainingRun struct {
 type trainingJob struct {
 	model    *kiln.VarSet
 	identity map[string]any
-	unit     string // what an example is, in the plural
+	defaults runOptions // of the flags that may be left out
+	unit     string     // what an example is, in the plural
 	// training and scoring are the examples in each kind of pass.
 	training, scoring int64
 	// train is one worker's part. Rank 0 must call [trainingRun.resumed] and [trainingRun.record].
 	train func(w worker, loop []train.Option) ([]train.Report, error)
+	// results returns the model's files, with the weights that an engine has.
+	results func(eng *kiln.Engine) (madeFiles, error)
 }
 
 func (r *trainingRun) compileOptions() []kiln.CompileOption {
@@ -47,6 +52,9 @@ func (r *trainingRun) compileOptions() []kiln.CompileOption {
 func (r *trainingRun) fit(ctx context.Context, job trainingJob) error {
 	r.display = progress{con: r.con, unit: job.unit, training: job.training, scoring: job.scoring}
 	r.profile = firstEpochProfile{con: r.con, eng: r.crew.engines[0], path: r.Profile}
+	r.options.fill(r.crew.inEffect())
+	r.options.fill(runOptions{"checked": false})
+	r.options.fill(job.defaults)
 	err := r.crew.run(ctx, job.model, func(w worker) error {
 		checkpoints, err := train.OpenCheckpoints(checkpointsIn(r.Out), job.identity, train.Logger(r.con.log), w.group)
 		if err != nil {
@@ -61,10 +69,23 @@ func (r *trainingRun) fit(ctx context.Context, job trainingJob) error {
 		r.out.claim(report.Run{Unit: job.unit, Hardware: r.crew.hardware(), Options: r.options.shown()})
 		defer r.display.clear()
 		r.reports, err = job.train(w, append(loop, train.OnProgress(r.display.show)))
-		return err
+		if err != nil || !r.done || r.out.history.kept == 0 {
+			return err
+		}
+		results, err := job.results(w.eng)
+		if err != nil {
+			return err
+		}
+		return r.out.restore(ctx, r.con, results)
 	})
-	if errors.Is(err, train.ErrDiverged) && !r.Checked {
-		return fmt.Errorf("%w. To find the op that makes a NaN, add --checked to the same command", err)
+	if other, ok := errors.AsType[*checkpoint.OtherRun](err); ok {
+		return fmt.Errorf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
+			"for a new one, use another --out or remove %[1]s", other.Dir, strings.Join(r.reword(other.Changes), "; "))
+	}
+	if errors.Is(err, train.ErrDiverged) {
+		if err = fmt.Errorf("%w. Another --learn-rate needs a new --out", err); !r.Checked {
+			err = fmt.Errorf("%w. To find the op that makes a NaN, add --checked to the same command", err)
+		}
 	}
 	return err
 }
@@ -75,7 +96,6 @@ func (r *trainingRun) resumed(earlier []train.Report) error {
 		r.out.history.add(epoch)
 	}
 	if r.done = slices.ContainsFunc(earlier, func(epoch train.Report) bool { return epoch.Last }); r.done {
-		r.con.printf("the run in %s is finished, after %d epochs, so there is nothing to do", r.Out, len(earlier))
 		return nil
 	}
 	r.profile.start()

@@ -173,6 +173,18 @@ func (c *crew) hardware() string {
 	return text
 }
 
+// inEffect returns the values of the flags that the crew settles.
+func (c *crew) inEffect() runOptions {
+	values := runOptions{"workers": c.count(), "precision": c.precision}
+	if c.count() > 1 {
+		values.fill(runOptions{
+			"sync-every": map[bool]int{false: 1, true: 8}[c.async()], "bf16-grads": false,
+			"timeout": cmp.Or(os.Getenv(comm.TimeoutVar), "5m0s"),
+		})
+	}
+	return values
+}
+
 // run calls work for each worker of this process.
 func (c *crew) run(ctx context.Context, model *kiln.VarSet, work func(worker) error) (err error) {
 	if c.count() == 1 {

@@ -27,11 +27,11 @@ const (
 // save writes a file of weights, and the description unless it is there. An earlier run's description is removed first, so
 // that wherever this is stopped, the folder never describes weights other than those it holds.
 func (c *Classifier) save(dir string, weights []byte) error {
-	text, err := json.MarshalIndent(c.description, "", "  ")
+	text, err := c.Description()
 	if err != nil {
 		return err
 	}
-	path, text := filepath.Join(dir, DescriptionFile), append(text, '\n')
+	path := filepath.Join(dir, DescriptionFile)
 	found, _ := os.ReadFile(path)
 	described := bytes.Equal(found, text)
 	err = atomicfile.Write(WeightsPath(dir), func(w io.Writer) error {
@@ -49,11 +49,23 @@ func (c *Classifier) save(dir string, weights []byte) error {
 	return atomicfile.WriteTogether(atomicfile.Bytes(path, text))
 }
 
+// Description returns the contents of DescriptionFile.
+func (c *Classifier) Description() ([]byte, error) {
+	text, err := json.MarshalIndent(c.description, "", "  ")
+	return append(text, '\n'), err
+}
+
+// CheckDescription reports why the contents of a DescriptionFile cannot be read.
+func CheckDescription(r io.Reader) error { return new(description).read(r) }
+
 // WeightsPath returns the file of a run folder that holds the weights.
 func WeightsPath(dir string) string { return filepath.Join(dir, weightsFile) }
 
 // Load reads a run folder, and puts its weights on an engine.
 func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s is a file; give the folder of a run that trained on images, which holds %s and %s", dir, weightsFile, DescriptionFile)
+	}
 	var d description
 	err := readFile(filepath.Join(dir, DescriptionFile), d.read)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/kiln/kiln"
@@ -50,7 +49,7 @@ func (k *keeper) save(r train.Report) error {
 
 func (k *keeper) afterEpoch(r train.Report) error {
 	err := k.writer.Wait()
-	if err == nil && (r.Best || r.Last || !k.kept) {
+	if r.Best = r.Best || r.Last || !k.kept; err == nil && r.Best {
 		err = k.save(r)
 	}
 	if err == nil {
@@ -62,34 +61,29 @@ func (k *keeper) afterEpoch(r train.Report) error {
 	return k.AfterEpoch(r)
 }
 
-// resume leaves the weights alone, unless they are missing from a finished run.
+// resume leaves the weights alone.
 func (k *keeper) resume(earlier []train.Report) error {
 	_, missing := os.Stat(WeightsPath(k.Dir))
-	for _, r := range slices.Backward(earlier) {
-		if r.Last && missing != nil {
-			if err := k.save(r); err != nil {
-				return err
-			}
-		} else if !k.kept && missing == nil && (r.Last || r.Best) {
-			k.kept = true
-			k.OnSave(r)
-		}
-	}
 	for i := range earlier {
-		if err := k.describe(&earlier[i]); err != nil {
+		r := &earlier[i]
+		if r.Best = r.Best || r.Last; r.Best && missing == nil {
+			k.kept = true
+			k.OnSave(*r)
+		}
+		if err := k.describe(r); err != nil {
 			return err
 		}
 	}
 	return k.OnResume(earlier)
 }
 
-// describe gives a report the rate of its epoch's middle. No epoch is thrown away, so each counts as the best.
+// describe gives a report the rate of its epoch's middle.
 func (k *keeper) describe(r *train.Report) error {
 	out, err := k.factor.Run(context.Background(), kiln.Scalar(float64((r.Epoch-1)*k.Steps()+k.Steps()/2)))
 	if err != nil {
 		return err
 	}
 	share, err := out[0].Float()
-	r.Rate, r.Best = r.Rate*share, true
+	r.Rate *= share
 	return err
 }

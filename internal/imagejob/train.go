@@ -29,6 +29,7 @@ type Training struct {
 	// OnSave gets the report of the epoch whose weights the folder has come to hold, maybe on another goroutine.
 	OnSave func(train.Report)
 	// AfterEpoch gets each report, and OnResume those of a checkpoint, with the rate that the middle of its epoch had.
+	// Best says that the folder took that epoch's weights.
 	AfterEpoch func(train.Report) error
 	OnResume   func([]train.Report) error
 }

@@ -101,10 +101,11 @@ func summarize(run Run, colour int) summary {
 	var speeds []float64
 	var kept *Epoch
 	for i, e := range run.Epochs {
-		if speeds = append(speeds, e.FramesPerSecond); e.Accepted {
-			kept = &run.Epochs[i]
-		} else {
+		if speeds = append(speeds, e.FramesPerSecond); !e.Accepted {
 			s.Rejected++
+		}
+		if e.Kept == e.Epoch || e.Kept == 0 && e.Accepted {
+			kept = &run.Epochs[i]
 		}
 	}
 	if kept != nil {

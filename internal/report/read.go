@@ -17,7 +17,7 @@ const maxFileSize = 64 << 20
 // Read returns the run in a folder, under the folder's name as given. With no description of the run that wrote
 // MetricsFile, it has only epochs.
 func Read(dir string) (Run, error) {
-	epochs, err := readMetrics(filepath.Join(dir, MetricsFile))
+	epochs, err := ReadMetrics(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Run{}, fmt.Errorf("%s has no %s: it is not the --out of a run that has finished an epoch", dir, MetricsFile)
 	} else if err != nil {
@@ -37,7 +37,20 @@ func Read(dir string) (Run, error) {
 	return d.Run, nil
 }
 
-func readMetrics(path string) ([]Epoch, error) {
+// OptionIn returns the value that a folder's description gives a flag, or "".
+func OptionIn(dir, name string) string {
+	d, _ := readDescription(dir) // without one, nothing is known
+	for _, option := range d.Options {
+		if option.Name == name {
+			return option.Value
+		}
+	}
+	return ""
+}
+
+// ReadMetrics returns the epochs of a folder's MetricsFile.
+func ReadMetrics(dir string) ([]Epoch, error) {
+	path := filepath.Join(dir, MetricsFile)
 	text, err := readFile(path)
 	if err != nil {
 		return nil, err
@@ -49,10 +62,12 @@ func readMetrics(path string) ([]Epoch, error) {
 			continue
 		}
 		var e Epoch
-		if err := json.Unmarshal(line, &e); err != nil {
+		switch err := json.Unmarshal(line, &e); {
+		case e.Version > MetricsVersion:
+			return nil, tooNew(fmt.Sprintf("%s:%d", path, number), e.Version, MetricsVersion)
+		case err != nil:
 			return nil, fmt.Errorf("%s:%d: %w", path, number, err)
-		}
-		if e.Epoch <= last {
+		case e.Epoch <= last:
 			return nil, fmt.Errorf(`%s:%d: "epoch" must be there, and above %d`, path, number, last)
 		}
 		epochs, last = append(epochs, e), e.Epoch
@@ -61,6 +76,13 @@ func readMetrics(path string) ([]Epoch, error) {
 		return nil, fmt.Errorf("%s holds no epoch", path)
 	}
 	return epochs, nil
+}
+
+// ErrNewer is wrapped by the error for a file of a later version.
+var ErrNewer = errors.New("use a newer kiln")
+
+func tooNew(place string, found, known int) error {
+	return fmt.Errorf("%s has version %d, and this kiln reads up to %d: %w", place, found, known, ErrNewer)
 }
 
 func readDescription(dir string) (description, error) {
@@ -72,7 +94,7 @@ func readDescription(dir string) (description, error) {
 	var d description
 	switch err := json.Unmarshal(text, &d); { // a field of another type does not stop it before the version
 	case d.Version > version:
-		return description{}, fmt.Errorf("%s has version %d, and this kiln reads up to %d: use a newer kiln", path, d.Version, version)
+		return description{}, tooNew(path, d.Version, version)
 	case err != nil:
 		return description{}, fmt.Errorf("%s: %w", path, err)
 	case d.Version < 1:

@@ -16,7 +16,7 @@ func TestVersion1(t *testing.T) {
 	dir := filepath.Join("testdata", "v1")
 	want := Run{
 		Name: dir, Unit: "images", Hardware: "cpu (2 threads), precision fp32", Options: []Option{{"network", "cnn"}}, Profile: "100.0%  MatMul\n",
-		Epochs: []Epoch{{1, 0.008, 2.5, 2, new(0.5), 1000, true}, {2, 0.004, 1.5, 3, nil, 2000, false}},
+		Epochs: []Epoch{{1, 1, 0.008, 2.5, 2, new(0.5), 1000, true, 1}, {1, 2, 0.004, 1.5, 3, nil, 2000, false, 1}},
 	}
 	got, err := Read(dir)
 	check(t, err)
@@ -55,6 +55,7 @@ func TestReadRefuses(t *testing.T) {
 		{oneEpoch + `{"epoch":2,"cv_l`, "", "metrics.jsonl:2: unexpected end"},
 		{oneEpoch + oneEpoch, "", `metrics.jsonl:2: "epoch" must be there, and above 1`},
 		{`{"epoch":1,"cv_loss":"low"}`, "", "metrics.jsonl:1: json: cannot unmarshal string"},
+		{oneEpoch + `{"epoch":"two","version":2}`, "", "metrics.jsonl:2 has version 2, and this kiln reads up to 1: use a newer kiln"},
 		{oneEpoch, "{", "report.json: unexpected end"},
 		{oneEpoch, "{}", "report.json has no version"},
 		{oneEpoch, `{"options":{},"version":2}`, "report.json has version 2, and this kiln reads up to 1"},

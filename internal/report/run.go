@@ -22,8 +22,11 @@ const (
 	DescriptionFile = "report.json"
 )
 
-// version is that of DescriptionFile.
-const version = 1
+// The versions of DescriptionFile, and of each line of MetricsFile.
+const (
+	version        = 1
+	MetricsVersion = 1
+)
 
 // Run is a training run so far.
 type Run struct {
@@ -43,6 +46,7 @@ type Option struct {
 
 // Epoch is a line of MetricsFile.
 type Epoch struct {
+	Version         int      `json:"version"`
 	Epoch           int      `json:"epoch"`
 	LearnRate       float64  `json:"learn_rate"`
 	TrainLoss       float64  `json:"train_loss"`
@@ -50,6 +54,7 @@ type Epoch struct {
 	CVAccuracy      *float64 `json:"cv_accuracy,omitempty"` // nil if the objective has none
 	FramesPerSecond float64  `json:"frames_per_s"`
 	Accepted        bool     `json:"accepted"`
+	Kept            int      `json:"kept_epoch"` // the epoch in the model's file after this one, or 0
 }
 
 // description is the contents of DescriptionFile: what MetricsFile does not say.

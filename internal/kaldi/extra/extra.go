@@ -21,11 +21,17 @@ type Training struct {
 	Companions []atomicfile.File
 	// OnSave is called, on another goroutine, each time that the best model's file has come to hold an epoch's.
 	OnSave func(train.Report)
+	// LeaveFinished leaves the files of a finished run to the caller, even if they are missing.
+	LeaveFinished bool
+	// OnStart gets the number of all the workers' streams, which is 0 for shuffled frames, and the size of their buffer.
+	OnStart func(streams, buffer int)
 }
 
 var (
 	// Option returns the kaldi.Option for the settings.
 	Option func(Training) any
+	// FromPrototype returns the *kaldi.Network of a prototype's text. Errors call it by the name.
+	FromPrototype func(ctx context.Context, name, text string, seed int) (any, error)
 	// Digest returns a short text that changes when a *kaldi.Corpus does, or a *kaldi.Network as it was read.
 	Digest func(ctx context.Context, input any) (string, error)
 )
