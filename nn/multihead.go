@@ -123,8 +123,8 @@ func (h attentionHeads) split(x kiln.Tensor) kiln.Tensor {
 // unpack views a projection of all three as the heads of the queries, the keys and the values.
 func (h attentionHeads) unpack(packed kiln.Tensor) (qkv [3]kiln.Tensor) {
 	if h.keys == h.queries {
-		all := packed.Reshape(packed.Dim(0), packed.Dim(1), 3, h.queries, h.width).Permute(2, 0, 3, 1, 4)
-		return [3]kiln.Tensor{all.At(0, 0), all.At(0, 1), all.At(0, 2)}
+		parts := packed.Split(2, 3)
+		return [3]kiln.Tensor{h.split(parts[0]), h.split(parts[1]), h.split(parts[2])}
 	}
 	rows := h.rows()
 	for i := range qkv {

@@ -68,6 +68,7 @@ var passes = []pass{
 	{name: "expand", run: expand},
 	{name: "widen images", run: widenImages, optional: true},
 	{name: "simplify", run: simplify, optional: true},
+	{name: "pack attention", run: packAttention, optional: true},
 	{name: "precision", run: applyPrecision},
 	{name: "align products", run: alignProducts, optional: true},
 	{name: "simplify again", run: simplify, optional: true},

@@ -76,9 +76,9 @@ func (a Attention) Grad(in, y, dy []*Node) []*Node {
 		return nil
 	}
 	all := slices.Concat(in, y, dy[:1])
-	grads := Apply(AttentionGrad{a}, Types(in[:3]), all...)
+	grads := Apply(AttentionGrad{Forward: a}, Types(in[:3]), all...)
 	if a.Biased {
-		_, ds := AttentionGrad{a}.weights(all)
+		_, ds := AttentionGrad{Forward: a}.weights(all)
 		grads = append(grads, ds.SumTo(in[3].Shape))
 	}
 	return grads
@@ -86,7 +86,11 @@ func (a Attention) Grad(in, y, dy []*Node) []*Node {
 
 // AttentionGrad gives the gradients of q, k and v. After the forward inputs come its two results, and then the
 // gradient of the first.
-type AttentionGrad struct{ Forward Attention }
+type AttentionGrad struct {
+	Forward Attention
+	// Packed joins the three, which have one shape, along the heads.
+	Packed bool
+}
 
 // Name implements [Composite].
 func (AttentionGrad) Name() string { return "Attention" }
@@ -104,5 +108,9 @@ func (g AttentionGrad) Expand(all []*Node) []*Node {
 	q, k, dy := all[0], all[1], all[len(all)-1]
 	p, ds := g.weights(all)
 	p, ds = p.Cast(q.DType), ds.Scale(g.Forward.Scale).Cast(q.DType)
-	return []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
+	grads := []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
+	if g.Packed {
+		return []*Node{Concat(1, grads...)}
+	}
+	return grads
 }

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -166,6 +167,39 @@ func TestGroupNormOfChannelsLastImages(t *testing.T) {
 		grouped := x.Reshape(3, 3, 4, -1)
 		return tensors{nn.NormalizeGroups(x, 3, in[1], in[2]).Mul(1.0 / 16), grouped.Max(2, 3), grouped.Greater(0).Sum(2, 3)}
 	}).withGradients, et.TolF32, arrays{et.Random(1, 3, 33, 31, 12), et.Random(2, 12), et.Random(3, 12)})
+}
+
+// A GPU writes the gradients of q, k and v side by side only where that is how they are joined.
+func TestAttentionOfSplitProjections(t *testing.T) {
+	for name, c := range map[string]struct {
+		shape  []int
+		axis   int
+		order  [3]int
+		packed bool
+	}{
+		"by token":        {[]int{2, 12, 96}, 2, [3]int{0, 1, 2}, true},
+		"of one sequence": {[]int{1, 130, 48}, 2, [3]int{0, 1, 2}, true},
+		"keys first":      {[]int{2, 12, 96}, 2, [3]int{1, 0, 2}, false},
+		"by sequence":     {[]int{2, 36, 32}, 1, [3]int{0, 1, 2}, false},
+	} {
+		f := one(func(in ...tensor) tensor {
+			parts := in[0].Mul(0.5).Split(c.axis, 3)
+			heads := func(i int) tensor {
+				x := parts[c.order[i]]
+				return x.Reshape(x.Dim(0), x.Dim(1), -1, 16).Transpose(1, 2)
+			}
+			return nn.Attention(heads(0), heads(1), heads(2), nn.Causal())
+		})
+		in, bf16 := arrays{et.Random(1, c.shape...)}, kiln.WithPrecision(kiln.BF16)
+		conform(t, name, f.withGradients, et.TolBF16, in, bf16)
+		t.Run(name+", the plan", func(t *testing.T) {
+			var plan strings.Builder
+			et.Run(t, et.Open(t, "cuda"), formula(f.gradients).step, in, bf16, kiln.Dump(&plan))
+			if packed := strings.Contains(plan.String(), "Packed:true"); packed != c.packed {
+				t.Errorf("packed is %v", packed)
+			}
+		})
+	}
 }
 
 // Scores near -128 over a length that is not a multiple of 128 gave NaN in some versions of cuDNN.

@@ -32,6 +32,10 @@ func (b *builder) describeAttention(n *ir.Node, a ir.Attention, backward bool) c
 	}
 	if backward {
 		op.DO, op.DQ, op.DK, op.DV = op.O, op.Q, op.K, op.V
+		if grad, _ := n.Attr.(ir.AttentionGrad); grad.Packed {
+			packed := dense(n.Results[0].Shape)
+			op.DQ, op.DK, op.DV = packed, packed, packed
+		}
 	}
 	if op.HasBias = a.Biased; a.Biased {
 		bias := n.In[3].Shape
@@ -62,7 +66,7 @@ func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (com
 	c.Flops = 4 * float64(n.In[0].Size()) * float64(op.KeyLen)
 	if backward {
 		heads = append(heads, len(n.In)-3, len(n.In)-1)
-		c.Out, c.NarrowOut, c.Flops = [][]int{tokenMajor, tokenMajor, tokenMajor}, []int{0, 1, 2}, 3*c.Flops
+		c.Out, c.NarrowOut, c.Flops = slices.Repeat(c.Out, len(n.Results)), ir.Range(len(n.Results)), 3*c.Flops
 	}
 	for _, i := range heads {
 		c.In[i] = tokenMajor
@@ -88,6 +92,10 @@ func (b *builder) attention(s *compile.Step, a ir.Attention, backward bool) (lau
 		op.O, op.DO = strides(given), strides(given+2)
 	}
 	return b.dnn(s, dnnCall{op, attentionKey(a, s.Call), 1, func(in, out []uintptr) cudnn.Operands {
+		if len(out) == 1 { // the gradients are packed
+			token := uintptr(op.Heads * op.HeadSize * s.Out[0].Buffer.DType.Size())
+			out = []uintptr{out[0], out[0] + token, out[0] + 2*token}
+		}
 		o := cudnn.Operands{Q: in[0], K: in[1], V: in[2], O: out[0], Stats: out[1]}
 		if backward {
 			o.O, o.Stats, o.DO, o.DQ, o.DK, o.DV = in[given], in[given+1], in[given+2], out[0], out[1], out[2]
