@@ -50,7 +50,7 @@ func configureGroup(function string, opts []Option, allowed ...string) (*config,
 			return nil, fmt.Errorf("%s: %w: write it as 90s or 10m", comm.TimeoutVar, err)
 		}
 	}
-	c.Timeout = cmp.Or(c.Timeout, 5*time.Minute)
+	c.Timeout = cmp.Or(c.Timeout, comm.DefaultTimeout)
 	return c, nil
 }
 

@@ -23,9 +23,12 @@ type OtherRun struct {
 	Changes []string
 }
 
-func (e *OtherRun) Error() string {
+func (e *OtherRun) Error() string { return e.Explain("folder") }
+
+// Explain is the error's text, with the user's word for where a run is kept.
+func (e *OtherRun) Explain(place string) string {
 	return fmt.Sprintf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
-		"for a new one, use another folder or remove %[1]s", e.Dir, strings.Join(e.Changes, "; "))
+		"for a new one, use another %s or remove %[1]s", e.Dir, strings.Join(e.Changes, "; "), place)
 }
 
 // Changes names each field in which two JSON values differ, as in "rate was 0.1 and is now 0.2".

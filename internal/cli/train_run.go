@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/checkpoint"
@@ -79,8 +78,8 @@ func (r *trainingRun) fit(ctx context.Context, job trainingJob) error {
 		return r.out.restore(ctx, r.con, results)
 	})
 	if other, ok := errors.AsType[*checkpoint.OtherRun](err); ok {
-		return fmt.Errorf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
-			"for a new one, use another --out or remove %[1]s", other.Dir, strings.Join(r.reword(other.Changes), "; "))
+		reworded := checkpoint.OtherRun{Dir: other.Dir, Changes: r.reword(other.Changes)}
+		return errors.New(reworded.Explain("--out"))
 	}
 	if errors.Is(err, train.ErrDiverged) {
 		if err = fmt.Errorf("%w. Another --learn-rate needs a new --out", err); !r.Checked {

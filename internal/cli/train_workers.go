@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/dist"
 	"github.com/kiln/kiln/internal/comm"
 	"github.com/kiln/kiln/internal/comm/spawn"
+	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/train"
 )
 
@@ -178,8 +179,8 @@ func (c *crew) inEffect() runOptions {
 	values := runOptions{"workers": c.count(), "precision": c.precision}
 	if c.count() > 1 {
 		values.fill(runOptions{
-			"sync-every": map[bool]int{false: 1, true: 8}[c.async()], "bf16-grads": false,
-			"timeout": cmp.Or(os.Getenv(comm.TimeoutVar), "5m0s"),
+			"sync-every": map[bool]int{false: 1, true: feed.ExchangeEvery}[c.async()], "bf16-grads": false,
+			"timeout": cmp.Or(os.Getenv(comm.TimeoutVar), comm.DefaultTimeout.String()),
 		})
 	}
 	return values

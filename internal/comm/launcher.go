@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The environment variables of kiln's own.
@@ -16,6 +17,9 @@ const (
 	TokenVar   = "KILN_TOKEN"
 	TimeoutVar = "KILN_TIMEOUT"
 )
+
+// DefaultTimeout applies where neither an option nor TimeoutVar gives one.
+const DefaultTimeout = 5 * time.Minute
 
 // Launch is what a process can learn of its job from the environment.
 type Launch struct {

@@ -47,9 +47,8 @@ func OpenLookup[T any](ctx context.Context, rspecifier string, codec *kio.Codec[
 	if err != nil {
 		return nil, err
 	}
-	s := &seeker[T]{builder: b}
+	l := &Lookup[T]{spec: spec, finder: &seeker[T]{builder: b}}
 	// What is on disk is indexed at once, so that a duplicate key cannot go unseen.
-	l := &Lookup[T]{spec: spec, finder: s}
 	if spec.list || spec.name.Kind == kio.File && b.scan.in.Seekable {
 		if err := l.Finish(); err != nil {
 			_ = b.Close()
