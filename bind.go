@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // ready brings all that a step reads up to date.

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Bucket is a [CompileOption] that rounds a length up to one of a few sizes, so that a program is compiled for those

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // DataError reports data that failed a check while a step ran.

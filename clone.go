@@ -3,7 +3,7 @@ package kiln
 import (
 	"reflect"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Clone returns a copy of a model with variables of its own, tied as the original's are. When an engine first

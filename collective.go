@@ -5,7 +5,7 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // What package dist needs of a trace: sums over workers, and a say in the gradients of variables.

@@ -9,8 +9,8 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
 

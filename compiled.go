@@ -7,8 +7,8 @@ import (
 	"os"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // compiled is a program for one set of input types.
@@ -18,7 +18,7 @@ type compiled struct {
 	exe    backend.Executable
 
 	maker     *compiled // of its constants, if it has any
-	keys      []compile.Key
+	keys      []compiler.Key
 	constants map[*ir.Var]*Var
 
 	users int // guarded by the program's mu: runs under way, and one for being among its variants

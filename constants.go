@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // A program that does not train keeps what it computes from weights alone, such as a convolution's weight with its
@@ -22,7 +22,7 @@ type constant struct {
 
 // splitConstants takes the constants out of a step, and compiles what makes them.
 func (e *Engine) splitConstants(ctx context.Context, c *compiled, opts backend.Options) (err error) {
-	rest, constants := compile.SplitConstants(c.graph)
+	rest, constants := compiler.SplitConstants(c.graph)
 	if constants == nil {
 		return nil
 	}

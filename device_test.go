@@ -10,8 +10,8 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/sim"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 func TestOpen(t *testing.T) {

@@ -3,7 +3,7 @@ package kiln
 import (
 	"fmt"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // DType is the type of a tensor's elements. Where two types meet in an op, the later one in this list is used,

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Engine runs programs on one device, and holds its own value of each variable that it has met.
@@ -28,7 +28,7 @@ type Engine struct {
 	values     map[*ir.Var]*value
 	generation int    // rises when values are released
 	clock      uint64 // rises when a value changes
-	constants  map[compile.Key]*constant
+	constants  map[compiler.Key]*constant
 	drawn      uint64                     // variables that have had random values
 	casts      map[int]backend.Executable // that refresh bfloat16 copies, by length
 	unseen     map[*Var][]*Var            // for a variable, those of its traces that Vars had not found
@@ -89,7 +89,7 @@ func Open(device string, opts ...OpenOption) (*Engine, error) {
 		step:   own("random step", Int64, Init{}),
 		held:   own("held", Bool, Init{}),
 		values: map[*ir.Var]*value{}, casts: map[int]backend.Executable{}, unseen: map[*Var][]*Var{},
-		constants: map[compile.Key]*constant{},
+		constants: map[compiler.Key]*constant{},
 	}, nil
 }
 

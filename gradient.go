@@ -3,8 +3,8 @@ package kiln
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/grad"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/grad"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Grad returns the gradient of a tensor of one element with respect to each of wrt: a [Tensor], a [*Var], or a

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Graph is a step that is being traced. It makes the tensors that come from no other, and reads and assigns

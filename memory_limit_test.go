@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 // Go cannot recover from an allocation that fails, so none may be tried.

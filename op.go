@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Op is an op of your own, around your own GPU kernel or Go code. Name its fields when you make one.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/kiln/kiln/internal/profile"
+	"github.com/kiln/kiln/internal/format/profile"
 )
 
 // Profile is the time that each kernel and library call of an engine's runs took, with the line of your code that it

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Step is a function that can be compiled: it gets a tensor for each array given to the run, and returns those

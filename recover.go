@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // recoverError, deferred, turns a panic into an error: a misuse as it is, and any other with where it began.

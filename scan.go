@@ -3,7 +3,7 @@ package kiln
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Scan is a loop over axis 0 of the sequences xs, of which there must be at least one. Its body is traced and

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 const modulePath = "github.com/kiln/kiln"
@@ -20,7 +20,7 @@ var moduleFolder = func() string {
 }()
 
 // libraries are the packages that make nodes on a user's behalf. They also loop through the standard slices.
-var libraries = []string{"", "/dist", "/nn", "/nn/models", "/optim", "/data", "/internal/ir", "/internal/grad"}
+var libraries = []string{"", "/dist", "/nn", "/nn/models", "/optim", "/data", "/internal/compiler/ir", "/internal/compiler/grad"}
 
 // frame is what matters of one entry on the call stack.
 type frame struct {

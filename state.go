@@ -6,7 +6,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // State holds one caller's own values of some variables, such as a key-value cache or a recurrent layer's state.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Tensor is a value inside a step that is being traced. It has a type and a shape, but no memory and, outside an

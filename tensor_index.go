@@ -3,7 +3,7 @@ package kiln
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Gather picks elements along an axis, as NumPy's take_along_axis does. The index has as many axes as t, and

@@ -1,6 +1,6 @@
 package kiln
 
-import "github.com/kiln/kiln/internal/ir"
+import "github.com/kiln/kiln/internal/compiler/ir"
 
 func (t Tensor) unary(op ir.Op) Tensor { return Tensor{t.node().Unary(op)} }
 

@@ -1,6 +1,6 @@
 package kiln
 
-import "github.com/kiln/kiln/internal/ir"
+import "github.com/kiln/kiln/internal/compiler/ir"
 
 // reduce applies f over the given axes, or over all if there are none, and removes them.
 func (t Tensor) reduce(axes []int, f func(n *ir.Node, axes ...int) *ir.Node) Tensor {

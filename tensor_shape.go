@@ -3,7 +3,7 @@ package kiln
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Reshape gives the same elements, in row-major order, another shape. One length may be -1, for what is left.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 // Each surprise of tracing either works, fails loudly, or is in the package's documentation.

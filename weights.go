@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/safetensors"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/format/safetensors"
 )
 
 // A weights file is safetensors. Its metadata gives the version of our conventions; files without one are

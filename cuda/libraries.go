@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/kiln/kiln/internal/dynlib"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/cudnn"
 	"github.com/kiln/kiln/internal/nv/curand"
 	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 	"github.com/kiln/kiln/internal/nv/nccl"
 	"github.com/kiln/kiln/internal/nv/nvml"
 	"github.com/kiln/kiln/internal/nv/nvrtc"

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kiln/kiln/internal/format/profile"
 	"github.com/kiln/kiln/internal/nv/driver"
-	"github.com/kiln/kiln/internal/profile"
 )
 
 // Profile is the GPU's time for each kernel, copy, fill, product, graph and callback that a context queued, with

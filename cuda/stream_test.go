@@ -10,7 +10,7 @@ import (
 	"github.com/kiln/kiln/internal/nv/cudnn"
 	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/sim"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestEventsOrderStreams(t *testing.T) {

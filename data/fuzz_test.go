@@ -12,7 +12,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/fuzztest"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 )
 
 // fuzzReader holds a reader to returning either an error or an array that can be used, and to perByte bytes of

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/imagefile"
+	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
 // Images is a set of labelled images of one shape. It is a [Source] of examples of two arrays: the pixels, as Uint8

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/imagefile"
+	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
 const (

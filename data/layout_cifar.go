@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/imagefile"
+	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
 // cifar is a version of CIFAR's binary layout. A record is some bytes of labels, then the planes of an image.

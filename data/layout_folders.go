@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/imagefile"
+	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
 // openClassFolders reads the layout that has a folder of image files for each class.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kiln/kiln/internal/imagefile"
+	"github.com/kiln/kiln/internal/format/imagefile"
 	"github.com/kiln/kiln/internal/optset"
 )
 

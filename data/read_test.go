@@ -14,7 +14,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/fuzztest"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 )
 
 type reader func(io.Reader) (*kiln.Array, error)

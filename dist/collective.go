@@ -8,7 +8,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/comm"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/dist"
-	et "github.com/kiln/kiln/internal/enginetest"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/nn/models"
 	"github.com/kiln/kiln/optim"

@@ -12,8 +12,8 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/dist"
-	et "github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/sim"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 // placement says where a master is, and where its workers are in turn.

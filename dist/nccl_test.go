@@ -14,9 +14,9 @@ import (
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/dist"
 	"github.com/kiln/kiln/internal/comm/spawn"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/nccl"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/nn"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Sum returns each tensor's sum over the workers, as one collective inside a step. No gradient flows through it.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/dist"
-	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 const (

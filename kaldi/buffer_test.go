@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // BenchmarkReading measures how fast the host can supply shuffled buffers.

@@ -7,7 +7,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/kiln/kiln/internal/checkpoint"
+	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"

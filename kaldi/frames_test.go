@@ -7,8 +7,8 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/kaldi/layers"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 // twoSplices needs the clamped output of one Splice as the context of another.

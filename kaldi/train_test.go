@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/train"
 )
 

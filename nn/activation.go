@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Activation is a layer with no settings. As a function it is, for example, ReLU.Forward(x).

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // AdaptiveAvgPool returns a layer that averages windows chosen so that the axes after the first two get these

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // BatchNorm gives each channel of inputs [N, C, ...] mean 0 and variance 1, and then scales and shifts it.

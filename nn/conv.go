@@ -5,7 +5,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Kernel sets the size of a window along each axis, in place of the one size that its layer was given.

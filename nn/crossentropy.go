@@ -5,7 +5,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // IgnoreIndex sets the label that adds nothing to a loss or its gradient. The default is -100.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/sim"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
 

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // LocalResponseNorm returns a layer that divides each element of [N, C, ...] by (k + alpha*m) to the power beta,

@@ -2,7 +2,7 @@ package nn
 
 import (
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // ReduceSum makes a loss add up its terms, rather than average them.

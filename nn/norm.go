@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Epsilon sets what a normalisation adds to the variance. The default is 1e-5, and 2⁻²³ for [RMSNorm].

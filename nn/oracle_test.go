@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/safetensors"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/format/safetensors"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // TestOracle holds every back end to results that were recorded from PyTorch, a file to each case.

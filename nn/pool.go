@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // CeilMode lets pooling keep a last window that hangs over the end, if it starts inside the input.

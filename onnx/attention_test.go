@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/onnx/wire"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 func number(name string, x float64) *wire.Node {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/arrays"
 	"github.com/kiln/kiln/internal/onnx/emit"
 	"github.com/kiln/kiln/internal/onnx/wire"

@@ -13,9 +13,9 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/onnx/arrays"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/kaldi"
 	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/nn/models"

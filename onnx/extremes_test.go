@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/fuzztest"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/wire"
 	"github.com/kiln/kiln/internal/raw"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 	"github.com/kiln/kiln/onnx"
 )
 

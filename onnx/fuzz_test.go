@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/fuzztest"
 	"github.com/kiln/kiln/internal/onnx/wire"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 	"github.com/kiln/kiln/onnx"
 )
 

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/wire"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/onnx"
 )
 

@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/onnx/arrays"
 	"github.com/kiln/kiln/internal/onnx/wire"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/onnx"
 )
 

@@ -38,7 +38,7 @@ binaries() {
 	done | sort -u
 }
 
-# log_of BINARY prints the path of its log: ./internal/ir/test-race.bin has internal-ir-race.log.
+# log_of BINARY prints the path of its log: ./internal/compiler/ir/test-race.bin has internal-ir-race.log.
 log_of() {
 	local name=${1#./}
 	[[ $name == */* ]] || name=kiln/$name

@@ -11,7 +11,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/dist"
-	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )

@@ -9,8 +9,8 @@ import (
 	"log/slog"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/checkpoint"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/format/checkpoint"
 )
 
 // Checkpoints is a folder from which a run can go on, however it was stopped. Each checkpoint is one file with a

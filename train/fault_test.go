@@ -6,8 +6,8 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/sim"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )

@@ -13,9 +13,9 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/checkpoint"
-	"github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/fuzztest"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/nvtest"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 func TestMain(m *testing.M) { os.Exit(nvtest.Main(m)) }

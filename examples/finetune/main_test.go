@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 func TestRun(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/nv/nvtest"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { os.Exit(nvtest.Main(m)) }

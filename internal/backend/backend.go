@@ -9,8 +9,8 @@ import (
 	"context"
 	"io"
 
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/profile"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/format/profile"
 )
 
 // Device is a back end, open on one processor.

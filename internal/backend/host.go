@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kiln/kiln/internal/profile"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/format/profile"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/simd"
 )
 
 // Host is the memory of a back end that computes on the host, and does so before Run returns.

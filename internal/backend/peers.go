@@ -1,7 +1,7 @@
 package backend
 
 import (
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Peers is one worker's link to the others of its job. All of them must ask for the same sums in the same order.

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/sim"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestABatchTooLargeForTheHostIsRefused(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/nn/models"
 	"github.com/kiln/kiln/optim"

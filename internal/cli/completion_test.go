@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // typist is a zsh program. It starts a shell on a terminal, loads the script, and types each line and a tab. It then

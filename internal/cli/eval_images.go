@@ -11,7 +11,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/internal/kaldi/table"
 	"github.com/kiln/kiln/train"
 )

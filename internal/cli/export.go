@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/kaldi"
 	"github.com/kiln/kiln/onnx"
 )

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/kaldi/tools"
-	"github.com/kiln/kiln/internal/repotest"
+	"github.com/kiln/kiln/internal/testing/repotest"
 )
 
 var (

@@ -14,14 +14,14 @@ import (
 	"text/tabwriter"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/checkpoint"
-	"github.com/kiln/kiln/internal/imagejob"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/format/safetensors"
+	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 	"github.com/kiln/kiln/internal/onnx/ops"
 	"github.com/kiln/kiln/internal/onnx/wire"
-	"github.com/kiln/kiln/internal/safetensors"
 )
 
 func init() {

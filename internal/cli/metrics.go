@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/report"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
 )
 

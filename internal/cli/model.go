@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kiln/kiln/internal/imagejob"
-	"github.com/kiln/kiln/internal/report"
+	"github.com/kiln/kiln/internal/job/imagejob"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/kaldi"
 )
 

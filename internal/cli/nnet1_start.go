@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/kaldi"
 )

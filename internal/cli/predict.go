@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/kiln/kiln/internal/imagefile"
-	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/job/imagejob"
 )
 
 func init() {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 )
 
 // checkProfile fails before any work is done if a trace is asked for and could not be written.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/report"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/job/report"
 )
 
 func init() {

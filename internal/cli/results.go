@@ -12,12 +12,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/format/safetensors"
+	"github.com/kiln/kiln/internal/job/imagejob"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
-	"github.com/kiln/kiln/internal/report"
-	"github.com/kiln/kiln/internal/safetensors"
 )
 
 // restore puts back what a finished run's folder has lost, given the model's files as its checkpoint has them.

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/onnx/arrays"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestRunAndDescribeAnExport(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/checkpoint"
-	"github.com/kiln/kiln/internal/imagejob"
-	"github.com/kiln/kiln/internal/report"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/job/imagejob"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/txtar"
 
-	"github.com/kiln/kiln/internal/checkpoint"
+	"github.com/kiln/kiln/internal/format/checkpoint"
 )
 
 // interrupter cancels a command when it writes some words.

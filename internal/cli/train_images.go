@@ -17,9 +17,9 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/checkpoint"
-	"github.com/kiln/kiln/internal/imagefile"
-	"github.com/kiln/kiln/internal/imagejob"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/train"
 )
 

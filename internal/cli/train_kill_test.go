@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/internal/checkpoint"
-	"github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/report"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/job/report"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // TestAKilledRunEndsWithTheSameBytes stops the command after seeded numbers of checkpoints, of which it writes one for

@@ -9,7 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/kiln/kiln/internal/report"
+	"github.com/kiln/kiln/internal/job/report"
 )
 
 // mayChange lists the flags that a continued run may have other values of: those that say where and how it is

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/checkpoint"
-	"github.com/kiln/kiln/internal/report"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
 )
 

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/nccl"
 )

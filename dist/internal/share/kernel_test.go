@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/nv/nvrtc"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // The real compiler, which needs no GPU, takes the kernel in every type.

@@ -2,7 +2,7 @@ package share
 
 import (
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
 )
 

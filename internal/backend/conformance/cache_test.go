@@ -12,8 +12,8 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/kcache"
+	"github.com/kiln/kiln/internal/nv/kcache"
+	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
 

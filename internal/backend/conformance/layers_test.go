@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
-	et "github.com/kiln/kiln/internal/enginetest"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
 

@@ -8,12 +8,12 @@ import (
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/compile"
-	et "github.com/kiln/kiln/internal/enginetest"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
-	"github.com/kiln/kiln/internal/testenv"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // everyConstruct has each op in each type, and each way of sharing a kernel among threads. It is never run.
@@ -47,8 +47,8 @@ func TestKernelsCompile(t *testing.T) {
 		}
 		return nil
 	}, nil)
-	target := compile.Target{Claim: func(*ir.Node) (compile.Claim, bool) { return compile.Claim{}, false }, BF16: true, F16: true, Lanes: 1, Bundles: true}
-	plan, err := compile.Compile(graph.Collect(), target, backend.Options{})
+	target := compiler.Target{Claim: func(*ir.Node) (compiler.Claim, bool) { return compiler.Claim{}, false }, BF16: true, F16: true, Lanes: 1, Bundles: true}
+	plan, err := compiler.Compile(graph.Collect(), target, backend.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

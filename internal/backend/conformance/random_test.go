@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kiln/kiln"
-	et "github.com/kiln/kiln/internal/enginetest"
 	"github.com/kiln/kiln/internal/nv/sim"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
 )
 
 // TestMain seeds the properties. The flags -rapid.seed and -rapid.checks try others, and more.

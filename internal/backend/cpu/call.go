@@ -6,27 +6,27 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/simd"
 )
 
-func claim(n *ir.Node) (compile.Claim, bool) {
+func claim(n *ir.Node) (compiler.Claim, bool) {
 	switch n.Attr.(type) {
 	case ir.Conv:
-		return compile.ConvClaim(n), n.In[0].DType != ir.F64
+		return compiler.ConvClaim(n), n.In[0].DType != ir.F64
 	case *ir.Scan:
-		return compile.Claim{Accepts: compile.Aligned(n)}, true
+		return compiler.Claim{Accepts: compiler.Aligned(n)}, true
 	case ir.HostCall, ir.ArgSort:
-		return compile.Claim{}, true
+		return compiler.Claim{}, true
 	}
-	return compile.Claim{}, false
+	return compiler.Claim{}, false
 }
 
 // call returns what runs a composite that was claimed. For a convolution, finish is as for a product.
-func (d *device) call(s *compile.Step, finish *program) func(*memory) error {
+func (d *device) call(s *compiler.Step, finish *program) func(*memory) error {
 	switch attr := s.Call.Attr.(type) {
 	case ir.Conv:
 		return d.conv(s, attr, finish)
@@ -44,7 +44,7 @@ func (d *device) call(s *compile.Step, finish *program) func(*memory) error {
 	}
 }
 
-func (m *memory) dense(operands []compile.Operand) [][]byte {
+func (m *memory) dense(operands []compiler.Operand) [][]byte {
 	blocks := make([][]byte, len(operands))
 	for i, o := range operands {
 		blocks[i] = m.bytes(o)[:o.Shape.Size()*o.Buffer.DType.Size()]
@@ -52,7 +52,7 @@ func (m *memory) dense(operands []compile.Operand) [][]byte {
 	return blocks
 }
 
-func (d *device) conv(s *compile.Step, c ir.Conv, finish *program) func(*memory) error {
+func (d *device) conv(s *compiler.Step, c ir.Conv, finish *program) func(*memory) error {
 	x, w, y := ir.ConvParts(c, s.In, s.Out[0])
 	last3 := func(values []int, unused int) [3]int {
 		return [3]int(append(slices.Repeat([]int{unused}, 3-len(values)), values...))
@@ -78,7 +78,7 @@ func (d *device) conv(s *compile.Step, c ir.Conv, finish *program) func(*memory)
 	}
 }
 
-func (d *device) argSort(s *compile.Step, sort ir.ArgSort) func(*memory) error {
+func (d *device) argSort(s *compiler.Step, sort ir.ArgSort) func(*memory) error {
 	dtype, length := s.In[0].Buffer.DType, s.In[0].Shape[1]
 	return func(m *memory) error {
 		d.parallel(s.In[0].Shape[0], func(_, row int) {
@@ -107,7 +107,7 @@ func sortKey(s ir.Scalar) int64 {
 }
 
 // scan compiles a loop's body, and returns what runs it at every step.
-func (d *device) scan(s *compile.Step, scan *ir.Scan, opts backend.Options) (func(*memory) error, error) {
+func (d *device) scan(s *compiler.Step, scan *ir.Scan, opts backend.Options) (func(*memory) error, error) {
 	body, err := d.compile(scan.Body, opts)
 	if err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func (d *device) scan(s *compile.Step, scan *ir.Scan, opts backend.Options) (fun
 		values := make([]backend.Value, len(all))
 		inner := &memory{arena: m.of(s.Scratch), in: values[:len(s.In)], out: values[len(s.In):], literals: body.plan.Literals}
 		for step := range scan.Steps {
-			for i, slice := range compile.ScanSlices(s, step) {
+			for i, slice := range compiler.ScanSlices(s, step) {
 				values[i].Host = all[slice.Operand][slice.Offset:][:slice.Bytes]
 				if step == 0 && i < scan.States {
 					copy(values[i].Host, all[i])

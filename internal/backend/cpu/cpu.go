@@ -12,11 +12,11 @@ import (
 	"sync"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/simd"
 )
 
 type device struct {
@@ -61,13 +61,13 @@ func (d *device) Close() error {
 
 type executable struct {
 	device  *device
-	plan    *compile.Plan
+	plan    *compiler.Plan
 	actions []action
 }
 
 // action runs one step of the plan, or two that go together.
 type action struct {
-	step *compile.Step
+	step *compiler.Step
 	run  func(m *memory) error
 }
 
@@ -76,8 +76,8 @@ func (d *device) Compile(_ context.Context, g *ir.Graph, opts backend.Options) (
 }
 
 func (d *device) compile(g *ir.Graph, opts backend.Options) (e *executable, err error) {
-	loops := map[*compile.Step]func(*memory) error{}
-	prepare := func(steps []*compile.Step) (err error) {
+	loops := map[*compiler.Step]func(*memory) error{}
+	prepare := func(steps []*compiler.Step) (err error) {
 		for _, s := range steps {
 			if scan, ok := s.Attr().(*ir.Scan); ok && err == nil {
 				loops[s], err = d.scan(s, scan, opts)
@@ -86,7 +86,7 @@ func (d *device) compile(g *ir.Graph, opts backend.Options) (e *executable, err 
 		return err
 	}
 	e = &executable{device: d}
-	if e.plan, err = compile.Compile(g, compile.Target{Claim: claim, Lanes: 1, Prepare: prepare}, opts); err != nil {
+	if e.plan, err = compiler.Compile(g, compiler.Target{Claim: claim, Lanes: 1, Prepare: prepare}, opts); err != nil {
 		return nil, err
 	}
 	for steps := e.plan.Steps; len(steps) > 0; steps = steps[1:] {
@@ -156,8 +156,8 @@ func (m *memory) of(s *loop.Storage) []byte {
 }
 
 // bytes returns an operand's buffer, from its first element on.
-func (m *memory) bytes(o compile.Operand) []byte {
+func (m *memory) bytes(o compiler.Operand) []byte {
 	return m.of(o.Buffer.Storage)[o.Offset*o.Buffer.DType.Size():]
 }
 
-func (m *memory) floats(o compile.Operand) []float32 { return raw.As[float32](m.bytes(o)) }
+func (m *memory) floats(o compiler.Operand) []float32 { return raw.As[float32](m.bytes(o)) }

@@ -1,9 +1,9 @@
 package cpu
 
 import (
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
-	"github.com/kiln/kiln/internal/simd"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 // The ops that have vector code for float32. The others take the scalar definition in the table of ops.

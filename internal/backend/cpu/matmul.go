@@ -3,14 +3,14 @@ package cpu
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/simd"
 )
 
-func strides(m compile.Matrix) (row, col int) {
+func strides(m compiler.Matrix) (row, col int) {
 	if m.Transposed {
 		return 1, m.Leading
 	}
@@ -18,7 +18,7 @@ func strides(m compile.Matrix) (row, col int) {
 }
 
 // matMul returns what runs a product. If finish is set, it is run on each block of the result as that is made.
-func (d *device) matMul(s *compile.Step, finish *program) func(*memory) error {
+func (d *device) matMul(s *compiler.Step, finish *program) func(*memory) error {
 	a, b, c := s.In[0].Matrix(), s.In[1].Matrix(), s.Out[0].Matrix()
 	if s.Call.DType == ir.F64 {
 		return func(m *memory) error {
@@ -51,7 +51,7 @@ func (d *device) matMul(s *compile.Step, finish *program) func(*memory) error {
 	}
 }
 
-func (d *device) matMul64(a, b compile.Matrix, left, right, out []float64) {
+func (d *device) matMul64(a, b compiler.Matrix, left, right, out []float64) {
 	aRow, aCol := strides(a)
 	bRow, bCol := strides(b)
 	d.pool.For(a.Batch*a.Rows, func(_, i int) {
@@ -66,7 +66,7 @@ func (d *device) matMul64(a, b compile.Matrix, left, right, out []float64) {
 }
 
 // canFinish reports whether the step after a call can be run on each block of its result while that is in the cache.
-func canFinish(call, next *compile.Step) bool {
+func canFinish(call, next *compiler.Step) bool {
 	_, product := call.Attr().(ir.MatMul)
 	conv, _ := call.Attr().(ir.Conv)
 	inBlocks := product && call.Call.DType == ir.F32 && call.Out[0].Matrix().Batch == 1 || conv.Result == ir.ConvOutput
@@ -85,7 +85,7 @@ func canFinish(call, next *compile.Step) bool {
 		case in.Buffer.Storage == out.Buffer.Storage:
 			return !in.Index.Equal(samePlace)
 		}
-		return in.Kind == loop.Store && slices.ContainsFunc(call.In, func(o compile.Operand) bool {
+		return in.Kind == loop.Store && slices.ContainsFunc(call.In, func(o compiler.Operand) bool {
 			return overlap(o.Buffer.Storage, in.Buffer.Storage)
 		})
 	})

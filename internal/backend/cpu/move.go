@@ -1,9 +1,9 @@
 package cpu
 
 import (
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/simd"
 )
 
 // mover moves n elements between a register, from at, and memory, from an address and step apart.

@@ -3,7 +3,7 @@ package cpu
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 // Where a tile holds whole turns of all the loops but the first, every full tile has the same addresses, but for a

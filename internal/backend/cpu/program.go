@@ -3,7 +3,7 @@ package cpu
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 const (

@@ -1,8 +1,8 @@
 package cpu
 
 import (
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/simd"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // stretch repeats a value of each outer point over the inner ones.

@@ -3,10 +3,10 @@ package cpu
 import (
 	"math"
 
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/simd"
 )
 
 // A tile's lines are often one pixel's channels: so short that a call for each would cost more than the moving.

@@ -1,8 +1,8 @@
 package cpu
 
 import (
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/simd"
+	"github.com/kiln/kiln/internal/backend/cpu/simd"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // class is how elements are held while they are worked on.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/nv/cudnn"
 )
 
@@ -49,20 +49,20 @@ func attentionStrides(shape ir.Shape, strides []int) cudnn.Strides {
 	return cudnn.Strides{Batch: stride(0), Head: stride(1), Row: stride(2)}
 }
 
-func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (compile.Claim, bool) {
+func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (compiler.Claim, bool) {
 	d, version := b.computedIn(n), 0
 	if d == ir.F16 || d == ir.BF16 {
 		version = b.device.dnnVersion()
 	}
 	if version == 0 || b.refused[attentionKey(a, n)] || a.Biased && n.In[3].Shape[3] != n.In[1].Shape[2] {
-		return compile.Claim{}, false
+		return compiler.Claim{}, false
 	}
 	op := b.describeAttention(n, a, backward || a.Dropout > 0)
 	if op.Supported(version, b.device.sm()) != nil {
-		return compile.Claim{}, false
+		return compiler.Claim{}, false
 	}
 	heads := []int{0, 1, 2} // the inputs that are [B, H, T, D]
-	c := compile.Claim{Out: [][]int{tokenMajor}, NarrowOut: []int{0}, In: make([][]int, len(n.In))}
+	c := compiler.Claim{Out: [][]int{tokenMajor}, NarrowOut: []int{0}, In: make([][]int, len(n.In))}
 	c.Flops = 4 * float64(n.In[0].Size()) * float64(op.KeyLen)
 	if backward {
 		heads = append(heads, len(n.In)-3, len(n.In)-1)
@@ -84,7 +84,7 @@ func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (com
 	return c, true
 }
 
-func (b *builder) attention(s *compile.Step, a ir.Attention, backward bool) (launcher, error) {
+func (b *builder) attention(s *compiler.Step, a ir.Attention, backward bool) (launcher, error) {
 	op, given := b.describeAttention(s.Call, a, backward), len(s.In)
 	strides := func(i int) cudnn.Strides { return attentionStrides(s.In[i].Shape, s.In[i].Strides) }
 	if op.Q, op.K, op.V = strides(0), strides(1), strides(2); backward {

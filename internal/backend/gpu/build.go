@@ -8,9 +8,9 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/cudnn"
 	"github.com/kiln/kiln/internal/nv/driver"
@@ -47,19 +47,19 @@ func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options)
 	}
 }
 
-func (b *builder) target() compile.Target {
-	return compile.Target{
+func (b *builder) target() compiler.Target {
+	return compiler.Target{
 		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, VectorBytes: vectorBytes, Lanes: lanes, Bundles: true, Prepare: b.prepare,
 	}
 }
 
 func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options, refused map[string]bool) (_ backend.Executable, err error) {
-	e := &executable{device: d, launchers: map[*compile.Step]launcher{}, instances: map[string]*instance{}}
+	e := &executable{device: d, launchers: map[*compiler.Step]launcher{}, instances: map[string]*instance{}}
 	b := &builder{
 		executable: e, ctx: ctx, opts: opts, refused: refused,
 		functions: map[string]*driver.Function{}, products: map[cublaslt.Gemm]*product{}, plans: map[cudnn.Operation]*cudnn.Plan{},
 	}
-	if e.plan, err = compile.Compile(g, b.target(), opts); err != nil {
+	if e.plan, err = compiler.Compile(g, b.target(), opts); err != nil {
 		return nil, errors.Join(err, e.release())
 	}
 	e.firstLiteral, e.literalData = len(e.literalData), append(e.literalData, e.plan.Literals...)
@@ -79,7 +79,7 @@ func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options,
 }
 
 // prepare chooses or writes the code for every step. Kernels compile while library calls are tuned.
-func (b *builder) prepare(steps []*compile.Step) error {
+func (b *builder) prepare(steps []*compiler.Step) error {
 	overlap := b.device.sm() >= 90 && !b.opts.Unfused
 	for _, s := range steps {
 		if s.Call == nil {
@@ -110,7 +110,7 @@ func (b *builder) codeTarget() codegen.Target {
 	return codegen.Target{Multiprocessors: info.Multiprocessors, SharedMemory: info.SharedMemory, Deterministic: b.opts.Tuning == backend.Deterministic}
 }
 
-func (b *builder) kernel(s *compile.Step, overlap bool) launcher {
+func (b *builder) kernel(s *compiler.Step, overlap bool) launcher {
 	k := codegen.Generate(s.Kernels, b.codeTarget())
 	function, storages, counters := b.function(k), k.Storages, uintptr(4*b.counters)
 	config := driver.Config{Grid: [3]int{k.Blocks}, Block: [3]int{k.Threads}}
@@ -128,7 +128,7 @@ func (b *builder) kernel(s *compile.Step, overlap bool) launcher {
 	}
 }
 
-func reserve(s *compile.Step, bytes int64) {
+func reserve(s *compiler.Step, bytes int64) {
 	if bytes > 0 {
 		s.Scratch = &loop.Storage{Bytes: int(bytes)}
 	}

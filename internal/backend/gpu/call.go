@@ -3,8 +3,8 @@ package gpu
 import (
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // UserCall is a composite whose kernels a user launches, given the addresses of dense row-major operands.
@@ -13,25 +13,25 @@ type UserCall interface {
 	Launch(s *cuda.Stream, in, out []uintptr) error
 }
 
-func (b *builder) claim(n *ir.Node) (compile.Claim, bool) {
+func (b *builder) claim(n *ir.Node) (compiler.Claim, bool) {
 	switch attr := n.Attr.(type) {
 	case UserCall, *backend.AllReduce:
-		return compile.Claim{}, true
+		return compiler.Claim{}, true
 	case *ir.Scan:
 		return scanClaim(n, attr), true
 	case ir.Conv:
 		_, own := b.depthwise(n, attr)
-		return compile.ConvClaim(n), own || b.takesConv(n, attr)
+		return compiler.ConvClaim(n), own || b.takesConv(n, attr)
 	case ir.Attention:
 		return b.claimAttention(n, attr, false)
 	case ir.AttentionGrad:
 		return b.claimAttention(n, attr.Forward, true)
 	}
-	return compile.Claim{}, false
+	return compiler.Claim{}, false
 }
 
 // call returns the launcher of a composite that was claimed.
-func (b *builder) call(s *compile.Step) (launcher, error) {
+func (b *builder) call(s *compiler.Step) (launcher, error) {
 	switch attr := s.Call.Attr.(type) {
 	case *backend.AllReduce:
 		return b.allReduce(s, attr), nil
@@ -51,7 +51,7 @@ func (b *builder) call(s *compile.Step) (launcher, error) {
 	return func(q *queue) error { return launch(q.stream, q.operands(s.In), q.operands(s.Out)) }, nil
 }
 
-func (q *queue) operands(operands []compile.Operand) []uintptr {
+func (q *queue) operands(operands []compiler.Operand) []uintptr {
 	addresses := make([]uintptr, len(operands))
 	for i, o := range operands {
 		addresses[i] = q.operand(o)
@@ -60,7 +60,7 @@ func (q *queue) operands(operands []compile.Operand) []uintptr {
 }
 
 // endsInKernel reports whether the last thing that a step queues is known to be a kernel.
-func endsInKernel(s *compile.Step) bool {
+func endsInKernel(s *compiler.Step) bool {
 	if s.Call == nil {
 		return true
 	}

@@ -8,12 +8,12 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
+	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/raw"
 )
 
 // allReduce returns the launcher of a sum over workers.
-func (b *builder) allReduce(s *compile.Step, sum *backend.AllReduce) launcher {
+func (b *builder) allReduce(s *compiler.Step, sum *backend.AllReduce) launcher {
 	if !slices.Contains(b.peers, sum.Peers) {
 		b.peers = append(b.peers, sum.Peers)
 	}

@@ -6,10 +6,10 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/kcache"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/nv/cudnn"
+	"github.com/kiln/kiln/internal/nv/kcache"
 )
 
 var dnnTypes = map[ir.DType]cudnn.Type{ir.F16: cudnn.F16, ir.BF16: cudnn.BF16, ir.F32: cudnn.F32, ir.F64: cudnn.F64}
@@ -63,7 +63,7 @@ func (c dnnCall) run(r *cuda.Raw, plan *cudnn.Plan, in, out []uintptr, workspace
 	return plan.Run(cudnn.Handle(handle), c.operands(in, out), workspace)
 }
 
-func (b *builder) dnn(s *compile.Step, c dnnCall) (launcher, error) {
+func (b *builder) dnn(s *compiler.Step, c dnnCall) (launcher, error) {
 	if b.plans[c.op] == nil {
 		plan, err := b.choosePlan(s, c)
 		if errors.Is(err, cudnn.ErrNoEngine) {
@@ -80,7 +80,7 @@ func (b *builder) dnn(s *compile.Step, c dnnCall) (launcher, error) {
 	}, nil
 }
 
-func (b *builder) choosePlan(s *compile.Step, c dnnCall) (chosen *cudnn.Plan, err error) {
+func (b *builder) choosePlan(s *compiler.Step, c dnnCall) (chosen *cudnn.Plan, err error) {
 	d := b.device
 	if b.opts.Tuning != backend.Measured {
 		c.choices = 1
@@ -139,7 +139,7 @@ func (b *builder) takesConv(n *ir.Node, c ir.Conv) bool {
 	return b.device.dnnVersion() > 0 && !b.refused[convKey(c, n)]
 }
 
-func (b *builder) conv(s *compile.Step, c ir.Conv) (launcher, error) {
+func (b *builder) conv(s *compiler.Step, c ir.Conv) (launcher, error) {
 	x, w, y := ir.ConvParts(c, s.In, s.Out[0])
 	op := cudnn.Conv{
 		Pass: [...]cudnn.Pass{ir.ConvInput: cudnn.BackwardData, ir.ConvWeight: cudnn.BackwardWeights, ir.ConvOutput: cudnn.Forward}[c.Result],

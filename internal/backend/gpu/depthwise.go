@@ -2,8 +2,8 @@ package gpu
 
 import (
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
@@ -14,7 +14,7 @@ func (b *builder) depthwise(n *ir.Node, c ir.Conv) (codegen.Depthwise, bool) {
 	return d, !b.opts.Unfused && c.Groups > 1 && x.Shape[1] == c.Groups && y.Shape[1] == c.Groups && d.Fits()
 }
 
-func (b *builder) depthwiseConv(s *compile.Step, d codegen.Depthwise) launcher {
+func (b *builder) depthwiseConv(s *compiler.Step, d codegen.Depthwise) launcher {
 	kernels := d.Generate(b.codeTarget())
 	functions := make([]*driver.Function, len(kernels))
 	for i, k := range kernels {

@@ -8,15 +8,15 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
 type executable struct {
 	device       *device
-	plan         *compile.Plan
-	launchers    map[*compile.Step]launcher
+	plan         *compiler.Plan
+	launchers    map[*compiler.Step]launcher
 	cleanups     []func() error // to run in the context, once no step is under way
 	counterBytes int
 	literalData  [][]byte // those of loops' bodies, and then the plan's own
@@ -91,12 +91,12 @@ func (q *queue) address(s *loop.Storage) uintptr {
 	return q.arena + uintptr(s.Index)
 }
 
-func (q *queue) operand(o compile.Operand) uintptr {
+func (q *queue) operand(o compiler.Operand) uintptr {
 	return q.address(o.Buffer.Storage) + uintptr(o.Offset*o.Buffer.DType.Size())
 }
 
 // launch queues one step on a stream.
-func (q *queue) launch(stream *cuda.Stream, s *compile.Step) error {
+func (q *queue) launch(stream *cuda.Stream, s *compiler.Step) error {
 	return stream.Do(func(r *cuda.Raw) error {
 		q.stream, q.raw = stream, r
 		return q.executable.launchers[s](q)
@@ -230,7 +230,7 @@ func (q *queue) record(first *cuda.Stream) (err error) {
 			return err
 		}
 	}
-	events := map[*compile.Step]*cuda.Event{}
+	events := map[*compiler.Step]*cuda.Event{}
 	defer func() {
 		for _, event := range events {
 			err = errors.Join(err, event.Close())
@@ -247,7 +247,7 @@ func (q *queue) record(first *cuda.Stream) (err error) {
 			}
 		}
 	}
-	previous := make([]*compile.Step, plan.Lanes)
+	previous := make([]*compiler.Step, plan.Lanes)
 	for _, s := range plan.Steps {
 		stream := streams[s.Lane]
 		for _, earlier := range s.After {

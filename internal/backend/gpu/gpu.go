@@ -16,9 +16,9 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/format/profile"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
-	"github.com/kiln/kiln/internal/profile"
 )
 
 const oldestSM = 75

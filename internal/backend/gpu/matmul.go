@@ -6,12 +6,12 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/kcache"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/kcache"
 )
 
 // blasWorkspace is as much as any of the library's algorithms can use.
@@ -26,22 +26,22 @@ type product struct {
 var blasTypes = map[ir.DType]cublaslt.Type{ir.F16: cublaslt.F16, ir.BF16: cublaslt.BF16, ir.F32: cublaslt.F32, ir.F64: cublaslt.F64}
 
 // alignment returns the largest power of two that an operand's address is known to be a multiple of.
-func alignment(o compile.Operand) int {
-	bytes := o.Offset*o.Buffer.DType.Size() | compile.Alignment
+func alignment(o compiler.Operand) int {
+	bytes := o.Offset*o.Buffer.DType.Size() | compiler.Alignment
 	if place := o.Buffer.Storage.Place; place == loop.Input || place == loop.Output {
 		bytes |= vectorBytes
 	}
 	return bytes & -bytes
 }
 
-func blasMatrix(o compile.Operand) cublaslt.Matrix {
+func blasMatrix(o compiler.Operand) cublaslt.Matrix {
 	m := o.Matrix()
 	align := alignment(o) | m.Stride*o.Buffer.DType.Size()
 	return cublaslt.Matrix{Type: blasTypes[o.Buffer.DType], LD: int64(m.Leading), Stride: int64(m.Stride), Align: align & -align}
 }
 
 // matMul returns the launcher of a product. The library's matrices are column-major, so it computes the transpose.
-func (b *builder) matMul(s *compile.Step) (launcher, error) {
+func (b *builder) matMul(s *compiler.Step) (launcher, error) {
 	left, right := s.In[0].Matrix(), s.In[1].Matrix()
 	g := cublaslt.Gemm{
 		M: int64(right.Cols), N: int64(left.Rows), K: int64(left.Cols), Batch: left.Batch,
@@ -89,7 +89,7 @@ func (p *product) run(r *cuda.Raw, algorithm cublaslt.Algorithm, in []uintptr, o
 	return p.plan.Run(cublaslt.Handle(handle), driver.Stream(r.Stream()), algorithm, o)
 }
 
-func (b *builder) chooseAlgorithm(p *product, g cublaslt.Gemm, s *compile.Step) error {
+func (b *builder) chooseAlgorithm(p *product, g cublaslt.Gemm, s *compiler.Step) error {
 	version, err := cublaslt.Version()
 	if err != nil {
 		return err

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/profile"
+	"github.com/kiln/kiln/internal/format/profile"
 )
 
 // pause keeps the GPU busy while the host queues what follows, so that no step's time includes a wait for the host.

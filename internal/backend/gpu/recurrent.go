@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
@@ -24,14 +24,14 @@ type binder func(q *queue) launcher
 
 // joinProducts returns the launches of a loop's body. If the last is a product that the first reads at the next step,
 // as in a gradient, then turn stands for the two.
-func (b *builder) joinProducts(scan *ir.Scan, steps []*compile.Step) (parts []part, turn binder) {
+func (b *builder) joinProducts(scan *ir.Scan, steps []*compiler.Step) (parts []part, turn binder) {
 	for i := 0; i < len(steps); i++ {
 		s := steps[i]
 		p, ok := b.recurrentProduct(scan, s)
 		var bind binder
 		if ok && i+1 < len(steps) {
 			joined := p
-			joined.Stored = p.Result.Storage.Place != loop.Arena || slices.ContainsFunc(steps[i+2:], func(x *compile.Step) bool { return x.Reads(p.Result) })
+			joined.Stored = p.Result.Storage.Place != loop.Arena || slices.ContainsFunc(steps[i+2:], func(x *compiler.Step) bool { return x.Reads(p.Result) })
 			if bind = b.joined(s, joined, steps[i+1]); bind != nil {
 				i++
 			}
@@ -53,7 +53,7 @@ func (b *builder) joinProducts(scan *ir.Scan, steps []*compile.Step) (parts []pa
 }
 
 // recurrentProduct describes a step, if it is a tf32 product by a weight that is the same all through a loop.
-func (b *builder) recurrentProduct(scan *ir.Scan, s *compile.Step) (codegen.Product, bool) {
+func (b *builder) recurrentProduct(scan *ir.Scan, s *compiler.Step) (codegen.Product, bool) {
 	if b.device.sm() < 90 || b.opts.Unfused || scan.States == 0 || s.Call == nil || s.Call.Op != ir.OpMatMul || len(s.In) != 2 ||
 		s.Call.Rank() != 2 || s.Call.In[0].DType != ir.F32 || s.Call.Precision == ir.PrecisionFP32 {
 		return codegen.Product{}, false
@@ -69,7 +69,7 @@ func (b *builder) recurrentProduct(scan *ir.Scan, s *compile.Step) (codegen.Prod
 }
 
 // inputOf returns the buffer as which a step's kernel reads one of the body's inputs, or nil.
-func inputOf(s *compile.Step, index int) *loop.Buffer {
+func inputOf(s *compiler.Step, index int) *loop.Buffer {
 	for _, k := range s.Kernels {
 		for _, b := range k.Buffers(loop.Load) {
 			if b.Storage.Place == loop.Input && b.Storage.Index == index {
@@ -81,7 +81,7 @@ func inputOf(s *compile.Step, index int) *loop.Buffer {
 }
 
 // joined returns the launcher of a product together with the step that reads it, or nil if they cannot be one kernel.
-func (b *builder) joined(s *compile.Step, p codegen.Product, then *compile.Step) binder {
+func (b *builder) joined(s *compiler.Step, p codegen.Product, then *compiler.Step) binder {
 	if len(then.Kernels) != 1 || p.Result == nil || !then.Reads(p.Result) {
 		return nil
 	}
@@ -96,7 +96,7 @@ func (b *builder) joined(s *compile.Step, p codegen.Product, then *compile.Step)
 	return b.product(s, p)
 }
 
-func (b *builder) product(s *compile.Step, p codegen.Product) binder {
+func (b *builder) product(s *compiler.Step, p codegen.Product) binder {
 	k, ok := p.Generate(b.codeTarget())
 	if !ok {
 		return nil

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compile"
+	"github.com/kiln/kiln/internal/compiler"
 )
 
 const (
@@ -119,7 +119,7 @@ func (r *ring) run(ctx context.Context, in, out []backend.Value, launch func(in,
 		offsets := make([]int, len(values))
 		for i, v := range values {
 			if offsets[i] = total; v.Device == nil {
-				total += (len(v.Host) + compile.Alignment - 1) / compile.Alignment * compile.Alignment
+				total += (len(v.Host) + compiler.Alignment - 1) / compiler.Alignment * compiler.Alignment
 			}
 		}
 		return offsets

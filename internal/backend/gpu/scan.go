@@ -3,21 +3,21 @@ package gpu
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
-func scanClaim(n *ir.Node, scan *ir.Scan) compile.Claim {
+func scanClaim(n *ir.Node, scan *ir.Scan) compiler.Claim {
 	// Each step takes about as long as this much arithmetic would.
 	const stepFlops = 3e9
-	return compile.Claim{Accepts: compile.Aligned(n), Flops: stepFlops * float64(scan.Steps), Sparse: true}
+	return compiler.Claim{Accepts: compiler.Aligned(n), Flops: stepFlops * float64(scan.Steps), Sparse: true}
 }
 
 // scan compiles a loop's body, and returns a launcher that queues it for every step. A graph then holds them all.
-func (b *builder) scan(s *compile.Step, scan *ir.Scan) (launcher, error) {
+func (b *builder) scan(s *compiler.Step, scan *ir.Scan) (launcher, error) {
 	target := b.target()
 	target.Lanes = 1
-	body, err := compile.Compile(scan.Body, target, b.opts)
+	body, err := compiler.Compile(scan.Body, target, b.opts)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (b *builder) scan(s *compile.Step, scan *ir.Scan) (launcher, error) {
 		inner.firstLiteral, inner.followsKernel = literals, false
 		var waiting launcher // the last step's last part, joined with this step's first
 		for step := range scan.Steps {
-			for i, slice := range compile.ScanSlices(s, step) {
+			for i, slice := range compiler.ScanSlices(s, step) {
 				addresses[i] = all[slice.Operand] + uintptr(slice.Offset)
 				if step == 0 && i < scan.States {
 					if err := q.handle().Copy(addresses[i], all[i], int64(slice.Bytes)); err != nil {

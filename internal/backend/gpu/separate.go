@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
@@ -13,7 +13,7 @@ import (
 // that a memory checker sees a kernel that goes past one.
 
 // noteStorages lists the temporaries of a plan or a loop's body.
-func (e *executable) noteStorages(steps []*compile.Step) {
+func (e *executable) noteStorages(steps []*compiler.Step) {
 	if !driver.SeparateBuffers() {
 		return
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/cuda"
-	"github.com/kiln/kiln/internal/compile"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
@@ -29,7 +29,7 @@ const (
 
 // fastest times candidates on memory of their own, never on live values. If it cannot, such as for want of memory,
 // it returns the first, which is the library's guess.
-func (d *device) fastest(s *compile.Step, candidates []candidate) (best int, measured bool) {
+func (d *device) fastest(s *compiler.Step, candidates []candidate) (best int, measured bool) {
 	t := newTrial(d, s, candidates)
 	if len(candidates) == 1 || t.workspace < worthTuning {
 		return 0, false
@@ -60,10 +60,10 @@ type trial struct {
 	start, end *cuda.Event
 }
 
-func newTrial(d *device, s *compile.Step, candidates []candidate) *trial {
+func newTrial(d *device, s *compiler.Step, candidates []candidate) *trial {
 	t := &trial{device: d, inputs: len(s.In)}
 	for _, o := range slices.Concat(s.In, s.Out) {
-		size, copies := (o.Buffer.Bytes()+compile.Alignment-1)/compile.Alignment*compile.Alignment, 1
+		size, copies := (o.Buffer.Bytes()+compiler.Alignment-1)/compiler.Alignment*compiler.Alignment, 1
 		if o.Buffer.Storage.Place == loop.Variable {
 			copies = min(2*d.info.L2Cache/size+1, repeats)
 		}

@@ -3,7 +3,7 @@ package ref
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // each calls visit with the row-major index and the coordinates of every element of a shape.

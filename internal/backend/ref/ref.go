@@ -8,7 +8,7 @@ import (
 	"context"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
 )
 

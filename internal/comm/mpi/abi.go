@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 // Type is an element type.

@@ -13,7 +13,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 var (

@@ -5,7 +5,7 @@ package extra
 import (
 	"context"
 
-	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/train"
 )
 

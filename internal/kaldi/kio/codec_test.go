@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
-	"github.com/kiln/kiln/internal/fuzztest"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 )
 
 func encode[T any](t interface{ Fatal(...any) }, codec *Codec[T], v T, binary bool) []byte {

@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/kiln/kiln/internal/fuzztest"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 )
 
 // fuzzCodec checks that skipping agrees with reading, that neither takes undue memory, and that what was read can

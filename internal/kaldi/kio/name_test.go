@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestParseNames(t *testing.T) {

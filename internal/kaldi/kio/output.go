@@ -7,7 +7,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/kiln/kiln/internal/atomicfile"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 )
 
 // Output is a name opened for writing, with no buffer. Its errors name it.

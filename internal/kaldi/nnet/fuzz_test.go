@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/kiln/kiln/internal/fuzztest"
 	"github.com/kiln/kiln/internal/kaldi/kio"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 )
 
 // loadWithin loads a model or a prototype that may have only so many values.

@@ -19,7 +19,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kiln/kiln/internal/kaldi/kio"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // everyType has each type of component, and each way to start one that needs another file.

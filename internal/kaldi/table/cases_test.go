@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kiln/kiln/internal/kaldi/kio"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // runCase reads a table in each of the three ways, and compares its text with Kaldi's, byte for byte.

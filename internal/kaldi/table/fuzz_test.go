@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/kiln/kiln/internal/fuzztest"
 	"github.com/kiln/kiln/internal/kaldi/kio"
+	"github.com/kiln/kiln/internal/testing/fuzztest"
 )
 
 const twoMatrices = "a [ 1 2\n 3 4 ]\nb \x00BFM \x04\x01\x00\x00\x00\x04\x01\x00\x00\x00data"

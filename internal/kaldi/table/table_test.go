@@ -17,7 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kiln/kiln/internal/kaldi/kio"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 type item[T any] struct {

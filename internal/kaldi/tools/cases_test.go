@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // TestCases holds the tools to what Kaldi wrote. "-run TestCases/cuda" selects the GPU.

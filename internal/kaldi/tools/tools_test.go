@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestFlagsFollowKaldisRules(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	lt "github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/nvtest"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { os.Exit(nvtest.Main(m)) }

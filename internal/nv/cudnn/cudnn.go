@@ -8,9 +8,9 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/dynlib"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
 )
 

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/dynlib"
 	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 // Only the padding mask of older versions of cuDNN needs this call of the driver's, so it is bound on first use.

@@ -13,7 +13,7 @@ import (
 	"github.com/kiln/kiln/internal/half"
 	"github.com/kiln/kiln/internal/nv/cudnn"
 	"github.com/kiln/kiln/internal/nv/nvtest"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { os.Exit(nvtest.Main(m)) }

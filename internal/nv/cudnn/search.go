@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/dynlib"
 	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 // Operation is a [Conv] or an [Attention].

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 var (

@@ -4,7 +4,7 @@ import (
 	"os"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 var (

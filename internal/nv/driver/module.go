@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
 var (

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/nv/nvtest"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 func TestHeader(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kiln/kiln/internal/kcache"
+	"github.com/kiln/kiln/internal/nv/kcache"
 )
 
 // identity tells compilers apart. The library reports no patch number, so its path and size stand in for one.

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kiln/kiln/internal/kcache"
+	"github.com/kiln/kiln/internal/nv/kcache"
 	"github.com/kiln/kiln/internal/nv/sim"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 const code = `

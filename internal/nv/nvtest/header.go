@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // IncludeVar is the environment variable that lists the folders of NVIDIA's headers.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/internal/dynlib"
+	"github.com/kiln/kiln/internal/nv/dynlib"
 	"github.com/kiln/kiln/internal/nv/sim"
 )
 

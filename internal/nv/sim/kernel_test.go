@@ -9,7 +9,7 @@ import (
 
 	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
-	"github.com/kiln/kiln/internal/testenv"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
 // semantics counts its failures by line. It holds on any GPU, so it checks the simulator against CUDA's rules.

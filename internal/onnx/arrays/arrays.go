@@ -8,10 +8,10 @@ import (
 	"os"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/atomicfile"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/raw"
-	"github.com/kiln/kiln/internal/safetensors"
 )
 
 // New returns an array of aligned data, whose memory it may share.

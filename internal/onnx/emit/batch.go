@@ -6,7 +6,7 @@ import (
 	"math"
 	"reflect"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/wire"
 	"github.com/kiln/kiln/internal/raw"
 )

@@ -5,7 +5,7 @@ package emit
 import (
 	"fmt"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/wire"
 	"github.com/kiln/kiln/internal/raw"
 )

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // view writes a view as slices, gathers of windows, a transposition and a broadcast, where each is needed.

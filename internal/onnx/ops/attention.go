@@ -3,7 +3,7 @@ package ops
 import (
 	"math"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/nn"
 )
 

@@ -3,7 +3,7 @@ package ops
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // isCausal reports whether a bias is known to hide from each query just the keys that come after it.

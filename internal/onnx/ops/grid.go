@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // A grid's last axis holds coordinates from -1 to 1, that of the image's last axis first.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 var indexOps = map[string]op{

@@ -1,7 +1,7 @@
 package ops
 
 import (
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 const lossAttrs = "ignore_index:i reduction=none|sum|mean"

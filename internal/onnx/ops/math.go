@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 var mathOps = map[string]op{

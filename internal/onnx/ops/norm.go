@@ -3,7 +3,7 @@ package ops
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 var normOps = map[string]op{

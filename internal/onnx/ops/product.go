@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 var productOps = map[string]op{

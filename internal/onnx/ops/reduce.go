@@ -1,7 +1,7 @@
 package ops
 
 import (
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 var reduceOps = map[string]op{

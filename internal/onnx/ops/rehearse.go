@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
 

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // scores is what is known of a value on the way through attention that an exporter has spelt out: a MatMul; any

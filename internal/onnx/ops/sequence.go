@@ -3,7 +3,7 @@ package ops
 import (
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // A sequence lasts only while tracing, as a tuple of its tensors.

@@ -3,7 +3,7 @@ package ops
 import (
 	"math"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // The last axis of a signal holds a real part, and may hold an imaginary one.

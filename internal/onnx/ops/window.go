@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 const windowAttrs = "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations:I pads:I strides:I "

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
 )
 

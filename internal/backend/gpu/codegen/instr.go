@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 func (w *writer) depth(i int) int {

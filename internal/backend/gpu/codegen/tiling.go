@@ -4,8 +4,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 // tiling says how a kernel's points are shared among threads.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/internal/ir"
-	"github.com/kiln/kiln/internal/loop"
+	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 // writer writes the function for one kernel.

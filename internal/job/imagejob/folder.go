@@ -1,0 +1,117 @@
+package imagejob
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/format/imagefile"
+)
+
+// The files of a run folder, and the version of its format.
+const (
+	DescriptionFile = "run.json"
+	weightsFile     = "model.safetensors"
+	version         = 1
+
+	maxDescription = 64 << 20
+)
+
+// save writes a file of weights, and the description unless it is there. An earlier run's description is removed first, so
+// that wherever this is stopped, the folder never describes weights other than those it holds.
+func (c *Classifier) save(dir string, weights []byte) error {
+	text, err := c.Description()
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, DescriptionFile)
+	found, _ := os.ReadFile(path)
+	described := bytes.Equal(found, text)
+	err = atomicfile.Write(WeightsPath(dir), func(w io.Writer) error {
+		if _, err := w.Write(weights); err != nil || described {
+			return err
+		}
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	})
+	if err != nil || described {
+		return err
+	}
+	return atomicfile.WriteTogether(atomicfile.Bytes(path, text))
+}
+
+// Description returns the contents of DescriptionFile.
+func (c *Classifier) Description() ([]byte, error) {
+	text, err := json.MarshalIndent(c.description, "", "  ")
+	return append(text, '\n'), err
+}
+
+// CheckDescription reports why the contents of a DescriptionFile cannot be read.
+func CheckDescription(r io.Reader) error { return new(description).read(r) }
+
+// WeightsPath returns the file of a run folder that holds the weights.
+func WeightsPath(dir string) string { return filepath.Join(dir, weightsFile) }
+
+// Load reads a run folder, and puts its weights on an engine.
+func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s is a file; give the folder of a run that trained on images, which holds %s and %s", dir, weightsFile, DescriptionFile)
+	}
+	var d description
+	err := readFile(filepath.Join(dir, DescriptionFile), d.read)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not the folder of a run that trained on images: %w", dir, err)
+	} else if err != nil {
+		return nil, err
+	}
+	n, _ := Lookup(d.Network)
+	c := &Classifier{d, n, n.build(d)}
+	return c, readFile(WeightsPath(dir), func(r io.Reader) error { return eng.Load(r, c.Weights()) })
+}
+
+func readFile(path string, read func(io.Reader) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := read(file); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (d *description) read(r io.Reader) error {
+	err := json.NewDecoder(io.LimitReader(r, maxDescription)).Decode(d)
+	_, known := Lookup(d.Network)
+	switch {
+	case d.Version > version:
+		return fmt.Errorf("it is of version %d, and this kiln reads only up to %d", d.Version, version)
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("it is cut off, or over the limit of %d MiB", maxDescription>>20)
+	case err != nil:
+		return err
+	case d.Version < 1:
+		return errors.New("it has no version")
+	case !known:
+		return fmt.Errorf("the network %q is not known", d.Network)
+	case len(d.Classes) < 2:
+		return errors.New("it has fewer than two classes")
+	case len(d.Mean) != d.Channels || len(d.Deviation) != d.Channels:
+		return fmt.Errorf("it needs a mean and a deviation for each of %d channels", d.Channels)
+	}
+	return d.shape().Check()
+}
+
+func (d *description) shape() imagefile.Shape {
+	return imagefile.Shape{Channels: d.Channels, Height: d.Height, Width: d.Width}
+}

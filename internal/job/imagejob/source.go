@@ -1,0 +1,102 @@
+package imagejob
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"iter"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/optim"
+)
+
+const prefetched = 4 // batches
+
+func batches(src data.Source, size int, opts ...data.Option) data.Source {
+	return data.Prefetch(data.Batch(src, size, opts...), prefetched)
+}
+
+// scheduled is a worker's batches to train on. Each epoch puts the schedule at that epoch's start, so that it holds
+// for a run that goes on with another number of steps in an epoch.
+type scheduled struct {
+	Training
+	eng *kiln.Engine
+	opt *optim.Optimizer
+}
+
+func (s scheduled) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
+	src := batches(data.Shuffle(s.Images), s.BatchSize, data.DropShort())
+	if e.Shards > 1 && s.Apart == 0 {
+		src = data.Prefetch(parts{data.Shuffle(s.Images), s.BatchSize, s.Steps()}, prefetched)
+	}
+	return func(yield func([]*kiln.Array, error) bool) {
+		steps := s.opt.State().Filter(func(name string, _ *kiln.Var) bool { return name == "steps" }).At(0)
+		if err := s.eng.Set(steps, kiln.Scalar(int64((e.Number-1)*s.Steps())+e.Position)); err != nil {
+			yield(nil, err)
+			return
+		}
+		src.Open(ctx, e)(yield)
+	}
+}
+
+// parts is a shard's part of each batch that one worker alone would have, so that every worker takes the same number of
+// steps. If the workers do not divide the size, they take turns at the larger parts. They must not outnumber it.
+type parts struct {
+	examples    data.Source
+	size, count int
+}
+
+func (p parts) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
+	before := func(batch int64) int64 { // how many of the shard's examples come before a batch
+		return (batch*int64(p.size) + int64(e.Shards-1-e.Shard)) / int64(e.Shards)
+	}
+	return func(yield func([]*kiln.Array, error) bool) {
+		batch, rest := e.Position, e
+		rest.Position = before(batch)
+		var part [][]*kiln.Array
+		for example, err := range p.examples.Open(ctx, rest) {
+			if batch >= int64(p.count) {
+				return
+			} else if err != nil {
+				yield(nil, err)
+				return
+			}
+			if part = append(part, example); int64(len(part)) < before(batch+1)-before(batch) {
+				continue
+			}
+			held := data.FromSlice(part, func(example []*kiln.Array) ([]*kiln.Array, error) { return example, nil })
+			for stacked, err := range data.Batch(held, len(part)).Open(ctx, data.Epoch{}) {
+				if !yield(stacked, err) || err != nil {
+					return
+				}
+			}
+			batch, part = batch+1, part[:0]
+		}
+	}
+}
+
+// Digest returns a short text that changes when some images do. It covers their shape and classes, and the pixels and
+// labels of up to 256 MiB of them.
+func Digest(ctx context.Context, images *data.Images) (string, error) {
+	channels, height, width := images.Shape()
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%d %d %d %q", channels, height, width, images.Classes())
+	for example, err := range images.Open(ctx, data.Epoch{Shards: 1 + images.Len()*channels*height*width/checkpoint.Sampled}) {
+		if err != nil {
+			return "", err
+		}
+		pixels, err := kiln.Data[uint8](example[0])
+		if err != nil {
+			return "", err
+		}
+		label, err := example[1].Float()
+		if err != nil {
+			return "", err
+		}
+		hash.Write(pixels)
+		fmt.Fprintln(hash, label)
+	}
+	return checkpoint.Digest(hash), nil
+}
