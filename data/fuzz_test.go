@@ -50,7 +50,12 @@ func FuzzReadImage(f *testing.F) {
 	f.Add(bytes.Replace(coloured, []byte{0xff, 0xc0}, []byte{0xff, 0xc2}, 1)) // which says that it is progressive
 	f.Add(claiming(10_000))
 	// Compression lets a byte stand for 8,256 pixels of one bit. Each may be decoded to four bytes, twice if interlaced.
-	fuzzReader(f, readPixel, 8256*10, withChecksums)
+	fuzzReader(f, readPixel, 8256*10, func(file []byte) []byte {
+		if !bytes.HasPrefix(file, []byte("\x89PNG")) && !bytes.HasPrefix(file, []byte("\xff\xd8")) {
+			return nil // other formats compress further, and have imagefile's FuzzDecode
+		}
+		return withChecksums(file)
+	})
 }
 
 // withChecksums corrects a PNG's checksums, which would keep a fuzzer from reaching anything behind them.

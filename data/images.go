@@ -20,6 +20,20 @@ type Images struct {
 	shape   imagefile.Shape
 	classes []string
 	items   []labelled
+	files   FileReport
+}
+
+// FileReport says what [OpenImages] made of the files in a folder for each class. It is empty for other layouts.
+type FileReport struct {
+	// The paths of what was left out, apart from what is hidden or goes to [SkipBroken].
+	Unknown      []string // files that are not of a format that [ReadImage] reads
+	Unlabelled   []string // files beside the classes' folders
+	EmptyFolders []string // folders that would be classes if they held an image
+
+	// The numbers of images that were not plain.
+	Turned      int // set upright by their orientation
+	Transparent int // laid on white
+	OtherKinds  int // other than PNG and JPEG files that end in .png, .jpg or .jpeg
 }
 
 // labelled is one image: its pixels or, if those are not kept, the path of its file.
@@ -40,6 +54,15 @@ func (m *Images) Shape() (channels, height, width int) {
 // Classes returns the name of each label. Where the files give no names, they are "0", "1" and so on.
 func (m *Images) Classes() []string { return slices.Clone(m.classes) }
 
+// Files reports on the files that the images came from, and on those that were left out. Both parts of a
+// [Images.Split] have the report of the whole.
+func (m *Images) Files() FileReport {
+	r := m.files
+	r.Unknown, r.Unlabelled = slices.Clone(r.Unknown), slices.Clone(r.Unlabelled)
+	r.EmptyFolders = slices.Clone(r.EmptyFolders)
+	return r
+}
+
 // Open implements [Source].
 func (m *Images) Open(ctx context.Context, e Epoch) iter.Seq2[[]*kiln.Array, error] {
 	return m.examples().Open(ctx, e)
@@ -53,7 +76,7 @@ func (m *Images) examples() Source {
 	return indexed{n: len(m.items), parallel: onDisk, read: func(i int) (_ []*kiln.Array, err error) {
 		item := m.items[i]
 		if item.pixels == nil {
-			if item.pixels, err = imagefile.Read(item.path, m.shape); err != nil {
+			if item.pixels, _, err = imagefile.Read(item.path, m.shape); err != nil {
 				return nil, err
 			}
 		}
@@ -78,7 +101,8 @@ func (m *Images) Split(n int) (rest, held *Images, err error) {
 	for i := range n {
 		chosen[order[(2*i+1)*total/(2*n)]] = true
 	}
-	rest, held = &Images{shape: m.shape, classes: m.classes}, &Images{shape: m.shape, classes: m.classes}
+	rest = &Images{shape: m.shape, classes: m.classes, files: m.files}
+	held = new(*rest)
 	for i, item := range m.items {
 		if chosen[i] {
 			held.items = append(held.items, item)
@@ -89,9 +113,10 @@ func (m *Images) Split(n int) (rest, held *Images, err error) {
 	return rest, held, nil
 }
 
-// ReadImage decodes a PNG or a JPEG, of up to 512 MiB and 134 million pixels, to Uint8 [channels, height, width].
-// It takes the largest middle part that has those proportions, and scales it bilinearly, with antialiasing.
-// One channel is grey, and three are red, green and blue. What is transparent becomes black.
+// ReadImage decodes a PNG, JPEG, WebP, GIF, BMP or TIFF, of up to 512 MiB and 134 million pixels, to Uint8 [channels,
+// height, width]. Of several frames or pages it reads the first. It sets the image upright by its EXIF orientation, and
+// lays what is transparent on white. Then it takes the largest middle part that has those proportions, and scales it
+// bilinearly, with antialiasing. One channel is grey, and three are red, green and blue.
 func ReadImage(r io.Reader, channels, height, width int) (*kiln.Array, error) {
 	shape := imagefile.Shape{Channels: channels, Height: height, Width: width}
 	if err := shape.Check(); err != nil {
@@ -100,9 +125,9 @@ func ReadImage(r io.Reader, channels, height, width int) (*kiln.Array, error) {
 	if r == nil {
 		return nil, errors.New("ReadImage: the reader is nil")
 	}
-	m, err := imagefile.Decode(r)
+	pixels, _, err := imagefile.Decode(r, shape)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", nameOf(r, "ReadImage"), err)
 	}
-	return planes(shape.Fit(m), shape), nil
+	return planes(pixels, shape), nil
 }

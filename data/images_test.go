@@ -1,6 +1,7 @@
 package data_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/image/bmp"
+	"golang.org/x/image/tiff"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
@@ -132,7 +137,7 @@ func TestBrokenImages(t *testing.T) {
 	if got := describe(t, m); got != "1 4 4, 0:a 1..1" || len(skipped) != 2 {
 		t.Fatalf("got %q, and skipped %v", got, skipped)
 	}
-	wantError(t, skipped[1], "b/3.jpg: it is neither")
+	wantError(t, skipped[1], "b/3.jpg: it is not a PNG, JPEG")
 
 	check(t, os.Remove(filepath.Join(dir, "a", "2.png")))
 	_, err = read(t.Context(), m, data.Epoch{})
@@ -200,4 +205,50 @@ func BenchmarkImageBatches(b *testing.B) {
 		}
 	}
 	b.ReportMetric(n*float64(b.N)/b.Elapsed().Seconds(), "images/s")
+}
+
+// turned returns a JPEG that is stored 8 wide and 4 high, and shown a quarter turn round.
+func turned(level uint8) []byte {
+	const exif = "\xff\xe1\x00\x22Exif\x00\x00MM\x00\x2a\x00\x00\x00\x08" +
+		"\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00\x06\x00\x00\x00\x00\x00\x00"
+	return slices.Insert(asJPEG(filled(8, 4, color.Gray{Y: level})), 2, []byte(exif)...)
+}
+
+func TestFilesAreKnownByContentAndTheRestNamed(t *testing.T) {
+	var asBMP, asTIFF bytes.Buffer
+	check(t, bmp.Encode(&asBMP, filled(4, 8, color.Gray{Y: 1})))
+	check(t, tiff.Encode(&asTIFF, filled(4, 8, color.Gray{Y: 2}), nil))
+	const heic = "\x00\x00\x00\x18ftypheic"
+	dir := files{
+		"a/1.BMP": asBMP.Bytes(), "a/2.jpg": asTIFF.Bytes(), "a/3": greyPNG(4, 8, 3), "a/.DS_Store": nil,
+		"a/notes.txt": []byte("BMW, Mercedes and Audi"), "a/raw.NEF": asTIFF.Bytes(),
+		"b/4.jfif": turned(4), "b/5.png": asPNG(filled(4, 8, color.NRGBA{})), "b/6.JPEG": turned(6),
+		"c/7.heic": []byte(heic), "8.png": greyPNG(1, 1, 8),
+	}.write(t)
+	m, err := data.OpenImages(t.Context(), dir)
+	check(t, err)
+	if got := describe(t, m); got != "3 8 4, 0:a 1..1, 0:a 2..2, 0:a 3..3, 1:b 4..4, 1:b 255..255, 1:b 6..6" {
+		t.Errorf("got %q", got)
+	}
+	in := func(name string) string { return filepath.Join(dir, name) }
+	want := data.FileReport{
+		Unknown:    []string{in("a/notes.txt"), in("a/raw.NEF"), in("c/7.heic")},
+		Unlabelled: []string{in("8.png")}, EmptyFolders: []string{in("c")}, Turned: 2, Transparent: 1, OtherKinds: 4,
+	}
+	rest, held, err := m.Split(2)
+	check(t, err)
+	for _, part := range []*data.Images{m, rest, held} {
+		if diff := cmp.Diff(want, part.Files()); diff != "" {
+			t.Error(diff)
+		}
+	}
+
+	const unknown = "(files that are not PNG, JPEG, WebP, GIF, BMP or TIFF: 1, such as "
+	_, err = data.OpenImages(t.Context(), files{"a/1.heic": []byte(heic)}.write(t))
+	wantError(t, err, "a folder of images for each class "+unknown)
+	dir = files{"train/a/1.png": greyPNG(1, 1, 1), "test/a/1.heic": []byte(heic)}.write(t)
+	_, err = data.OpenImages(t.Context(), dir, data.TestSet())
+	wantError(t, err, data.ErrNoTestSet.Error()+" "+unknown)
+	_, err = data.OpenImages(t.Context(), files{"a/1.webp": []byte("RIFF")}.write(t))
+	wantError(t, err, "broken image")
 }

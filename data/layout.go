@@ -44,13 +44,20 @@ func (f folder) missingSet(c *config) error {
 	return fmt.Errorf("%s: %w", f.path, errNoTrainingSet)
 }
 
-// OpenImages reads the training set in a folder of one of these layouts, whose files may be gzipped, PNG and JPEG aside:
+func (f folder) unknownLayout() error {
+	return fmt.Errorf("%s: it has no images in a known layout: IDX files such as train-images-idx3-ubyte.gz, "+
+		"x_train.npy and y_train.npy, CIFAR's binary files, or a folder of images for each class", f.path)
+}
+
+// OpenImages reads the training set in a folder of one of these layouts, of which the first three may be gzipped:
 //
 //   - IDX, as MNIST's: train-images-idx3-ubyte and train-labels-idx1-ubyte, and for testing t10k-* or test-*.
 //   - NumPy: x_train.npy and y_train.npy, or train_images.npy and train_labels.npy, and likewise for test.
 //   - The binary versions of CIFAR-10 and CIFAR-100, with the fine labels.
-//   - A folder for each class, with PNG and JPEG files at any depth. Classes are numbered in the order of their names.
+//   - A folder for each class, with images at any depth. Classes are numbered in the order of their names.
 //     These folders may be inside train, beside test or, failing that, val, valid or validation.
+//     An image is a file that [ReadImage] knows by its first bytes, or that is named as one. [Images.Files] names the
+//     files that are left out.
 //
 // Images of one size keep it. Those of several become squares, of the median of their shorter sides. Either size is
 // then limited by [MaxSide]. They have one channel if all are grey, and otherwise three. There can be 100,000 classes.
@@ -83,8 +90,7 @@ func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error
 			return m, m.fit(ctx, c.shapeFor([]imagefile.Shape{m.shape}))
 		}
 	}
-	return nil, fmt.Errorf("%s: it has no images in a known layout: IDX files such as train-images-idx3-ubyte.gz, "+
-		"x_train.npy and y_train.npy, CIFAR's binary files, or a folder of PNG or JPEG files for each class", dir)
+	return nil, f.unknownLayout()
 }
 
 // shapeFor chooses one shape for images of these, of which there is at least one.

@@ -19,54 +19,58 @@ func openClassFolders(ctx context.Context, f folder, c *config) (*Images, error)
 	if err != nil {
 		return nil, err
 	}
-	if training == nil && test == nil {
-		if training, err = f.classes(); training == nil {
+	if training.Classes == nil && test.Classes == nil {
+		if training, err = imagefile.ByClass(f.path); err != nil {
 			return nil, err
 		}
+		if training.Classes == nil {
+			return nil, withUnknown(f.unknownLayout(), training.Others)
+		}
 	}
-	m := training
+	found := training
 	if c.test {
-		m = test
+		found = test
 	}
-	if m == nil {
-		return nil, f.missingSet(c)
+	switch {
+	case found.Classes == nil:
+		return nil, withUnknown(f.missingSet(c), found.Others)
+	case len(found.Classes) > maxClasses:
+		return nil, fmt.Errorf("%s: it has %d classes, and the limit is %d", f.path, len(found.Classes), maxClasses)
 	}
-	return m, m.decode(ctx, c)
-}
-
-// set lists the first of some subfolders that holds folders of classes. One that holds only images is not a set,
-// but a class: of trains, say.
-func (f folder) set(names ...string) (*Images, error) {
-	for _, name := range names {
-		if !slices.Contains(f.folders, name) {
-			continue
-		}
-		if m, err := (folder{path: f.join(name)}).classes(); m != nil || err != nil {
-			return m, err
-		}
+	m := &Images{
+		classes: found.Classes,
+		files:   FileReport{Unknown: found.Others, Unlabelled: found.Loose, EmptyFolders: found.Empty},
 	}
-	return nil, nil
-}
-
-// classes lists the image files of each subfolder that has any. It returns nil if none has.
-func (f folder) classes() (*Images, error) {
-	classes, files, err := imagefile.ByClass(f.path)
-	if err != nil {
-		return nil, err
-	}
-	m := &Images{classes: classes}
-	for label, paths := range files {
+	for label, paths := range found.Images {
 		for _, path := range paths {
 			m.items = append(m.items, labelled{label: int32(label), path: path})
 		}
 	}
-	switch {
-	case len(m.classes) > maxClasses:
-		return nil, fmt.Errorf("%s: it has %d classes, and the limit is %d", f.path, len(m.classes), maxClasses)
-	case len(m.classes) == 0:
-		return nil, nil
+	return m, m.decode(ctx, c)
+}
+
+// withUnknown adds, to the error for finding no images, the files that were found in their place.
+func withUnknown(err error, paths []string) error {
+	if len(paths) == 0 {
+		return err
 	}
-	return m, nil
+	return fmt.Errorf("%w (files that are not %s: %d, such as %q)", err, imagefile.Formats, len(paths), paths[0])
+}
+
+// set lists the first of some subfolders that holds folders of classes. One that holds only images is not a set,
+// but a class: of trains, say. The files in the folders of those that it passes over count as left out.
+func (f folder) set(names ...string) (found imagefile.Listing, err error) {
+	for _, name := range names {
+		if found.Classes != nil || !slices.Contains(f.folders, name) {
+			continue
+		}
+		passed := found.Others
+		if found, err = imagefile.ByClass(f.join(name)); err != nil {
+			return found, err
+		}
+		found.Others = slices.Concat(passed, found.Others)
+	}
+	return found, nil
 }
 
 // decode chooses a shape, reads every file, and keeps the pixels of as many as the cache holds.
@@ -75,8 +79,10 @@ func (m *Images) decode(ctx context.Context, c *config) error {
 		return err
 	}
 	kept, failures := c.memory/int64(m.shape.Size()), make([]error, len(m.items))
+	traits := make([]imagefile.Traits, len(m.items))
 	err := feed.Parallel(ctx, len(m.items), func(i int) error {
-		pixels, err := imagefile.Read(m.items[i].path, m.shape)
+		pixels, found, err := imagefile.Read(m.items[i].path, m.shape)
+		traits[i] = found
 		if err != nil {
 			failures[i] = fmt.Errorf("%w: %w", ErrBrokenImage, err)
 		} else if int64(i) < kept {
@@ -96,10 +102,23 @@ func (m *Images) decode(ctx context.Context, c *config) error {
 			c.skip(failures[i])
 		} else {
 			sound = append(sound, item)
+			m.files.count(traits[i])
 		}
 	}
 	m.items = sound
 	return nil
+}
+
+func (r *FileReport) count(t imagefile.Traits) {
+	if t.Turned {
+		r.Turned++
+	}
+	if t.Transparent {
+		r.Transparent++
+	}
+	if t.OtherKind {
+		r.OtherKinds++
+	}
 }
 
 // measure sets the shape, from the options and, where those leave a choice, the files' headers.

@@ -146,7 +146,7 @@ func Classes(names ...string) Option {
 	})
 }
 
-// SkipBroken makes [OpenImages] leave out the PNG and JPEG files that cannot be read. Before it returns, it calls
+// SkipBroken makes [OpenImages] leave out the image files that cannot be read. Before it returns, it calls
 // report with the error of each, in order.
 func SkipBroken(report func(error)) Option {
 	return option("SkipBroken", func(c *config) error {
@@ -157,7 +157,7 @@ func SkipBroken(report func(error)) Option {
 	})
 }
 
-// CacheLimit sets how many bytes of decoded PNG and JPEG files [OpenImages] keeps. The rest are decoded again in
+// CacheLimit sets how many bytes of decoded image files [OpenImages] keeps. The rest are decoded again in
 // each epoch. The default is 4 GiB.
 func CacheLimit(bytes int64) Option {
 	return option("CacheLimit", func(c *config) error {

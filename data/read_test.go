@@ -44,7 +44,7 @@ var soundFiles = []struct {
 	{data.ReadNPY, zipped(npy("<f2", "False", "(1,)", 0, 0x3e)), "f16[1]{1.5}"},
 	{data.ReadNPY, []byte("\x93NUMPY\x02\x00\x32\x00\x00\x00{'shape':(1,),'fortran_order':False,'descr':'|i1'}\xfd"), "i32[1]{-3}"},
 	{readPixel, asPNG(filled(5, 3, color.NRGBA{10, 20, 30, 255})), "u8[3 1 1]{10 20 30}"},
-	{readPixel, asPNG(filled(1, 1, color.NRGBA{200, 200, 200, 0})), "u8[3 1 1]{0 0 0}"},
+	{readPixel, asPNG(filled(1, 1, color.NRGBA{200, 200, 200, 0})), "u8[3 1 1]{255 255 255}"},
 	{readPixel, asJPEG(filled(9, 20, color.Gray{Y: 77})), "u8[3 1 1]{77 77 77}"},
 }
 
@@ -96,10 +96,12 @@ func TestReadFailures(t *testing.T) {
 		{data.ReadNPY, npy("<f4", "False", "(-1,)"), "in the header"},
 		{data.ReadNPY, npy("<u8", "False", "(1,)", 0, 0, 0, 0, 0, 0, 0, 128), "element 0 is over the limit"},
 		{readPixel, nil, "it is empty"},
-		{readPixel, []byte("GIF89a"), "it is neither a PNG nor a JPEG"},
+		{readPixel, []byte("<html>"), `it is not a PNG, JPEG, WebP, GIF, BMP or TIFF: it starts with "<htm"`},
+		{readPixel, []byte("\x00\x00\x00\x18ftypheic"), "it is not a PNG, JPEG, WebP, GIF, BMP or TIFF but a HEIC"},
 		{readPixel, claiming(10_000), "it is cut off: "},
 		{readPixel, hugeJPEG, "it is cut off: "},
-		{readPixel, slices.Concat(smallJPEG[:scan], bytes.Repeat(smallJPEG[scan:end], 501), smallJPEG[end:]), "its 501 scans are over the limit"},
+		{readPixel, slices.Concat(smallJPEG[:scan], bytes.Repeat(smallJPEG[scan:end], 501), smallJPEG[end:]),
+			"in its pixels: its 501 scans are over the limit"},
 		{readPixel, claiming(20_000), "its 20000 x 20000 pixels are over the limit"},
 	} {
 		file, err := os.Open(filepath.Join(files{"bad": c.file}.write(t), "bad"))

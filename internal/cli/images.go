@@ -4,13 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
 // brokenFlags are embedded by the commands that read image files.
 type brokenFlags struct {
-	SkipBroken bool `help:"Name each PNG or JPEG that cannot be read, and go on without it."`
+	SkipBroken bool `help:"Name each image that cannot be read, and go on without it."`
 }
 
 func warnSkipped(con *console, err error) {
@@ -29,6 +34,37 @@ func adviseSkipping(err error) error {
 	return err
 }
 
+// warnLeftOut counts some paths, and names the first few.
+func warnLeftOut(con *console, paths []string, noun, why string) {
+	const named = 10
+	if len(paths) == 0 {
+		return
+	}
+	var names []string
+	for _, path := range paths[:min(len(paths), named)] {
+		names = append(names, field(path))
+	}
+	if len(paths) > named {
+		names = append(names, fmt.Sprintf("and %d more", len(paths)-named))
+	}
+	if len(paths) > 1 {
+		noun += "s"
+	}
+	con.log.Warn(fmt.Sprintf("leaving out %d %s %s: %s", len(paths), noun, why, strings.Join(names, ", ")))
+}
+
+// warnUnknown has a line for each ending, so that a thousand notes do not hide one photo.
+func warnUnknown(con *console, paths []string) {
+	byEnding := map[string][]string{}
+	for _, path := range paths {
+		ending := strings.ToLower(filepath.Ext(path))
+		byEnding[ending] = append(byEnding[ending], path)
+	}
+	for _, ending := range slices.Sorted(maps.Keys(byEnding)) {
+		warnLeftOut(con, byEnding[ending], "file", "of a format other than "+imagefile.Formats)
+	}
+}
+
 // openImages opens a set of images, and says what it holds.
 func (f brokenFlags) openImages(ctx context.Context, con *console, label, dir string, opts ...data.Option) (_ *data.Images, skipped int, _ error) {
 	if f.SkipBroken {
@@ -40,6 +76,12 @@ func (f brokenFlags) openImages(ctx context.Context, con *console, label, dir st
 	images, err := data.OpenImages(ctx, dir, opts...)
 	if err != nil {
 		return nil, 0, adviseSkipping(err)
+	}
+	files := images.Files()
+	warnUnknown(con, files.Unknown)
+	warnLeftOut(con, files.Unlabelled, "file", "outside the classes' folders")
+	for _, folder := range files.EmptyFolders {
+		con.log.Warn(fmt.Sprintf("%s has no images, so it is not a class", field(folder)))
 	}
 	if skipped > 0 {
 		con.log.Warn(fmt.Sprintf("skipping %d of %d images", skipped, skipped+images.Len()))

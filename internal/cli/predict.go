@@ -24,11 +24,13 @@ type predictCommand struct {
 	JSON    bool        `help:"Print a line of JSON for each image."`
 	Broken  brokenFlags `embed:""`
 	Engine  engineFlags `embed:""`
-	Images  []string    `arg:"" help:"PNG and JPEG files, or folders to search for them."`
+	Images  []string    `arg:"" help:"Image files, or folders to search for them."`
 }
 
 func (*predictCommand) Help() string {
-	return `Each line has a file, a class and its probability, with tabs between them. A name with a tab or another control character is quoted. Images are cut and scaled as they were in training.
+	return "Each line has a file, a class and its probability, with tabs between them. A name with a tab or " +
+		"another control character is quoted. Images are " + imagefile.Formats + ", and are cut and scaled as " +
+		`they were in training.
 
 Example:
 
@@ -43,16 +45,18 @@ func (c *predictCommand) Validate() error {
 }
 
 // files returns the arguments, with each folder replaced by its images.
-func (c *predictCommand) files() (paths []string, err error) {
+func (c *predictCommand) files(con *console) (paths []string, err error) {
 	for _, path := range c.Images {
 		found := []string{path}
 		if isFolder(path) {
-			if found, err = imagefile.Find(path); err != nil {
+			var others []string
+			if found, others, err = imagefile.Find(path); err != nil {
 				return nil, err
 			}
+			warnUnknown(con, others)
 		}
 		if len(found) == 0 {
-			return nil, fmt.Errorf("%s: it has no PNG or JPEG files", path)
+			return nil, fmt.Errorf("%s: it has no %s files", path, imagefile.Formats)
 		}
 		paths = append(paths, found...)
 	}
@@ -63,7 +67,7 @@ func (c *predictCommand) run(ctx context.Context, con *console) error {
 	if onlySpeechRun(c.Network) {
 		return fmt.Errorf("%s holds an nnet1 model, and predict labels images; run %s with kiln nnet-forward", c.Network, filepath.Join(c.Network, modelFile))
 	}
-	paths, err := c.files()
+	paths, err := c.files(con)
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ With --network cnn, resnet18 or resnet50 it trains an image classifier instead. 
 
 // imageTrainingFlags are the flags of kiln train that only images have.
 type imageTrainingFlags struct {
-	Data      string      `placeholder:"DIR" help:"Images as IDX, .npy or CIFAR files, or a folder of PNG and JPEG files for each class."`
+	Data      string      `placeholder:"DIR" help:"Images as IDX, .npy or CIFAR files, or a folder of image files for each class."`
 	ImageSize *int        `placeholder:"N" help:"Fit every image to N x N (default: their own size, up to 64 for cnn and 224 for the ResNets)."`
 	Augment   []string    `enum:"none,crop,flip,erase" placeholder:"KIND" help:"Random changes to the images: any of crop, flip and erase, or none (default: none for cnn, all for the ResNets)."`
 	Holdout   *int        `placeholder:"N" help:"Images to keep out of training and score after each epoch (default: a tenth, up to 2048)."`
@@ -158,6 +158,7 @@ func (r *trainingRun) describeImages(ctx context.Context, network imagejob.Netwo
 		"augment": cmp.Or(strings.Join(augment, ","), "none"), "holdout": t.Held.Len(),
 	})
 	inputs := map[string]any{"--network": network.Name}
+	maps.Copy(inputs, imagejob.Reading(t.Images))
 	for i, images := range []*data.Images{t.Images, t.Held} {
 		digest, err := imagejob.Digest(ctx, images)
 		if err != nil {

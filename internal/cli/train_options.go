@@ -9,6 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/internal/job/report"
 )
 
@@ -78,6 +79,7 @@ func (c *trainCommand) reword(changes []string) []string {
 		input, isInput := identityInputs[key]
 		switch {
 		case !isInput:
+			change = imagejob.ExplainReading(change)
 		case field == "" || field == "digest":
 			change = input.name + " has changed"
 		default:

@@ -7,33 +7,56 @@ import (
 	"strings"
 )
 
-// Find returns the files at any depth under dir whose names end as a PNG's or a JPEG's, in the order of their names.
-// It leaves out hidden files and folders, and follows links, except to a folder that it is already inside.
-func Find(dir string) ([]string, error) { return find(dir, nil) }
+var (
+	plainEndings = []string{".png", ".jpg", ".jpeg"}
+	// A file with one of these endings is an image, if only a broken one.
+	imageEndings = append([]string{".jpe", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff"}, plainEndings...)
+	// Cameras' raw files start as a TIFF does, but the image that a TIFF reader finds in them is a thumbnail.
+	rawEndings = []string{".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".pef", ".sr2", ".srw"}
+)
 
-func find(dir string, inside []os.FileInfo) (paths []string, err error) {
+func ending(path string) string { return strings.ToLower(filepath.Ext(path)) }
+
+// isImage reports whether a file is named as an image, or starts as one.
+func isImage(path string) (is bool) {
+	if slices.Contains(imageEndings, ending(path)) {
+		return true
+	}
+	inspect(path, func(f file) {
+		_, err := f.format()
+		is = err == nil && !slices.Contains(rawEndings, ending(path))
+	})
+	return is
+}
+
+// Find returns the images at any depth under dir, and the other files, each in the order of their names.
+// It leaves out hidden files and folders, and follows links, except to a folder that it is already inside.
+func Find(dir string) (images, others []string, err error) { return find(dir, nil) }
+
+func find(dir string, inside []os.FileInfo) (images, others []string, err error) {
 	info, err := os.Stat(dir)
 	if err != nil || slices.ContainsFunc(inside, func(outer os.FileInfo) bool { return os.SameFile(outer, info) }) {
-		return nil, err
+		return nil, nil, err
 	}
 	files, folders, err := List(dir)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for _, name := range files {
-		switch strings.ToLower(filepath.Ext(name)) {
-		case ".png", ".jpg", ".jpeg":
-			paths = append(paths, filepath.Join(dir, name))
+		if path := filepath.Join(dir, name); isImage(path) {
+			images = append(images, path)
+		} else {
+			others = append(others, path)
 		}
 	}
 	for _, name := range folders {
-		more, err := find(filepath.Join(dir, name), append(inside, info))
+		moreImages, moreOthers, err := find(filepath.Join(dir, name), append(inside, info))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		paths = append(paths, more...)
+		images, others = append(images, moreImages...), append(others, moreOthers...)
 	}
-	return paths, nil
+	return images, others, nil
 }
 
 // List returns the sorted names in dir that are not hidden. A link counts as what it points to, and as a file if

@@ -8,22 +8,37 @@ import (
 	"github.com/kiln/kiln/internal/feed"
 )
 
-// ByClass returns the names of dir's folders that hold image files, and the files of each.
-func ByClass(dir string) (classes []string, files [][]string, err error) {
-	_, folders, err := List(dir)
+// Listing is what a folder of classes holds.
+type Listing struct {
+	Classes []string   // the names of its folders that hold images
+	Images  [][]string // the paths in each of those
+	// The paths of what is left out: files in its folders that are not images, files beside its folders, and folders
+	// with no images.
+	Others, Loose, Empty []string
+}
+
+// ByClass lists a folder that has a folder of images for each class.
+func ByClass(dir string) (l Listing, err error) {
+	files, folders, err := List(dir)
 	if err != nil {
-		return nil, nil, err
+		return Listing{}, err
+	}
+	for _, name := range files {
+		l.Loose = append(l.Loose, filepath.Join(dir, name))
 	}
 	for _, name := range folders {
-		paths, err := Find(filepath.Join(dir, name))
+		images, others, err := Find(filepath.Join(dir, name))
 		if err != nil {
-			return nil, nil, err
+			return Listing{}, err
 		}
-		if len(paths) > 0 {
-			classes, files = append(classes, name), append(files, paths)
+		l.Others = append(l.Others, others...)
+		if len(images) > 0 {
+			l.Classes, l.Images = append(l.Classes, name), append(l.Images, images)
+		} else {
+			l.Empty = append(l.Empty, filepath.Join(dir, name))
 		}
 	}
-	return classes, files, nil
+	return l, nil
 }
 
 // MeasureAll returns the own shapes of the files whose headers can be read.

@@ -38,6 +38,9 @@ func New(ctx context.Context, n Network, images *data.Images) (*Classifier, erro
 	if err := n.Check(o); err != nil {
 		return nil, err
 	}
+	if err := checkVaried(ctx, images); err != nil {
+		return nil, err
+	}
 	d := n.describe(o)
 	if err := d.measure(ctx, images); err != nil {
 		return nil, err

@@ -50,15 +50,15 @@ func (n Network) Survey(ctx context.Context, dir string, side int) (o *Outline) 
 
 func surveyClasses(ctx context.Context, dir string, maxSide int) *Outline {
 	for _, set := range []string{"train", "training", "."} {
-		classes, files, _ := imagefile.ByClass(filepath.Join(dir, set))
-		if classes == nil {
+		found, _ := imagefile.ByClass(filepath.Join(dir, set))
+		if found.Classes == nil {
 			continue
 		}
-		own, err := imagefile.MeasureAll(ctx, slices.Concat(files...))
+		own, err := imagefile.MeasureAll(ctx, slices.Concat(found.Images...))
 		if err != nil || len(own) == 0 || set == "." && hasTestSet(dir) {
 			return nil
 		}
-		return &Outline{imagefile.Common(own, maxSide), classes, len(own)}
+		return &Outline{imagefile.Common(own, maxSide), found.Classes, len(own)}
 	}
 	return nil
 }
@@ -71,8 +71,8 @@ func hasTestSet(dir string) bool {
 }
 
 func hasClasses(dir string) bool {
-	classes, _, _ := imagefile.ByClass(dir)
-	return classes != nil
+	found, _ := imagefile.ByClass(dir)
+	return found.Classes != nil
 }
 
 // Check reports why the network cannot be trained on such images, on any device.

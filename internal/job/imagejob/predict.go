@@ -37,7 +37,7 @@ func (c *Classifier) Predict(ctx context.Context, eng *kiln.Engine, paths []stri
 	for batch := range slices.Chunk(paths, scoringBatch) {
 		failures := make([]error, len(batch))
 		err := feed.Parallel(ctx, len(batch), func(i int) error {
-			image, err := imagefile.Read(batch[i], shape)
+			image, _, err := imagefile.Read(batch[i], shape)
 			copy(pixels[i*shape.Size():], image)
 			if unread, ok := errors.AsType[*fs.PathError](err); ok {
 				failures[i] = fmt.Errorf("%s: %w", batch[i], unread.Err)
