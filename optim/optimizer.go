@@ -28,7 +28,11 @@ type Optimizer struct {
 type member struct {
 	param    *kiln.Var
 	settings settings
-	slots    map[string]*kiln.Var
+	slots    map[string]*kiln.Var // of its shape
+
+	// Each of these is nil unless it is needed.
+	skipped *kiln.Var // how many of the optimizer's updates had no gradient for it, if its rule counts its own
+	pending *kiln.Var // whether a call since the last update has given it a gradient
 }
 
 // rule is what makes one optimizer differ from another.
@@ -37,6 +41,7 @@ type rule struct {
 	defaults settings
 	options  []string
 	slots    func(s settings) map[string]float64 // each parameter's state, and its first values
+	counts   func(s settings) bool               // whether step uses the update's number; nil for never
 	step     func(u update) kiln.Tensor          // returns the parameter's new value
 }
 
@@ -45,7 +50,7 @@ type update struct {
 	settings
 	value, grad kiln.Tensor
 	rate        kiln.Tensor
-	count       kiln.Tensor // this update's number, from 1, as a Float64
+	count       kiln.Tensor // this update's number among the parameter's own, from 1, as a Float64
 	get         func(slot string) kiln.Tensor
 	set         func(slot string, value kiln.Tensor) kiln.Tensor // returns value
 }
@@ -78,15 +83,7 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 				o.note(m.settings.apply(g.options, slices.Concat(r.options, groupOptions)))
 			}
 		}
-		slots := r.slots(m.settings)
-		if o.config.every > 1 {
-			slots["accumulated"] = 0
-		}
-		for slot, first := range slots {
-			m.slots[slot] = kiln.NewBuffer(max(param.DType(), kiln.Float32), kiln.Constant(first), param.Shape()...)
-			bridge.StoreLike(m.slots[slot], param)
-			o.state[strings.TrimPrefix(name+"."+slot, ".")] = m.slots[slot]
-		}
+		o.addState(&m, name)
 		o.note(m.settings.check())
 		o.members = append(o.members, m)
 	}
@@ -95,6 +92,40 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 	}
 	o.State() // gives the variables their names, for errors
 	return o
+}
+
+// addState makes a parameter's variables. Files from the first release lack the optional ones.
+func (o *Optimizer) addState(m *member, name string) {
+	add := func(slot string, d kiln.DType, first float64, optional bool, shape ...int) *kiln.Var {
+		v := kiln.NewBuffer(d, kiln.Constant(first), shape...)
+		if optional {
+			bridge.Optional(v)
+		}
+		o.state[strings.TrimPrefix(name+"."+slot, ".")] = v
+		return v
+	}
+	slots := o.rule.slots(m.settings)
+	if wide(m.param.DType()) != m.param.DType() {
+		slots["master"] = 0
+	}
+	if o.config.every > 1 {
+		slots["accumulated"], m.pending = 0, add("pending", kiln.Bool, 0, true)
+	}
+	if o.rule.counts != nil && o.rule.counts(m.settings) {
+		m.skipped = add("skipped", kiln.Int64, 0, true)
+	}
+	for slot, first := range slots {
+		m.slots[slot] = add(slot, wide(m.param.DType()), first, slot == "master", m.param.Shape()...)
+		bridge.StoreLike(m.slots[slot], m.param)
+	}
+}
+
+// wide returns the type in which a parameter's state is kept and its update computed.
+func wide(d kiln.DType) kiln.DType {
+	if d == kiln.Float64 {
+		return d
+	}
+	return kiln.Float32
 }
 
 func (o *Optimizer) note(err error) { o.err = cmp.Or(o.err, err) }
@@ -138,72 +169,3 @@ func (o *Optimizer) Grad(loss kiln.Tensor) []kiln.Tensor {
 // absent reports whether nothing flowed into a gradient. As in PyTorch, such a parameter is left alone, and does
 // not decay.
 func absent(grad kiln.Tensor) bool { return bridge.Node(grad).IsConst(0) }
-
-// Apply takes one step, given a gradient for each of [Optimizer.Params].
-func (o *Optimizer) Apply(grads []kiln.Tensor) {
-	first := kiln.Tensor{}
-	if len(grads) > 0 {
-		first = grads[0]
-	}
-	g := first.Graph()
-	o.check(g)
-	if len(grads) != len(o.members) {
-		g.Fail("%d gradients for %d parameters", len(grads), len(o.members))
-	}
-	var members []member
-	var present []kiln.Tensor
-	for i, m := range o.members {
-		if !slices.Equal(grads[i].Shape(), m.param.Shape()) {
-			g.Fail("gradient %d has shape %v, and its parameter %v", i, grads[i].Shape(), m.param.Shape())
-		}
-		if !absent(grads[i]) {
-			members, present = append(members, m), append(present, grads[i].Cast(max(m.param.DType(), kiln.Float32)))
-		}
-	}
-	if members == nil {
-		g.Fail("%s: the loss depends on none of its parameters", o.rule.name)
-	}
-
-	due := o.accumulate(g, members, present) // zero if every call updates
-	if o.config.scaling {
-		due = o.rescale(g, present, due)
-	}
-	if o.config.clip > 0 {
-		present, _ = ClipGrads(present, o.config.clip, 2)
-	}
-	assign := func(v *kiln.Var, value kiln.Tensor) {
-		if !due.IsZero() {
-			value = kiln.Where(due, value, v)
-		}
-		g.Assign(v, value)
-	}
-	rate, done := g.Read(o.rate), g.Read(o.steps)
-	for _, schedule := range o.config.schedules {
-		rate = rate.Mul(schedule(done.Cast(kiln.Float64)).Cast(kiln.Float32))
-	}
-	assign(o.steps, done.Add(1))
-	for i, m := range members {
-		assign(m.param, o.rule.step(update{
-			settings: m.settings, value: g.Read(m.param), grad: present[i],
-			rate: rate.Mul(m.settings.rateFactor), count: done.Add(1).Cast(kiln.Float64),
-			get: func(slot string) kiln.Tensor { return g.Read(m.slots[slot]) },
-			set: func(slot string, value kiln.Tensor) kiln.Tensor { assign(m.slots[slot], value); return value },
-		}))
-	}
-}
-
-// accumulate replaces grads by their means over the calls since the last update, and returns whether one is due.
-func (o *Optimizer) accumulate(g *kiln.Graph, members []member, grads []kiln.Tensor) (due kiln.Tensor) {
-	if o.config.every == 1 {
-		return kiln.Tensor{}
-	}
-	calls := g.Read(o.state["calls"]).Add(1)
-	due = calls.GreaterEqual(o.config.every)
-	g.Assign(o.state["calls"], kiln.Where(due, 0, calls))
-	for i, m := range members {
-		sum := grads[i].Add(m.slots["accumulated"])
-		g.Assign(m.slots["accumulated"], kiln.Where(due, 0, sum))
-		grads[i] = sum.Div(o.config.every)
-	}
-	return due
-}

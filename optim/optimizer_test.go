@@ -201,8 +201,8 @@ func TestStateNames(t *testing.T) {
 		vars *kiln.VarSet
 		want []string
 	}{
-		{kiln.Vars(m), []string{"bias.exp_avg", "bias.exp_avg_sq", "rate", "steps", "weight.exp_avg", "weight.exp_avg_sq"}},
-		{kiln.Vars(m.Weight), []string{"exp_avg", "exp_avg_sq", "rate", "steps"}},
+		{kiln.Vars(m), []string{"bias.exp_avg", "bias.exp_avg_sq", "bias.skipped", "rate", "steps", "weight.exp_avg", "weight.exp_avg_sq", "weight.skipped"}},
+		{kiln.Vars(m.Weight), []string{"exp_avg", "exp_avg_sq", "rate", "skipped", "steps"}},
 	} {
 		var got []string
 		for name := range optim.NewAdam(c.vars, rate).State().All() {

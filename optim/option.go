@@ -139,7 +139,8 @@ func ClipNorm(limit float64) Option {
 	return Option{"ClipNorm", limit > 0, func(s *settings) { s.clip = limit }}
 }
 
-// Accumulate makes only every n-th call an update, by the mean of those n gradients.
+// Accumulate makes only every n-th call an update, by the mean of those n gradients. [Optimizer.Flush] makes one
+// sooner.
 func Accumulate(n int) Option { return Option{"Accumulate", n >= 1, func(s *settings) { s.every = n }} }
 
 // LossScaling keeps small gradients from vanishing in Float16, by taking them of a multiple of the loss.

@@ -35,6 +35,7 @@ func slotsIf(conditions map[string]bool) map[string]float64 {
 func NewSGD(vars *kiln.VarSet, rate float64, opts ...Option) *Optimizer {
 	return newOptimizer(rule{
 		name: "SGD", options: []string{"Momentum", "Dampening", "Nesterov"}, step: sgd,
+		counts: func(s settings) bool { return s.dampening != 0 },
 		slots: func(s settings) map[string]float64 {
 			return slotsIf(map[string]bool{"momentum_buffer": s.momentum != 0})
 		},
@@ -59,6 +60,7 @@ func sgd(u update) kiln.Tensor {
 func adamRule(name string, decay float64, step func(update) kiln.Tensor) rule {
 	return rule{
 		name: name, options: []string{"Betas", "Epsilon", "AMSGrad"}, step: step,
+		counts:   func(settings) bool { return true },
 		defaults: settings{beta1: 0.9, beta2: 0.999, epsilon: 1e-8, decay: decay},
 		slots: func(s settings) map[string]float64 {
 			return slotsIf(map[string]bool{"exp_avg": true, "exp_avg_sq": true, "max_exp_avg_sq": s.amsgrad})
@@ -123,6 +125,7 @@ func rmsprop(u update) kiln.Tensor {
 func NewAdagrad(vars *kiln.VarSet, rate float64, opts ...Option) *Optimizer {
 	return newOptimizer(rule{
 		name: "Adagrad", options: []string{"RateDecay", "InitialSum", "Epsilon"}, step: adagrad,
+		counts:   func(s settings) bool { return s.rateDecay != 0 },
 		defaults: settings{epsilon: 1e-10},
 		slots:    func(s settings) map[string]float64 { return map[string]float64{"sum": s.firstSum} },
 	}, vars, rate, opts)
@@ -131,6 +134,9 @@ func NewAdagrad(vars *kiln.VarSet, rate float64, opts ...Option) *Optimizer {
 func adagrad(u update) kiln.Tensor {
 	grad := u.decayed()
 	sum := u.set("sum", u.get("sum").Add(grad.Square()))
-	rate := u.rate.Div(u.count.Sub(1).Mul(u.rateDecay).Add(1).Cast(grad.DType()))
+	rate := u.rate
+	if u.rateDecay != 0 {
+		rate = rate.Div(u.count.Sub(1).Mul(u.rateDecay).Add(1).Cast(grad.DType()))
+	}
 	return u.value.Sub(grad.Mul(rate).Div(sum.Sqrt().Add(u.epsilon)))
 }

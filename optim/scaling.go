@@ -41,7 +41,10 @@ func ClipGrads(grads []kiln.Tensor, limit, order float64) (clipped []kiln.Tensor
 	}
 	norm = g.Full(kiln.Float32, 0)
 	for _, grad := range grads {
-		size := grad.Cast(max(grad.DType(), kiln.Float32)).Abs()
+		if absent(grad) {
+			continue
+		}
+		size := grad.Cast(wide(grad.DType())).Abs()
 		if math.IsInf(order, 1) {
 			norm = norm.Maximum(size.Max())
 		} else {

@@ -249,8 +249,6 @@ func (l *loaded) restore(eng *kiln.Engine, h holdings, rank int, own bool) error
 	case err != nil || rank == 0:
 	case own && varsSection+rank < len(l.sections):
 		err = eng.Load(bytes.NewReader(l.sections[varsSection+rank]), kiln.Vars(h.own))
-	default:
-		err = drawApart(eng, rank)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", l.path, err)

@@ -12,7 +12,8 @@ import (
 	"github.com/kiln/kiln/data"
 )
 
-// Optimizer updates a model. The optimizers of package optim are such.
+// Optimizer updates a model. The optimizers of package optim are such. If it has a method Flush, as they do, Fit traces
+// that at the end of each epoch.
 type Optimizer interface {
 	// Minimize traces one step down the gradient of a loss.
 	Minimize(loss kiln.Tensor)
@@ -208,7 +209,7 @@ func (f *fit) epoch(ctx context.Context, number int) (err error) {
 	if err == nil && f.scoring != nil {
 		err = f.validate(ctx, &r)
 	}
-	if errors.Is(err, ErrDiverged) {
+	if errors.Is(err, ErrDiverged) && !errors.Is(err, errBadInput) {
 		err = fmt.Errorf("%w; try a learning rate below %v", err, r.Rate)
 	}
 	if err != nil {

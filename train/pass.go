@@ -18,7 +18,9 @@ type pass struct {
 	training bool
 	sharing  sharing
 	program  *kiln.Program
+	flush    *kiln.Program // the optimizer's, if it has one
 	tally    tally
+	culprit  culprit
 	save     func(context.Context) error // a checkpoint inside the pass, or nil
 	stride   int64                       // rounds between looks, for workers in lockstep
 
@@ -29,16 +31,23 @@ type pass struct {
 
 // newPass returns a pass that trains, or that only scores if it has no way of sharing. It must be closed.
 func newPass(eng *kiln.Engine, task Task, s sharing, src data.Source, c *config) *pass {
-	p := &pass{config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1}
+	p := &pass{config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1, culprit: newCulprit()}
 	if !p.training {
 		p.sharing = alone{}
 	}
 	p.program = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-		if value, examples := p.tally.measure(g, task, in); p.training {
+		value, examples := p.tally.measure(g, task, in)
+		p.culprit.watch(g, value, in)
+		if p.training {
 			s.minimize(value, examples)
 		}
 		return nil
 	}, c.compileOptions(p.training)...)
+	if opt, ok := task.Optimizer.(interface{ Flush(*kiln.Graph) kiln.Tensor }); ok && p.training {
+		p.flush = eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+			return []kiln.Tensor{opt.Flush(g)}
+		}, c.compileOptions(true)...)
+	}
 	return p
 }
 
@@ -54,7 +63,10 @@ func (c *config) compileOptions(training bool) []kiln.CompileOption {
 func (p *pass) close() {
 	p.program.Close()
 	p.sharing.close()
-	var lanes []*kiln.Var
+	if p.flush != nil {
+		p.flush.Close()
+	}
+	lanes := []*kiln.Var{p.culprit.record}
 	for _, s := range p.tally.sums() {
 		lanes = append(lanes, s.lanes)
 	}

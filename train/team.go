@@ -112,7 +112,7 @@ func (t team) lead(ctx context.Context, work func() ([]byte, error)) (result []b
 	return kiln.Data[uint8](a)
 }
 
-// unite checks that the workers are making the same run, and gives them the same start but other random numbers.
+// unite checks that the workers are making the same run, and gives them the same start.
 func (f *fit) unite(ctx context.Context) error {
 	if f.team.size() == 1 {
 		return nil
@@ -136,20 +136,5 @@ func (f *fit) unite(ctx context.Context) error {
 			return err
 		}
 	}
-	return drawApart(f.eng, f.team.rank())
-}
-
-// drawApart gives a worker's engine random numbers that no other rank with the same state has.
-func drawApart(eng *kiln.Engine, rank int) error {
-	key := eng.RandomState().Filter(func(name string, _ *kiln.Var) bool { return name == "key" }).At(0)
-	a, err := eng.Get(key)
-	if err != nil {
-		return err
-	}
-	values, err := kiln.Data[int64](a)
-	if err != nil {
-		return err
-	}
-	const spread = 0x2545f4914f6cdd1d // any large odd number
-	return eng.Set(key, kiln.Scalar(values[0]+int64(rank)*spread))
+	return nil
 }

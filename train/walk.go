@@ -55,6 +55,9 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 			return w.state, err
 		}
 	}
+	if err := p.culprit.reset(p.eng, p.position); err != nil {
+		return w.state, err
+	}
 	if err := p.sharing.start(w.ctx, p.resumed); err != nil {
 		return w.state, err
 	}
@@ -162,16 +165,42 @@ func (w *walk) between() time.Duration {
 
 // finish keeps a worker whose shard has run out with the others, until theirs have too.
 func (w *walk) finish() error {
+	// Workers that add up their gradients share one window of accumulation, which ends with the last of their shards.
+	_, together := w.sharing.(*reducing)
+	if !together {
+		if err := w.flushWindow(); err != nil {
+			return nameBatch(err, w.position)
+		}
+	}
 	more, err := w.sharing.idle(w.ctx)
 	for more && err == nil {
 		if err = w.round(); err == nil {
 			more, err = w.sharing.idle(w.ctx)
 		}
 	}
+	if err == nil && together {
+		err = w.flushWindow()
+	}
 	for err == nil && !w.state.Done {
 		err = w.look(true)
 	}
 	return nameBatch(err, w.position)
+}
+
+// flushWindow makes the update for the batches that are left over when an optimizer accumulates gradients.
+func (w *walk) flushWindow() error {
+	if w.flush == nil {
+		return nil
+	}
+	out, err := w.flush.Run(w.ctx)
+	if err != nil {
+		return err
+	}
+	updated, err := out[0].Float()
+	if a, ok := w.sharing.(*averaging); ok && updated != 0 {
+		a.steps = max(a.steps, 1) // so that the update counts in an average
+	}
+	return err
 }
 
 // status is what a worker tells the others at a look.
@@ -224,7 +253,7 @@ func (w *walk) look(done bool) error {
 	w.elapsed, w.stride, w.rounds = all.Elapsed, all.Stride, 0
 	switch {
 	case totals.diverged():
-		err = common(ErrDiverged)
+		err = w.diverged()
 	case w.state.Done && totals.examples == 0:
 		err = common(errors.New("the data has no examples"))
 	case w.state.Done:
