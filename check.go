@@ -35,6 +35,7 @@ type check struct {
 	value    *ir.Node // an integer to report from where it failed, or nil
 	site     ir.Site
 	describe func(value int64, where string) string
+	order    int // among the checks; those of Checked go by when their ops were traced
 }
 
 // Check fails the run with a [*DataError] that gives the message, if any element of a Bool tensor is false.
@@ -52,34 +53,10 @@ func (g *Graph) Check(ok Tensor, message string) {
 func (g *Graph) checkIndex(index *ir.Node, length int) {
 	index = index.Cast(ir.Promote(index.DType, ir.I32))
 	failed := index.Lt(index.Scalar(0)).Or(index.Scalar(float64(length - 1)).Lt(index))
-	g.checks = append(g.checks, check{failed, index, g.b.Here(), func(value int64, where string) string {
+	describe := func(value int64, where string) string {
 		return fmt.Sprintf("index %d%s is outside 0 to %d", value, where, length-1)
-	}})
-}
-
-// checkNaNs adds a check on every op that the roots need.
-func (g *Graph) checkNaNs(roots []*ir.Node) {
-	for _, n := range ir.Needed(roots...) {
-		var text string
-		switch {
-		case !n.DType.IsFloat(), n.Op == ir.OpReshape, n.Op == ir.OpView, n.Op == ir.OpDetach, n.Op == ir.OpRandom:
-			continue
-		case n.Op == ir.OpConst && !math.IsNaN(n.Attr.(ir.Scalar).F):
-			continue
-		case n.Op == ir.OpInput:
-			text = fmt.Sprintf("input %d has a NaN", n.Attr)
-		case n.Op == ir.OpVar:
-			i := slices.IndexFunc(g.vars, func(t *traced) bool { return t.v.ir == n.Attr })
-			text = g.vars[i].v.describe() + " has a NaN"
-		default:
-			text = n.Describe(n.Name()) + " made a NaN"
-		}
-		site := n.Site
-		site.Call = ""
-		g.checks = append(g.checks, check{failed: n.IsNaN(), site: site, describe: func(_ int64, where string) string {
-			return text + where
-		}})
 	}
+	g.checks = append(g.checks, check{failed: failed, value: index, site: g.b.Here(), describe: describe})
 }
 
 const passed = math.MaxInt64

@@ -67,7 +67,7 @@ func (c cloner) duplicate(x reflect.Value) {
 	switch {
 	case x.Type() == varType:
 		v := x.Interface().(*Var)
-		twin := &Var{typ: v.typ, order: v.order, init: Init{source: v}, param: v.param, site: v.site}
+		twin := &Var{typ: v.typ, order: v.order, init: Init{source: v}, param: v.param, optional: v.optional, site: v.site}
 		twin.ir = &ir.Var{Name: "a clone of " + v.describe(), Type: v.ir.Type}
 		c[key] = reflect.ValueOf(twin)
 	case x.Type() == varSetType:

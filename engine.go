@@ -18,8 +18,9 @@ type Engine struct {
 	device backend.Device
 	seed   uint64
 
-	// The engine's own variables: the random generator's key and counter, and the flag that holds back updates.
-	key, step, held *Var
+	// The engine's own variables: the random generator's key and counter, what its rank in a group adds to that key,
+	// and the flag that holds back updates.
+	key, step, rankKey, held *Var
 
 	turn chan struct{} // a lock that a context can stop waiting for. It guards the rest, and the device
 
@@ -85,10 +86,11 @@ func Open(device string, opts ...OpenOption) (*Engine, error) {
 	}
 	return &Engine{
 		device: dev, seed: config.seed, turn: make(chan struct{}, 1),
-		key:    own("random key", Int64, Values(Scalar(int64(mix(config.seed))))),
-		step:   own("random step", Int64, Init{}),
-		held:   own("held", Bool, Init{}),
-		values: map[*ir.Var]*value{}, casts: map[int]backend.Executable{}, unseen: map[*Var][]*Var{},
+		key:     own("random key", Int64, Values(Scalar(int64(mix(config.seed))))),
+		step:    own("random step", Int64, Init{}),
+		rankKey: own("random key of the rank", Int64, Init{}),
+		held:    own("held", Bool, Init{}),
+		values:  map[*ir.Var]*value{}, casts: map[int]backend.Executable{}, unseen: map[*Var][]*Var{},
 		constants: map[compiler.Key]*constant{},
 	}, nil
 }

@@ -52,6 +52,9 @@ func Grad(y Tensor, wrt ...any) []Tensor {
 		if !group[0].DType.IsFloat() {
 			g.Fail("Grad with respect to %v: only floats have gradients", group[0].Type)
 		}
+		if grads[0] == nil && of[i] == nil {
+			g.checkInScope(ir.Needed(group...))
+		}
 		out[i] = Tensor{sumOf(group[0], grads[:len(group)])}
 		grads = grads[len(group):]
 	}

@@ -115,6 +115,9 @@ func (g *Graph) Assign(v *Var, value Operand) {
 
 // Full returns a tensor whose elements are all x.
 func (g *Graph) Full(d DType, x float64, shape ...int) Tensor {
+	if ir.DType(d).IsHalf() {
+		x = ir.DType(d).Round(x)
+	}
 	return Tensor{g.b.Full(ir.DType(d), x, shape...)}
 }
 
@@ -150,7 +153,7 @@ func (g *Graph) Normal(shape ...int) Tensor {
 // draw returns a generator's key that no other part of the trace has, nor any other step of a loop, and its counter.
 func (g *Graph) draw() (key, step *ir.Node) {
 	g.streams++
-	key = g.Read(g.engine.key).n.Add(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(uint64(g.streams)))}))
+	key = g.Read(g.engine.key).Add(g.engine.rankKey).n.Add(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(uint64(g.streams)))}))
 	for depth, loop := range g.loops {
 		at := loop.Slice(g.b.Iota(ir.I64, ir.Shape{loop.Steps}, 0))
 		key = key.Add(at.Mul(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(^uint64(depth)) | 1)})))

@@ -55,8 +55,8 @@ func Eager() CompileOption {
 	})
 }
 
-// Checked tests the result of every op for NaN. The first one that makes a NaN fails the run with a [*DataError]
-// that names it. It is slow.
+// Checked tests the result of every op. The first one that makes a NaN, or an infinity that goes on to be a NaN or a
+// result, fails the run with a [*DataError] that names it. It is slow.
 func Checked() CompileOption { return compileOption(func(c *compileConfig) { c.checked = true }) }
 
 // Plain compiles without fusing or tuning. It gives the same results, to rounding, more slowly: a way to rule the

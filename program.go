@@ -24,19 +24,21 @@ type Program struct {
 	config compileConfig
 	site   ir.Site
 
-	building chan struct{}            // a lock: one trace at a time, while runs that are compiled go on
-	latest   atomic.Pointer[compiled] // to have been run
+	tracing chan struct{}            // a lock: the step's function is not called twice at once
+	latest  atomic.Pointer[compiled] // to have been run
 
 	mu       sync.Mutex
 	closed   bool
-	variants []*compiled // the latest used first
+	variants []*compiled              // the latest used first
+	building map[string]chan struct{} // by the types of the inputs; closed when that compile has ended
 }
 
 const maxVariants = 32
 
 // Compile returns the program for a step. Nothing is traced until the first run, which returns any error.
 func (e *Engine) Compile(step Step, opts ...CompileOption) *Program {
-	p := &Program{engine: e, step: step, site: caller(), building: make(chan struct{}, 1)}
+	p := &Program{engine: e, step: step, site: caller(), tracing: make(chan struct{}, 1)}
+	p.building = map[string]chan struct{}{}
 	p.site.Call = ""
 	for _, opt := range opts {
 		if opt != nil {
@@ -177,21 +179,20 @@ func (p *Program) acquire(ctx context.Context, state *State, in []*Array) (*comp
 	if c := p.find(fits); c != nil {
 		return c, nil
 	}
-	select {
-	case p.building <- struct{}{}:
-		defer func() { <-p.building }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	types := make([]ir.Type, len(in))
+	for i, a := range in {
+		types[i] = a.typ
 	}
+	done, err := p.startBuilding(ctx, fmt.Sprint(types))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	if c := p.find(fits); c != nil {
 		return c, nil
 	}
 	if err := p.engine.locked(ctx, func() error { return nil }); err != nil {
 		return nil, err
-	}
-	types := make([]ir.Type, len(in))
-	for i, a := range in {
-		types[i] = a.typ
 	}
 	r, err := p.record(ctx, types, state, in)
 	if err != nil {
@@ -202,6 +203,33 @@ func (p *Program) acquire(ctx context.Context, state *State, in []*Array) (*comp
 		return nil, err
 	}
 	return c, p.remember(c)
+}
+
+// startBuilding waits until nobody else is compiling for the same types. Compiles for other types go on beside it.
+func (p *Program) startBuilding(ctx context.Context, types string) (done func(), err error) {
+	mine := make(chan struct{})
+	for {
+		p.mu.Lock()
+		other := p.building[types]
+		if other == nil {
+			p.building[types] = mine
+		}
+		p.mu.Unlock()
+		if other == nil {
+			break
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.building, types)
+		close(mine)
+	}, nil
 }
 
 func (p *Program) find(fits func(*compiled) bool) *compiled {

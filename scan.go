@@ -30,31 +30,48 @@ func Scan(state, xs []Tensor, body func(state, x []Tensor) (next, y []Tensor)) (
 		}
 		x = append(x, Tensor{loop.Slice(sequence.n)})
 	}
-	checks := len(g.checks)
-	g.loops = append(g.loops, loop)
 	next, y := body(current, x)
-	g.loops = g.loops[:len(g.loops)-1]
 	if was, is := ir.Types(nodesOf(state)), ir.Types(nodesOf(next)); !slices.EqualFunc(was, is, ir.Type.Same) {
 		g.Fail("Scan: the state is %v, and the body turned it into %v", was, is)
 	}
 
-	// What the body checks is gathered as sequences too, and checked after the loop.
-	wanted, inner := nodesOf(y), []**ir.Node(nil)
-	for i := checks; i < len(g.checks); i++ {
-		for _, n := range []**ir.Node{&g.checks[i].failed, &g.checks[i].value} {
-			if *n != nil {
-				wanted, inner = append(wanted, *n), append(inner, n)
-			}
-		}
-	}
-	histories, sequences := loop.Finish(nodesOf(next), wanted, true)
-	for i, n := range inner {
-		*n = sequences[len(y)+i]
-	}
+	histories, sequences := loop.Finish(nodesOf(next), nodesOf(y), true)
 	for _, history := range histories {
 		last = append(last, Tensor{loop.Last(history)})
 	}
-	return last, tensorsOf(sequences[:len(y)])
+	return last, tensorsOf(sequences)
+}
+
+// enterLoop notes that the body of a loop is being traced, or that of its gradient. What the body checks is gathered
+// as sequences, and checked after the loop.
+func (g *Graph) enterLoop(loop *ir.Loop) (leave func(results []*ir.Node) []**ir.Node) {
+	first := len(g.checks)
+	g.loops = append(g.loops, loop)
+	return func(results []*ir.Node) (inner []**ir.Node) {
+		g.loops = g.loops[:len(g.loops)-1]
+		if g.checked {
+			varies := loop.Varies(results...)
+			g.checkFinite(results, func(n *ir.Node) bool { return varies[n] && !n.IsPlaceholder() })
+		}
+		for i := first; i < len(g.checks); i++ {
+			for _, n := range []**ir.Node{&g.checks[i].failed, &g.checks[i].value} {
+				if *n != nil {
+					inner = append(inner, n)
+				}
+			}
+		}
+		return inner
+	}
+}
+
+// checkInScope stops the trace if any of some nodes belongs to the body of a loop that has ended.
+func (g *Graph) checkInScope(nodes []*ir.Node) {
+	for _, n := range nodes {
+		if n.IsPlaceholder() && !slices.ContainsFunc(g.loops, func(l *ir.Loop) bool { return l.Has(n) }) {
+			const text = "a tensor made inside the body is used outside it: return it from the body"
+			panic(&ir.Error{Site: n.Site, Text: text})
+		}
+	}
 }
 
 func (g *Graph) outsideLoops() {

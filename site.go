@@ -20,7 +20,7 @@ var moduleFolder = func() string {
 }()
 
 // libraries are the packages that make nodes on a user's behalf. They also loop through the standard slices.
-var libraries = []string{"", "/dist", "/nn", "/nn/models", "/optim", "/data", "/internal/compiler/ir", "/internal/compiler/grad"}
+var libraries = []string{"", "/dist", "/nn", "/nn/models", "/optim", "/data", "/train", "/internal/compiler/ir", "/internal/compiler/grad"}
 
 // frame is what matters of one entry on the call stack.
 type frame struct {

@@ -11,6 +11,7 @@ import (
 
 func init() {
 	bridge.ChannelsLast = func(v any) { v.(*Var).storeIn(ir.ChannelsLast(len(v.(*Var).typ.Shape))) }
+	bridge.Optional = func(v any) { v.(*Var).optional = true }
 	bridge.StoreLike = func(v, other any) { v.(*Var).storeIn(other.(*Var).order) }
 }
 
@@ -39,32 +40,30 @@ func (v *Var) stored(n *ir.Node) *ir.Node {
 	return n.Permute(v.order...)
 }
 
+// toStorage returns the elements of v, or of some of its slices along axis 0, as they are stored.
 func (v *Var) toStorage(data []byte) []byte {
 	if v.order == nil {
 		return data
 	}
-	return transposeEach(data, v.typ.Shape[1], v.typ.Shape[2:].Size(), v.typ.DType.Size())
+	return v.transposed(raw.Make(len(data)), data, v.typ.Shape[1])
 }
 
 func (v *Var) fromStorage(data []byte) []byte {
 	if v.order == nil {
 		return data
 	}
-	return transposeEach(data, v.typ.Shape[2:].Size(), v.typ.Shape[1], v.typ.DType.Size())
+	return v.transposed(raw.Make(len(data)), data, v.typ.Shape[2:].Size())
 }
 
-// transposeEach transposes each of a run of matrices whose elements have the given size.
-func transposeEach(data []byte, rows, cols, size int) []byte {
-	if rows <= 1 || cols <= 1 {
-		return data
-	}
-	out := raw.Make(len(data))
-	for start := 0; start < len(data); start += rows * cols * size {
+// transposed fills dst with src, in which it transposes each slice along axis 0, as a matrix with some number of rows.
+func (v *Var) transposed(dst, src []byte, rows int) []byte {
+	size, cols := v.typ.DType.Size(), v.typ.Shape[1:].Size()/max(rows, 1)
+	for start := 0; start < len(src); start += rows * cols * size {
 		for row := range rows {
 			for col := range cols {
-				copy(out[start+(col*rows+row)*size:][:size], data[start+(row*cols+col)*size:])
+				copy(dst[start+(col*rows+row)*size:][:size], src[start+(row*cols+col)*size:])
 			}
 		}
 	}
-	return out
+	return dst
 }

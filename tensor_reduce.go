@@ -7,7 +7,7 @@ func (t Tensor) reduce(axes []int, f func(n *ir.Node, axes ...int) *ir.Node) Ten
 	if len(axes) == 0 {
 		axes = ir.Range(t.Rank())
 	}
-	return Tensor{f(t.node(), axes...).Squeeze(axes...)}
+	return t.derived(f(t.node(), axes...).Squeeze(axes...))
 }
 
 func (t Tensor) combine(op ir.Op, axes []int) Tensor {
@@ -59,7 +59,7 @@ func (t Tensor) Softmax(axis int) Tensor { return Tensor{t.node().Softmax(axis, 
 func (t Tensor) LogSoftmax(axis int) Tensor { return Tensor{t.node().Softmax(axis, true)} }
 
 // CumSum returns the running totals along an axis. Integers and bools add up as Int64.
-func (t Tensor) CumSum(axis int) Tensor { return Tensor{t.node().CumSum(axis)} }
+func (t Tensor) CumSum(axis int) Tensor { return t.derived(t.node().CumSum(axis)) }
 
 // Sort puts the elements along an axis in rising order, and also returns, as Int64, the positions that they had.
 // Equal elements keep their order, and NaN comes last.
@@ -74,6 +74,6 @@ func (t Tensor) TopK(axis, k int) (values, positions Tensor) {
 }
 
 func (t Tensor) ordered(axis, count int, descending bool) (values, positions Tensor) {
-	order := t.node().ArgSort(axis, descending).Slice(axis, 0, count, 1)
+	order := t.node().ArgSortFirst(axis, count, descending)
 	return Tensor{t.n.Gather(axis, order)}, Tensor{order.Cast(ir.I64)}
 }

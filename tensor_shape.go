@@ -7,7 +7,7 @@ import (
 )
 
 // Reshape gives the same elements, in row-major order, another shape. One length may be -1, for what is left.
-func (t Tensor) Reshape(shape ...int) Tensor { return Tensor{t.node().Reshape(shape...)} }
+func (t Tensor) Reshape(shape ...int) Tensor { return t.derived(t.node().Reshape(shape...)) }
 
 // Flatten joins the axes from first to last, both included, into one.
 func (t Tensor) Flatten(first, last int) Tensor {
@@ -19,22 +19,22 @@ func (t Tensor) Flatten(first, last int) Tensor {
 }
 
 // Unsqueeze inserts an axis of length 1, which becomes that axis of the result.
-func (t Tensor) Unsqueeze(axis int) Tensor { return Tensor{t.node().Unsqueeze(axis)} }
+func (t Tensor) Unsqueeze(axis int) Tensor { return t.derived(t.node().Unsqueeze(axis)) }
 
 // Squeeze removes an axis of length 1.
-func (t Tensor) Squeeze(axis int) Tensor { return Tensor{t.node().Squeeze(axis)} }
+func (t Tensor) Squeeze(axis int) Tensor { return t.derived(t.node().Squeeze(axis)) }
 
 // Broadcast stretches t to a shape by NumPy's rule.
-func (t Tensor) Broadcast(shape ...int) Tensor { return Tensor{t.node().Broadcast(shape)} }
+func (t Tensor) Broadcast(shape ...int) Tensor { return t.derived(t.node().Broadcast(shape)) }
 
 // Permute reorders the axes: axis i of the result is axis order[i] of t.
-func (t Tensor) Permute(order ...int) Tensor { return Tensor{t.node().Permute(order...)} }
+func (t Tensor) Permute(order ...int) Tensor { return t.derived(t.node().Permute(order...)) }
 
 // Transpose exchanges two axes.
-func (t Tensor) Transpose(a, b int) Tensor { return Tensor{t.node().Swap(a, b)} }
+func (t Tensor) Transpose(a, b int) Tensor { return t.derived(t.node().Swap(a, b)) }
 
 // T exchanges the last two axes.
-func (t Tensor) T() Tensor { return Tensor{t.node().T()} }
+func (t Tensor) T() Tensor { return t.derived(t.node().T()) }
 
 // Slice takes the positions from start up to end along an axis. Either counts from the end if it is negative.
 func (t Tensor) Slice(axis, start, end int) Tensor {
@@ -48,7 +48,7 @@ func (t Tensor) Slice(axis, start, end int) Tensor {
 	if from < 0 || from > to || to > length {
 		t.Graph().Fail("Slice of %v: %d to %d is not a range of axis %d", t.n.Type, start, end, axis)
 	}
-	return Tensor{t.n.Slice(axis, from, to-from, 1)}
+	return t.derived(t.n.Slice(axis, from, to-from, 1))
 }
 
 // Stride takes every step-th position along an axis, from the first.
@@ -56,7 +56,7 @@ func (t Tensor) Stride(axis, step int) Tensor {
 	if step < 1 {
 		t.Graph().Fail("Stride of %v: the step is %d; it must be at least 1", t.n.Type, step)
 	}
-	return Tensor{t.node().Slice(axis, 0, (t.Dim(axis)+step-1)/step, step)}
+	return t.derived(t.node().Slice(axis, 0, (t.Dim(axis)+step-1)/step, step))
 }
 
 // At takes one position along an axis, and removes the axis. The position counts from the end if it is negative.
@@ -64,7 +64,7 @@ func (t Tensor) At(axis, position int) Tensor {
 	if position < 0 && position >= -t.Dim(axis) {
 		position += t.Dim(axis)
 	}
-	return Tensor{t.node().Slice(axis, position, 1, 1).Squeeze(axis)}
+	return t.derived(t.node().Slice(axis, position, 1, 1).Squeeze(axis))
 }
 
 // Split cuts an axis into parts of equal length.
@@ -76,17 +76,17 @@ func (t Tensor) Split(axis, parts int) []Tensor {
 }
 
 // Flip reverses an axis.
-func (t Tensor) Flip(axis int) Tensor { return Tensor{t.node().Flip(axis)} }
+func (t Tensor) Flip(axis int) Tensor { return t.derived(t.node().Flip(axis)) }
 
 // Window slides a window of size positions along an axis, stride at a time. That axis then counts the windows,
 // and a new last one runs through each.
 func (t Tensor) Window(axis, size, stride int) Tensor {
-	return Tensor{t.node().Window(axis, size, stride, 1)}
+	return t.derived(t.node().Window(axis, size, stride, 1))
 }
 
 // Pad puts fill before and after t along an axis. A negative amount removes positions.
 func (t Tensor) Pad(axis, before, after int, fill float64) Tensor {
-	return Tensor{t.node().Pad(axis, before, after, fill)}
+	return t.derived(t.node().Pad(axis, before, after, fill))
 }
 
 // Concat joins tensors along an axis.
@@ -94,7 +94,7 @@ func Concat(axis int, parts ...Tensor) Tensor {
 	if len(parts) == 0 {
 		panic(&ir.Error{Site: caller(), Text: "there are no tensors to join"})
 	}
-	return Tensor{ir.Concat(axis, nodesOf(parts)...)}
+	return parts[0].derived(ir.Concat(axis, nodesOf(parts)...))
 }
 
 // Stack joins tensors of one shape along a new axis.
@@ -104,6 +104,15 @@ func Stack(axis int, parts ...Tensor) Tensor {
 		raised[i] = p.Unsqueeze(axis)
 	}
 	return Concat(axis, raised...)
+}
+
+// derived returns an op's result as a tensor of its own, even where the op had nothing to do, so that its gradient
+// holds nothing from the other uses of t.
+func (t Tensor) derived(n *ir.Node) Tensor {
+	if n == t.n {
+		n = n.Builder().Add(ir.OpReshape, n.Type, nil, n)
+	}
+	return Tensor{n}
 }
 
 func nodesOf(tensors []Tensor) []*ir.Node {

@@ -2,6 +2,7 @@ package kiln
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -20,9 +21,15 @@ type recording struct {
 
 // record calls the program's function on inputs of the given types. An eager program also gives their values.
 func (p *Program) record(ctx context.Context, types []ir.Type, state *State, arrays []*Array) (_ *recording, err error) {
+	select {
+	case p.tracing <- struct{}{}:
+		defer func() { <-p.tracing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	defer recoverError(&err)
 	g := &Graph{b: &ir.Builder{}, engine: p.engine, inputs: types, checked: p.config.checked, byVar: map[*Var]*traced{}}
-	g.b.Owner, g.b.Site = g, p.site
+	g.b.Owner, g.b.Site, g.b.EnterLoop = g, p.site, g.enterLoop
 	defer func() { g.ended, g.ctx = true, nil }()
 	if p.config.eager {
 		g.ctx, g.state, g.arrays = ctx, state, arrays
@@ -75,7 +82,8 @@ func (g *Graph) finish(outputs []*ir.Node) *recording {
 		graph.Updates = append(graph.Updates, ir.Update{Var: v.ir, Value: k.node, Always: true})
 	}
 	if g.checked {
-		g.checkNaNs(graph.Roots())
+		g.checkFinite(graph.Roots(), func(*ir.Node) bool { return true })
+		slices.SortStableFunc(g.checks, func(a, b check) int { return a.order - b.order })
 	}
 	if r.changes != nil {
 		graph.Hold = g.Read(g.engine.held).n
@@ -94,11 +102,7 @@ func (g *Graph) finish(outputs []*ir.Node) *recording {
 	for _, t := range g.vars {
 		r.vars = append(r.vars, t.v)
 	}
-	for _, n := range graph.Collect().Nodes {
-		if n.Op == ir.OpInput && n.Attr.(int) < 0 {
-			panic(&ir.Error{Site: n.Site, Text: "a tensor made inside the body is used outside it: return it from the body"})
-		}
-	}
+	g.checkInScope(graph.Collect().Nodes)
 	return r
 }
 

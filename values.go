@@ -223,6 +223,36 @@ func (e *Engine) writeAll(vars []namedVar, data [][]byte) error {
 	})
 }
 
+// takeAll sets variables with no run in between, or none if there is no room for all. The elements are as the variables
+// are stored, and the engine may keep them.
+func (e *Engine) takeAll(vars *VarSet, data map[*Var][]byte) error {
+	return e.locked(context.Background(), func() (err error) {
+		made := map[*Var]*value{}
+		for _, v := range vars.All() {
+			if _, given := data[v]; !given || e.values[v.ir] != nil {
+				continue
+			}
+			buffer, err := e.device.Take(data[v])
+			if err != nil {
+				for _, val := range made {
+					err = errors.Join(err, val.free())
+				}
+				return fmt.Errorf("%s: %w", v.describe(), err)
+			}
+			made[v] = &value{typ: v.typ, buffer: buffer}
+		}
+		for v, elements := range data {
+			if made[v] != nil {
+				e.values[v.ir] = made[v]
+			} else {
+				err = errors.Join(err, e.device.Write(e.values[v.ir].buffer, elements))
+			}
+			e.touch(e.values[v.ir])
+		}
+		return err
+	})
+}
+
 // Release frees the engine's values of some variables, once the runs queued so far are done with them.
 // A variable that is used again starts anew from its [Init].
 func (e *Engine) Release(vars *VarSet) error {

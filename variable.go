@@ -14,14 +14,15 @@ import (
 // Var describes a tensor that lasts between runs. It holds no value: each engine makes its own, from the
 // variable's [Init], when it first meets it. So one model can serve many engines.
 type Var struct {
-	typ   ir.Type
-	ir    *ir.Var // as it is stored
-	order []int   // of its axes there, unless that is their own
-	init  Init
-	param bool
-	site  ir.Site
-	err   error
-	name  atomic.Pointer[string] // the first that Vars gave it
+	typ      ir.Type
+	ir       *ir.Var // as it is stored
+	order    []int   // of its axes there, unless that is their own
+	init     Init
+	param    bool
+	optional bool // a file may lack it, and it then loads as zeros
+	site     ir.Site
+	err      error
+	name     atomic.Pointer[string] // the first that Vars gave it
 }
 
 // NewParam describes a parameter: a variable that optimizers train.

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/format/safetensors"
+	"github.com/kiln/kiln/internal/raw"
 )
 
 // A weights file is safetensors. Its metadata gives the version of our conventions; files without one are
@@ -82,20 +84,53 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 	if err := vars.Err(); err != nil {
 		return err
 	}
-	tensors, metadata, err := safetensors.Read(r)
+	file, err := safetensors.NewReader(r)
 	if err != nil {
 		return err
 	}
-	if version, ours := metadata[versionKey]; ours && version != weightsVersion {
-		return fmt.Errorf("the weights are in version %q of kiln's format, and this kiln reads version %s: upgrade it", version, weightsVersion)
+	if version, ours := file.Metadata[versionKey]; ours && version != weightsVersion {
+		const format = "the weights are in version %q of kiln's format, and this kiln reads version %s: upgrade it"
+		return fmt.Errorf(format, version, weightsVersion)
 	}
-	stored := map[string]*safetensors.Tensor{}
+	targets, zeroed, err := config.match(file.Tensors, vars)
+	if err != nil {
+		return err
+	}
+	// Nothing changes until the whole file has been read, each tensor straight into the form in which it is stored.
+	values, total := map[*Var][]byte{}, 0
+	for _, v := range targets {
+		total += v.typ.Bytes()
+	}
+	if err := backend.CheckHostMemory(int64(total)); err != nil {
+		return err
+	}
+	for _, v := range zeroed {
+		values[v] = raw.Make(v.typ.Bytes())
+	}
+	for _, t := range file.Tensors {
+		if v := targets[t.Name]; v != nil {
+			values[v], err = v.readTensor(file, fileType(t))
+		} else {
+			err = file.Next(1, func([]byte) {})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return e.takeAll(vars, values)
+}
+
+func fileType(t safetensors.Tensor) ir.DType {
+	return ir.DType(max(slices.Index(fileTypes[:], t.DType), 0))
+}
+
+// match returns the variable for each of a file's tensors that has one, and those that load as zeros.
+func (c loadConfig) match(tensors []safetensors.Tensor, vars *VarSet) (map[string]*Var, []*Var, error) {
+	stored, targets := map[string]*safetensors.Tensor{}, map[string]*Var{}
 	for i := range tensors {
 		stored[tensors[i].Name] = &tensors[i]
 	}
-
-	var found []namedVar
-	var data [][]byte
+	var zeroed []*Var
 	var missing, extra, misshapen []string
 	for _, entry := range vars.entries {
 		var t *safetensors.Tensor
@@ -105,16 +140,17 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 				delete(stored, name)
 			}
 		}
-		if t == nil {
+		switch want := entry.v.typ; {
+		case t == nil && entry.v.optional && !c.allowMissing:
+			zeroed = append(zeroed, entry.v)
+		case t == nil:
 			missing = append(missing, entry.names[0])
-			continue
+		case !fileType(*t).Valid() || fileType(*t).IsFloat() != want.DType.IsFloat() || !want.Shape.Equal(t.Shape):
+			const format = "%s is %s%v in the file but %v in the model"
+			misshapen = append(misshapen, fmt.Sprintf(format, t.Name, strings.ToLower(t.DType), t.Shape, want))
+		default:
+			targets[t.Name] = entry.v
 		}
-		d, want := ir.DType(max(slices.Index(fileTypes[:], t.DType), 0)), entry.v.typ
-		if !d.Valid() || d.IsFloat() != want.DType.IsFloat() || !want.Shape.Equal(t.Shape) {
-			misshapen = append(misshapen, fmt.Sprintf("%s is %s%v in the file but %v in the model", t.Name, strings.ToLower(t.DType), t.Shape, want))
-			continue
-		}
-		found, data = append(found, entry), append(data, ir.ConvertData(t.Data, d, want.DType))
 	}
 	for _, t := range tensors {
 		if stored[t.Name] != nil {
@@ -128,11 +164,29 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 			problems = append(problems, label+": "+strings.Join(names, ", "))
 		}
 	}
-	note("missing", missing, config.allowMissing)
-	note("extra", extra, config.allowExtra)
+	note("missing", missing, c.allowMissing)
+	note("extra", extra, c.allowExtra)
 	note("misshapen", misshapen, false)
 	if problems != nil {
-		return fmt.Errorf("the weights do not fit the model; %s", strings.Join(problems, "; "))
+		return nil, nil, fmt.Errorf("the weights do not fit the model; %s", strings.Join(problems, "; "))
 	}
-	return e.writeAll(found, data)
+	return targets, zeroed, nil
+}
+
+// readTensor returns a file's next tensor as v is stored.
+func (v *Var) readTensor(file *safetensors.Reader, from ir.DType) ([]byte, error) {
+	data, unit := raw.Make(v.typ.Bytes()), 1
+	if v.order != nil {
+		unit = max(v.typ.Shape[1:].Size(), 1)
+	}
+	var untransposed []byte
+	rest := data
+	return data, file.Next(unit*from.Size(), func(piece []byte) {
+		n := ir.ConvertInto(rest, piece, from, v.typ.DType)
+		if v.order != nil {
+			untransposed = append(untransposed[:0], rest[:n]...)
+			v.transposed(rest, untransposed, v.typ.Shape[1])
+		}
+		rest = rest[n:]
+	})
 }

@@ -8,10 +8,12 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/comm"
 )
 
-// Group is one worker's place in a job whose workers move in step.
+// Group is one worker's place in a job whose workers move in step. Each rank's engine draws random tensors of its own,
+// such as dropout masks, even if all were opened with one seed.
 type Group struct {
 	worker *comm.Worker
 	eng    *kiln.Engine
@@ -36,6 +38,9 @@ func Join(ctx context.Context, eng *kiln.Engine, opts ...Option) (*Group, error)
 	if err != nil {
 		return nil, err
 	}
+	if err := bridge.SetRank(eng, w.Rank); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
 	return &Group{w, eng, c}, nil
 }
 
@@ -57,7 +62,7 @@ func Run(ctx context.Context, engines []*kiln.Engine, work func(ctx context.Cont
 		return errors.New("dist.Run needs at least one engine, and a function")
 	}
 	for rank, eng := range engines {
-		if err := eng.Wait(ctx); err != nil {
+		if err := cmp.Or(eng.Wait(ctx), bridge.SetRank(eng, rank)); err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
 		if first := slices.Index(engines, eng); first != rank {

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kiln/kiln/internal/backend/cpu/simd"
 	"github.com/kiln/kiln/internal/format/profile"
 	"github.com/kiln/kiln/internal/raw"
 )
@@ -36,8 +35,13 @@ func (h *Host) Alloc(bytes int) (Buffer, error) {
 	if err := CheckHostMemory(h.count(0) + int64(bytes)); err != nil {
 		return nil, err
 	}
-	h.count(bytes)
-	return &HostBuffer{Data: raw.Bytes(simd.Alloc((bytes + 3) / 4))[:bytes], host: h}, nil
+	return h.Take(raw.Make(bytes))
+}
+
+// Take implements [Device].
+func (h *Host) Take(data []byte) (Buffer, error) {
+	h.count(len(data))
+	return &HostBuffer{Data: data, host: h}, nil
 }
 
 func (h *Host) count(bytes int) int64 {

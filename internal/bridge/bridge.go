@@ -23,6 +23,10 @@ var (
 	// AllReduce returns the sums over the workers of a []kiln.Tensor that is not empty, as one collective.
 	// Collectives run in the order in which they were traced. None is dropped, even if nothing uses it.
 	AllReduce func(peers backend.Peers, tensors any) any
+	// SetRank gives a *kiln.Engine random numbers that no other rank with the same seed and state has.
+	SetRank func(eng any, rank int) error
+	// Optional has a new *kiln.Var load as zeros from a file that lacks it, since kiln wrote files before it had one.
+	Optional func(v any)
 	// ReduceGrads returns the kiln.Mode under which kiln.Grad passes the gradients of variables, in their order,
 	// through a func([]kiln.Tensor) []kiln.Tensor.
 	ReduceGrads func(reduce any) any

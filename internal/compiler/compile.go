@@ -7,6 +7,8 @@
 package compiler
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/kiln/kiln/internal/backend"
@@ -68,13 +70,13 @@ var passes = []pass{
 	{name: "expand", run: expand},
 	{name: "widen images", run: widenImages, optional: true},
 	{name: "simplify", run: simplify, optional: true},
+	{name: "move views into loops", run: moveViewsIntoLoops, optional: true},
 	{name: "pack attention", run: packAttention, optional: true},
 	{name: "precision", run: applyPrecision},
 	{name: "align products", run: alignProducts, optional: true},
 	{name: "simplify again", run: simplify, optional: true},
 	{name: "stage reductions", run: stageReductions, optional: true},
-	{name: "bias", run: foldBias, optional: true},
-	{name: "accumulate", run: accumulate, optional: true},
+	{name: "fold operands", run: foldOperands, optional: true},
 	{name: "hold", run: applyHold},
 	{name: "cache casts", run: cacheCasts, optional: true}, // after hold, so that a cache follows its variable
 	{name: "layout", run: satisfyLayouts},
@@ -95,7 +97,7 @@ var stages = []stage{
 }
 
 // Compile plans a graph for a target.
-func Compile(g *ir.Graph, target Target, opts backend.Options) (*Plan, error) {
+func Compile(ctx context.Context, g *ir.Graph, target Target, opts backend.Options) (*Plan, error) {
 	dump := func(name string, text fmt.Stringer) {
 		if opts.Dump != nil {
 			fmt.Fprintf(opts.Dump, "== %s\n%v\n", name, text)
@@ -106,18 +108,21 @@ func Compile(g *ir.Graph, target Target, opts backend.Options) (*Plan, error) {
 		if p.optional && opts.Unfused {
 			continue
 		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		g = p.run(g, &target)
 		dump(p.name, g)
 		if err := g.Verify(); err != nil {
 			return nil, fmt.Errorf("a fault in kiln: after the pass %q, %w", p.name, err)
 		}
 	}
-	p := &planner{graph: g, target: &target, fused: !opts.Unfused, Plan: &Plan{Vars: backend.Uses(g), Lanes: 1}}
+	p := &planner{ctx: ctx, graph: g, target: &target, fused: !opts.Unfused, Plan: &Plan{Vars: backend.Uses(g), Lanes: 1}}
 	for _, s := range stages {
 		if s.optional && opts.Unfused {
 			continue
 		}
-		if err := s.run(p); err != nil {
+		if err := cmp.Or(s.run(p), ctx.Err()); err != nil {
 			return nil, err
 		}
 		dump(s.name, p.Plan)

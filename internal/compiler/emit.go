@@ -56,11 +56,7 @@ func (e *emitter) load(d ir.DType, b *loop.Buffer, index loop.Index, mask int) i
 func (e *emitter) compute(n *ir.Node, at []loop.Index, mask int) int {
 	switch n.Op {
 	case ir.OpConst:
-		s := n.Attr.(ir.Scalar)
-		if n.DType.IsFloat() {
-			s.F = ir.Promote(n.DType, ir.F32).Round(s.F)
-		}
-		return e.Const(n.DType, s)
+		return e.Const(n.DType, n.Attr.(ir.Scalar))
 	case ir.OpIota:
 		return e.position(n.DType, at[n.Attr.(int)])
 	case ir.OpRandom:
@@ -99,13 +95,27 @@ func (e *emitter) compute(n *ir.Node, at []loop.Index, mask int) int {
 		args[i] = e.value(x, at, mask)
 	}
 	e.computed = append(e.computed, n)
-	return e.Compute(n.Op, n.DType, args...)
+	if !n.Op.Rounds() {
+		return e.Compute(n.Op, n.DType, args...)
+	}
+	return e.Compute(ir.OpCast, n.DType, e.Compute(n.Op, held(n.DType), args...))
 }
 
-// mulAdd joins a sum with a product that is not stored. A back end must not do so on its own: a value that is computed
-// in several kernels has to come out the same in all, or it would not equal the maximum that one of them found.
+// held returns the type that a kernel computes in. A 16-bit result is rounded from it at once, so that it is the same
+// number for readers in the kernel as for those that load it.
+func held(d ir.DType) ir.DType {
+	if d.IsHalf() {
+		return ir.F32
+	}
+	return d
+}
+
+// mulAdd joins a sum with a product whose rounding nobody can see: it has no other reader, and both are parts of one
+// call of kiln's. Otherwise s*x - s*max(x) could be far from 0 at the maximum. A back end must not join them on its own.
 func (e *emitter) mulAdd(n *ir.Node, at []loop.Index, mask int) (value int, ok bool) {
-	side := slices.IndexFunc(n.In, func(x *ir.Node) bool { return x.Op == ir.OpMul && e.buffer[x] == nil })
+	side := slices.IndexFunc(n.In, func(x *ir.Node) bool {
+		return x.Op == ir.OpMul && e.buffer[x] == nil && len(e.users[x]) == 1 && x.Site == n.Site && n.Call != ""
+	})
 	if n.Op != ir.OpAdd && n.Op != ir.OpSub || n.DType != ir.F32 || side < 0 {
 		return 0, false
 	}
@@ -255,8 +265,8 @@ func (e *emitter) unroll(x *ir.Node, r ir.Reduce, at []loop.Index) int {
 		if value := e.value(x, at, noMask); i == 0 {
 			total = value
 		} else {
-			total = e.Compute(r.Op, x.DType, total, value)
+			total = e.Compute(r.Op, held(x.DType), total, value)
 		}
 	}
-	return total
+	return e.Compute(ir.OpCast, x.DType, total)
 }

@@ -24,8 +24,11 @@ func (p *planner) fuse() error {
 			s.index, s.preds, s.succs = i, nil, nil
 		}
 		for _, s := range p.Steps {
+			if err := p.ctx.Err(); err != nil {
+				return err
+			}
 			f.enter(s)
-			for merged := s.Call == nil; merged; {
+			for merged := s.single(); merged; {
 				merged = f.mergeBest(f.current(s))
 			}
 		}
@@ -98,12 +101,12 @@ func (f *fuser) mergeBest(s *Step) bool {
 	var candidates []candidate
 	seen := map[*Step]bool{s: true}
 	consider := func(other *Step) {
-		if other = f.current(other); seen[other] || other.Call != nil || !f.tiny && other.tiny() && s.tiny() {
+		if other = f.current(other); seen[other] || !other.single() || !f.tiny && other.tiny() && s.tiny() {
 			return
 		}
 		seen[other] = true
 		c := candidate{first: other, second: s}
-		if slices.Contains(other.preds, s) {
+		if linked(s, other) {
 			c.first, c.second = s, other
 		}
 		if c.kernel, c.saved = loop.Merge(c.first.Kernels[0], c.second.Kernels[0]); 8*c.saved >= min(other.Kernels[0].Size(), s.Kernels[0].Size()) {
@@ -165,7 +168,7 @@ func (p *planner) dropUnread() (dropped bool) {
 			dropped = true
 			return true
 		}
-		if s.Call == nil && slices.ContainsFunc(s.writes, func(b *loop.Buffer) bool { return !wanted(b) }) {
+		if s.single() && slices.ContainsFunc(s.writes, func(b *loop.Buffer) bool { return !wanted(b) }) {
 			s.Kernels[0], dropped = s.Kernels[0].Prune(wanted).Simplify(), true
 			s.refresh()
 		}

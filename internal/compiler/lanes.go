@@ -79,7 +79,7 @@ func (p *planner) longestChain() map[*Step]bool {
 		return best
 	}
 	for _, s := range slices.Backward(p.Steps) {
-		if ahead[s.index] = p.cost(s) * float64(btoi(!s.collective())); len(s.succs) > 0 {
+		if ahead[s.index] = p.cost(s) * float64(btoi(!s.Collective())); len(s.succs) > 0 {
 			ahead[s.index] += ahead[longest(s.succs).index]
 		}
 	}
@@ -113,7 +113,7 @@ func (p *planner) assignLanes() {
 			ready = max(ready, end[pred.index])
 		}
 		switch {
-		case s.collective():
+		case s.Collective():
 			s.Lane = lanes
 		case critical[s] || cost >= fillsDevice && !p.sparse(s):
 		case urgent[s]:

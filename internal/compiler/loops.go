@@ -35,3 +35,48 @@ func trimLoops(g *ir.Graph, _ *Target) *ir.Graph {
 		return r.Tuple(results...)
 	})
 }
+
+// moveViewsIntoLoops has a loop's body make the constants and views that it takes from outside, which then cost no
+// memory and no copy.
+func moveViewsIntoLoops(g *ir.Graph, _ *Target) *ir.Graph {
+	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
+		scan, ok := old.Attr.(*ir.Scan)
+		if !ok {
+			return nil
+		}
+		b, operands, copies := &ir.Builder{Site: old.Site}, []*ir.Node(nil), map[*ir.Node]*ir.Node{}
+		input := func(outer *ir.Node, t ir.Type) *ir.Node {
+			operands = append(operands, outer)
+			return b.Input(len(operands)-1, t)
+		}
+		var inside func(n *ir.Node) *ir.Node
+		inside = func(n *ir.Node) *ir.Node {
+			switch {
+			case copies[n] != nil:
+			case n.Op == ir.OpConst || n.Op == ir.OpIota:
+				copies[n] = b.Clone(n)
+			case n.Base() != n:
+				copies[n] = b.Clone(n, inside(n.In[0]))
+			default:
+				copies[n] = input(n, n.Type)
+			}
+			return copies[n]
+		}
+		moved, args := *scan, make([]*ir.Node, len(in))
+		for i, x := range in {
+			if i < scan.States+scan.Sequences {
+				args[i] = input(x, scan.Body.Inputs[i])
+			} else {
+				args[i] = inside(x)
+			}
+		}
+		stepped := scan.States + scan.Sequences
+		moved.Body = &ir.Graph{Inputs: slices.Concat(scan.Body.Inputs[:stepped], ir.Types(operands[stepped:]))}
+		values := scan.Body.Inline(b, args)
+		for _, y := range scan.Body.Outputs {
+			moved.Body.Outputs = append(moved.Body.Outputs, values[y])
+		}
+		moved.Body.Collect()
+		return r.Tuple(r.Apply(&moved, old.Results, operands...)...)
+	})
+}

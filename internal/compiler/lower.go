@@ -12,10 +12,11 @@ type lowering struct {
 	*planner
 	layouts layouts
 	buffer  map[*ir.Node]*loop.Buffer
+	users   map[*ir.Node][]*ir.Node
 }
 
 func (p *planner) lower() error {
-	l := lowering{p, newLayouts(p.target), map[*ir.Node]*loop.Buffer{}}
+	l := lowering{p, newLayouts(p.target), map[*ir.Node]*loop.Buffer{}, p.graph.Users()}
 	stored := chooseStored(p.graph, p.fused, p.target.BF16)
 	variables := map[*ir.Var]*loop.Storage{}
 	for i, use := range p.Vars {
@@ -25,6 +26,9 @@ func (p *planner) lower() error {
 	results := map[*ir.Node][]Operand{}
 
 	for _, n := range p.graph.Nodes {
+		if err := p.ctx.Err(); err != nil {
+			return err
+		}
 		d, ok := stored[n]
 		switch {
 		case n.Op == ir.OpComposite:
@@ -47,9 +51,7 @@ func (p *planner) lower() error {
 			p.Literals = append(p.Literals, n.Attr.(*ir.Literal).Data)
 		case ir.OpMatMul:
 			s := &Step{Call: n, In: l.operands(n.In), Out: []Operand{{b, 0, n.Shape, n.Shape.Strides()}}}
-			if len(n.In) == 5 {
-				s.tied = s.In[2].Buffer
-			}
+			s.tied = s.Product().C.Buffer
 			l.add(n, s)
 		default:
 			l.kernels(n, b)
@@ -94,6 +96,10 @@ func (l lowering) call(n *ir.Node) []Operand {
 // A reduction this short is written out as an expression, if that leaves it reading along memory.
 const unrolled, unrolledRow = 32, 3
 
+// manyParts is the most parts of a concatenation that are steps of their own, to fuse with what makes them. Every
+// reader waits for every such step, which for many of both would take quadratic time.
+const manyParts = 16
+
 // kernels adds the steps that compute n into b.
 func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 	if n.Size() == 0 {
@@ -115,7 +121,7 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 
 	switch n.Op {
 	case ir.OpConcat:
-		axis, start := n.Attr.(int), 0
+		axis, start, first := n.Attr.(int), 0, len(l.Steps)
 		for _, part := range n.In {
 			add(part.Shape, out.order(n.Shape), nil, func(e *emitter, at []loop.Index) loop.Instr {
 				in := store(e, at, e.value(part, at, noMask))
@@ -123,6 +129,13 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 				return in
 			})
 			start += part.Shape[axis]
+		}
+		if len(n.In) > manyParts {
+			all := l.Steps[first]
+			for _, s := range l.Steps[first+1:] {
+				all.Kernels = append(all.Kernels, s.Kernels...)
+			}
+			l.Steps = append(l.Steps[:first], all.refresh())
 		}
 
 	case ir.OpScatter:
@@ -154,7 +167,8 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 			return
 		}
 		add(x.Shape, order, r.Axes, func(e *emitter, at []loop.Index) loop.Instr {
-			value := e.Add(loop.Instr{Kind: loop.Reduce, Op: r.Op, DType: n.DType, Args: []int{e.value(x, at, noMask)}})
+			value := e.value(x, at, noMask)
+			value = e.Add(loop.Instr{Kind: loop.Reduce, Op: r.Op, DType: held(n.DType), Args: []int{value}})
 			at = slices.Clone(at)
 			for _, axis := range r.Axes {
 				at[axis] = loop.Index{}

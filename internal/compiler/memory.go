@@ -77,7 +77,7 @@ func (p *planner) reuseInputs() {
 		}
 	}
 	for _, s := range p.Steps {
-		for i := 0; s.collective() && i < len(s.Out); i++ {
+		for i := 0; s.Collective() && i < len(s.Out); i++ {
 			in, out := s.In[i].Buffer, s.Out[i].Buffer
 			from, to := out.Storage, in.Storage
 			again := func(o Operand) bool { return o.Buffer.Storage == to }

@@ -61,7 +61,7 @@ func (p *planner) place() error {
 func (p *planner) updateInPlace(u update, writers []*Step, a access) bool {
 	for _, w := range writers {
 		if slices.Contains(w.reads, u.old) {
-			if len(writers) > 1 || w.Call != nil || !w.Kernels[0].InPlace(u.value, u.old) {
+			if len(writers) > 1 || !w.single() || !w.Kernels[0].InPlace(u.value, u.old) {
 				return false
 			}
 		}

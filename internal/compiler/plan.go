@@ -1,6 +1,7 @@
 package compiler
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,14 +102,33 @@ func (s *Step) Attr() any {
 	return s.Call.Attr
 }
 
+// Product names the operands of a step that is a matrix product.
+func (s *Step) Product() ir.Product[Operand] { return ir.ProductOf(s.Call.Attr.(ir.MatMul), s.In) }
+
+// single reports whether the step is one kernel, which may merge with others.
+func (s *Step) single() bool { return len(s.Kernels) == 1 }
+
 // Reads reports whether the step reads a buffer.
 func (s *Step) Reads(b *loop.Buffer) bool { return slices.Contains(s.reads, b) }
 
-// collective reports whether the step waits for other workers.
-func (s *Step) collective() bool {
+// Collective reports whether the step waits for other workers.
+func (s *Step) Collective() bool {
 	_, ok := s.Attr().(*backend.AllReduce)
 	return ok
 }
+
+// Changes returns the variables that the step writes.
+func (s *Step) Changes() (variables []*loop.Storage) {
+	for _, b := range s.writes {
+		if b.Storage.Place == loop.Variable {
+			variables = append(variables, b.Storage)
+		}
+	}
+	return variables
+}
+
+// Describe returns the step's name and position.
+func (s *Step) Describe() (name, pos string) { return s.Name(), s.Pos() }
 
 // Name says what the step computes.
 func (s *Step) Name() string {
@@ -166,6 +186,7 @@ func (p *Plan) String() string {
 // planner holds a plan while it is being made.
 type planner struct {
 	*Plan
+	ctx    context.Context
 	graph  *ir.Graph
 	target *Target
 	fused  bool
@@ -192,10 +213,15 @@ func (p *planner) newBuffer(d ir.DType, length int) *loop.Buffer {
 // refresh works out what a step reads and writes.
 func (s *Step) refresh() *Step {
 	s.reads, s.writes = nil, nil
+	type use struct {
+		list   *[]*loop.Buffer
+		buffer *loop.Buffer
+	}
+	seen := map[use]bool{}
 	add := func(to *[]*loop.Buffer, buffers ...*loop.Buffer) {
 		for _, b := range buffers {
-			if b != nil && !slices.Contains(*to, b) {
-				*to = append(*to, b)
+			if b != nil && !seen[use{to, b}] {
+				*to, seen[use{to, b}] = append(*to, b), true
 			}
 		}
 	}
@@ -215,9 +241,16 @@ func (s *Step) refresh() *Step {
 
 // before makes one step wait for another.
 func before(first, then *Step) {
-	if first != then && !slices.Contains(then.preds, first) {
+	if first != then && !linked(first, then) {
 		first.succs, then.preds = append(first.succs, then), append(then.preds, first)
 	}
+}
+
+func linked(first, then *Step) bool {
+	if len(first.succs) < len(then.preds) {
+		return slices.Contains(first.succs, then)
+	}
+	return slices.Contains(then.preds, first)
 }
 
 // reaches reports whether to waits for from by way of at least one other step, or else, if direct, at all.

@@ -34,13 +34,18 @@ func applyPrecision(g *ir.Graph, t *Target) *ir.Graph {
 	})
 }
 
-// castBase casts what n is a view of, so that all views of one tensor share one cast. A small part of it is
-// cast alone.
-func castBase(n *ir.Node, d ir.DType) *ir.Node {
-	if (n.Op == ir.OpView || n.Op == ir.OpReshape) && n.Size()*8 > n.In[0].Size() {
-		return n.Builder().Add(n.Op, ir.Type{DType: d, Shape: n.Shape}, n.Attr, castBase(n.In[0], d))
+// underViews applies an elementwise function to what n is a view of, so that all views of one tensor share the work.
+// A small part of a tensor is done alone.
+func underViews(n *ir.Node, f func(*ir.Node) *ir.Node) *ir.Node {
+	if n.Base() == n || n.Size()*8 <= n.In[0].Size() {
+		return f(n)
 	}
-	return n.Cast(d)
+	base := underViews(n.In[0], f)
+	return n.Builder().Add(n.Op, ir.Type{DType: base.DType, Shape: n.Shape}, n.Attr, base)
+}
+
+func castBase(n *ir.Node, d ir.DType) *ir.Node {
+	return underViews(n, func(x *ir.Node) *ir.Node { return x.Cast(d) })
 }
 
 // operand converts an input of a product that is to be computed in d, and returns the type that the target gets.

@@ -67,6 +67,9 @@ func chooseStored(g *ir.Graph, fused, bf16 bool) map[*ir.Node]ir.DType {
 	for _, n := range g.Nodes {
 		var e expression
 		for _, x := range n.In {
+			if n.Op == ir.OpConcat || n.Op == ir.OpComposite { // which may have thousands of inputs
+				break
+			}
 			e.ops, e.loads = union(e.ops, expressions[x].ops), union(e.loads, expressions[x].loads)
 		}
 		_, forced := stored[n]
@@ -132,7 +135,8 @@ func consumers(n *ir.Node, users map[*ir.Node][]*ir.Node) (readers []*ir.Node, w
 		} else if u.Op == ir.OpGather {
 			most, all = u.Size(), u.Size()
 		}
-		readers, widest, total = union(readers, more), max(widest, most), total+all
+		readers, widest, total = append(readers, more...), max(widest, most), total+all
 	}
-	return readers, widest, total
+	slices.SortFunc(readers, func(a, b *ir.Node) int { return a.ID - b.ID })
+	return slices.Compact(readers), widest, total
 }

@@ -18,7 +18,7 @@ func (p *planner) recompute() {
 		kept[u.value] = true
 	}
 	for _, writer := range p.Steps {
-		if writer.Call != nil || writer.tiny() {
+		if !writer.single() || writer.tiny() {
 			continue
 		}
 		for _, b := range writer.writes {
@@ -26,7 +26,7 @@ func (p *planner) recompute() {
 				continue
 			}
 			reader := a.readers[b][0]
-			if reader.Call != nil || reader.tied == b || reader.index-writer.index > nearby {
+			if !reader.single() || reader.tied == b || reader.index-writer.index > nearby {
 				continue
 			}
 			part := writer.Kernels[0].Part(b)

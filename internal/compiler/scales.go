@@ -17,7 +17,7 @@ type affine struct {
 func foldScales(g *ir.Graph) *ir.Graph {
 	fixed, users, chains := fixedNodes(g), g.Users(), map[*ir.Node]affine{}
 	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
-		if weight := weightOf(old); weight != nil && fixed[weight] && !fixed[old] && old.DType >= ir.F32 {
+		if weight := weightOf(old); weight != nil && fixed[weight] && !fixed[old] && old.DType.Covers(ir.F32) {
 			chains[old] = affine{layer: old}
 		}
 		if old.Op != ir.OpAdd && old.Op != ir.OpSub && old.Op != ir.OpMul {

@@ -1,8 +1,10 @@
 package compiler
 
 import (
+	"container/heap"
 	"errors"
 	"slices"
+	"sort"
 
 	"github.com/kiln/kiln/internal/compiler/loop"
 )
@@ -18,46 +20,15 @@ const (
 // follows it can too. That is what moves each layer's update next to its gradient, while both are in the cache.
 // A collective goes as early as it can, and what waits for one no earlier than it must, so that others overlap it.
 func (p *planner) schedule() error {
-	waiting, unread := map[*Step]int{}, map[*loop.Buffer]int{}
-	var ready, order []*Step
-	for i, s := range p.Steps {
-		if s.index, waiting[s] = i, len(s.preds); len(s.preds) == 0 {
-			ready = append(ready, s)
-		}
-		for _, b := range s.reads {
-			unread[b]++
-		}
-	}
-	bundles := p.fused && p.target.Bundles
-	rank := func(s *Step) int {
-		switch {
-		case s.collective() || !s.follows() && slices.ContainsFunc(s.succs, (*Step).collective):
-			return s.index - len(p.Steps)
-		case bundles && s.tiny() && len(s.succs) == 0 && !slices.ContainsFunc(s.reads, large):
-			return 2*len(p.Steps) + s.index // these wait for each other, to go as one
-		case p.fused && !s.follows() && s.growth(unread) <= 0 && (len(s.succs) == 0 || slices.ContainsFunc(s.succs, func(x *Step) bool { return waiting[x] == 1 })):
-			return s.index
-		}
-		return len(p.Steps) + s.index
-	}
+	q := newReadyQueue(p)
+	var order []*Step
 	for done := 0; done < len(p.Steps); {
-		if len(ready) == 0 {
+		if err := p.ctx.Err(); err != nil {
+			return err
+		}
+		taken := q.take()
+		if taken == nil {
 			return errors.New("a fault in kiln: the steps depend on each other in a circle")
-		}
-		taken := []*Step{slices.MinFunc(ready, func(a, b *Step) int { return rank(a) - rank(b) })}
-		if bundles && taken[0].tiny() {
-			taken = companions(taken[0], ready)
-		}
-		ready = slices.DeleteFunc(ready, func(s *Step) bool { return slices.Contains(taken, s) })
-		for _, s := range taken {
-			for _, b := range s.reads {
-				unread[b]--
-			}
-			for _, succ := range s.succs {
-				if waiting[succ]--; waiting[succ] == 0 {
-					ready = append(ready, succ)
-				}
-			}
 		}
 		order, done = append(order, bundle(taken)), done+len(taken)
 	}
@@ -71,11 +42,109 @@ func (p *planner) schedule() error {
 	return nil
 }
 
+// readyQueue holds the steps that wait for no other, by rank. A step's rank only falls, and it is then queued again.
+type readyQueue struct {
+	*planner
+	access
+	bundles bool
+	waiting map[*Step]int // for so many others; -1 once it is taken
+	unread  map[*loop.Buffer]int
+	ranks   intHeap // each is a class times the number of steps, plus a step's index
+	tiny    []*Step
+}
+
+type intHeap struct{ sort.IntSlice }
+
+func (h *intHeap) Push(x any) { h.IntSlice = append(h.IntSlice, x.(int)) }
+
+func (h *intHeap) Pop() any {
+	last := h.IntSlice[h.Len()-1]
+	h.IntSlice = h.IntSlice[:h.Len()-1]
+	return last
+}
+
+func newReadyQueue(p *planner) *readyQueue {
+	q := &readyQueue{planner: p, access: newAccess(), bundles: p.fused && p.target.Bundles}
+	q.waiting, q.unread = map[*Step]int{}, map[*loop.Buffer]int{}
+	for i, s := range p.Steps {
+		s.index, q.waiting[s] = i, len(s.preds)
+		q.note(s)
+		for _, b := range s.reads {
+			q.unread[b]++
+		}
+	}
+	q.push(p.Steps...)
+	q.tiny = slices.DeleteFunc(slices.Clone(p.Steps), func(s *Step) bool { return len(s.preds) > 0 || !s.tiny() })
+	return q
+}
+
+func (q *readyQueue) class(s *Step) int {
+	last := func(x *Step) bool { return q.waiting[x] == 1 }
+	switch {
+	case s.Collective() || !s.follows() && slices.ContainsFunc(s.succs, (*Step).Collective):
+		return 0
+	case q.bundles && s.tiny() && len(s.succs) == 0 && !slices.ContainsFunc(s.reads, large):
+		return 3 // these wait for each other, to go as one
+	case q.fused && !s.follows() && s.growth(q.unread) <= 0 && (len(s.succs) == 0 || slices.ContainsFunc(s.succs, last)):
+		return 1
+	}
+	return 2
+}
+
+// push queues those of some steps that are ready.
+func (q *readyQueue) push(steps ...*Step) {
+	for _, s := range steps {
+		if q.waiting[s] == 0 {
+			heap.Push(&q.ranks, q.class(s)*len(q.Steps)+s.index)
+		}
+	}
+}
+
+// release notes that a step waits for one fewer.
+func (q *readyQueue) release(s *Step) {
+	q.waiting[s]--
+	switch {
+	case q.waiting[s] == 1:
+		q.push(s.preds...)
+	case q.waiting[s] == 0 && q.bundles && s.tiny():
+		q.tiny = append(q.tiny, s)
+	}
+	q.push(s)
+}
+
+// take returns the next step, with any that go in one launch with it, or nil if none is ready.
+func (q *readyQueue) take() (taken []*Step) {
+	for taken == nil && q.ranks.Len() > 0 {
+		if s := q.Steps[heap.Pop(&q.ranks).(int)%len(q.Steps)]; q.waiting[s] == 0 {
+			taken = []*Step{s}
+		}
+	}
+	if taken != nil && q.bundles && taken[0].tiny() {
+		taken = companions(taken[0], q.tiny)
+		q.tiny = slices.DeleteFunc(q.tiny, func(s *Step) bool { return slices.Contains(taken, s) })
+	}
+	for _, s := range taken {
+		q.waiting[s] = -1
+	}
+	for _, s := range taken {
+		for _, b := range s.reads {
+			q.unread[b]--
+			if q.unread[b] == 1 {
+				q.push(q.readers[b]...)
+			}
+		}
+		for _, succ := range s.succs {
+			q.release(succ)
+		}
+	}
+	return taken
+}
+
 // follows reports whether the step waits for a collective.
-func (s *Step) follows() bool { return slices.ContainsFunc(s.preds, (*Step).collective) }
+func (s *Step) follows() bool { return slices.ContainsFunc(s.preds, (*Step).Collective) }
 
 func (s *Step) tiny() bool {
-	return s.Call == nil && s.Kernels[0].Size() <= tinyKernel
+	return s.single() && s.Kernels[0].Size() <= tinyKernel
 }
 
 // large reports whether a buffer is too big to keep in the arena for a tiny step's convenience.

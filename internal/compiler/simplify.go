@@ -100,11 +100,9 @@ func fold(n *ir.Node) *ir.Node {
 		return nil
 	}
 	d, a, b := n.In[0].DType, n.In[0].Attr.(ir.Scalar), n.In[len(n.In)-1].Attr.(ir.Scalar)
+	a.F, b.F = d.Round(a.F), d.Round(b.F)
 	if n.Op == ir.OpCast {
 		return n.Builder().Const(n.DType, a.Convert(d, n.DType), n.Shape...)
-	}
-	if n.Op.Info().Compare && d.IsFloat() {
-		a.F, b.F = d.Round(a.F), d.Round(b.F)
 	}
 	return n.Builder().Const(n.DType, n.Op.Eval(d, a, b), n.Shape...)
 }
@@ -113,6 +111,9 @@ func identity(n *ir.Node) *ir.Node {
 	x, y := n.In[0], n.In[len(n.In)-1]
 	switch n.Op {
 	case ir.OpAdd, ir.OpMul:
+		if n.Call == "Add" && !n.Gradient && n.DType.IsFloat() { // the user's own, which turns -0 into 0
+			return nil
+		}
 		unit := map[ir.Op]float64{ir.OpAdd: 0, ir.OpMul: 1}[n.Op]
 		if x.IsConst(unit) {
 			return y
@@ -140,7 +141,7 @@ func identity(n *ir.Node) *ir.Node {
 			return y
 		}
 	case ir.OpCast:
-		if x.Op == ir.OpCast && x.In[0].DType.IsFloat() && x.DType >= ir.F32 && x.DType > x.In[0].DType {
+		if x.Op == ir.OpCast && x.In[0].DType.IsFloat() && x.DType.Covers(x.In[0].DType) {
 			return x.In[0].Cast(n.DType) // the first cast lost nothing
 		}
 	case ir.OpPow:
@@ -158,15 +159,20 @@ func power(x, exponent *ir.Node) *ir.Node {
 	case exponent.IsConst(2):
 		return x.Square()
 	case exponent.IsConst(3):
-		return x.Square().Mul(x)
+		return x.Wide().Square().Mul(x).Cast(x.DType)
 	case exponent.IsConst(0.5):
-		return x.Unary(ir.OpSqrt)
+		return root(x, ir.OpSqrt, math.Inf(1))
 	case exponent.IsConst(-0.5):
-		return x.Unary(ir.OpRsqrt)
+		return root(x, ir.OpRsqrt, 0)
 	case exponent.IsConst(-1):
 		return x.Scalar(1).Div(x)
 	}
 	return nil
+}
+
+// root returns a square root, or its inverse, as a power, which differs at -Inf and in the sign at -0.
+func root(x *ir.Node, op ir.Op, atMinusInf float64) *ir.Node {
+	return x.Eq(x.Scalar(math.Inf(-1))).Select(x.Scalar(atMinusInf), x.Unary(op).Abs())
 }
 
 // repeats reports whether n is known to be the same all along an axis.

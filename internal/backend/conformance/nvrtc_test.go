@@ -48,7 +48,7 @@ func TestKernelsCompile(t *testing.T) {
 		return nil
 	}, nil)
 	target := compiler.Target{Claim: func(*ir.Node) (compiler.Claim, bool) { return compiler.Claim{}, false }, BF16: true, F16: true, Lanes: 1, Bundles: true}
-	plan, err := compiler.Compile(graph.Collect(), target, backend.Options{})
+	plan, err := compiler.Compile(t.Context(), graph.Collect(), target, backend.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

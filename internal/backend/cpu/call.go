@@ -1,8 +1,7 @@
 package cpu
 
 import (
-	"cmp"
-	"math"
+	"context"
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
@@ -10,7 +9,6 @@ import (
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/compiler/loop"
-	"github.com/kiln/kiln/internal/raw"
 )
 
 func claim(n *ir.Node) (compiler.Claim, bool) {
@@ -78,37 +76,9 @@ func (d *device) conv(s *compiler.Step, c ir.Conv, finish *program) func(*memory
 	}
 }
 
-func (d *device) argSort(s *compiler.Step, sort ir.ArgSort) func(*memory) error {
-	dtype, length := s.In[0].Buffer.DType, s.In[0].Shape[1]
-	return func(m *memory) error {
-		d.parallel(s.In[0].Shape[0], func(_, row int) {
-			order, keys := raw.As[int32](m.bytes(s.Out[0]))[row*length:][:length], make([]int64, length)
-			for i := range order {
-				if order[i], keys[i] = int32(i), sortKey(dtype.Get(m.bytes(s.In[0]), row*length+i)); sort.Descending {
-					keys[i] = ^keys[i]
-				}
-			}
-			slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(keys[a], keys[b]), cmp.Compare(a, b)) })
-		})
-		return nil
-	}
-}
-
-// sortKey returns an integer that is ordered as the element is, with NaN last.
-func sortKey(s ir.Scalar) int64 {
-	switch bits := int64(math.Float64bits(math.Abs(s.F))); {
-	case math.IsNaN(s.F):
-		return math.MaxInt64
-	case s.F < 0:
-		return -bits
-	default:
-		return bits + s.I
-	}
-}
-
 // scan compiles a loop's body, and returns what runs it at every step.
-func (d *device) scan(s *compiler.Step, scan *ir.Scan, opts backend.Options) (func(*memory) error, error) {
-	body, err := d.compile(scan.Body, opts)
+func (d *device) scan(ctx context.Context, s *compiler.Step, scan *ir.Scan, opts backend.Options) (func(*memory) error, error) {
+	body, err := d.compile(ctx, scan.Body, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +86,7 @@ func (d *device) scan(s *compiler.Step, scan *ir.Scan, opts backend.Options) (fu
 	return func(m *memory) error {
 		all := slices.Concat(m.dense(s.In), m.dense(s.Out))
 		values := make([]backend.Value, len(all))
-		inner := &memory{arena: m.of(s.Scratch), in: values[:len(s.In)], out: values[len(s.In):], literals: body.plan.Literals}
+		inner := &memory{arena: m.of(s.Scratch), in: values[:len(s.In)], out: values[len(s.In):], literals: body.plan.Literals, undo: m.undo}
 		for step := range scan.Steps {
 			for i, slice := range compiler.ScanSlices(s, step) {
 				values[i].Host = all[slice.Operand][slice.Offset:][:slice.Bytes]
@@ -125,6 +95,9 @@ func (d *device) scan(s *compiler.Step, scan *ir.Scan, opts backend.Options) (fu
 				}
 			}
 			for _, a := range body.actions {
+				if err := m.undo.before(m, nil); err != nil {
+					return err
+				}
 				if err := a.run(inner); err != nil {
 					return err
 				}

@@ -60,44 +60,47 @@ func (d *device) Close() error {
 }
 
 type executable struct {
-	device  *device
-	plan    *compiler.Plan
-	actions []action
+	device     *device
+	plan       *compiler.Plan
+	actions    []action
+	collective bool
 }
 
 // action runs one step of the plan, or two that go together.
 type action struct {
-	step *compiler.Step
-	run  func(m *memory) error
+	step    *compiler.Step
+	run     func(m *memory) error
+	changes []*loop.Storage // variables
 }
 
-func (d *device) Compile(_ context.Context, g *ir.Graph, opts backend.Options) (backend.Executable, error) {
-	return d.compile(g, opts)
+func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options) (backend.Executable, error) {
+	return d.compile(ctx, g, opts)
 }
 
-func (d *device) compile(g *ir.Graph, opts backend.Options) (e *executable, err error) {
+func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options) (e *executable, err error) {
 	loops := map[*compiler.Step]func(*memory) error{}
 	prepare := func(steps []*compiler.Step) (err error) {
 		for _, s := range steps {
 			if scan, ok := s.Attr().(*ir.Scan); ok && err == nil {
-				loops[s], err = d.scan(s, scan, opts)
+				loops[s], err = d.scan(ctx, s, scan, opts)
 			}
 		}
 		return err
 	}
 	e = &executable{device: d}
-	if e.plan, err = compiler.Compile(g, compiler.Target{Claim: claim, Lanes: 1, Prepare: prepare}, opts); err != nil {
+	if e.plan, err = compiler.Compile(ctx, g, compiler.Target{Claim: claim, Lanes: 1, Prepare: prepare}, opts); err != nil {
 		return nil, err
 	}
 	for steps := e.plan.Steps; len(steps) > 0; steps = steps[1:] {
 		a, finish := action{step: steps[0]}, (*program)(nil)
 		if len(steps) > 1 && !opts.Unfused && canFinish(steps[0], steps[1]) {
 			finish, steps = newProgram(steps[1].Kernels[0]), steps[1:]
+			a.changes = steps[0].Changes()
 		}
+		a.changes, e.collective = append(a.changes, a.step.Changes()...), e.collective || a.step.Collective()
 		switch s := a.step; {
 		case s.Call == nil:
-			k := newProgram(s.Kernels[0])
-			a.run = func(m *memory) error { k.run(d, m); return nil }
+			a.run = d.kernels(s.Kernels)
 		case s.Call.Op == ir.OpMatMul:
 			a.run = d.matMul(s, finish)
 		case loops[s] != nil:
@@ -118,15 +121,20 @@ func (e *executable) Vars() []backend.VarUse { return e.plan.Vars }
 
 func (e *executable) Close() error { return e.device.arena.Release(e) }
 
-func (e *executable) Run(_ context.Context, vars []backend.Buffer, in, out []backend.Value) (backend.Pending, error) {
+func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []backend.Value) (backend.Pending, error) {
 	arena, err := e.device.arena.Reserve(e.device, e, e.plan.Arena)
 	if err != nil {
 		return nil, err
 	}
 	m := &memory{arena: arena.(*backend.HostBuffer).Data, vars: vars, in: in, out: out, literals: e.plan.Literals}
+	m.undo = newUndoLog(ctx, e.collective)
 	for _, a := range e.actions {
-		err := e.device.Timed(func() error { return a.run(m) }, func() (string, string) { return a.step.Name(), a.step.Pos() })
+		err := m.undo.before(m, a.changes)
+		if err == nil {
+			err = e.device.Timed(func() error { return a.run(m) }, a.step.Describe)
+		}
 		if err != nil {
+			m.undo.restore()
 			return nil, err
 		}
 	}
@@ -139,6 +147,7 @@ type memory struct {
 	vars     []backend.Buffer
 	in, out  []backend.Value
 	literals [][]byte
+	undo     *undoLog
 }
 
 func (m *memory) of(s *loop.Storage) []byte {

@@ -145,7 +145,7 @@ func caster(from, to ir.DType) func(dst, src register) {
 				widen(dst.f[at:at+n], halves[:n])
 			}
 		}
-	case classOf(from) == floats && to == ir.F32, from.IsInt() && to.IsInt() && to > from:
+	case classOf(from) == floats && to == ir.F32, from.IsInt() && to.IsInt() && to.Covers(from):
 		return register.copyFrom
 	case from == ir.F32 && to == ir.I32:
 		return func(dst, src register) {

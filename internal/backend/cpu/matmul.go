@@ -70,7 +70,7 @@ func canFinish(call, next *compiler.Step) bool {
 	_, product := call.Attr().(ir.MatMul)
 	conv, _ := call.Attr().(ir.Conv)
 	inBlocks := product && call.Call.DType == ir.F32 && call.Out[0].Matrix().Batch == 1 || conv.Result == ir.ConvOutput
-	if next.Call != nil || !inBlocks {
+	if len(next.Kernels) != 1 || !inBlocks {
 		return false
 	}
 	out, k := call.Out[0], next.Kernels[0]

@@ -93,6 +93,20 @@ func newProgram(k *loop.Kernel) *program {
 	return p
 }
 
+// kernels returns what runs some kernels, one after another.
+func (d *device) kernels(kernels []*loop.Kernel) func(*memory) error {
+	programs := make([]*program, len(kernels))
+	for i, k := range kernels {
+		programs[i] = newProgram(k)
+	}
+	return func(m *memory) error {
+		for _, p := range programs {
+			p.run(d, m)
+		}
+		return nil
+	}
+}
+
 func (p *program) looped() bool { return p.innerBlock < p.innerSize }
 
 func (p *program) run(d *device, m *memory) {

@@ -59,7 +59,7 @@ func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options,
 		executable: e, ctx: ctx, opts: opts, refused: refused,
 		functions: map[string]*driver.Function{}, products: map[cublaslt.Gemm]*product{}, plans: map[cudnn.Operation]*cudnn.Plan{},
 	}
-	if e.plan, err = compiler.Compile(g, b.target(), opts); err != nil {
+	if e.plan, err = compiler.Compile(ctx, g, b.target(), opts); err != nil {
 		return nil, errors.Join(err, e.release())
 	}
 	e.firstLiteral, e.literalData = len(e.literalData), append(e.literalData, e.plan.Literals...)

@@ -143,14 +143,11 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 
 func (e *executable) upload() (err error) {
 	for _, data := range e.literalData[len(e.literals):] {
-		b, err := e.device.alloc(len(data))
+		b, err := e.device.Take(data)
 		if err != nil {
 			return err
 		}
-		if err := e.device.Write(b, data); err != nil {
-			return errors.Join(err, b.Free())
-		}
-		e.literals = append(e.literals, b)
+		e.literals = append(e.literals, b.(*buffer))
 	}
 	if e.counters == nil {
 		e.counters, err = e.device.alloc(e.counterBytes)

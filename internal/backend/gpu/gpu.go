@@ -134,6 +134,17 @@ type buffer struct {
 
 func (d *device) Alloc(bytes int) (backend.Buffer, error) { return d.alloc(bytes) }
 
+func (d *device) Take(data []byte) (backend.Buffer, error) {
+	b, err := d.alloc(len(data))
+	if err != nil {
+		return nil, err
+	}
+	if err := d.Write(b, data); err != nil {
+		return nil, errors.Join(err, b.Free())
+	}
+	return b, nil
+}
+
 func (d *device) alloc(bytes int) (*buffer, error) {
 	memory, err := cuda.Alloc[byte](d.main, max(bytes, 1))
 	if err != nil {

@@ -17,7 +17,7 @@ func scanClaim(n *ir.Node, scan *ir.Scan) compiler.Claim {
 func (b *builder) scan(s *compiler.Step, scan *ir.Scan) (launcher, error) {
 	target := b.target()
 	target.Lanes = 1
-	body, err := compiler.Compile(scan.Body, target, b.opts)
+	body, err := compiler.Compile(b.ctx, scan.Body, target, b.opts)
 	if err != nil {
 		return nil, err
 	}

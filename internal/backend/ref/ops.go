@@ -36,7 +36,7 @@ func evaluate(n *ir.Node, in []tensor) tensor {
 	case ir.OpLiteral:
 		return load(n.Type, n.Attr.(*ir.Literal).Data)
 	case ir.OpConst:
-		return slices.Repeat(tensor{n.Attr.(ir.Scalar)}, n.Size())
+		out = slices.Repeat(tensor{n.Attr.(ir.Scalar)}, n.Size())
 	case ir.OpIota:
 		each(n.Shape, func(i int, at []int) { out[i].I = int64(at[n.Attr.(int)]) })
 	case ir.OpRandom:
@@ -63,7 +63,7 @@ func evaluate(n *ir.Node, in []tensor) tensor {
 			start[axis] += part.Shape[axis]
 		}
 	case ir.OpReduce:
-		return reduce(n, in[0])
+		out = reduce(n, in[0])
 	case ir.OpGather:
 		indexed(n.In[0].Shape, n.Attr.(int), n.Shape, in[1], func(i, j int) { out[i] = in[0][j] })
 	case ir.OpScatter:
@@ -82,6 +82,9 @@ func evaluate(n *ir.Node, in []tensor) tensor {
 		for i := range out {
 			out[i] = element(n, in, i)
 		}
+	}
+	for i := 0; n.DType.IsHalf() && i < len(out); i++ {
+		out[i].F = n.DType.Round(out[i].F)
 	}
 	return out
 }

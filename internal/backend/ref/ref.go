@@ -1,7 +1,7 @@
 // Package ref is the reference back end: plain loops in float64 over the graph as it was traced, with no pass but
 // the expansion of composites. The other back ends are tested against it.
 //
-// It rounds only where a graph casts, or stores an output or a variable, and it ignores precisions.
+// It rounds every 16-bit result, but a float32 only where a graph casts, compares or stores it. It ignores precisions.
 package ref
 
 import (

@@ -11,7 +11,7 @@ type rule func(y, dy *ir.Node, i int) *ir.Node
 
 // slope makes the rule of a unary op from its derivative.
 func slope(f func(x, y *ir.Node) *ir.Node) rule {
-	return func(y, dy *ir.Node, _ int) *ir.Node { return dy.Mul(f(y.In[0], y)) }
+	return func(y, dy *ir.Node, _ int) *ir.Node { return dy.Mul(f(y.In[0].Wide(), y.Wide())) }
 }
 
 func same(_, dy *ir.Node, _ int) *ir.Node { return dy }
@@ -29,7 +29,6 @@ var rules = [ir.NumOps]rule{
 	ir.OpReshape: func(y, dy *ir.Node, _ int) *ir.Node { return dy.Reshape(y.In[0].Shape...) },
 	ir.OpView:    view,
 	ir.OpPad:     pad,
-	ir.OpConcat:  concat,
 	ir.OpReduce:  reduce,
 	ir.OpGather:  gather,
 	ir.OpScatter: scatter,
@@ -40,8 +39,8 @@ var rules = [ir.NumOps]rule{
 	ir.OpExp:     slope(func(_, y *ir.Node) *ir.Node { return y }),
 	ir.OpExpm1:   slope(func(x, _ *ir.Node) *ir.Node { return x.Exp() }),
 	ir.OpLog:     func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.In[0]) },
-	ir.OpLog1p:   func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.In[0].Shift(1)) },
-	ir.OpSqrt:    func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.Scale(2)) },
+	ir.OpLog1p:   func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.In[0].Wide().Shift(1)) },
+	ir.OpSqrt:    func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.Wide().Scale(2)) },
 	ir.OpRsqrt:   slope(func(_, y *ir.Node) *ir.Node { return y.Square().Mul(y).Scale(-0.5) }),
 	ir.OpTanh:    slope(func(_, y *ir.Node) *ir.Node { return y.Scalar(1).Sub(y.Square()) }),
 	ir.OpSigmoid: slope(func(_, y *ir.Node) *ir.Node { return y.Mul(y.Scalar(1).Sub(y)) }),
@@ -55,7 +54,7 @@ var rules = [ir.NumOps]rule{
 		func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.In[1]) },
 		func(y, dy *ir.Node, _ int) *ir.Node { return dy.Div(y.In[1]).Mul(y).Neg() }),
 	ir.OpRem: either(same, func(y, dy *ir.Node, _ int) *ir.Node {
-		return dy.Mul(y.Sub(y.In[0]).Div(y.In[1]).Unary(ir.OpRound))
+		return dy.Mul(y.Wide().Sub(y.In[0]).Div(y.In[1]).Unary(ir.OpRound))
 	}),
 	ir.OpPow: either(powBase, powExponent),
 	ir.OpMax: extreme,
@@ -73,20 +72,25 @@ func either(left, right rule) rule {
 }
 
 func powBase(y, dy *ir.Node, _ int) *ir.Node {
-	x, p := y.In[0], y.In[1]
+	x, p := y.In[0].Wide(), y.In[1].Wide()
 	lower := p.Not().Select(p, p.Shift(-1)) // at p = 0 the slope is 0, even where x is
 	return dy.Mul(p).Mul(x.Binary(ir.OpPow, lower))
 }
 
 func powExponent(y, dy *ir.Node, _ int) *ir.Node {
-	x := y.In[0]
+	x := y.In[0].Wide()
 	return dy.Mul(y).Mul(x.Not().Select(x.Scalar(1), x).Log())
 }
 
-// extreme gives the gradient to the input that was chosen. A tie shares it, as in PyTorch.
+// extreme gives the gradient to the input that was chosen. A tie shares it, as in PyTorch. It does not look at the
+// result, which the bf16 precision may have rounded.
 func extreme(y, dy *ir.Node, i int) *ir.Node {
 	x, other := y.In[i], y.In[1-i]
-	return x.Eq(other).Select(dy.Scale(0.5), dy).Mask(x.Eq(y))
+	lost := x.Lt(other)
+	if y.Op == ir.OpMin {
+		lost = other.Lt(x)
+	}
+	return lost.Select(dy.Scalar(0), x.Eq(other).Select(dy.Scale(0.5), dy))
 }
 
 func reduce(y, dy *ir.Node, _ int) *ir.Node {
@@ -96,6 +100,7 @@ func reduce(y, dy *ir.Node, _ int) *ir.Node {
 		return dy.Broadcast(x.Shape)
 	case ir.OpMul:
 		// The product of the others, without dividing by a zero: the nonzero ones, times the zero ones.
+		x = x.Wide()
 		zero := x.Not()
 		safe := zero.Select(x.Scalar(1), x)
 		own := x.Mask(zero)
@@ -109,8 +114,18 @@ func reduce(y, dy *ir.Node, _ int) *ir.Node {
 }
 
 func gather(y, dy *ir.Node, _ int) *ir.Node {
-	return y.In[0].Like(0).Scatter(y.Attr.(int), y.In[1], dy, true)
+	dy = dy.Wide()
+	return y.Builder().Full(dy.DType, 0, y.In[0].Shape...).Scatter(y.Attr.(int), y.In[1], dy, true)
 }
+
+func pad(y, dy *ir.Node, _ int) *ir.Node {
+	for axis, before := range y.Attr.(ir.Pad).Before {
+		dy = dy.Slice(axis, before, y.In[0].Shape[axis], 1)
+	}
+	return dy
+}
+
+func view(y, dy *ir.Node, _ int) *ir.Node { return ir.Unview(dy, y.Attr.(ir.View), y.In[0].Shape) }
 
 func scatter(y, dy *ir.Node, i int) *ir.Node {
 	s, index := y.Attr.(ir.Scatter), y.In[1]
@@ -127,6 +142,9 @@ func scatter(y, dy *ir.Node, i int) *ir.Node {
 // transposed weight needs no transposing.
 func matMul(y, dy *ir.Node, i int) *ir.Node {
 	x, other := y.In[i], y.In[1-i]
+	for x.Op == ir.OpCopy && x.Attr == nil {
+		x = x.In[0]
+	}
 	base := x.Base()
 	attr := ir.MatMul{Wide: base.Op == ir.OpVar || base.Op == ir.OpDetach}
 	v, viewed := x.Attr.(ir.View)

@@ -13,6 +13,10 @@ type Builder struct {
 	Locate func(*Site)
 	// Owner is the trace that the builder records, if any.
 	Owner any
+	// EnterLoop, if set, is called as the body of a loop begins, and the function that it returns as the body ends,
+	// with the body's results. That returns other nodes of the body whose values must outlast it: each is replaced
+	// by its sequence.
+	EnterLoop func(*Loop) (leave func(results []*Node) []**Node)
 
 	nodes []*Node
 }

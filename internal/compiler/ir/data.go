@@ -49,10 +49,26 @@ func ConvertData(data []byte, from, to DType) []byte {
 	if from == to {
 		return data
 	}
-	n := len(data) / from.Size()
-	out := raw.Make(n * to.Size())
-	for i := range n {
-		to.Put(out, i, from.Get(data, i).Convert(from, to))
-	}
+	out := raw.Make(len(data) / from.Size() * to.Size())
+	ConvertInto(out, data, from, to)
 	return out
+}
+
+// ConvertInto casts the elements of src into the start of dst, and returns the number of bytes that they take there.
+func ConvertInto(dst, src []byte, from, to DType) int {
+	n := len(src) / from.Size()
+	switch {
+	case from == to:
+		copy(dst, src)
+	case from == BF16 && to == F32:
+		out := raw.As[float32](dst)
+		for i, h := range raw.As[uint16](src) {
+			out[i] = half.FromBF16(h)
+		}
+	default:
+		for i := range n {
+			to.Put(dst, i, from.Get(src, i).Convert(from, to))
+		}
+	}
+	return n * to.Size()
 }

@@ -2,11 +2,12 @@ package ir
 
 import (
 	"math"
+	"slices"
 
 	"github.com/kiln/kiln/internal/half"
 )
 
-// DType is the type of a tensor's elements. The order is that of promotion.
+// DType is the type of a tensor's elements.
 type DType uint8
 
 // The element types.
@@ -22,16 +23,27 @@ const (
 	F64
 )
 
+// dtypes describes each type. Two combine in the first that both reach by following wider, as in PyTorch: any float
+// is wider than any integer.
 var dtypes = [...]struct {
-	name string
-	size int
+	name  string
+	size  int
+	float bool
+	wider []DType
 }{
-	Invalid: {"invalid", 0}, Bool: {"bool", 1}, U8: {"u8", 1}, I32: {"i32", 4}, I64: {"i64", 8},
-	F16: {"f16", 2}, BF16: {"bf16", 2}, F32: {"f32", 4}, F64: {"f64", 8},
+	Invalid: {name: "invalid"},
+	Bool:    {name: "bool", size: 1, wider: []DType{U8}},
+	U8:      {name: "u8", size: 1, wider: []DType{I32}},
+	I32:     {name: "i32", size: 4, wider: []DType{I64}},
+	I64:     {name: "i64", size: 8, wider: []DType{F16, BF16}},
+	F16:     {name: "f16", size: 2, float: true, wider: []DType{F32}},
+	BF16:    {name: "bf16", size: 2, float: true, wider: []DType{F32}},
+	F32:     {name: "f32", size: 4, float: true, wider: []DType{F64}},
+	F64:     {name: "f64", size: 8, float: true},
 }
 
 // Valid reports whether d is one of the element types.
-func (d DType) Valid() bool { return d > Invalid && d <= F64 }
+func (d DType) Valid() bool { return d != Invalid && int(d) < len(dtypes) }
 
 func (d DType) String() string {
 	if !d.Valid() {
@@ -44,17 +56,27 @@ func (d DType) String() string {
 func (d DType) Size() int { return dtypes[d].size }
 
 // IsFloat reports whether d is a floating-point type.
-func (d DType) IsFloat() bool { return d >= F16 }
+func (d DType) IsFloat() bool { return d.Valid() && dtypes[d].float }
 
 // IsInt reports whether d is an integer type. Bool is not.
-func (d DType) IsInt() bool { return d >= U8 && d <= I64 }
+func (d DType) IsInt() bool { return d.Valid() && d != Bool && !dtypes[d].float }
+
+// IsHalf reports whether d is a 16-bit float type.
+func (d DType) IsHalf() bool { return d == F16 || d == BF16 }
+
+// Covers reports whether d is the type in which it combines with another.
+func (d DType) Covers(other DType) bool {
+	return d == other || slices.ContainsFunc(dtypes[other].wider, d.Covers)
+}
 
 // Promote returns the type in which values of types a and b combine.
 func Promote(a, b DType) DType {
-	if min(a, b) == F16 && max(a, b) == BF16 {
-		return F32
+	for reached := []DType{a}; len(reached) > 0; reached = append(reached[1:], dtypes[reached[0]].wider...) {
+		if reached[0].Covers(b) {
+			return reached[0]
+		}
 	}
-	return max(a, b)
+	return Invalid
 }
 
 // Round returns the value of float type d that is nearest to x.

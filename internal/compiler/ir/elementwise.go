@@ -45,11 +45,28 @@ func (n *Node) Binary(op Op, m *Node) *Node {
 	if d == Bool && !info.Compare && op != OpMax && op != OpMin {
 		n.b.Fail("%v of %v and %v: it takes numbers; cast one of them", op, n.Type, m.Type)
 	}
+	if d.IsHalf() && op.Rounds() && (n.losesDigits() || m.losesDigits()) {
+		return n.wideNumber().Binary(op, m.wideNumber()).Cast(d)
+	}
 	result := Type{d, shape}
 	if info.Compare {
 		result.DType = Bool
 	}
 	return n.b.Add(op, result, nil, n.Cast(d).Broadcast(shape), m.Cast(d).Broadcast(shape))
+}
+
+// losesDigits reports whether n is a number that its type cannot hold. Arithmetic on 16-bit floats takes such a number
+// as a float32, as PyTorch does, so that 1e-8 or 1e5 can scale them.
+func (n *Node) losesDigits() bool {
+	s, ok := n.Attr.(Scalar)
+	return ok && n.DType.IsHalf() && n.DType.Round(s.F) != s.F
+}
+
+func (n *Node) wideNumber() *Node {
+	if n.losesDigits() {
+		return n.b.Const(F32, n.Attr.(Scalar), n.Shape...)
+	}
+	return n.Wide()
 }
 
 // Select takes then where n is true and otherwise where it is false.

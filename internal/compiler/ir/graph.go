@@ -38,22 +38,28 @@ func (g *Graph) Collect() *Graph {
 }
 
 // Needed returns the nodes that roots depend on, with the roots, in the order of making.
-func Needed(roots ...*Node) []*Node {
+func Needed(roots ...*Node) []*Node { return NeededAfter(-1, roots...) }
+
+// NeededAfter is [Needed] among the nodes that were made after the one with some ID. It takes time for those alone.
+func NeededAfter(id int, roots ...*Node) []*Node {
 	if len(roots) == 0 {
 		return nil
 	}
-	all := roots[0].b.nodes
+	all := roots[0].b.nodes[id+1:]
 	live := make([]bool, len(all))
-	for _, n := range roots {
-		live[n.ID] = true
-	}
-	var nodes []*Node
-	for _, n := range slices.Backward(all) {
-		if live[n.ID] {
-			nodes = append(nodes, n)
-			for _, x := range n.In {
-				live[x.ID] = true
+	mark := func(nodes []*Node) {
+		for _, n := range nodes {
+			if n.ID > id {
+				live[n.ID-id-1] = true
 			}
+		}
+	}
+	mark(roots)
+	var nodes []*Node
+	for i, n := range slices.Backward(all) {
+		if live[i] {
+			nodes = append(nodes, n)
+			mark(n.In)
 		}
 	}
 	slices.Reverse(nodes)

@@ -6,6 +6,37 @@ import "slices"
 type MatMul struct {
 	// Wide keeps the result in float32 under the bf16 precision. It marks the gradient of a weight.
 	Wide bool
+	// Bias and Accumulate say which operands follow the two matrices. Only the compiler sets them.
+	Bias, Accumulate bool
+}
+
+// Product names the operands of a MatMul, which is Alpha*A·B + Beta*C + Bias. Bias is a row, and Alpha and Beta are
+// scalars. Those that it lacks are zero values.
+type Product[T any] struct{ A, B, Bias, C, Alpha, Beta T }
+
+// ProductOf names a product's operands, given in the order of its node's inputs.
+func ProductOf[T any](m MatMul, in []T) Product[T] {
+	p := Product[T]{A: in[0], B: in[1]}
+	if m.Bias {
+		p.Bias = in[2]
+	}
+	if rest := in[max(len(in)-3, 0):]; m.Accumulate {
+		p.C, p.Alpha, p.Beta = rest[0], rest[1], rest[2]
+	}
+	return p
+}
+
+// AddProduct makes the node of a product with all its operands.
+func (b *Builder) AddProduct(t Type, m MatMul, p Product[*Node]) *Node {
+	m.Bias, m.Accumulate = p.Bias != nil, p.C != nil
+	in := []*Node{p.A, p.B, p.Bias, p.C, p.Alpha, p.Beta}
+	return b.Add(OpMatMul, t, m, slices.DeleteFunc(in, func(n *Node) bool { return n == nil })...)
+}
+
+// IsPlainProduct reports whether n is a product of two matrices and no more.
+func (n *Node) IsPlainProduct() bool {
+	m, ok := n.Attr.(MatMul)
+	return ok && !m.Bias && !m.Accumulate
 }
 
 // MatMul multiplies matrices as NumPy's matmul does: leading axes broadcast, and a vector stands for one row on

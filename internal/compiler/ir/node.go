@@ -92,11 +92,14 @@ func (n *Node) Name() string {
 
 // IsConst reports whether every element of n is known to be x.
 func (n *Node) IsConst(x float64) bool {
-	if n.Op != OpConst {
-		return false
-	}
-	s := n.Attr.(Scalar)
-	return s.F+float64(s.I) == x
+	s, ok := n.Constant()
+	return ok && s.F+float64(s.I) == x
+}
+
+// Constant returns the value that every element of n is known to have, if there is one.
+func (n *Node) Constant() (Scalar, bool) {
+	s, ok := n.Base().Attr.(Scalar)
+	return s, ok
 }
 
 // Base returns the node that n shows through views and reshapes alone: n itself, if it is neither.

@@ -24,7 +24,7 @@ const (
 	OpReduce  // x; Reduce
 	OpGather  // x, index; int: the axis
 	OpScatter // base, index, source and, optionally, a scalar that disables it; Scatter
-	OpMatMul  // a, b; or a, b, bias; or a, b, c, alpha, beta for alpha*a*b + beta*c; MatMul
+	OpMatMul  // those of a Product; MatMul
 
 	OpComposite // any; Composite. Its values are read through OpResult
 	OpTuple     // the values that stand for a composite's, inside a rewrite
@@ -175,14 +175,23 @@ func (op Op) String() string { return ops[op].Name }
 // Elementwise reports whether each element of the result depends only on the same element of each input.
 func (op Op) Elementwise() bool { return op >= OpCast }
 
-// Eval applies a unary or binary elementwise op to elements of type d.
+// Rounds reports whether an elementwise op's result may need rounding to fit the type of its operands.
+func (op Op) Rounds() bool {
+	switch op {
+	case OpCast, OpSelect, OpNeg, OpAbs, OpFloor, OpCeil, OpRound, OpMax, OpMin:
+		return false
+	}
+	return !op.Info().Compare
+}
+
+// Eval applies a unary or binary elementwise op to elements of type d. A float result is not rounded.
 func (op Op) Eval(d DType, a, b Scalar) Scalar {
 	info := op.Info()
 	switch {
 	case !d.IsFloat():
 		return Scalar{I: d.Wrap(info.Int(a.I, b.I))}
 	case info.Compare:
-		return Scalar{I: int64(info.Float(a.F, b.F))}
+		return Scalar{I: int64(info.Float(d.Round(a.F), d.Round(b.F)))}
 	}
 	return Scalar{F: info.Float(a.F, b.F)}
 }

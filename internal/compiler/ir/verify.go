@@ -47,7 +47,7 @@ func (g *Graph) verifyNode(n *Node) error {
 	var ok bool
 	switch in := n.In; n.Op {
 	case OpInput:
-		if n.Attr.(int) < 0 {
+		if n.IsPlaceholder() {
 			return errors.New("a tensor made inside the body of a Scan is used outside it")
 		}
 		ok = n.Same(g.Inputs[n.Attr.(int)])
@@ -64,8 +64,9 @@ func (g *Graph) verifyNode(n *Node) error {
 	case OpScatter:
 		ok = n.Same(in[0].Type) && in[1].Shape.Equal(in[2].Shape) && in[2].DType == n.DType
 	case OpMatMul:
-		ok = in[0].DType == in[1].DType && in[0].Dim(-1) == in[1].Dim(-2) &&
-			n.Shape.Equal(in[0].Shape.With(n.Rank()-1, in[1].Dim(-1))) && (len(in) < 5 || n.Same(in[2].Type))
+		p := ProductOf(n.Attr.(MatMul), in)
+		ok = p.A.DType == p.B.DType && p.A.Dim(-1) == p.B.Dim(-2) &&
+			n.Shape.Equal(p.A.Shape.With(n.Rank()-1, p.B.Dim(-1))) && (p.C == nil || n.Same(p.C.Type))
 	case OpResult:
 		ok = in[0].Op == OpComposite && n.Same(in[0].Results[n.Attr.(int)])
 	case OpTuple:

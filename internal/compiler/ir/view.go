@@ -76,9 +76,6 @@ func (n *Node) Broadcast(shape Shape) *Node {
 	if to, ok := BroadcastShapes(n.Shape, shape); !ok || !to.Equal(shape) {
 		n.b.Fail("%v does not broadcast to %v", n.Type, []int(shape))
 	}
-	if n.Op == OpConst && !shape.Equal(n.Shape) {
-		return n.b.Const(n.DType, n.Attr.(Scalar), shape...)
-	}
 	v, extra := View{Start: make([]int, n.Rank()), Walks: make([]Walk, len(shape))}, len(shape)-n.Rank()
 	for i, length := range n.Shape {
 		if length == shape[extra+i] {

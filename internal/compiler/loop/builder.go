@@ -53,8 +53,9 @@ func (b *Builder) Compute(op ir.Op, d ir.DType, args ...int) int {
 	return b.Add(Instr{Kind: Compute, Op: op, DType: d, Args: args})
 }
 
-// Const adds a constant.
+// Const adds a constant, rounded to its type.
 func (b *Builder) Const(d ir.DType, s ir.Scalar) int {
+	s.F = d.Round(s.F)
 	return b.Add(Instr{Kind: Const, DType: d, Const: s})
 }
 

@@ -17,14 +17,90 @@ import (
 // Read returns the tensors of a safetensors stream in the order of their data, and its metadata, if any.
 // It reads no further than the last tensor.
 func Read(r io.Reader) ([]Tensor, map[string]string, error) {
-	tensors, metadata, err := read(&source{r: r})
+	file, err := NewReader(r)
 	if err != nil {
-		return nil, nil, fmt.Errorf("safetensors: %w", err)
+		return nil, nil, err
 	}
-	return tensors, metadata, nil
+	if n := len(file.spans); n > 0 && backend.CheckHostMemory(int64(file.spans[n-1].end)) != nil {
+		const format = "safetensors: by its header it has %d MiB of tensors, which is more than this machine's memory"
+		return nil, nil, fmt.Errorf(format, file.spans[n-1].end>>20)
+	}
+	for i, s := range file.spans {
+		data, err := file.src.take(s.end - s.begin)
+		if err := s.check(data, err); err != nil {
+			return nil, nil, err
+		}
+		file.Tensors[i].Data = data
+	}
+	return file.Tensors, file.Metadata, nil
 }
 
-func read(src *source) ([]Tensor, map[string]string, error) {
+// Reader reads a stream's tensors a piece at a time.
+type Reader struct {
+	// Tensors are in the order of their data, which they lack.
+	Tensors  []Tensor
+	Metadata map[string]string
+
+	src    *source
+	spans  []span
+	next   int
+	buffer []byte
+}
+
+// NewReader reads a stream's header.
+func NewReader(r io.Reader) (*Reader, error) {
+	file := &Reader{src: &source{r: r}}
+	var err error
+	if file.spans, file.Metadata, err = readHeader(file.src); err != nil {
+		return nil, fmt.Errorf("safetensors: %w", err)
+	}
+	file.Tensors = make([]Tensor, len(file.spans))
+	for i, s := range file.spans {
+		file.Tensors[i] = s.Tensor
+	}
+	return file, nil
+}
+
+// Next reads the next tensor's data, and gives it to use in pieces that are multiples of unit bytes. A piece is good
+// until use returns.
+func (r *Reader) Next(unit int, use func(piece []byte)) error {
+	const pieceBytes = 1 << 18
+	s := r.spans[r.next]
+	r.next++
+	for have, size := 0, s.end-s.begin; have < size; {
+		n := min(max(pieceBytes/unit, 1)*unit, size-have)
+		if len(r.buffer) < n {
+			r.buffer = raw.Make(n)
+		}
+		got, err := io.ReadFull(r.src.r, r.buffer[:n])
+		have += got
+		if err := s.check(r.buffer[:n], cutOff(err, have, size)); err != nil {
+			return err
+		}
+		use(r.buffer[:n])
+	}
+	return nil
+}
+
+// check returns what is wrong with some of the tensor's data, or with reading it.
+func (s span) check(data []byte, reading error) error {
+	if reading != nil {
+		return fmt.Errorf("safetensors: tensor %q: %w", s.Name, reading)
+	}
+	if s.DType == "BOOL" && slices.ContainsFunc(data, func(b byte) bool { return b > 1 }) {
+		return fmt.Errorf("safetensors: tensor %q is BOOL but holds a value other than 0 and 1", s.Name)
+	}
+	return nil
+}
+
+func cutOff(err error, have, want int) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the file is cut off after %d of %d bytes: %w", have, want, io.ErrUnexpectedEOF)
+	}
+	return err
+}
+
+func readHeader(src *source) ([]span, map[string]string, error) {
 	prefix, err := src.take(8)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the header's length: %w", err)
@@ -37,24 +113,7 @@ func read(src *source) ([]Tensor, map[string]string, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("the header: %w", err)
 	}
-	spans, metadata, err := parseHeader(header)
-	if err != nil {
-		return nil, nil, err
-	}
-	if n := len(spans); n > 0 && backend.CheckHostMemory(int64(spans[n-1].end)) != nil {
-		return nil, nil, fmt.Errorf("by its header it has %d MiB of tensors, which is more than this machine's memory", spans[n-1].end>>20)
-	}
-	tensors := make([]Tensor, len(spans))
-	for i, s := range spans {
-		if s.Data, err = src.take(s.end - s.begin); err != nil {
-			return nil, nil, fmt.Errorf("tensor %q: %w", s.Name, err)
-		}
-		if s.DType == "BOOL" && slices.ContainsFunc(s.Data, func(b byte) bool { return b > 1 }) {
-			return nil, nil, fmt.Errorf("tensor %q is BOOL but holds a value other than 0 and 1", s.Name)
-		}
-		tensors[i] = s.Tensor
-	}
-	return tensors, metadata, nil
+	return parseHeader(header)
 }
 
 func notSafetensors(prefix []byte) error {
@@ -141,11 +200,8 @@ func (s *source) take(n int) ([]byte, error) {
 		have := copy(grown, buf)
 		got, err := io.ReadFull(s.r, grown[have:])
 		s.arrived += got
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil, fmt.Errorf("the file is cut off after %d of %d bytes: %w", have+got, n, io.ErrUnexpectedEOF)
-		}
 		if err != nil {
-			return nil, err
+			return nil, cutOff(err, have+got, n)
 		}
 		buf = grown
 	}

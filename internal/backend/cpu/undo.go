@@ -1,0 +1,55 @@
+package cpu
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kiln/kiln/internal/compiler/loop"
+)
+
+// undoLog lets a run stop when its context ends, with no variable changed. It keeps the old value of each variable
+// that is about to be written, such as a counter or a batch norm's statistics, while that costs little beside the time
+// that the run has taken. After the first that would cost more, the run goes on to its end.
+type undoLog struct {
+	ctx         context.Context // nil once the run cannot stop
+	began       time.Time
+	bytes       int64
+	live, saved [][]byte
+}
+
+// What a run may save: so many bytes, and so many more for each microsecond. Copying is a hundred times as fast.
+const undoBytes, undoRate = 1 << 14, 64
+
+// newUndoLog starts a run. One that other workers wait for cannot stop.
+func newUndoLog(ctx context.Context, collective bool) *undoLog {
+	if ctx.Done() == nil || collective {
+		return &undoLog{}
+	}
+	return &undoLog{ctx: ctx, began: time.Now()}
+}
+
+// before returns the context's error if the run should stop now, and otherwise readies it for changing some variables.
+func (u *undoLog) before(m *memory, changes []*loop.Storage) error {
+	if u.ctx == nil {
+		return nil
+	}
+	if err := u.ctx.Err(); err != nil {
+		return err
+	}
+	for _, s := range changes {
+		u.bytes += int64(s.Bytes)
+		if u.bytes > undoBytes+undoRate*time.Since(u.began).Microseconds() {
+			*u = undoLog{}
+			return nil
+		}
+		u.live, u.saved = append(u.live, m.of(s)), append(u.saved, slices.Clone(m.of(s)))
+	}
+	return nil
+}
+
+func (u *undoLog) restore() {
+	for i, old := range slices.Backward(u.saved) {
+		copy(u.live[i], old)
+	}
+}
