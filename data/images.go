@@ -63,6 +63,15 @@ func (m *Images) Files() FileReport {
 	return r
 }
 
+// Labels returns the label of each image, in order. It decodes none.
+func (m *Images) Labels() []int {
+	labels := make([]int, len(m.items))
+	for i, item := range m.items {
+		labels[i] = int(item.label)
+	}
+	return labels
+}
+
 // Open implements [Source].
 func (m *Images) Open(ctx context.Context, e Epoch) iter.Seq2[[]*kiln.Array, error] {
 	return m.examples().Open(ctx, e)

@@ -4,10 +4,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"hash"
+	"io"
 	"math"
 	"strings"
 
+	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/kaldi/batch"
 	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
@@ -34,6 +38,10 @@ func init() {
 		}
 		return input.(*Corpus).digest(ctx)
 	}
+	extra.WriteAsRead = func(w io.Writer, net any) error { return net.(*Network).stored.Write(w, true) }
+	extra.TargetsDigest = func(ctx context.Context, corpus any) (string, error) {
+		return corpus.(*Corpus).targetsDigest(ctx)
+	}
 }
 
 // digest covers every utterance's key and length, in order, and the features, targets and weights of a sample from all
@@ -49,20 +57,44 @@ func (c *Corpus) digest(ctx context.Context) (string, error) {
 			sample = append(sample, i)
 		}
 	}
-	var pairs []int32
 	for u, err := range c.utterances(ctx, sample, math.MaxInt) {
 		if err != nil {
 			return "", err
 		}
-		pairs = pairs[:0]
-		for _, p := range u.Targets.Pairs {
-			pairs = append(pairs, p.ID, int32(math.Float32bits(p.Weight)))
-		}
-		for _, part := range [][]byte{raw.Bytes(u.Features.Data), raw.Bytes(pairs), raw.Bytes(u.Targets.Ends), raw.Bytes(u.Weights)} {
-			hash.Write(part)
-		}
+		hash.Write(raw.Bytes(u.Features.Data))
+		hashTargets(hash, u)
 	}
 	return checkpoint.Digest(hash), nil
+}
+
+// targetsDigest covers the targets and the weights of every frame.
+func (c *Corpus) targetsDigest(ctx context.Context) (string, error) {
+	sums := make([][sha256.Size]byte, c.Len())
+	err := feed.Parallel(ctx, len(sums), func(i int) error {
+		u, hash := scratch.Get().(*batch.Utterance), sha256.New()
+		defer scratch.Put(u)
+		if err := c.readTargets(i, math.MaxInt, u); err != nil {
+			return err
+		}
+		hashTargets(hash, u)
+		hash.Sum(sums[i][:0])
+		return nil
+	})
+	hash := sha256.New()
+	for _, sum := range sums {
+		hash.Write(sum[:])
+	}
+	return checkpoint.Digest(hash), err
+}
+
+func hashTargets(hash hash.Hash, u *batch.Utterance) {
+	pairs := make([]int32, 0, 2*len(u.Targets.Pairs))
+	for _, p := range u.Targets.Pairs {
+		pairs = append(pairs, p.ID, int32(math.Float32bits(p.Weight)))
+	}
+	for _, part := range [][]byte{raw.Bytes(pairs), raw.Bytes(u.Targets.Ends), raw.Bytes(u.Weights)} {
+		hash.Write(part)
+	}
 }
 
 func (n *Network) digest() (string, error) {

@@ -1,7 +1,6 @@
 package kaldi
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"iter"
@@ -20,16 +19,17 @@ type saver struct {
 	eng        *kiln.Engine
 	net        *Network
 	path       string
-	companions []atomicfile.File // until they have been written
+	write      func(model func(io.Writer) error) error
 	onSave     func(train.Report)
 	leave      bool  // a finished run's file, even if it is missing
 	unwritable error // why a file cannot be made
 }
 
 func newSaver(eng *kiln.Engine, net *Network, c *config) *saver {
-	s := &saver{eng: eng, net: net, path: c.path, companions: c.extra.Companions, onSave: c.extra.OnSave, leave: c.extra.LeaveFinished}
-	for _, f := range append([]atomicfile.File{{Path: c.path}}, c.extra.Companions...) {
-		s.unwritable = cmp.Or(s.unwritable, atomicfile.Check(f.Path))
+	s := &saver{eng: eng, net: net, path: c.path, write: c.extra.Save, onSave: c.extra.OnSave, leave: c.extra.LeaveFinished}
+	if s.write == nil {
+		s.unwritable = atomicfile.Check(atomicfile.Resolve(c.path))
+		s.write = func(model func(io.Writer) error) error { return atomicfile.Write(c.path, model) }
 	}
 	return s
 }
@@ -52,11 +52,10 @@ func (s *saver) save(r train.Report) error {
 		return err
 	}
 	return s.Start(func() error {
-		file := atomicfile.File{Path: s.path, Fill: func(w io.Writer) error { return model.Write(w, true) }}
-		if err := atomicfile.WriteTogether(append(slices.Clip(s.companions), file)...); err != nil {
+		if err := s.write(func(w io.Writer) error { return model.Write(w, true) }); err != nil {
 			return err
 		}
-		if s.companions = nil; s.onSave != nil {
+		if s.onSave != nil {
 			s.onSave(r)
 		}
 		return nil

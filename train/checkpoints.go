@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/atomicfile"
@@ -51,21 +52,25 @@ func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, er
 	if c.log == nil {
 		c.log = slog.Default()
 	}
-	if c.identity, err = json.Marshal(identity); err != nil {
+	claim, isClaim := identity.(checkpoint.Claim)
+	if !isClaim {
+		claim.Identity = identity
+	}
+	if c.identity, err = json.Marshal(claim.Identity); err != nil {
 		return nil, fmt.Errorf("OpenCheckpoints: the identity: %w", err)
 	}
 	ctx := context.Background()
 	if err := c.team.agree(ctx, "options and data", json.RawMessage(c.identity)); err != nil {
 		return nil, err
 	}
-	if _, err = c.team.lead(ctx, func() ([]byte, error) { return nil, c.claim(dir) }); err != nil {
+	if _, err = c.team.lead(ctx, func() ([]byte, error) { return nil, c.claim(dir, claim) }); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
 // claim opens the folder, and checks that it is this run's.
-func (c *Checkpoints) claim(dir string) (err error) {
+func (c *Checkpoints) claim(dir string, claim checkpoint.Claim) (err error) {
 	if c.folder, err = checkpoint.Open(dir, c.log); err != nil {
 		return err
 	}
@@ -80,10 +85,20 @@ func (c *Checkpoints) claim(dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	if changes := checkpoint.Changes(found.sections[identitySection], c.identity); changes != nil {
+	changes := checkpoint.Changes(found.sections[identitySection], c.identity)
+	if checkpoint.Version(file) == 1 {
+		added := func(c checkpoint.Change) bool { return slices.Contains(claim.SinceVersion2, c.Path) }
+		changes = slices.DeleteFunc(changes, added)
+	}
+	switch {
+	case len(changes) == 0:
+		return nil
+	case !claim.Overwrite:
 		return &checkpoint.OtherRun{Dir: dir, Changes: changes}
 	}
-	return nil
+	c.log.Info(fmt.Sprintf("starting a new run in place of the one in %s, which has other options or data", dir))
+	c.folder.Supersede()
+	return c.folder.Check()
 }
 
 // writable tells every worker why a checkpoint could not be saved, if it could not.

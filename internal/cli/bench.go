@@ -22,6 +22,7 @@ type benchCommand struct {
 	Batch      *int        `placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
 	Inference  bool        `help:"Time the forward pass alone."`
 	Profile    string      `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
+	Overwrite  bool        `help:"Let --profile replace a file that is not a trace."`
 	Algorithms tuningFlags `embed:""`
 	Cases      []string    `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time (default: all that suit the device)."`
 }
@@ -56,7 +57,7 @@ func (c *benchCommand) run(ctx context.Context, con *console) error {
 		c.Cases = bench.DefaultCases(holder.GPU() != nil)
 	}
 	for _, name := range c.Cases {
-		if err := checkProfile(c.tracePath(name)); err != nil {
+		if err := checkProfile(traceFile(c.tracePath(name), c.Overwrite)); err != nil {
 			return err
 		}
 	}
@@ -107,7 +108,7 @@ func (c *benchCommand) measure(ctx context.Context, con *console, name, device s
 	if err != nil || c.Profile == "" {
 		return r, err
 	}
-	return r, profiled(con, eng, c.tracePath(name), func() error {
+	return r, profiled(con, eng, traceFile(c.tracePath(name), c.Overwrite), func() error {
 		_, err := trial.Steps(ctx, 10)
 		return err
 	})

@@ -38,7 +38,7 @@ func (c *evalCommand) run(ctx context.Context, con *console) (err error) {
 		return c.scoreImages(ctx, con)
 	}
 	defer adviseOnMemory(&err, "--network, and --streams and --max-frames for utterances")
-	files, err := c.Model.inFolder()
+	files, err := c.Model.inFolder(ctx, con)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,11 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 
 	"github.com/kiln/kiln"
@@ -22,6 +23,7 @@ type exportCommand struct {
 	Model     string `arg:"" help:"A run's folder, or an nnet1 model."`
 	Transform string `placeholder:"FILE" help:"An nnet1 feature transform to put in front (default: a run folder's own)."`
 	Out       string `required:"" placeholder:"FILE" help:"The ONNX file to write."`
+	Overwrite bool   `help:"Let --out replace a file that holds anything but this same export."`
 }
 
 // Help gives the long description.
@@ -39,16 +41,26 @@ func (c *exportCommand) run(ctx context.Context, con *console) error {
 	for _, name := range []string{modelFile, transformFile, imagejob.DescriptionFile} {
 		sources = append(sources, filepath.Join(c.Model, name))
 	}
-	if err := checkApart("--out", c.Out, sources...); err != nil {
+	var model bytes.Buffer
+	if err := c.export(ctx, con, &model); err != nil {
 		return err
 	}
+	same := func(r *bufio.Reader) bool {
+		found, _ := io.ReadAll(io.LimitReader(r, int64(model.Len())+1))
+		return bytes.Equal(found, model.Bytes())
+	}
+	file := output{flag: "--out", path: c.Out, overwrite: c.Overwrite, inputs: sources, what: "this model", earlier: same}
+	return file.write(atomicfile.Bytes(c.Out, model.Bytes()).Fill)
+}
+
+func (c *exportCommand) export(ctx context.Context, con *console, w io.Writer) error {
 	eng, err := kiln.Open("cpu")
 	if err != nil {
 		return err
 	}
 	defer eng.Close()
 	if !isFolder(c.Model) {
-		return c.nnet1(ctx, con, eng)
+		return c.nnet1(ctx, con, w, eng)
 	}
 	images, files, err := runContents(c.Model)
 	switch {
@@ -57,20 +69,9 @@ func (c *exportCommand) run(ctx context.Context, con *console) error {
 	case images && files.Network != "":
 		return fmt.Errorf("%s holds both an image classifier and an nnet1 model; give %s, or move it away", c.Model, files.Network)
 	case images:
-		return c.images(eng)
+		return c.images(w, eng)
 	}
-	return c.nnet1(ctx, con, eng)
-}
-
-// checkApart returns an error if writing a flag's file would replace one that the command reads.
-func checkApart(flag, out string, sources ...string) error {
-	target, absent := os.Stat(out)
-	for _, path := range sources {
-		if source, err := os.Stat(path); absent == nil && err == nil && os.SameFile(source, target) {
-			return fmt.Errorf("%s would replace %s, which this command reads", flag, path)
-		}
-	}
-	return nil
+	return c.nnet1(ctx, con, w, eng)
 }
 
 // runContents reports whether a run's folder holds an image classifier, and names its nnet1 files, if it has them.
@@ -88,7 +89,7 @@ func runContents(dir string) (images bool, nnet1 modelFlags, err error) {
 	return images, nnet1, err
 }
 
-func (c *exportCommand) images(eng *kiln.Engine) error {
+func (c *exportCommand) images(w io.Writer, eng *kiln.Engine) error {
 	if c.Transform != "" {
 		return fmt.Errorf("--transform is for nnet1 models, and %s holds an image classifier", c.Model)
 	}
@@ -97,13 +98,11 @@ func (c *exportCommand) images(eng *kiln.Engine) error {
 		return err
 	}
 	image := onnx.Value{Name: "image", DType: kiln.Uint8, Shape: []int{-1, classifier.Channels, classifier.Height, classifier.Width}}
-	return atomicfile.Write(c.Out, func(w io.Writer) error {
-		return onnx.Export(w, eng, classifier.Probabilities, classifier.Weights(), []onnx.Value{image}, onnx.OutputNames("probabilities"))
-	})
+	return onnx.Export(w, eng, classifier.Probabilities, classifier.Weights(), []onnx.Value{image}, onnx.OutputNames("probabilities"))
 }
 
-func (c *exportCommand) nnet1(ctx context.Context, con *console, eng *kiln.Engine) error {
-	files, err := modelFlags{Network: c.Model, Transform: c.Transform}.inFolder()
+func (c *exportCommand) nnet1(ctx context.Context, con *console, w io.Writer, eng *kiln.Engine) error {
+	files, err := modelFlags{Network: c.Model, Transform: c.Transform}.inFolder(ctx, con)
 	if err != nil {
 		return err
 	}
@@ -126,7 +125,5 @@ func (c *exportCommand) nnet1(ctx context.Context, con *console, eng *kiln.Engin
 		return []kiln.Tensor{x}
 	}
 	features := onnx.Value{Name: "features", DType: kiln.Float32, Shape: []int{-1, chain[0].InputDim()}}
-	return atomicfile.Write(c.Out, func(w io.Writer) error {
-		return onnx.Export(w, eng, forward, kiln.Vars(chain), []onnx.Value{features})
-	})
+	return onnx.Export(w, eng, forward, kiln.Vars(chain), []onnx.Value{features})
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -106,7 +107,7 @@ func describeFile(ctx context.Context, w io.Writer, path string) error {
 		err = describeWeights(w, r)
 	case begins("kilnckpt"), filepath.Ext(path) == ".ckpt":
 		err = describeCheckpoint(w, r)
-	case begins("\x00B"), begins("\x1f\x8b"), bytes.HasPrefix(bytes.TrimSpace(head), []byte("<")), filepath.Ext(path) == ".nnet":
+	case isNnet1(head), begins("\x1f\x8b"), bytes.HasPrefix(bytes.TrimSpace(head), []byte("<")), filepath.Ext(path) == ".nnet":
 		err = describeNnet1(ctx, w, r)
 	default:
 		var m *wire.Model
@@ -122,6 +123,10 @@ func describeFile(ctx context.Context, w io.Writer, path string) error {
 	}
 	return nil
 }
+
+var nnet1Start = regexp.MustCompile(`^(\x00B|\s*<[A-Z][a-z]\w+>)`)
+
+func isNnet1(head []byte) bool { return nnet1Start.Match(head) }
 
 func isWeights(head []byte) bool { return len(head) > 8 && head[8] == '{' && head[7] == 0 }
 

@@ -1,13 +1,9 @@
 package cli
 
 import (
-	"encoding/json"
-	"io"
 	"math"
-	"path/filepath"
 	"time"
 
-	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
 )
@@ -42,19 +38,10 @@ func (h *history) write(profile string) error {
 	if h.waiting && h.kept == 0 {
 		return nil
 	}
-	if err := h.writeMetrics(); err != nil {
+	if err := report.SaveMetrics(h.dir, h.run.Epochs); err != nil {
 		return err
 	}
 	return report.Save(h.dir, h.run)
-}
-
-func (h *history) writeMetrics() error {
-	return atomicfile.Write(filepath.Join(h.dir, report.MetricsFile), func(w io.Writer) (err error) {
-		for i := 0; i < len(h.run.Epochs) && err == nil; i++ {
-			err = json.NewEncoder(w).Encode(h.run.Epochs[i])
-		}
-		return err
-	})
 }
 
 // accuracy returns nil if the objective has none.

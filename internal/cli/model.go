@@ -1,13 +1,19 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/internal/job/report"
+	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/kaldi"
 )
 
@@ -50,24 +56,69 @@ func onlySpeechRun(dir string) bool {
 }
 
 // inFolder replaces a run's folder by its nnet1 model and, unless one is named, its transform.
-func (f modelFlags) inFolder() (modelFlags, error) {
-	dir := f.Network
-	if !isFolder(dir) {
-		return f, nil
+func (f modelFlags) inFolder(ctx context.Context, con *console) (_ modelFlags, err error) {
+	if dir := f.Network; isFolder(dir) {
+		f.Network = filepath.Join(dir, modelFile)
+		if f.Transform == "" {
+			f.Transform, err = transformIn(ctx, dir)
+		}
+	} else if f.needsNormalizer() {
+		f.Transform, err = transformIn(ctx, filepath.Dir(atomicfile.Resolve(f.Network)))
+		con.printf("%s was trained on normalised features, so its %s is used", f.Network, transformFile)
 	}
-	own := filepath.Join(dir, transformFile)
-	f.Network = filepath.Join(dir, modelFile)
-	switch splice, transform := report.OptionIn(dir, "splice"), report.OptionIn(dir, "transform"); {
-	case f.Transform != "":
-	case exists(own):
-		f.Transform = own
-	case splice != "":
-		return f, fmt.Errorf("%s is missing, and the run was trained with it; run the same kiln train again to restore it, or give --transform", own)
-	case transform != "":
-		return f, fmt.Errorf("the run in %s was trained with the transform %s, and has no %s; give --transform, or %s for the network alone",
-			dir, transform, transformFile, f.Network)
+	return f, err
+}
+
+// needsNormalizer reports whether the flags name no transform, and the model of a run that had --splice 0. The features
+// would fit that model without its transform, so no error would say that it is missing.
+func (f modelFlags) needsNormalizer() bool {
+	dir, name := filepath.Split(atomicfile.Resolve(f.Network))
+	return f.Transform == "" && name == modelFile && report.Described(dir).Option("splice") == "0"
+}
+
+// transformIn returns the file of the transform that a folder's model was trained with, or "" if it had none.
+func transformIn(ctx context.Context, dir string) (string, error) {
+	run, path := report.Described(dir), filepath.Join(dir, transformFile)
+	given := run.Option("transform")
+	saved := slices.Contains(run.Files, transformFile) || run.Option("splice") != ""
+	switch found := exists(path); {
+	case !found && saved:
+		return "", fmt.Errorf("%s is missing, and the run was trained with it; "+
+			"run the same kiln train again to restore it, or give --transform", path)
+	case !found && given != "":
+		return "", fmt.Errorf("the run in %s was trained with the transform %s, and has no %s; "+
+			"give --transform, or %s for the network alone", dir, given, transformFile, filepath.Join(dir, modelFile))
+	case !found:
+		return "", nil
+	case saved || run.Unit != "frames" || given != "" && wasTrainedWith(ctx, dir, given):
+		return path, nil
 	}
-	return f, nil
+	return "", fmt.Errorf("%s may be another run's: the one in %s was trained with %s; "+
+		"give --transform, or %s for the network alone", path, dir, cmp.Or(given, "no transform"), filepath.Join(dir, modelFile))
+}
+
+// wasTrainedWith checks the transform in the folder of a run that did not save it there: against the digest in the
+// checkpoints or, if those are gone, the file that the run was given.
+func wasTrainedWith(ctx context.Context, dir, given string) bool {
+	var identity struct{ Transform struct{ Digest string } }
+	if json.Unmarshal(checkpoint.Peek(checkpointsIn(dir)), &identity) != nil {
+		identity.Transform.Digest = fileDigest(ctx, given)
+	}
+	found := fileDigest(ctx, filepath.Join(dir, transformFile))
+	return found != "" && found == identity.Transform.Digest
+}
+
+// fileDigest returns the digest of the network in a regular file, or "".
+func fileDigest(ctx context.Context, path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	net, err := kaldi.ReadNetwork(ctx, path, kaldi.Logger(nil))
+	if err != nil {
+		return ""
+	}
+	digest, _ := extra.Digest(ctx, net)
+	return digest
 }
 
 // notAModel is the error for a folder that was given in place of an nnet1 model.

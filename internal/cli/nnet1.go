@@ -93,7 +93,7 @@ func (f nnet1Flags) openCorpus(ctx context.Context, con *console, label, feature
 
 // nnet1TrainingFlags are the flags of kiln train that only Kaldi's tables have.
 type nnet1TrainingFlags struct {
-	Splice         *int         `placeholder:"N" help:"In place of --transform: join N frames on either side, and normalise by the training data."`
+	Splice         *int         `placeholder:"N" help:"In place of --transform: join N frames on either side, and normalise by the training data (default with --hidden: 0)."`
 	Hidden         hiddenLayers `placeholder:"LxW" help:"In place of --network: make one of L sigmoid layers of W units, such as 6x2048."`
 	L1Penalty      float64      `name:"l1-penalty" placeholder:"X" help:"L1 penalty on the weights, for each frame."`
 	L2Penalty      float64      `name:"l2-penalty" placeholder:"X" help:"L2 penalty on the weights, for each frame."`

@@ -6,12 +6,9 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"path/filepath"
 	"strconv"
 	"strings"
 
-	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/kaldi"
 )
@@ -53,28 +50,20 @@ func (h hiddenLayers) prototype(inputs, classes int) string {
 	return text.String()
 }
 
-// madeFiles are the contents, by name, of the files that are saved with the model.
+// madeFiles are the contents, by name, of the files that are saved with the model. One that is nil must not be there.
 type madeFiles map[string][]byte
 
-func (m madeFiles) in(dir string) (files []atomicfile.File) {
-	for name, contents := range m {
-		files = append(files, atomicfile.Bytes(filepath.Join(dir, name), contents))
-	}
-	return files
-}
-
-// complete makes what --splice and --hidden ask for. It adds that, and the class counts, to the files that are saved
-// with the model.
-func (c *trainCommand) complete(ctx context.Context, con *console, eng *kiln.Engine, in *nnet1Inputs) (err error) {
-	if in.made = (madeFiles{}); c.Nnet1.Splice == nil && in.net != nil {
-		return nil
-	}
+// complete makes what --splice and --hidden ask for, and the files that are saved with the model.
+func (c *trainCommand) complete(ctx context.Context, con *console, in *nnet1Inputs) (err error) {
+	in.made = madeFiles{transformFile: nil, countsFile: nil}
 	if c.Nnet1.Splice != nil {
 		if in.transform, err = in.corpus.Normalizer(ctx, *c.Nnet1.Splice); err != nil {
 			return fmt.Errorf("--splice: %w", err)
 		}
+	}
+	if in.transform != nil {
 		var contents bytes.Buffer
-		if err := in.transform.Write(&contents, eng); err != nil {
+		if err := extra.WriteAsRead(&contents, in.transform); err != nil {
 			return err
 		}
 		in.made[transformFile] = contents.Bytes()

@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/job/report"
@@ -14,8 +17,9 @@ func init() {
 }
 
 type reportCommand struct {
-	Out  string   `default:"runs.html" placeholder:"FILE" help:"The page to write, or - for standard output (default: runs.html)."`
-	Dirs []string `arg:"" name:"dir" help:"The --out folders of runs, finished or not."`
+	Out       string   `default:"runs.html" placeholder:"FILE" help:"The page to write, or - for standard output (default: runs.html)."`
+	Overwrite bool     `help:"Let --out replace a file that is not a page."`
+	Dirs      []string `arg:"" name:"dir" help:"The --out folders of runs, finished or not."`
 }
 
 func (*reportCommand) Help() string {
@@ -39,9 +43,19 @@ func (c *reportCommand) run(_ context.Context, con *console) error {
 	if c.Out == "-" {
 		return write(con.stdout)
 	}
-	if err := atomicfile.Write(c.Out, write); err != nil {
+	page := output{flag: "--out", path: c.Out, overwrite: c.Overwrite, what: "an HTML page", earlier: c.isPage}
+	if err := page.write(write); err != nil {
 		return err
 	}
 	_, err := fmt.Fprintln(con.stdout, c.Out)
 	return err
+}
+
+// isPage goes by the file's start or, for other text, by its name at the end of any links.
+func (c *reportCommand) isPage(r *bufio.Reader) bool {
+	head, _ := r.Peek(512)
+	if bytes.HasPrefix(bytes.ToLower(head), []byte("<!doctype html")) {
+		return true
+	}
+	return filepath.Ext(atomicfile.Resolve(c.Out)) == ".html" && !isNnet1(head) && !bytes.Contains(head, []byte{0})
 }

@@ -29,14 +29,19 @@ func (f *runFolder) restore(ctx context.Context, con *console, results madeFiles
 		switch {
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return err
-		case bytes.Equal(found, want):
+		case want == nil || f.holds(ctx, name, want):
 			continue
 		case !bytes.HasPrefix(want, found) && checkResult(ctx, name, bytes.NewReader(found)) == nil:
 			con.log.Warn(path + " is not what the run wrote, and is left as it is; remove it to have it restored")
 			continue
 		}
-		if err := atomicfile.WriteTogether(atomicfile.Bytes(path, want)); err != nil {
-			return fmt.Errorf("%s is missing or damaged, and cannot be restored: %w", path, err)
+		if err := atomicfile.Replace(atomicfile.Bytes(path, want)); err != nil {
+			err = fmt.Errorf("%s is missing or damaged, and cannot be restored: %w", path, err)
+			if path == f.model || name == imagejob.DescriptionFile || slices.Contains(report.Described(f.dir).Files, name) {
+				return err
+			}
+			con.log.Warn(err.Error()) // the run never saved it
+			continue
 		}
 		con.printf("restored %s, which was missing or damaged", path)
 		sound = false
@@ -79,7 +84,7 @@ func checkResult(ctx context.Context, name string, r io.Reader) (err error) {
 func (h *history) restore() (names []string, _ error) {
 	if epochs, err := report.ReadMetrics(h.dir); len(epochs) < len(h.run.Epochs) && !errors.Is(err, report.ErrNewer) {
 		names = append(names, report.MetricsFile)
-		if err := h.writeMetrics(); err != nil {
+		if err := report.SaveMetrics(h.dir, h.run.Epochs); err != nil {
 			return names, err
 		}
 	}

@@ -1,7 +1,11 @@
 package cli
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
+	"io"
+	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/onnx/arrays"
@@ -16,6 +20,7 @@ type runCommand struct {
 	Model      string         `arg:"" help:"An ONNX file."`
 	Inputs     string         `placeholder:"FILE" help:"A safetensors file with a tensor for each input, under the graph's names."`
 	Outputs    string         `required:"" placeholder:"FILE" help:"The safetensors file to write."`
+	Overwrite  bool           `help:"Let --outputs replace a model, an input or any other file."`
 	Device     deviceName     `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
 	Precision  kiln.Precision `default:"fp32" placeholder:"P" help:"fp32, tf32 or bf16 (default: fp32)."`
 	Algorithms tuningFlags    `embed:""`
@@ -29,11 +34,15 @@ func (*runCommand) Help() string {
 }
 
 func (c *runCommand) run(ctx context.Context, con *console) error {
-	if err := checkApart("--outputs", c.Outputs, c.Model, c.Inputs); err != nil {
-		return err
-	}
 	model, err := onnx.Load(c.Model)
 	if err != nil {
+		return err
+	}
+	file := output{
+		flag: "--outputs", path: c.Outputs, overwrite: c.Overwrite, inputs: []string{c.Model, c.Inputs},
+		what: "a file of outputs", earlier: func(r *bufio.Reader) bool { return holdsOutputs(r, model) },
+	}
+	if err := file.check(); err != nil {
 		return err
 	}
 	var inputs map[string]*kiln.Array
@@ -57,5 +66,21 @@ func (c *runCommand) run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	return arrays.WriteFile(c.Outputs, outputs)
+	return file.write(func(w io.Writer) error { return arrays.Write(w, outputs, map[string]string{outputsKey: "1"}) })
+}
+
+// outputsKey is the metadata that tells a file of outputs from one of weights. Its value is a version.
+const outputsKey = "kiln.outputs"
+
+// holdsOutputs reports whether a safetensors file has that key, or else just the tensors that a model gives.
+func holdsOutputs(r *bufio.Reader, model *onnx.Model) bool {
+	const maxHeader = 1 << 20
+	var header map[string]map[string]any
+	_, _ = r.Discard(8) // the header's length
+	if json.NewDecoder(io.LimitReader(r, maxHeader)).Decode(&header) != nil {
+		return false
+	}
+	lacking := func(v onnx.Value) bool { return header[v.Name] == nil }
+	return header["__metadata__"][outputsKey] != nil ||
+		len(header) == len(model.Outputs()) && !slices.ContainsFunc(model.Outputs(), lacking)
 }

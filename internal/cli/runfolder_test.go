@@ -34,7 +34,7 @@ func TestAnInterruptedRunSaysWhatItKept(t *testing.T) {
 	if err := txtar.Write(files, "."); err != nil {
 		t.Fatal(err)
 	}
-	args := strings.Fields(`train --device cpu --network nnet.proto --transform transform.nnet --learn-rate 0.3 --batch-size 4 --out .
+	args := strings.Fields(`train --device cpu --network nnet.proto --transform transform.nnet --learn-rate 0.3 --batch-size 4 --out . --overwrite
 		--train ark:feats.ark --train-targets ark:ali.ark --cv ark:feats.ark --cv-targets ark:ali.ark`)
 	for _, c := range [][2]string{
 		{"epoch  0", "\nno model was saved\n"},

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -26,6 +27,7 @@ type trainCommand struct {
 	CV              string        `group:"Kaldi's tables" placeholder:"TABLE" help:"Features for cross-validation."`
 	CVTargets       string        `group:"Kaldi's tables" placeholder:"TABLE" help:"Their pdf ids or posteriors."`
 	Out             string        `required:"" placeholder:"DIR" help:"The folder for the model, metrics and checkpoints. Run again, the same command continues there."`
+	Overwrite       bool          `help:"Replace the model of another run in --out, or a file at --profile that is not a trace."`
 	BatchSize       int           `default:"256" placeholder:"N" help:"Frames or images in a step (default: 256 for speech, up to 128 for images)."`
 	LearnRate       float64       `default:"0.008" placeholder:"RATE" help:"For speech, the first learning rate, on the gradient summed over a batch (default: 0.008). For images, the highest, on its mean (default: by the network and the batch)."`
 	Momentum        float64       `default:"0" placeholder:"SHARE" help:"The share of the last step's direction to keep (default: 0 for speech, 0.9 for images)."`
@@ -86,10 +88,10 @@ func (c *trainCommand) run(ctx context.Context, con *console) (err error) {
 	}
 	if c.Crew.launch.Rank > 0 {
 		r.con = newConsole(io.Discard, io.Discard)
-	} else if r.out, err = openRunFolder(c.Out, model); err != nil {
+	} else if r.out, err = openRunFolder(c.Out, model, c.Overwrite, c.inputs()); err != nil {
 		return err
 	} else if r.out.unwritable == nil { // or else no epoch is run
-		err = checkProfile(c.Profile)
+		err = r.out.checkProfile(traceFile(c.Profile, c.Overwrite))
 	}
 	if err == nil {
 		r.crew, err = c.Crew.openCrew(ctx, r.con, c.Engine, onGPU, uint64(c.Seed))
@@ -104,6 +106,16 @@ func (c *trainCommand) run(ctx context.Context, con *console) (err error) {
 		return errors.New("interrupted")
 	}
 	return err
+}
+
+// inputs returns the files that the flags name.
+func (c *trainCommand) inputs() []string {
+	inputs := []string{c.Model.Network, c.Model.Transform}
+	for _, name := range []string{c.Train, c.TrainTargets, c.CV, c.CVTargets, c.Nnet1.Shared.FrameWeights, c.Nnet1.Shared.UttWeights} {
+		_, path, _ := strings.Cut(name, ":")
+		inputs = append(inputs, path)
+	}
+	return inputs
 }
 
 // explain tidies the folder of a run that has failed, and says what is in it.

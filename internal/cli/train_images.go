@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,7 +65,7 @@ func (c *trainCommand) validateJob(parsed *kong.Context) error {
 }
 
 var sharedWithImages = []string{
-	"network", "out", "batch-size", "learn-rate", "momentum", "seed", "max-epochs", "profile", "checkpoint-every", "checked",
+	"network", "out", "overwrite", "batch-size", "learn-rate", "momentum", "seed", "max-epochs", "profile", "checkpoint-every", "checked",
 	"device", "precision", "tuning", "workspace-limit", "workers", "sync", "sync-every", "bf16-grads", "timeout",
 }
 
@@ -164,7 +164,9 @@ func (r *trainingRun) describeImages(ctx context.Context, network imagejob.Netwo
 		if err != nil {
 			return nil, err
 		}
-		inputs[[]string{"train", "cv"}[i]] = map[string]any{"images": images.Len(), "digest": digest}
+		labels := sha256.New()
+		fmt.Fprint(labels, images.Labels())
+		inputs[[]string{"train", "cv"}[i]] = map[string]any{"images": images.Len(), "digest": digest, "targets": checkpoint.Digest(labels)}
 	}
 	return inputs, nil
 }
@@ -194,21 +196,21 @@ func (r *trainingRun) trainImages(ctx context.Context, network imagejob.Network)
 	if classifier.Width != classifier.Height {
 		size += " x " + strconv.Itoa(classifier.Width)
 	}
+	description, err := classifier.Description()
+	if err != nil {
+		return err
+	}
 	began := time.Now()
 	err = r.fit(ctx, trainingJob{
 		model: classifier.Weights(), identity: r.options.identity(inputs),
-		defaults: runOptions{"image-size": size, "skip-broken": false},
-		results: func(eng *kiln.Engine) (madeFiles, error) {
-			var weights bytes.Buffer
-			description, err := classifier.Description()
-			err = cmp.Or(err, eng.Save(&weights, classifier.Weights()))
-			return madeFiles{filepath.Base(r.out.model): weights.Bytes(), imagejob.DescriptionFile: description}, err
-		},
-		unit: "images", training: int64(job.Steps() * job.BatchSize * max(job.Apart, 1)), scoring: int64(job.Held.Len()),
+		defaults:   runOptions{"image-size": size, "skip-broken": false},
+		companions: madeFiles{imagejob.DescriptionFile: description},
+		write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, classifier.Weights()) },
+		unit:       "images", training: int64(job.Steps() * job.BatchSize * max(job.Apart, 1)), scoring: int64(job.Held.Len()),
 		train: func(w worker, loop []train.Option) ([]train.Report, error) {
 			job := job
 			if w.rank == 0 {
-				job.Dir, job.OnSave, job.OnResume = r.Out, r.out.onSave, r.resumed
+				job.Dir, job.Save, job.OnSave, job.OnResume = r.Out, r.out.save, r.out.onSave, r.resumed
 				r.out.history.acceptsAll = true
 				job.AfterEpoch = func(epoch train.Report) error {
 					r.con.printf("%s", describeEpoch(epoch, "images"))

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
@@ -83,4 +84,17 @@ func TestMPIRanksMustAgree(t *testing.T) {
 	if !testing.Short() {
 		mpirun(t, dir, trainArgs(job, "run"), trainArgs(job, "run", "--cv", "ark:absent")).wait(t, 1, `^kiln: (rank 1: )?absent: `)
 	}
+}
+
+// Only rank 0 can see that the run began with no transform, and that its network is the folder's own model.
+func TestMPIRanksFollowTheFolderOfRank0(t *testing.T) {
+	t.Parallel()
+	dir, again := smallData(t), "--network run/final.nnet --learn-rate 0.001"+tables
+	check(t, os.CopyFS(filepath.Join(dir, "run"), os.DirFS("testdata/version1/unnormalised")))
+	for _, job := range []string{version1Jobs["unnormalised"], again + " --overwrite"} {
+		job += " --device cpu"
+		mpirun(t, dir, trainArgs(job, "run"), trainArgs(job, "nowhere")).wait(t, 0, "^run/final.nnet: epoch")
+	}
+	checkpoint.Remove(filepath.Join(dir, "run", "checkpoints"))
+	mpirun(t, dir, trainArgs(again, "run"), trainArgs(again, "run")).wait(t, 1, "^kiln: --out would replace run/final.nnet")
 }

@@ -1,10 +1,10 @@
 package cli
 
 import (
-	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
-	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -46,7 +46,13 @@ func (in *nnet1Inputs) describe(ctx context.Context) (map[string]any, error) {
 		if err != nil {
 			return nil, err
 		}
-		inputs[[]string{"train", "cv"}[i]] = map[string]any{"utterances": corpus.Len(), "frames": corpus.Frames(), "digest": digest}
+		targets, err := extra.TargetsDigest(ctx, corpus)
+		if err != nil {
+			return nil, err
+		}
+		inputs[[]string{"train", "cv"}[i]] = map[string]any{
+			"utterances": corpus.Len(), "frames": corpus.Frames(), "digest": digest, "targets": targets,
+		}
 	}
 	for name, net := range map[string]*kaldi.Network{"network": in.net, "transform": in.transform} {
 		if net == nil {
@@ -61,30 +67,52 @@ func (in *nnet1Inputs) describe(ctx context.Context) (map[string]any, error) {
 	return inputs, nil
 }
 
+// chooseTransform normalises the features of a run that names no transform, if it makes its own network or starts from
+// a model that had them so. A run that is continued keeps to what it began with.
+func (r *trainingRun) chooseTransform(ctx context.Context, shown runOptions) error {
+	var began struct{ Transform any }
+	without := r.out != nil && !r.Overwrite && json.Unmarshal(r.out.identity, &began) == nil && began.Transform == nil
+	without, err := r.crew.share(ctx, without)
+	switch {
+	case err != nil || without || r.Nnet1.Splice != nil || r.Model.Transform != "":
+	case r.Nnet1.Hidden.count > 0:
+		r.Nnet1.Splice, r.options["splice"] = new(0), 0
+	case r.Model.needsNormalizer():
+		shown["splice"] = 0
+		r.Model, err = r.Model.inFolder(ctx, r.con)
+	}
+	return err
+}
+
 func (r *trainingRun) trainNnet1(ctx context.Context) (err error) {
 	defer adviseOnMemory(&err, "--hidden or --network, and --batch-size and --randomizer-size for shuffled frames, or --streams and --truncate for utterances")
+	defaults := runOptions{"l1-penalty": 0, "l2-penalty": 0, "trust-files": false}
+	if err := r.chooseTransform(ctx, defaults); err != nil {
+		return err
+	}
 	var in nnet1Inputs
 	defer in.close()
 	if err := in.read(ctx, r.con, r.trainCommand); err != nil {
 		return err
 	}
-	if err := r.complete(ctx, r.con, r.crew.engines[0], &in); err != nil {
+	if err := r.complete(ctx, r.con, &in); err != nil {
 		return err
 	}
 	inputs, err := in.describe(ctx)
 	if err != nil {
 		return err
 	}
+	own, err := r.crew.share(ctx, namesFileIn(r.Model.Network, r.Out, modelFile))
+	if err != nil {
+		return err
+	}
+	if own && r.Overwrite { // its contents change as the run goes on
+		inputs["network"] = map[string]any{"digest": modelFile}
+	}
 	err = r.fit(ctx, trainingJob{
 		model: kiln.Vars(in.net), identity: r.options.identity(inputs, "max-epochs"),
-		defaults: runOptions{"l1-penalty": 0, "l2-penalty": 0, "trust-files": false},
-		results: func(eng *kiln.Engine) (madeFiles, error) {
-			var model bytes.Buffer
-			err := in.net.Write(&model, eng)
-			files := maps.Clone(in.made)
-			files[modelFile] = model.Bytes()
-			return files, err
-		},
+		defaults:   defaults,
+		companions: in.made, write: in.net.Write,
 		unit: "frames", training: in.corpus.Frames(), scoring: in.cv.Frames(),
 		train: func(w worker, loop []train.Option) ([]train.Report, error) {
 			opts := append(r.nnet1Options(), kaldi.Transform(in.transform), kaldi.Compile(r.compileOptions()...),
@@ -94,7 +122,7 @@ func (r *trainingRun) trainNnet1(ctx context.Context) (err error) {
 				settings = extra.Training{}
 			}
 			if w.rank == 0 {
-				settings.Companions, settings.OnSave = in.made.in(r.Out), r.out.onSave
+				settings.Save, settings.OnSave = r.out.save, r.out.onSave
 				settings.LeaveFinished, settings.OnStart = true, r.showBatching
 				opts = append(opts, r.nnet1Keeping()...)
 			}
@@ -106,7 +134,9 @@ func (r *trainingRun) trainNnet1(ctx context.Context) (err error) {
 		return err
 	}
 	if r.out.saved.Epoch > 0 {
-		r.out.listCompanions(r.con, in.made, r.Model.Transform)
+		for _, name := range in.made.names() {
+			r.con.printf("wrote %s", filepath.Join(r.Out, name))
+		}
 	}
 	if err != nil {
 		return err
@@ -137,7 +167,7 @@ func (r *trainingRun) nnet1Keeping() []kaldi.Option {
 		train.OnResume(func(earlier []train.Report) error {
 			if r.done = len(earlier) > r.MaxEpochs; r.done {
 				return fmt.Errorf("--max-epochs is %d, but the run in %s has already done %d epochs. Give at least that many; "+
-					"for a new run, use another --out or remove %s", r.MaxEpochs, r.Out, len(earlier), checkpointsIn(r.Out))
+					"for a new run, use another --out, or remove %s and add --overwrite", r.MaxEpochs, r.Out, len(earlier), checkpointsIn(r.Out))
 			}
 			return r.resumed(earlier)
 		}),

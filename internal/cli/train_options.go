@@ -9,6 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/internal/job/report"
 )
@@ -16,7 +17,7 @@ import (
 // mayChange lists the flags that a continued run may have other values of: those that say where and how it is
 // computed, and the names of files, whose contents are compared in their place. Any other must stay the same.
 var mayChange = []string{
-	"out", "device", "tuning", "workspace-limit", "profile", "checked", "checkpoint-every",
+	"out", "overwrite", "device", "tuning", "workspace-limit", "profile", "checked", "checkpoint-every",
 	"workers", "sync", "sync-every", "bf16-grads", "timeout", "max-skipped", "trust-files", "skip-broken",
 	"network", "transform", "train", "train-targets", "cv", "cv-targets", "frame-weights", "utt-weights", "data",
 }
@@ -68,22 +69,22 @@ var identityInputs = map[string]struct {
 var dataFlags = []string{"--holdout", "--image-size", "--max-frames", "--length-tolerance"}
 
 // reword puts the changes in an identity in the command's terms, and leaves out those that follow from others.
-func (c *trainCommand) reword(changes []string) []string {
+func (c *trainCommand) reword(changes []checkpoint.Change) []string {
 	var own, following []string
 	changed := func(flag string) bool {
-		return slices.ContainsFunc(changes, func(change string) bool { return strings.HasPrefix(change, flag+" ") })
+		return slices.ContainsFunc(changes, func(change checkpoint.Change) bool { return change.Path == flag })
 	}
-	for _, change := range changes {
-		path, how, _ := strings.Cut(change, " ")
-		key, field, _ := strings.Cut(path, ".")
+	for _, found := range changes {
+		change := found.String()
+		key, field, _ := strings.Cut(found.Path, ".")
 		input, isInput := identityInputs[key]
 		switch {
 		case !isInput:
 			change = imagejob.ExplainReading(change)
-		case field == "" || field == "digest":
+		case field == "" || field == "digest" || field == "targets":
 			change = input.name + " has changed"
 		default:
-			change = fmt.Sprintf("the number of %s in %s %s", field, input.name, how)
+			change = fmt.Sprintf("the number of %s in %s was %s and is now %s", field, input.name, found.Was, found.Now)
 		}
 		made := key == "network" && c.Nnet1.Hidden.count > 0 || key == "transform" && c.Nnet1.Splice != nil
 		if made || slices.ContainsFunc(input.causes, changed) {
@@ -93,9 +94,9 @@ func (c *trainCommand) reword(changes []string) []string {
 		}
 	}
 	if own == nil {
-		return following
+		return slices.Compact(following)
 	}
-	return own
+	return slices.Compact(own)
 }
 
 func (o runOptions) shown() (options []report.Option) {

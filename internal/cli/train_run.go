@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/kiln/kiln"
@@ -36,8 +40,9 @@ type trainingJob struct {
 	training, scoring int64
 	// train is one worker's part. Rank 0 must call [trainingRun.resumed] and [trainingRun.record].
 	train func(w worker, loop []train.Option) ([]train.Report, error)
-	// results returns the model's files, with the weights that an engine has.
-	results func(eng *kiln.Engine) (madeFiles, error)
+	// companions are the files that belong with the model, and write writes that, with the weights that an engine has.
+	companions madeFiles
+	write      func(w io.Writer, eng *kiln.Engine) error
 }
 
 func (r *trainingRun) compileOptions() []kiln.CompileOption {
@@ -50,12 +55,18 @@ func (r *trainingRun) compileOptions() []kiln.CompileOption {
 // fit has the crew train, from the folder's checkpoint if it has one.
 func (r *trainingRun) fit(ctx context.Context, job trainingJob) error {
 	r.display = progress{con: r.con, unit: job.unit, training: job.training, scoring: job.scoring}
-	r.profile = firstEpochProfile{con: r.con, eng: r.crew.engines[0], path: r.Profile}
+	r.profile = firstEpochProfile{con: r.con, eng: r.crew.engines[0], trace: traceFile(r.Profile, r.Overwrite)}
 	r.options.fill(r.crew.inEffect())
 	r.options.fill(runOptions{"checked": false})
 	r.options.fill(job.defaults)
+	if r.out != nil {
+		if err := r.out.plan(ctx, job.companions); err != nil {
+			return err
+		}
+	}
+	claim := checkpoint.Claim{Identity: job.identity, SinceVersion2: []string{"train.targets", "cv.targets"}, Overwrite: r.Overwrite}
 	err := r.crew.run(ctx, job.model, func(w worker) error {
-		checkpoints, err := train.OpenCheckpoints(checkpointsIn(r.Out), job.identity, train.Logger(r.con.log), w.group)
+		checkpoints, err := train.OpenCheckpoints(checkpointsIn(r.Out), claim, train.Logger(r.con.log), w.group)
 		if err != nil {
 			return err
 		}
@@ -65,24 +76,26 @@ func (r *trainingRun) fit(ctx context.Context, job trainingJob) error {
 			_, err := job.train(w, loop)
 			return err
 		}
-		r.out.claim(report.Run{Unit: job.unit, Hardware: r.crew.hardware(), Options: r.options.shown()})
+		files := append(job.companions.names(), filepath.Base(r.out.model))
+		r.out.claim(report.Run{Unit: job.unit, Hardware: r.crew.hardware(), Options: r.options.shown(), Files: files})
 		defer r.display.clear()
 		r.reports, err = job.train(w, append(loop, train.OnProgress(r.display.show)))
 		if err != nil || !r.done || r.out.history.kept == 0 {
 			return err
 		}
-		results, err := job.results(w.eng)
-		if err != nil {
+		var model bytes.Buffer
+		if err := job.write(&model, w.eng); err != nil {
 			return err
 		}
+		results := maps.Clone(job.companions)
+		results[filepath.Base(r.out.model)] = model.Bytes()
 		return r.out.restore(ctx, r.con, results)
 	})
 	if other, ok := errors.AsType[*checkpoint.OtherRun](err); ok {
-		reworded := checkpoint.OtherRun{Dir: other.Dir, Changes: r.reword(other.Changes)}
-		return errors.New(reworded.Explain("--out"))
+		return errors.New(other.Explain(r.reword(other.Changes), "use another --out, or add --overwrite"))
 	}
 	if errors.Is(err, train.ErrDiverged) {
-		if err = fmt.Errorf("%w. Another --learn-rate needs a new --out", err); !r.Checked {
+		if err = fmt.Errorf("%w. Another --learn-rate needs a new --out, or --overwrite", err); !r.Checked {
 			err = fmt.Errorf("%w. To find the op that makes a NaN, add --checked to the same command", err)
 		}
 	}
@@ -91,6 +104,7 @@ func (r *trainingRun) fit(ctx context.Context, job trainingJob) error {
 
 // resumed takes in the epochs of a checkpoint.
 func (r *trainingRun) resumed(earlier []train.Report) error {
+	r.out.resumed = true
 	for _, epoch := range earlier {
 		r.out.history.add(epoch)
 	}

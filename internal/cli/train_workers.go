@@ -137,6 +137,19 @@ func (f *workerFlags) openCrew(ctx context.Context, con *console, flags engineFl
 	return c, nil
 }
 
+// share gives every process the value that rank 0 has, which alone has the run's folder.
+func (c *crew) share(ctx context.Context, value bool) (bool, error) {
+	if c.group == nil {
+		return value, nil
+	}
+	a, err := c.group.Broadcast(ctx, kiln.Scalar(value), 0)
+	if err != nil {
+		return false, err
+	}
+	x, err := a.Float()
+	return x != 0, err
+}
+
 // cores returns this process's share of the host's, unless it has been told how many it has.
 func (f *workerFlags) cores() int {
 	if os.Getenv("GOMAXPROCS") != "" || os.Getenv("SLURM_CPUS_PER_TASK") != "" {

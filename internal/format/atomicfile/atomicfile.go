@@ -2,6 +2,7 @@ package atomicfile
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 	"strings"
 )
 
-// File is a path, and what writes its contents, which is buffered.
+// File is a path, and what writes its contents, which is buffered. With no Fill, it is a file that must not exist.
 type File struct {
 	Path string
 	Fill func(io.Writer) error
@@ -30,10 +31,26 @@ func Bytes(path string, contents []byte) File {
 // Write replaces the file at path with what fill writes, which is buffered. If anything fails, the old file stays.
 // A file that is replaced keeps its permissions, and a symbolic link keeps pointing at it.
 // A device or a named pipe cannot be replaced, and is written directly.
-func Write(path string, fill func(io.Writer) error) error { return WriteTogether(File{path, fill}) }
+func Write(path string, fill func(io.Writer) error) error {
+	if err := replace([]File{{Resolve(path), fill}}); err != nil {
+		return fmt.Errorf("writing %s: %w", path, errors.Unwrap(err))
+	}
+	return nil
+}
 
-// WriteTogether is [Write] for several files. None is replaced until all are on the disk.
-func WriteTogether(files ...File) error {
+// Replace is like [Write], but replaces a symbolic link and leaves its target alone.
+//
+// Several files are a set that is valid only with the last, such as a model after its transform. Nothing changes until
+// all are on the disk. The old last file then goes first and the new one comes last, so a kill never leaves a mixed set
+// that looks whole.
+func Replace(files ...File) error {
+	if err := replace(files); err != nil {
+		return fmt.Errorf("writing %w", err)
+	}
+	return nil
+}
+
+func replace(files []File) error {
 	staged := make([]string, len(files))
 	defer func() {
 		for _, name := range staged {
@@ -45,25 +62,42 @@ func WriteTogether(files ...File) error {
 	for i, f := range files {
 		var err error
 		if staged[i], err = f.stage(); err != nil {
-			return fmt.Errorf("writing %s: %w", f.Path, cause(err, staged[i]))
+			return fmt.Errorf("%s: %w", f.Path, cause(err, staged[i]))
 		}
 	}
+	if last := len(files) - 1; last > 0 && staged[last] != "" {
+		files, staged = append([]File{{Path: files[last].Path}}, files...), append([]string{""}, staged...)
+	}
 	for i, f := range files {
-		if staged[i] == "" {
-			continue
+		if err := f.commit(staged[i]); err != nil {
+			return fmt.Errorf("%s: %w", f.Path, errors.Unwrap(err))
 		}
-		if err := os.Rename(staged[i], resolve(f.Path)); err != nil {
-			return fmt.Errorf("writing %s: %w", f.Path, errors.Unwrap(err))
-		}
-		syncFolder(filepath.Dir(staged[i]))
 		staged[i] = ""
+		syncFolder(filepath.Dir(f.Path))
 	}
 	return nil
 }
 
-// stage writes the contents beside the file, and returns their name, also with an error. It is "" if they went to the
-// path itself.
+// commit moves the staged contents into place, or removes a file that has none.
+func (f File) commit(staged string) error {
+	if staged != "" {
+		return os.Rename(staged, f.Path)
+	}
+	if f.Fill != nil {
+		return nil
+	}
+	if err := os.Remove(f.Path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// stage writes the contents beside the file, and returns their name, also with an error. It is "" if there are none, or
+// if they went to the path itself.
 func (f File) stage() (name string, err error) {
+	if f.Fill == nil {
+		return "", nil
+	}
 	old, err := os.Stat(f.Path)
 	exists := err == nil
 	if exists && !old.Mode().IsRegular() {
@@ -83,7 +117,7 @@ func (f File) stage() (name string, err error) {
 			_ = os.Remove(file.Name())
 		}
 	}()
-	if exists {
+	if own, err := os.Lstat(f.Path); err == nil && exists && own.Mode().IsRegular() {
 		_ = file.Chmod(old.Mode().Perm()) // Some file systems have no permissions.
 	}
 	if err = buffered(file, f.Fill); err == nil {
@@ -95,7 +129,7 @@ func (f File) stage() (name string, err error) {
 	return file.Name(), err
 }
 
-// Check reports why a file could not be written at path, if it could not. It changes nothing.
+// Check reports why [Replace] could not write a file at path, if it could not. It changes nothing.
 func Check(path string) error {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return fmt.Errorf("cannot write %s: it is a folder", path)
@@ -115,27 +149,27 @@ func Tidy(path string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), prefix) {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
+			_ = os.Remove(dir + entry.Name())
 		}
 	}
 }
 
 // temporary says where a file's contents are staged. Its name may be too long to add to, so its checksum stands for it.
 func temporary(path string) (dir, prefix string) {
-	path = resolve(path)
-	return filepath.Dir(path), fmt.Sprintf(".tmp-%08x-", crc32.ChecksumIEEE([]byte(filepath.Base(path))))
+	dir, _ = filepath.Split(path) // not cleaned, since "link/.." is not "."
+	return cmp.Or(dir, "."+string(filepath.Separator)), fmt.Sprintf(".tmp-%08x-", crc32.ChecksumIEEE([]byte(filepath.Base(path))))
 }
 
 func createBeside(path string) (*os.File, error) {
 	dir, prefix := temporary(path)
-	name := filepath.Join(dir, prefix+rand.Text())
+	name := dir + prefix + rand.Text()
 	// os.CreateTemp would make the file private, whatever the umask says.
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	return file, cause(err, name)
 }
 
-// resolve follows symbolic links, so that they keep pointing at the file.
-func resolve(path string) string {
+// Resolve follows symbolic links, and returns the path that [Write] replaces.
+func Resolve(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 )
@@ -19,10 +20,10 @@ func ending(path, contents string, outcome error) File {
 
 func TestAllOrNoneAreReplaced(t *testing.T) {
 	t.Chdir(t.TempDir())
-	if err := WriteTogether(ending("a", "old", nil), ending("b", "old", nil)); err != nil {
+	if err := Replace(ending("a", "old", nil), ending("b", "old", nil)); err != nil {
 		t.Fatal(err)
 	}
-	err := WriteTogether(ending("a", "new", nil), ending("b", "new", io.ErrShortWrite))
+	err := Replace(ending("a", "new", nil), ending("b", "new", io.ErrShortWrite))
 	if err == nil || err.Error() != "writing b: short write" {
 		t.Errorf("got %v", err)
 	}
@@ -44,7 +45,7 @@ func TestTidyRemovesOnlyThatFilesLeftovers(t *testing.T) {
 		if err != nil || left.Close() != nil {
 			t.Fatal(err)
 		}
-		names = append(names, left.Name())
+		names = append(names, filepath.Base(left.Name()))
 	}
 	Tidy("a")
 	if left, err := os.ReadDir("."); len(left) != 1 || left[0].Name() != names[1] {
@@ -72,5 +73,26 @@ func TestBackgroundSkipsToTheLatest(t *testing.T) {
 	close(release)
 	if err := b.Wait(); !errors.Is(err, io.ErrShortWrite) || !slices.Equal(written, []int{0, 3}) {
 		t.Errorf("wrote %v, with %v", written, err)
+	}
+}
+
+func TestReplaceLeavesOtherNamesOfAFileAlone(t *testing.T) {
+	t.Chdir(t.TempDir())
+	err := errors.Join(os.WriteFile("target", []byte("old"), 0o444), os.Link("target", "hard"),
+		os.Symlink("target", "soft"), os.Symlink("target", "stale"), os.Symlink("absent", "dangling"))
+	if err != nil {
+		t.Skip("no links:", err)
+	}
+	err = Replace(File{Path: "stale"}, File{Path: "absent"},
+		ending("hard", "new", nil), ending("dangling", "new", nil), ending("soft", "new", nil))
+	if err != nil {
+		t.Fatal(err)
+	}
+	holds(t, "target", "old")
+	for _, name := range []string{"hard", "soft", "dangling"} {
+		holds(t, name, "new")
+	}
+	if left, err := os.ReadDir("."); len(left) != 4 {
+		t.Errorf("the folder holds %v (%v)", left, err)
 	}
 }

@@ -74,7 +74,7 @@ func TestTheLastTwoAndTheLastWholeOneAreKept(t *testing.T) {
 func TestALaterVersionIsNotTakenForDamage(t *testing.T) {
 	dir, file := t.TempDir(), binary.LittleEndian.AppendUint32([]byte(magic), version+1)
 	check(t, os.WriteFile(filepath.Join(dir, "00000001.ckpt"), binary.LittleEndian.AppendUint32(file, crc32.Checksum(file, castagnoli)), 0o666))
-	if _, _, err := openFolder(t, dir).Latest(true); err == nil || !strings.HasSuffix(err.Error(), "it is of version 2, and this kiln reads version 1: upgrade kiln") {
+	if _, _, err := openFolder(t, dir).Latest(true); err == nil || !strings.HasSuffix(err.Error(), "it is of version 3, and this kiln reads up to 2: upgrade kiln") {
 		t.Errorf("got %v", err)
 	}
 }

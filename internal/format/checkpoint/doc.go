@@ -3,4 +3,7 @@
 //
 // A file is "kilnckpt", a version of 4 bytes, the sections, and the CRC-32C of all that. Each section has its length
 // in 8 bytes in front. Numbers are little-endian. Every later version must begin and end the same way.
+//
+// The first section is the run's identity. Version 2 has the layout of version 1. Its optimizers count steps for each
+// weight, and the identities that kiln train gives it cover all the targets.
 package checkpoint

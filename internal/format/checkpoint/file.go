@@ -11,7 +11,7 @@ import (
 
 const (
 	magic   = "kilnckpt"
-	version = 1
+	version = 2
 	// maxSections leaves one for each of a million workers.
 	maxSections = 1 << 20
 )
@@ -49,6 +49,9 @@ func encode(w io.Writer, sections []Section) error {
 	return binary.Write(w, binary.LittleEndian, sum)
 }
 
+// Version returns the version of a file that [Decode] accepts.
+func Version(file []byte) int { return int(binary.LittleEndian.Uint32(file[len(magic):])) }
+
 // Decode checks a file, and returns its sections, which share its memory.
 func Decode(file []byte) (sections [][]byte, err error) {
 	const start = len(magic) + 4
@@ -61,8 +64,8 @@ func Decode(file []byte) (sections [][]byte, err error) {
 	case crc32.Checksum(file[:end], castagnoli) != binary.LittleEndian.Uint32(file[end:]):
 		return nil, errors.New("its checksum is wrong, so it is cut off or has been changed")
 	}
-	if found := binary.LittleEndian.Uint32(file[len(magic):]); found != version {
-		return nil, fmt.Errorf("it is of version %d, and this kiln reads version %d: %w", found, version, errVersion)
+	if found := Version(file); found < 1 || found > version {
+		return nil, fmt.Errorf("it is of version %d, and this kiln reads up to %d: %w", found, version, errVersion)
 	}
 	for rest := file[start:end]; len(rest) > 0; {
 		if len(sections) == maxSections {

@@ -33,7 +33,7 @@ type Folder struct {
 
 type entry struct {
 	number           int64
-	partial, damaged bool
+	partial, ignored bool // it is ignored if it is damaged or superseded
 }
 
 const lockName = "lock"
@@ -61,7 +61,7 @@ func Remove(dir string) {
 			_ = os.Remove(filepath.Join(dir, name.Name()))
 		}
 	}
-	_ = os.Remove(dir)
+	_ = syscall.Rmdir(dir) // a link to a folder stays
 }
 
 // Open makes the folder if need be, and locks it until it is closed or the process ends. One that cannot be written is
@@ -74,10 +74,19 @@ func Open(dir string, log *slog.Logger) (*Folder, error) {
 	if err := f.acquire(); err != nil {
 		return nil, err
 	}
-	names, err := os.ReadDir(dir)
-	if err != nil {
+	if err := f.list(); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
+	if f.refused == nil {
+		for _, partial := range []bool{false, true} {
+			atomicfile.Tidy(f.path(entry{number: f.highest + 1, partial: partial}))
+		}
+	}
+	return f, nil
+}
+
+func (f *Folder) list() error {
+	names, err := os.ReadDir(f.dir)
 	for _, name := range names {
 		if match := fileName.FindStringSubmatch(name.Name()); match != nil {
 			number, _ := strconv.ParseInt(match[1], 10, 64)
@@ -85,12 +94,27 @@ func Open(dir string, log *slog.Logger) (*Folder, error) {
 		}
 	}
 	slices.SortFunc(f.files, func(a, b entry) int { return cmp.Compare(a.number, b.number) })
-	if f.refused == nil {
-		for _, partial := range []bool{false, true} {
-			atomicfile.Tidy(f.path(entry{number: f.highest + 1, partial: partial}))
-		}
+	return err
+}
+
+// Peek returns the identity in a folder's newest sound checkpoint, or nil. It takes no lock.
+func Peek(dir string) []byte {
+	f := &Folder{dir: dir, log: slog.New(slog.DiscardHandler)}
+	if f.list() != nil {
+		return nil
 	}
-	return f, nil
+	_, file, _ := f.Latest(true)
+	if sections, _ := Decode(file); len(sections) > 0 {
+		return sections[0]
+	}
+	return nil
+}
+
+// Supersede has the folder act as an empty one. Its checkpoints stay on the disk until another has been written.
+func (f *Folder) Supersede() {
+	for i := range f.files {
+		f.files[i].ignored = true
+	}
 }
 
 func (f *Folder) acquire() error {
@@ -136,7 +160,7 @@ func (f *Folder) Check() error {
 func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 	var damage error
 	for i, e := range slices.Backward(f.files) {
-		if e.damaged || e.partial && !partial {
+		if e.ignored || e.partial && !partial {
 			continue
 		}
 		if damage != nil {
@@ -151,7 +175,7 @@ func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 		case errors.Is(err, errVersion):
 			return "", nil, fmt.Errorf("%s: %w", f.path(e), err)
 		}
-		f.files[i].damaged, damage = true, fmt.Errorf("the checkpoint %s is damaged: %w", f.path(e), err)
+		f.files[i].ignored, damage = true, fmt.Errorf("the checkpoint %s is damaged: %w", f.path(e), err)
 	}
 	if damage != nil {
 		return "", nil, fmt.Errorf("%w. There is no good one before it; to start again, remove %s", damage, f.dir)
@@ -171,7 +195,7 @@ func (f *Folder) Write(sections []Section, partial bool) error {
 	}
 	kept, hasWhole := []entry{next}, !partial
 	for _, e := range slices.Backward(f.files) {
-		if !e.damaged && (len(kept) < 2 || !hasWhole && !e.partial) {
+		if !e.ignored && (len(kept) < 2 || !hasWhole && !e.partial) {
 			kept, hasWhole = slices.Insert(kept, 0, e), hasWhole || !e.partial
 		} else {
 			_ = os.Remove(f.path(e)) // or else the next run does

@@ -11,30 +11,52 @@ import (
 	"strings"
 )
 
-// Sampled is how many bytes of a run's data go into a digest, so that a run on a great deal of it starts soon.
+// Sampled is how many bytes of a run's features or pixels go into a digest, so that a run on many starts soon.
 const Sampled = 256 << 20
 
 // Digest returns a hash as text that is short enough for a message.
 func Digest(h hash.Hash) string { return fmt.Sprintf("%x", h.Sum(nil)[:8]) }
 
+// Claim is an identity for train.OpenCheckpoints, with what the command adds to the rules of the public API.
+type Claim struct {
+	Identity any
+	// SinceVersion2 lists the paths of the fields that a checkpoint of version 1 lacks, and is not held to.
+	SinceVersion2 []string
+	// Overwrite starts a new run in a folder whose checkpoints have another identity.
+	Overwrite bool
+}
+
 // OtherRun is the error for a folder whose checkpoints have another identity.
 type OtherRun struct {
 	Dir     string
-	Changes []string
+	Changes []Change
 }
 
-func (e *OtherRun) Error() string { return e.Explain("folder") }
+func (e *OtherRun) Error() string {
+	var changes []string
+	for _, c := range e.Changes {
+		changes = append(changes, c.String())
+	}
+	return e.Explain(changes, "use another folder or remove "+e.Dir)
+}
 
-// Explain is the error's text, with the user's word for where a run is kept.
-func (e *OtherRun) Explain(place string) string {
+// Explain is the error's text, with other words for the changes and for how to start a new run.
+func (e *OtherRun) Explain(changes []string, startAgain string) string {
 	return fmt.Sprintf("%s belongs to a run with other options or data: %s. Change them back to continue that run; "+
-		"for a new one, use another %s or remove %[1]s", e.Dir, strings.Join(e.Changes, "; "), place)
+		"for a new one, %s", e.Dir, strings.Join(changes, "; "), startAgain)
 }
 
-// Changes names each field in which two JSON values differ, as in "rate was 0.1 and is now 0.2".
-func Changes(before, now []byte) (changes []string) { return changesIn("", before, now) }
+// Change is a field that differs. Its path has dots between the names, and its values are JSON or "not set".
+type Change struct{ Path, Was, Now string }
 
-func changesIn(name string, before, now json.RawMessage) (changes []string) {
+func (c Change) String() string {
+	return fmt.Sprintf("%s was %s and is now %s", cmp.Or(c.Path, "it"), c.Was, c.Now)
+}
+
+// Changes returns each field in which two JSON values differ.
+func Changes(before, now []byte) []Change { return changesIn("", before, now) }
+
+func changesIn(name string, before, now json.RawMessage) (changes []Change) {
 	if bytes.Equal(before, now) {
 		return nil
 	}
@@ -43,7 +65,7 @@ func changesIn(name string, before, now json.RawMessage) (changes []string) {
 		if show(before) == show(now) {
 			return nil
 		}
-		return []string{fmt.Sprintf("%s was %s and is now %s", cmp.Or(name, "it"), show(before), show(now))}
+		return []Change{{name, show(before), show(now)}}
 	}
 	fields := maps.Clone(old)
 	maps.Copy(fields, fresh)

@@ -1,7 +1,6 @@
 package imagejob
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"path/filepath"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
@@ -23,31 +21,6 @@ const (
 
 	maxDescription = 64 << 20
 )
-
-// save writes a file of weights, and the description unless it is there. An earlier run's description is removed first, so
-// that wherever this is stopped, the folder never describes weights other than those it holds.
-func (c *Classifier) save(dir string, weights []byte) error {
-	text, err := c.Description()
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(dir, DescriptionFile)
-	found, _ := os.ReadFile(path)
-	described := bytes.Equal(found, text)
-	err = atomicfile.Write(WeightsPath(dir), func(w io.Writer) error {
-		if _, err := w.Write(weights); err != nil || described {
-			return err
-		}
-		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
-	})
-	if err != nil || described {
-		return err
-	}
-	return atomicfile.WriteTogether(atomicfile.Bytes(path, text))
-}
 
 // Description returns the contents of DescriptionFile.
 func (c *Classifier) Description() ([]byte, error) {

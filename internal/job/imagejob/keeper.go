@@ -34,7 +34,7 @@ func (k *keeper) save(r train.Report) error {
 	}
 	k.kept = true
 	err := k.writer.Start(func() error {
-		err := k.classifier.save(k.Dir, weights.Bytes())
+		err := k.Save(atomicfile.Bytes("", weights.Bytes()).Fill)
 		if err == nil {
 			k.OnSave(r)
 		}

@@ -3,6 +3,7 @@ package imagejob
 import (
 	"bytes"
 	"errors"
+	"io"
 	"log/slog"
 	"math"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/train"
 )
@@ -40,6 +42,7 @@ func (s *spoiled) run(t *testing.T, after func(epoch int, setBias func(float64) 
 	s.saved = 0
 	_, err = c.Train(t.Context(), eng, Training{
 		Settings: Settings{Epochs: 5, BatchSize: 4, LearnRate: 0.001, Momentum: 0.9}, Images: s.images, Held: s.images, Dir: s.dir,
+		Save:   func(weights func(io.Writer) error) error { return atomicfile.Write(WeightsPath(s.dir), weights) },
 		OnSave: func(r train.Report) { s.saved = r.Epoch }, OnResume: func([]train.Report) error { return nil },
 		AfterEpoch: func(r train.Report) error {
 			var weights bytes.Buffer

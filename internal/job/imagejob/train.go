@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
@@ -26,6 +27,8 @@ type Training struct {
 
 	// Dir is the run folder, which must exist. It is "" for a worker that writes nothing, and has none of the hooks.
 	Dir string
+	// Save writes the weights to the folder.
+	Save func(weights func(io.Writer) error) error
 	// OnSave gets the report of the epoch whose weights the folder has come to hold, maybe on another goroutine.
 	OnSave func(train.Report)
 	// AfterEpoch gets each report, and OnResume those of a checkpoint, with the rate that the middle of its epoch had.

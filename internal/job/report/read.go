@@ -37,10 +37,15 @@ func Read(dir string) (Run, error) {
 	return d.Run, nil
 }
 
-// OptionIn returns the value that a folder's description gives a flag, or "".
-func OptionIn(dir, name string) string {
-	d, _ := readDescription(dir) // without one, nothing is known
-	for _, option := range d.Options {
+// Described returns the run that a folder's description gives, with no epochs. It is empty if there is none.
+func Described(dir string) Run {
+	d, _ := readDescription(dir)
+	return d.Run
+}
+
+// Option returns the value of a flag, or "".
+func (r Run) Option(name string) string {
+	for _, option := range r.Options {
 		if option.Name == name {
 			return option.Value
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/internal/format/tensorboard"
 )
 
-// The files of a run's folder. The trainer writes MetricsFile, and [Save] the others.
+// The files of a run's folder. [SaveMetrics] writes the first, and [Save] the others.
 const (
 	MetricsFile     = "metrics.jsonl"
 	PageFile        = "report.html"
@@ -36,6 +36,7 @@ type Run struct {
 	Hardware string   `json:"hardware"`          // for people to read
 	Options  []Option `json:"options"`           // with the values that were in effect
 	Profile  string   `json:"profile,omitempty"` // a profile's table, if one was taken
+	Files    []string `json:"files,omitempty"`   // the model, and the files that were saved with it
 }
 
 // Option is a flag, without its dashes, and its value.
@@ -99,9 +100,9 @@ func Save(dir string, run Run) error {
 	var errs [3]error
 	writers.Go(func() { errs[0] = tensorboard.Replace(dir, d.steps()) })
 	writers.Go(func() {
-		errs[1] = atomicfile.Write(filepath.Join(dir, DescriptionFile), func(w io.Writer) error { return json.NewEncoder(w).Encode(d) })
+		errs[1] = replace(dir, DescriptionFile, func(w io.Writer) error { return json.NewEncoder(w).Encode(d) })
 	})
-	errs[2] = atomicfile.Write(filepath.Join(dir, PageFile), func(w io.Writer) error { return WritePage(w, d.Run) })
+	errs[2] = replace(dir, PageFile, func(w io.Writer) error { return WritePage(w, d.Run) })
 	writers.Wait()
 	for _, err := range errs {
 		if err != nil {
@@ -109,6 +110,22 @@ func Save(dir string, run Run) error {
 		}
 	}
 	return nil
+}
+
+// SaveMetrics replaces the MetricsFile in dir.
+func SaveMetrics(dir string, epochs []Epoch) error {
+	return replace(dir, MetricsFile, func(w io.Writer) error {
+		for _, epoch := range epochs {
+			if err := json.NewEncoder(w).Encode(epoch); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func replace(dir, name string, fill func(io.Writer) error) error {
+	return atomicfile.Replace(atomicfile.File{Path: filepath.Join(dir, name), Fill: fill})
 }
 
 func (d description) steps() []tensorboard.Step {

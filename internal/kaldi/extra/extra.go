@@ -4,8 +4,8 @@ package extra
 
 import (
 	"context"
+	"io"
 
-	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/train"
 )
 
@@ -17,8 +17,8 @@ type Training struct {
 	// Workers, if it is over 1, makes the batch's size and the streams those of an update that so many share. This
 	// Rank takes its part of them.
 	Rank, Workers int
-	// Companions belong with the best model, as its transform does. They are written only together with the first one.
-	Companions []atomicfile.File
+	// Save writes the best model, in place of the usual way.
+	Save func(model func(io.Writer) error) error
 	// OnSave is called, on another goroutine, each time that the best model's file has come to hold an epoch's.
 	OnSave func(train.Report)
 	// LeaveFinished leaves the files of a finished run to the caller, even if they are missing.
@@ -34,4 +34,8 @@ var (
 	FromPrototype func(ctx context.Context, name, text string, seed int) (any, error)
 	// Digest returns a short text that changes when a *kaldi.Corpus does, or a *kaldi.Network as it was read.
 	Digest func(ctx context.Context, input any) (string, error)
+	// WriteAsRead writes a *kaldi.Network with the values that it was read or made with.
+	WriteAsRead func(w io.Writer, net any) error
+	// TargetsDigest returns a short text that changes when any target or weight of a *kaldi.Corpus does.
+	TargetsDigest func(ctx context.Context, corpus any) (string, error)
 )

@@ -90,8 +90,8 @@ func ReadFile(path string) (map[string]*kiln.Array, error) {
 	return named, nil
 }
 
-// WriteFile writes a safetensors file, whole or not at all.
-func WriteFile(path string, named map[string]*kiln.Array) error {
+// Write writes a safetensors file.
+func Write(w io.Writer, named map[string]*kiln.Array, metadata map[string]string) error {
 	var tensors []safetensors.Tensor
 	for name, a := range named {
 		data, err := Bytes(a)
@@ -100,5 +100,10 @@ func WriteFile(path string, named map[string]*kiln.Array) error {
 		}
 		tensors = append(tensors, safetensors.Tensor{Name: name, DType: fileTypes[a.DType()], Shape: a.Shape(), Data: data})
 	}
-	return atomicfile.Write(path, func(w io.Writer) error { return safetensors.Write(w, tensors, nil) })
+	return safetensors.Write(w, tensors, metadata)
+}
+
+// WriteFile writes a safetensors file, whole or not at all.
+func WriteFile(path string, named map[string]*kiln.Array) error {
+	return atomicfile.Write(path, func(w io.Writer) error { return Write(w, named, nil) })
 }
