@@ -23,10 +23,11 @@ func list(name string, values ...int) *wire.Attr {
 // TestSpeltOutAttention runs each form twice: as it is, and with its weights hidden from the pattern by a Max.
 func TestSpeltOutAttention(t *testing.T) {
 	head := []*wire.Node{
-		number("half", 0.5), number("zero", 0), number("one", 1), number("low", math.Inf(-1)), number("mild", -3),
+		number("half", 0.5), number("zero", 0), number("one", 1), number("low", math.Inf(-1)), number("mild", -1),
 		op("flat = Constant", list("value_ints", 6, 4, 4)), op("whole = Constant", list("value_ints", 2, 3, 4, 4)),
 		op("plane = Constant", list("value_ints", 4, 4)), op("ones = Expand one plane"),
-		op("k = Sin x"), op("v = Cos x"), op("hide = Less x mild"), op("hidden = Less k zero"),
+		op("k = Sin x"), op("v = Cos x"), op("row = ReduceMin x", list("axes", 2)), op("hide = Less row mild"),
+		op("hidden = Less k zero"),
 		op("keys = Transpose k", list("perm", 0, 1, 3, 2)), op("s = MatMul x keys"),
 	}
 	triangle := func(upper int) []*wire.Node {
@@ -48,8 +49,11 @@ func TestSpeltOutAttention(t *testing.T) {
 		"three axes": {"Biased:true", []*wire.Node{
 			op("q3 = Reshape x flat"), op("t3 = Reshape keys flat"), op("a = MatMul q3 t3"), op("b = Reshape a whole"), op("c = Add b k"), op("p = Softmax c"),
 		}},
-		"causal":       {"Causal:true Biased:false", triangle(0)},
-		"looking on":   {"Causal:false Biased:true", triangle(1)},
+		"causal":     {"Causal:true Biased:false", triangle(0)},
+		"looking on": {"Causal:false Biased:true", triangle(1)},
+		"a fill for each query": {"", []*wire.Node{
+			op("most = Greater k half"), op("a = Where most low s"), op("p = Softmax a"),
+		}},
 		"a mild fill":  {"", []*wire.Node{op("a = Where hidden mild s"), op("p = Softmax a")}},
 		"another axis": {"", []*wire.Node{op("p = Softmax s", integer("axis", 2))}},
 	} {

@@ -25,6 +25,14 @@ func integer(name string, value int) *wire.Attr {
 	return &wire.Attr{Name: name, Kind: wire.KindInt, Ints: []int{value}}
 }
 
+func float(name string, value float64) *wire.Attr {
+	return &wire.Attr{Name: name, Kind: wire.KindFloat, Floats: []float64{value}}
+}
+
+func text(name, value string) *wire.Attr {
+	return &wire.Attr{Name: name, Kind: wire.KindString, Strings: []string{value}}
+}
+
 func input(name string, d ir.DType) wire.Value {
 	return wire.Value{Name: name, Element: wire.ElementOf(d)}
 }

@@ -8,7 +8,9 @@ import sys
 import numpy
 import onnxruntime
 
-TYPES = {"F32": "float32", "I32": "int32", "U8": "uint8"}
+TYPES = {
+    "F16": "float16", "F32": "float32", "F64": "float64", "I32": "int32", "I64": "int64", "U8": "uint8", "BOOL": "bool",
+}
 
 
 def read(path):
@@ -33,6 +35,6 @@ for model in pathlib.Path(sys.argv[1]).glob("*.onnx"):
     for given in model.parent.glob(model.stem + ".*.in"):
         try:
             session = session or onnxruntime.InferenceSession(model, options)
-            write(given.with_suffix(".out"), session.run(["output"], read(given))[0])
+            write(given.with_suffix(".out"), session.run(None, read(given))[0])
         except Exception as error:
             given.with_suffix(".error").write_text(str(error))

@@ -39,8 +39,9 @@ var activationOps = map[string]op{
 		return c.in[0].Mask(c.in[0].Scalar(c.float("alpha", 1)).Lt(c.in[0]))
 	}),
 	"Shrink": one("x", "bias:f lambd:f", func(c *call) *ir.Node {
-		x := c.in[0].Float()
-		return x.Sub(x.Sign().Scale(c.float("bias", 0))).Mask(x.Scalar(c.float("lambd", 0.5)).Lt(x.Abs())).Cast(c.in[0].DType)
+		x, bias := c.in[0], c.float("bias", 0)
+		size := floats(x).Abs()
+		return x.Sub(scaled(x.Sign(), bias)).Mask(size.Scalar(c.float("lambd", 0.5)).Lt(size)).Cast(x.DType)
 	}),
 
 	"Softmax":    rowwise(func(x *ir.Node, axis int) *ir.Node { return x.Softmax(axis, false) }),

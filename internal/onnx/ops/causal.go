@@ -8,7 +8,7 @@ import (
 
 // isCausal reports whether a bias is known to hide from each query just the keys that come after it.
 func (c *call) isCausal(bias, weights *ir.Node) bool {
-	sides, ok := c.triangle(bias, weights.Shape[weights.Rank()-2:], 12)
+	sides, ok := c.triangle(bias, weights.Shape[weights.Rank()-2:], lookBack)
 	return ok && sides[0].F == 0 && sides[1].F < -1e30
 }
 

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"math/big"
 	"slices"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -36,10 +37,7 @@ var constantOps = map[string]op{
 	}),
 	"Size": one("x^", "", func(c *call) *ir.Node { return c.b.Const(ir.I64, ir.Scalar{I: int64(c.in[0].Size())}) }),
 	"Range": one("start# limit# delta#", "", func(c *call) *ir.Node {
-		start, limit, delta := c.knownFloats(c.in[0])[0], c.knownFloats(c.in[1])[0], c.knownFloats(c.in[2])[0]
-		count := max(math.Ceil((limit-start)/delta), 0)
-		c.require(delta != 0 && count < 1<<40, "it cannot count from %v to %v by %v", start, limit, delta)
-		return c.b.Iota(c.in[0].DType, ir.Shape{int(count)}, 0).Mul(c.in[2].Reshape()).Add(c.in[0].Reshape())
+		return c.b.Iota(c.in[0].DType, ir.Shape{c.rangeLength()}, 0).Mul(c.in[2].Reshape()).Add(c.in[0].Reshape())
 	}),
 	"EyeLike": one("x^", "dtype:d k:i", func(c *call) *ir.Node {
 		return offDiagonal(c.in[0]).Eq(c.b.Full(ir.I64, float64(c.int("k", 0)))).Cast(c.dtype("dtype", c.in[0].DType))
@@ -49,6 +47,21 @@ var constantOps = map[string]op{
 	"RandomUniformLike": one("x^", "dtype:d low:f high:f", uniform),
 	"RandomNormal":      one("", "!shape:I dtype:d mean:f scale:f", normal),
 	"RandomNormalLike":  one("x^", "dtype:d mean:f scale:f", normal),
+}
+
+// rangeLength returns how many steps a Range takes.
+func (c *call) rangeLength() int {
+	start, limit, delta := c.knownFloats(c.in[0])[0], c.knownFloats(c.in[1])[0], c.knownFloats(c.in[2])[0]
+	c.require(delta != 0, "its delta is 0")
+	count := math.Ceil(c.in[0].DType.Round(limit-start) / delta)
+	if c.in[0].DType.IsInt() { // which a float64 may not hold, nor their difference an int64
+		exact := func(i int) *big.Int { return big.NewInt(int64(c.knownInts(c.in[i])[0])) }
+		back := new(big.Rat).SetFrac(new(big.Int).Sub(exact(0), exact(1)), exact(2))
+		floor, _ := new(big.Int).Div(back.Num(), back.Denom()).Float64()
+		count = -floor
+	}
+	c.require(count < 1<<40, "it cannot count from %v to %v by %v", start, limit, delta)
+	return int(max(count, 0))
 }
 
 // bound counts a negative position from the end of an axis, and then limits it.

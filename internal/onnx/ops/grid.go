@@ -30,8 +30,8 @@ var gridOps = map[string]op{
 	}),
 }
 
-// tap is one of the elements that a sample mixes.
-type tap struct{ at, weight *ir.Node }
+// tap is one of the elements that a sample mixes. Unless it is present, it lies in a padding of zeros.
+type tap struct{ at, weight, present *ir.Node }
 
 func gridSample(c *call) *ir.Node {
 	x, grid := c.in[0], c.in[1].Wide()
@@ -39,19 +39,20 @@ func gridSample(c *call) *ir.Node {
 	c.require(rank > 0 && grid.Rank() == x.Rank() && grid.Dim(0) == x.Dim(0) && grid.Dim(-1) == rank, "its inputs %s do not fit each other", c.types())
 	c.support(rank <= 3, "GridSample of more than 5 axes")
 	points := grid.Shape[1 : 1+rank]
-	taps := []tap{{c.b.Full(ir.I64, 0), grid.Scalar(1)}}
+	taps := []tap{{c.b.Full(ir.I64, 0), grid.Scalar(1), c.b.Full(ir.Bool, 1)}}
 	for axis, length := range x.Shape[2:] {
 		var wider []tap
 		for _, inner := range c.taps(grid.Slice(-1, rank-1-axis, 1, 1).Reshape(x.Dim(0), 1, points.Size()), float64(length)) {
 			for _, outer := range taps {
-				wider = append(wider, tap{outer.at.Scale(float64(length)).Add(inner.at), outer.weight.Mul(inner.weight)})
+				at := outer.at.Scale(float64(length)).Add(inner.at)
+				wider = append(wider, tap{at, outer.weight.Mul(inner.weight), outer.present.And(inner.present)})
 			}
 		}
 		taps = wider
 	}
 	flat, terms := x.Reshape(x.Dim(0), x.Dim(1), x.Shape[2:].Size()), []*ir.Node(nil)
 	for _, t := range taps {
-		terms = append(terms, flat.Gather(2, t.at).Wide().Mul(t.weight))
+		terms = append(terms, flat.Gather(2, t.at).Wide().Mul(t.weight).Mask(t.present))
 	}
 	return combine(ir.OpAdd, terms).Cast(x.DType).Reshape(slices.Concat(x.Shape[:2], points)...)
 }
@@ -70,11 +71,11 @@ func (c *call) taps(coordinate *ir.Node, length float64) (taps []tap) {
 		return at.Shift(-edge).Abs().Binary(ir.OpRem, at.Scalar(2*span)).Shift(-span).Abs().Neg().Shift(edge + span)
 	}
 	add := func(at, weight *ir.Node) {
-		inside := clamp(reflect(at), 0, length-1)
+		inside, present := clamp(reflect(at), 0, length-1), c.b.Full(ir.Bool, 1)
 		if padding == "zeros" {
-			weight = weight.Mask(inside.Eq(at))
+			present = inside.Eq(at)
 		}
-		taps = append(taps, tap{inside.Cast(ir.I64), weight})
+		taps = append(taps, tap{inside.Cast(ir.I64), weight, present})
 	}
 	at := coordinate.Shift(1).Scale(span / 2).Shift(edge)
 	whole := at.Unary(ir.OpFloor)

@@ -105,12 +105,11 @@ func (c *call) position(index *ir.Node, length int) *ir.Node {
 // checked fails a run if an index is outside an axis, unless it is in a branch that was not taken.
 func (c *call) checked(index *ir.Node, length int) *ir.Node {
 	c.support(!c.looping, "an index that is computed inside a Scan")
-	watched := index
 	if c.taken != nil {
-		watched = index.Mask(c.taken)
+		index = index.Mask(c.taken)
 	}
 	if index.Size() > 0 {
-		bridge.CheckIndex(tensor(watched), length)
+		bridge.CheckIndex(tensor(index), length)
 	}
 	return index
 }

@@ -23,7 +23,7 @@ func (c *call) likelihood(logProbs *ir.Node) *ir.Node {
 	at := c.checked(target.Mask(counts), logProbs.Dim(1)).Unsqueeze(1)
 	weight := counts.Cast(logProbs.Wide().DType)
 	if w := c.optional(2); w != nil {
-		weight = weight.Mul(along(w, logProbs, 1).Gather(1, at).Squeeze(1))
+		weight = along(w, logProbs, 1).Gather(1, at).Squeeze(1).Wide().Mask(counts)
 	}
 	loss := logProbs.Gather(1, at).Squeeze(1).Neg().Mul(weight).Mask(counts)
 	switch c.text("reduction", "mean") {

@@ -11,17 +11,17 @@ var mathOps = map[string]op{
 	"Abs": unary(ir.OpAbs), "Neg": unary(ir.OpNeg), "Exp": unary(ir.OpExp), "Log": unary(ir.OpLog),
 	"Sqrt": unary(ir.OpSqrt), "Erf": unary(ir.OpErf), "Sin": unary(ir.OpSin), "Cos": unary(ir.OpCos),
 	"Floor": unary(ir.OpFloor), "Ceil": unary(ir.OpCeil), "Round": unary(ir.OpRound),
-	"Sign": plain((*ir.Node).Sign), "Not": plain((*ir.Node).Not), "IsNaN": plain((*ir.Node).IsNaN),
+	"Sign": plain(sign), "Not": plain((*ir.Node).Not), "IsNaN": plain((*ir.Node).IsNaN),
 
 	"Reciprocal": plain(func(x *ir.Node) *ir.Node { return x.Scalar(1).Div(x) }),
 	"Tan":        formula(func(x *ir.Node) *ir.Node { return x.Unary(ir.OpSin).Div(x.Unary(ir.OpCos)) }),
-	"Sinh":       formula(func(x *ir.Node) *ir.Node { return expm1(x).Sub(expm1(x.Neg())).Scale(0.5) }),
-	"Cosh":       formula(func(x *ir.Node) *ir.Node { return x.Exp().Add(x.Neg().Exp()).Scale(0.5) }),
+	"Sinh":       formula(sinh),
+	"Cosh":       formula(func(x *ir.Node) *ir.Node { return halfExp(x).Add(halfExp(x.Neg())) }),
 	"Asin":       formula(func(x *ir.Node) *ir.Node { return angle(x, sqrt(x.Neg().Shift(1).Mul(x.Shift(1)))) }),
 	"Acos":       formula(func(x *ir.Node) *ir.Node { return angle(sqrt(x.Neg().Shift(1)), sqrt(x.Shift(1))).Scale(2) }),
 	"Atan":       formula(func(x *ir.Node) *ir.Node { return angle(clamp(x, -1e18, 1e18), x.Scalar(1)) }),
 	"Atanh":      formula(func(x *ir.Node) *ir.Node { return log1p(x).Sub(log1p(x.Neg())).Scale(0.5) }),
-	"Acosh":      formula(func(x *ir.Node) *ir.Node { return log1p(x.Shift(-1).Add(sqrt(x.Shift(-1)).Mul(sqrt(x.Shift(1))))) }),
+	"Acosh":      formula(acosh),
 	"Asinh":      formula(asinh),
 	"IsInf": one("x", "detect_negative:i detect_positive:i", func(c *call) *ir.Node {
 		x := c.in[0]
@@ -48,9 +48,10 @@ var mathOps = map[string]op{
 		return rest.Lt(zero).Eq(b.Lt(zero)).Or(rest.Eq(zero)).Select(rest, rest.Add(b))
 	}),
 
-	"Sum": variadic(ir.OpAdd), "Max": variadic(ir.OpMax), "Min": variadic(ir.OpMin),
+	"Max": variadic(ir.OpMax), "Min": variadic(ir.OpMin),
 
-	"Mean":     one("x*", "", func(c *call) *ir.Node { return combine(ir.OpAdd, c.in).Scale(1 / float64(len(c.in))) }),
+	"Sum":      one("x*", "", func(c *call) *ir.Node { return c.total(1) }),
+	"Mean":     one("x*", "", func(c *call) *ir.Node { return c.total(1 / float64(len(c.in))) }),
 	"Where":    one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
 	"Cast":     one("x", "!to:d saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.dtype("to", 0)) }),
 	"CastLike": one("x like^", "saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
@@ -106,6 +107,25 @@ func combine(o ir.Op, all []*ir.Node) *ir.Node {
 	return y
 }
 
+// total adds the inputs and scales their sum, so that 16-bit floats do not overflow on the way.
+func (c *call) total(factor float64) *ir.Node {
+	first := c.in[0]
+	if first.DType.IsFloat() {
+		first = first.Wide()
+	}
+	return scaled(combine(ir.OpAdd, append([]*ir.Node{first}, c.in[1:]...)), factor).Cast(c.in[0].DType)
+}
+
+// floats returns x in a float type that has the digits to compute with it.
+func floats(x *ir.Node) *ir.Node {
+	if x.DType.IsFloat() {
+		return x.Wide()
+	}
+	return x.Cast(ir.F64)
+}
+
+func sign(x *ir.Node) *ir.Node { return x.IsNaN().Select(x, x.Sign()) }
+
 func ones(n int) ir.Shape { return slices.Repeat(ir.Shape{1}, max(n, 0)) }
 
 func sqrt(x *ir.Node) *ir.Node  { return x.Unary(ir.OpSqrt) }
@@ -122,12 +142,32 @@ func power(a, b *ir.Node) *ir.Node {
 		return a.Square()
 	case b.Rank() == 0 && b.IsConst(3):
 		return a.Square().Mul(a)
-	case a.DType.IsFloat():
+	case a.DType.IsFloat() && b.DType.IsFloat():
 		return a.Binary(ir.OpPow, b).Cast(a.DType)
+	case a.DType.IsFloat(): // a narrower float might round an odd exponent to an even one
+		return a.Cast(ir.F64).Binary(ir.OpPow, b).Cast(a.DType)
+	case b.DType.IsInt():
+		return integerPower(a, b)
 	}
 	y := a.Cast(ir.F64).Binary(ir.OpPow, b)
 	whole := y.Unary(ir.OpRound) // a power that should be whole may fall just short
-	return y.Sub(whole).Abs().Le(whole.Abs().Scale(1e-14)).Select(whole, y).Cast(a.DType)
+	y = y.Sub(whole).Abs().Le(whole.Abs().Scale(1e-14)).Select(whole, y).Cast(a.DType)
+	return b.Eq(b.Unary(ir.OpRound)).Select(integerPower(a, b.Cast(ir.I64)), y)
+}
+
+// integerPower squares repeatedly, which is exact wherever the result fits.
+func integerPower(a, b *ir.Node) *ir.Node {
+	const bits = 6 // only 0, 1 and -1 have higher powers that fit, and those depend on the lowest bit alone
+	b = b.Cast(ir.I64)
+	two := b.Scalar(2)
+	rest := b.Abs().Binary(ir.OpMin, b.Binary(ir.OpRem, two).Abs().Shift(1<<bits-2))
+	y := a.Scalar(1)
+	a = b.Lt(b.Scalar(0)).Select(y.Div(a), a)
+	for range bits {
+		y = rest.Binary(ir.OpRem, two).Not().Select(y, y.Mul(a))
+		a, rest = a.Square(), rest.Div(two)
+	}
+	return y
 }
 
 // angle is atan2(y, x) for x >= 0. The first guess is within 0.08, and each step cubes the error.
@@ -140,11 +180,33 @@ func angle(y, x *ir.Node) *ir.Node {
 	return a
 }
 
+// halfExp is exp(x)/2, which is finite a little further than exp(x) is.
+func halfExp(x *ir.Node) *ir.Node {
+	root := x.Scale(0.5).Exp()
+	return root.Scale(0.5).Mul(root)
+}
+
+// sinh is 2 sinh(x/2) cosh(x/2), of which neither factor overflows before the result does.
+func sinh(x *ir.Node) *ir.Node {
+	up, down := expm1(x.Scale(0.5)), expm1(x.Scale(-0.5))
+	return up.Sub(down).Scale(0.5).Mul(up.Add(down).Shift(2))
+}
+
+// logarithmic computes a function that is log(2x) for large x, where near, its formula, would overflow.
+func logarithmic(x *ir.Node, near func(x *ir.Node) *ir.Node) *ir.Node {
+	large := x.Scalar(1e9) // past which the square hides a 1
+	return near(x.Binary(ir.OpMin, large)).Add(x.Binary(ir.OpMax, large).Div(large).Log())
+}
+
 func asinh(x *ir.Node) *ir.Node {
-	const large = 1e9 // past which the square hides the 1
 	sign := x.Lt(x.Scalar(0)).Select(x.Scalar(-1), x.Scalar(1))
-	size := x.Mul(sign)
-	small := size.Binary(ir.OpMin, x.Scalar(large))
-	near := log1p(small.Add(small.Square().Div(sqrt(small.Square().Shift(1)).Shift(1))))
-	return near.Add(size.Binary(ir.OpMax, x.Scalar(large)).Div(x.Scalar(large)).Log()).Mul(sign)
+	return logarithmic(x.Mul(sign), func(x *ir.Node) *ir.Node {
+		return log1p(x.Add(x.Square().Div(sqrt(x.Square().Shift(1)).Shift(1))))
+	}).Mul(sign)
+}
+
+func acosh(x *ir.Node) *ir.Node {
+	return logarithmic(x, func(x *ir.Node) *ir.Node {
+		return log1p(x.Shift(-1).Add(sqrt(x.Shift(-1)).Mul(sqrt(x.Shift(1)))))
+	})
 }

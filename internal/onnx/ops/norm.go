@@ -27,11 +27,8 @@ var normOps = map[string]op{
 	}),
 	"LpNormalization": one("x", "axis:i p=1|2", func(c *call) *ir.Node {
 		x, axis := c.in[0].Wide(), c.int("axis", -1)
-		size := sqrt(x.Square().Sum(axis))
-		if c.int("p", 2) == 1 {
-			size = x.Abs().Sum(axis)
-		}
-		return x.Div(size.Eq(size.Scalar(0)).Select(size.Scalar(1), size)).Cast(c.in[0].DType)
+		unit, size := lpNormIn(x, float64(c.int("p", 2)), axis)
+		return x.Div(unit).Div(size.Not().Select(size.Scalar(1), size)).Cast(c.in[0].DType)
 	}),
 	"LRN": one("x", "!size:i alpha:f beta:f bias:f", func(c *call) *ir.Node {
 		x, size := c.in[0].Wide(), c.int("size", 1)

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"math"
 	"slices"
 	"strings"
 
@@ -23,30 +24,34 @@ var productOps = map[string]op{
 		if c.flag("transB") {
 			b = b.T()
 		}
+		if a.DType == ir.F16 && c.float("alpha", 1) != 1 { // the product may be too large until it is scaled
+			a = a.Wide()
+		}
 		y := scaled(product(a, b), c.float("alpha", 1))
 		if c.optional(2) != nil && c.float("beta", 1) != 0 {
 			y = y.Add(scaled(c.in[2], c.float("beta", 1)))
 		}
-		return y.Cast(a.DType)
+		return y.Cast(c.in[0].DType)
 	}),
 	"Einsum": one("x*", "!equation:s", einsum),
 }
 
+// scaled multiplies x by a factor. Integers stay exact if that is whole.
 func scaled(x *ir.Node, factor float64) *ir.Node {
-	if factor == 1 {
+	switch {
+	case factor == 1:
 		return x
+	case x.DType.IsFloat() || factor == math.Trunc(factor) && x.DType != ir.U8:
+		return x.Scale(factor)
 	}
-	return x.Float().Scale(factor)
+	return x.Cast(ir.F64).Scale(factor)
 }
 
 func product(a, b *ir.Node) *ir.Node {
 	if a.Rank() > 0 && b.Rank() == 2 && a.Dim(-1) != b.Dim(0) { // in words that hold for any batch
 		a.Builder().Fail("rows of %d cannot be multiplied by %v", a.Dim(-1), b.Type)
 	}
-	if a.DType.IsFloat() {
-		return a.MatMul(b)
-	}
-	return a.Cast(ir.F64).MatMul(b.Cast(ir.F64)).Cast(a.DType)
+	return a.MatMul(b)
 }
 
 // labelled is a tensor with a label for each axis. The axes of an ellipsis have negative ones, counted from its end.

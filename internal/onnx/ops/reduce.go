@@ -1,19 +1,21 @@
 package ops
 
 import (
+	"math"
+
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 var reduceOps = map[string]op{
 	"ReduceSum":       reduction((*ir.Node).Sum),
-	"ReduceLogSumExp": reduction((*ir.Node).LogSumExp),
+	"ReduceLogSumExp": reduction(func(x *ir.Node, axes ...int) *ir.Node { return floats(x).LogSumExp(axes...) }),
 	"ReduceMean":      reduction(mean),
 	"ReduceMax":       reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Reduce(ir.OpMax, axes...) }),
 	"ReduceMin":       reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Reduce(ir.OpMin, axes...) }),
 	"ReduceProd":      reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Reduce(ir.OpMul, axes...) }),
 	"ReduceL1":        reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Abs().Sum(axes...) }),
-	"ReduceL2":        reduction(func(x *ir.Node, axes ...int) *ir.Node { return sqrt(x.Square().Sum(axes...)) }),
-	"ReduceLogSum":    reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Sum(axes...).Log() }),
+	"ReduceL2":        reduction(func(x *ir.Node, axes ...int) *ir.Node { return lpNorm(floats(x), 2, axes...) }),
+	"ReduceLogSum":    reduction(func(x *ir.Node, axes ...int) *ir.Node { return floats(x).Sum(axes...).Log() }),
 	"ReduceSumSquare": reduction(func(x *ir.Node, axes ...int) *ir.Node { return x.Square().Sum(axes...) }),
 
 	"ArgMax": argBest(ir.OpMax), "ArgMin": argBest(ir.OpMin),
@@ -46,6 +48,24 @@ func mean(x *ir.Node, axes ...int) *ir.Node {
 	}
 	sum := x.Sum(axes...)
 	return sum.Div(sum.Scalar(float64(x.Size() / max(sum.Size(), 1))))
+}
+
+// lpNorm returns the p-norm along axes.
+func lpNorm(x *ir.Node, p float64, axes ...int) *ir.Node {
+	unit, norm := lpNormIn(x, p, axes...)
+	return norm.Mul(unit)
+}
+
+// lpNormIn returns the p-norm as a multiple of a unit, which is 1 unless the powers would overflow or vanish.
+func lpNormIn(x *ir.Node, p float64, axes ...int) (unit, norm *ir.Node) {
+	safe := math.Exp2(80 / p)
+	if x.DType == ir.F64 {
+		safe = math.Exp2(900 / p)
+	}
+	peak := x.Abs().Reduce(ir.OpMax, axes...).Detach()
+	within := func(lo, hi float64) *ir.Node { return peak.Scalar(lo).Lt(peak).And(peak.Lt(peak.Scalar(hi))) }
+	unit = within(0, 1/safe).Or(within(safe, math.Inf(1))).Select(peak, peak.Scalar(1))
+	return unit, power(power(x.Abs().Div(unit), x.Scalar(p)).Sum(axes...), x.Scalar(1/p))
 }
 
 func reduction(f func(x *ir.Node, axes ...int) *ir.Node) op {

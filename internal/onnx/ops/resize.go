@@ -127,7 +127,11 @@ func (c *call) interpolate(x *ir.Node, axis int, s stretch) *ir.Node {
 			weights[tap][i] /= total
 		}
 		picked := x.Gather(axis, along(c.intVector(from[tap]...), x, axis))
-		terms = append(terms, picked.Mul(along(c.floatVector(x.DType, weights[tap]), x, axis)))
+		weight := along(c.floatVector(x.DType, weights[tap]), x, axis)
+		if c.flag("antialias") || c.flag("exclude_outside") { // a tap outside the filter counts for nothing, even NaN
+			picked = picked.Mask(weight.Not().Not())
+		}
+		terms = append(terms, picked.Mul(weight))
 	}
 	return combine(ir.OpAdd, terms)
 }

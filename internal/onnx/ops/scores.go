@@ -13,18 +13,22 @@ import (
 type scores struct {
 	q, keys *ir.Node // the keys are transposed
 	bias    *ir.Node // nil, or of the product's rank
+	filled  *ir.Node // nil, or where the bias replaces the product, whatever that is
 	scale   float64
 	soft    bool
+	zeroed  bool // the softmax's NaNs
 }
 
 func (s scores) shape() ir.Shape { return s.q.Shape.With(s.q.Rank()-1, s.keys.Dim(-1)) }
 
 // align takes a tensor that broadcasts to y, which is a reshaping of the scores, to one that broadcasts to them.
 func (s scores) align(x, y *ir.Node) *ir.Node {
+	x = ranked(x, y.Rank())
 	if y.Shape.Equal(s.shape()) {
-		return ranked(x, y.Rank())
+		return x
 	}
-	return x.Broadcast(y.Shape).Reshape(s.shape()...)
+	plane := x.Shape[x.Rank()-2:]
+	return x.Broadcast(slices.Concat(leading(y), plane)).Reshape(slices.Concat(leading(s.q), plane)...)
 }
 
 // number returns the value of a tensor whose elements are one known float.
@@ -65,15 +69,24 @@ func (c *call) advance(s *scores, i int, y *ir.Node) bool {
 	case op == "Where" && i > 0:
 		fill, constant := number(c.in[3-i])
 		if cond := c.in[0]; s.soft {
+			s.zeroed = true
 			return constant && fill == 0 && i == 2 && cond.Op == ir.OpNe && cond.In[0] == c.in[2] && cond.In[1] == c.in[2]
-		} else if !constant || !(fill < -1e30) || y.DType != s.q.DType { // so low that adding a score to it changes nothing
+		} else if !constant || !(fill < -1e30) || y.DType != s.q.DType {
 			return false
 		}
 		sides := []*ir.Node{s.bias, y.Scalar(fill)}
 		if s.bias == nil {
 			sides[0] = y.Scalar(0)
 		}
-		s.bias = s.align(c.in[0], y).Select(sides[i-1], sides[2-i])
+		filled := s.align(c.in[0], y)
+		s.bias = filled.Select(sides[i-1], sides[2-i])
+		if i == 1 {
+			filled = filled.Not()
+		}
+		if s.filled != nil {
+			filled = filled.Or(s.filled)
+		}
+		s.filled = filled
 	case s.soft || op != "Softmax" && c.has("axis"):
 		return false
 	case op == "Softmax":
@@ -120,6 +133,14 @@ func (c *call) attend(weights, v *ir.Node) *ir.Node {
 			s.bias = s.bias.Broadcast(slices.Concat(q.Shape[:q.Rank()-3], s.bias.Shape[q.Rank()-3:]))
 		}
 	}
+	if attention.Biased && s.filled != nil {
+		// A bias is added, and so hides no NaN or Inf. What it fills must be made 0, which takes whole keys.
+		if !sameForAllQueries(s.filled, lookBack) {
+			return nil
+		}
+		seen := s.filled.Slice(-2, 0, 1, 1).Not().T()
+		in[0], in[1] = in[0].Mask(seen.Reduce(ir.OpMax, -2)), in[1].Mask(seen)
+	}
 	if attention.Biased {
 		in = append(in, s.bias)
 	}
@@ -127,7 +148,33 @@ func (c *call) attend(weights, v *ir.Node) *ir.Node {
 		outer := x.Rank() - 3
 		in[i] = x.Reshape(append(ir.Shape{x.Shape[:outer].Size()}, x.Shape[outer:]...)...)
 	}
-	return attention.Of(in...).Reshape(weights.Shape.With(v.Rank()-1, v.Dim(-1))...).Cast(v.DType)
+	y := attention.Of(in...)
+	if s.zeroed { // weights of 0 give 0, or NaN where a value is not finite
+		y = y.IsNaN().Select(in[2].Scale(0).Sum(2), y)
+	}
+	return y.Reshape(weights.Shape.With(v.Rank()-1, v.Dim(-1))...).Cast(v.DType)
+}
+
+// lookBack is through how many nodes a mask is followed to learn its form.
+const lookBack = 12
+
+// sameForAllQueries reports whether a mask is known to repeat along its last axis but one.
+func sameForAllQueries(x *ir.Node, depth int) bool {
+	if x.Rank() < 2 || x.Dim(-2) == 1 || x.Op == ir.OpConst {
+		return true
+	}
+	follows := x.Op.Elementwise()
+	if v, viewed := x.Attr.(ir.View); viewed {
+		walk := v.Walks[x.Rank()-2]
+		if walk.Step == 0 {
+			return true
+		}
+		follows = walk.Axis == x.In[0].Rank()-2
+	} else if x.Op == ir.OpReshape {
+		follows = x.In[0].Rank() >= 2 && x.In[0].Dim(-1) == x.Dim(-1) && x.In[0].Dim(-2) == x.Dim(-2)
+	}
+	varies := func(in *ir.Node) bool { return !sameForAllQueries(in, depth-1) }
+	return follows && depth > 0 && !slices.ContainsFunc(x.In, varies)
 }
 
 // fitsIn reports whether a type is known to hold x exactly: x was cast from it, or chooses between numbers that it has.
@@ -148,9 +195,9 @@ func narrowed(x *ir.Node, d ir.DType) *ir.Node {
 	return x.Cast(d)
 }
 
-// unscaled takes a constant factor off x.
+// unscaled takes a constant factor off x. In float16 the factor stays, since it keeps the product in range.
 func unscaled(x *ir.Node) (*ir.Node, float64) {
-	if x.Op == ir.OpMul {
+	if x.Op == ir.OpMul && x.DType != ir.F16 {
 		if factor, ok := number(x.In[1]); ok {
 			return x.In[0], factor
 		}

@@ -36,9 +36,9 @@ var windowOps = map[string]op{
 		return sums.Div(windowSums(counted, c.b.Full(sums.DType, 1, append(ones(2), counted.In...)...))).Cast(x.DType)
 	}),
 	"LpPool": one("x", windowAttrs+"!kernel_shape:I ceil_mode:i p:i", func(c *call) *ir.Node {
-		x, p := c.in[0].Wide(), float64(c.int("p", 2))
-		sums := windowSums(c.rounded(c.sliding(x, c.ints("kernel_shape"))), power(x.Abs(), x.Scalar(p)))
-		return power(sums, x.Scalar(1/p)).Cast(c.in[0].DType)
+		w := c.rounded(c.sliding(c.in[0], c.ints("kernel_shape")))
+		norms := lpNorm(w.Unfold(c.in[0].Wide(), 0), float64(c.int("p", 2)), w.Axes()...)
+		return norms.Squeeze(w.Axes()...).Cast(c.in[0].DType)
 	}),
 	"Col2Im": one("x image# block#", "dilations:I pads:I strides:I", func(c *call) *ir.Node {
 		x, image := c.in[0], c.knownInts(c.in[1])
