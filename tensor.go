@@ -23,6 +23,13 @@ func init() {
 	bridge.Node = func(t any) *ir.Node { return t.(Tensor).node() }
 	bridge.Tensor = func(n *ir.Node) any { return Tensor{n} }
 	bridge.CheckIndex = func(index any, length int) { index.(Tensor).Graph().checkIndex(index.(Tensor).n, length) }
+	bridge.Checks = func(g any) (failed []*ir.Node) {
+		for _, c := range g.(*Graph).checks {
+			failed = append(failed, c.failed)
+		}
+		return failed
+	}
+	bridge.Array = func(t ir.Type, data []byte) any { return &Array{typ: t, host: data} }
 	bridge.Draw = func(g any) (key, step *ir.Node) { return g.(*Graph).draw() }
 	bridge.Zeroing = func(init any, from, to int) any {
 		zeroing := init.(Init)

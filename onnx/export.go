@@ -30,8 +30,8 @@ func OutputNames(names ...string) ExportOption {
 //
 // A length of -1 in an input's shape is the batch, which is the same wherever it appears, and may be any size when
 // the model runs. The function is called three times, with large batches, and must do the same for each. It cannot
-// assign variables, draw random numbers, or use a [kiln.Op] that the engine has native code for. Its checks on data
-// are left out, and an index that is out of range is clamped.
+// assign variables, draw random numbers, or use a [kiln.Op] that the engine has native code for. Data that kiln
+// would refuse, such as an index that is out of range, is an error in the runtime too.
 func Export(w io.Writer, eng *kiln.Engine, step kiln.Step, vars *kiln.VarSet, inputs []Value, opts ...ExportOption) error {
 	e := &exporter{step: step, vars: vars, inputs: inputs}
 	for _, o := range opts {
@@ -122,6 +122,10 @@ func (e *exporter) draft(g *kiln.Graph, size int) *emit.Draft {
 	for _, y := range e.step(g, in...) {
 		graph.Outputs = append(graph.Outputs, bridge.Node(y))
 	}
+	results := len(graph.Outputs)
+	for _, failed := range bridge.Checks(g) {
+		b.At(failed.Site, func() { graph.Outputs = append(graph.Outputs, failed.All(ir.OpAdd)) })
+	}
 	for name, v := range e.vars.All() {
 		if weights[bridge.Node(g.Read(v))] == "" {
 			g.Fail("the function assigns %s", weightName(name))
@@ -143,7 +147,7 @@ func (e *exporter) draft(g *kiln.Graph, size int) *emit.Draft {
 			g.Fail("the function reads %s, which is not among the variables given", v.Name)
 		}
 	}
-	return emit.Translate(graph, inputs, e.outputNames(g, inputs, len(graph.Outputs)))
+	return emit.Translate(graph, inputs, e.outputNames(g, inputs, results))
 }
 
 // outputNames also checks that no two values share a name. Those that start with a slash are the exporter's own.

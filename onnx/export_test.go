@@ -3,11 +3,9 @@ package onnx_test
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -77,21 +75,14 @@ func (e exports) add(t *testing.T, model nn.Layer, d kiln.DType, shape ...int) {
 
 // compare checks that ONNX Runtime agrees with kiln.
 func (e exports) compare(t *testing.T) {
-	python := os.Getenv("KILN_ONNXRUNTIME")
-	if python == "" {
-		testenv.Need(t, "onnxruntime", errors.New("KILN_ONNXRUNTIME names no Python that has it"))
-	}
-	if said, err := exec.CommandContext(t.Context(), python, filepath.Join("testdata", "ort.py"), e.folder).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, said)
-	}
+	onRuntime(t, e.folder)
 	for stem, want := range e.wanted {
-		got, err := arrays.ReadFile(stem + ".out")
+		got, err := runtimeResult(stem)
 		if err != nil {
-			cause, _ := os.ReadFile(stem + ".error")
-			t.Errorf("%v: %s", err, cause)
+			t.Errorf("%s: %v", filepath.Base(stem), err)
 			continue
 		}
-		enginetest.Near(t, filepath.Base(stem), got["output"], want, enginetest.TolF32)
+		enginetest.Near(t, filepath.Base(stem), got, want, enginetest.TolF32)
 	}
 }
 
@@ -158,4 +149,66 @@ func TestExportRefuses(t *testing.T) {
 	} {
 		wantError(t, onnx.Export(io.Discard, eng, forward(f), kiln.Vars(known), []onnx.Value{{Name: "x", DType: kiln.Float32, Shape: []int{-1, 2}}}), cause)
 	}
+}
+
+func TestExportKeepsChecks(t *testing.T) {
+	eng, folder := enginetest.Open(t, "cpu"), t.TempDir()
+	indexed := map[string]func(table, i kiln.Tensor) kiln.Tensor{
+		"Take":         func(table, i kiln.Tensor) kiln.Tensor { return table.Take(1, i) },
+		"Gather":       func(table, i kiln.Tensor) kiln.Tensor { return table.Gather(1, i.Unsqueeze(1)) },
+		"Put":          func(table, i kiln.Tensor) kiln.Tensor { return table.Put(1, i, 0) },
+		"ScatterAdd":   func(table, i kiln.Tensor) kiln.Tensor { return table.ScatterAdd(1, i.Unsqueeze(1), 1) },
+		"CrossEntropy": func(table, i kiln.Tensor) kiln.Tensor { return nn.CrossEntropy(table, i) },
+		"unused":       func(table, i kiln.Tensor) kiln.Tensor { table.Take(1, i); return table },
+		"Check": func(table, i kiln.Tensor) kiln.Tensor {
+			i.Graph().Check(i.Equal(2).Or(i.Equal(0)), "it is neither 0 nor 2")
+			return table
+		},
+		"Scan": func(table, i kiln.Tensor) kiln.Tensor {
+			_, ys := kiln.Scan(nil, []kiln.Tensor{i}, func(_, x []kiln.Tensor) (next, y []kiln.Tensor) {
+				return nil, []kiln.Tensor{table.Take(1, x[0])}
+			})
+			return ys[0]
+		},
+	}
+	table, wanted, indexes := enginetest.Random(1, 2, 3), named{}, []int{2, 3, -1, -4, 1 << 32}
+	inputs := []onnx.Value{
+		{Name: "table", DType: kiln.Float32, Shape: []int{2, 3}}, {Name: "i", DType: kiln.Int64, Shape: []int{2}},
+	}
+	for name, f := range indexed {
+		step := func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{f(in[0], in[1])} }
+		var file bytes.Buffer
+		must(t, onnx.Export(&file, eng, step, kiln.Vars(struct{}{}), inputs))
+		must(t, os.WriteFile(filepath.Join(folder, name+".onnx"), file.Bytes(), 0o666))
+		wanted[name] = enginetest.Run(t, eng, step, []*kiln.Array{table, i64(0, indexes[0])})[0]
+		for n, index := range indexes {
+			path := filepath.Join(folder, fmt.Sprint(name, ".", n, ".in"))
+			must(t, arrays.WriteFile(path, named{"table": table, "i": i64(0, index)}))
+		}
+	}
+	onRuntime(t, folder)
+	for name, want := range wanted {
+		t.Run(name, func(t *testing.T) {
+			got, err := runtimeResult(filepath.Join(folder, name+".0"))
+			must(t, err)
+			same(t, got, want)
+			for n := 1; n < len(indexes); n++ {
+				_, err := runtimeResult(filepath.Join(folder, fmt.Sprint(name, ".", n)))
+				wantError(t, err, "export_test.go", "out of range")
+			}
+		})
+	}
+}
+
+func TestExportKeepsIntegersExact(t *testing.T) {
+	stem, last := filepath.Join(t.TempDir(), "rem"), nn.Func(func(x kiln.Tensor) kiln.Tensor { return x.Rem(10) })
+	var file bytes.Buffer
+	x := []onnx.Value{{Name: "x", DType: kiln.Int64, Shape: []int{-1}}}
+	must(t, onnx.Export(&file, enginetest.Open(t, "cpu"), forward(last), kiln.Vars(struct{}{}), x))
+	must(t, os.WriteFile(stem+".onnx", file.Bytes(), 0o666))
+	must(t, arrays.WriteFile(stem+".0.in", named{"x": i64(1<<53+1, -17)}))
+	onRuntime(t, filepath.Dir(stem))
+	got, err := runtimeResult(stem + ".0")
+	must(t, err)
+	same(t, got, i64(3, -7))
 }

@@ -14,6 +14,10 @@ var (
 	Tensor func(n *ir.Node) any
 	// CheckIndex makes a run fail if a kiln.Tensor has an index outside an axis of the given length.
 	CheckIndex func(index any, length int)
+	// Checks returns, for each check on data that a *kiln.Graph has so far, where it fails.
+	Checks func(g any) (failed []*ir.Node)
+	// Array returns a *kiln.Array that shares aligned data.
+	Array func(t ir.Type, data []byte) any
 	// Draw returns a fresh key, and the counter, for random numbers in a *kiln.Graph.
 	Draw func(g any) (key, step *ir.Node)
 	// ChannelsLast has a new *kiln.Var stored with axis 1 innermost.

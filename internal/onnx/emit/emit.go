@@ -30,8 +30,8 @@ type scope struct {
 	at     *ir.Node // that is being written
 }
 
-// Translate writes a graph whose variables are named as their initializers will be. Like the IR's builder, it panics
-// with an [*ir.Error].
+// Translate writes a graph whose variables are named as their initializers will be. Its outputs after those that have
+// names count the failures of checks. Like the IR's builder, it panics with an [*ir.Error].
 func Translate(g *ir.Graph, inputs, outputs []string) *Draft {
 	d := &Draft{}
 	d.Graph = d.translate(g, inputs, outputs)
@@ -43,8 +43,10 @@ func (d *Draft) translate(g *ir.Graph, inputs, outputs []string) *wire.Graph {
 	for i, name := range inputs {
 		s.graph.Inputs = append(s.graph.Inputs, declare(name, g.Inputs[i]))
 	}
-	for i, y := range g.Expand(hasOwnOp).Outputs {
-		x := s.value(y)
+	results := g.Expand(hasOwnOp).Outputs
+	guard := s.guard(results[len(outputs):])
+	for i, y := range results[:len(outputs)] {
+		x := guard(s.value(y))
 		s.graph.Nodes = append(s.graph.Nodes, &wire.Node{Op: "Identity", Inputs: []string{x}, Outputs: outputs[i : i+1]})
 		s.graph.Outputs = append(s.graph.Outputs, declare(outputs[i], y.Type))
 	}

@@ -137,6 +137,9 @@ func (s *scope) formula(op ir.Op, d ir.DType, args []any) string {
 	case ir.OpNe:
 		return s.op("Not", s.op("Equal", args...))
 	case ir.OpRem:
+		if d.IsInt() { // for which runtimes take fmod in floats
+			return s.op("Sub", x, s.op("Mul", s.op("Div", args...), args[1]))
+		}
 		return s.op("Mod", append(args, intAttr("fmod", 1))...)
 	case ir.OpExpm1:
 		return s.op("Mul", s.op("Tanh", s.op("Mul", x, s.number(d, 0.5))), s.op("Add", s.op("Exp", x), s.number(d, 1)))
