@@ -47,7 +47,7 @@ func Read(r io.Reader, opts ...Option) (*Model, error) {
 	if r == nil {
 		return nil, fmt.Errorf("%s: the reader is nil", name)
 	}
-	parsed, err := wire.Read(r, nil)
+	parsed, err := wire.Read(r)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

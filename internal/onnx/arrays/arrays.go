@@ -8,35 +8,15 @@ import (
 	"os"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/raw"
 )
 
-// New returns an array of aligned data, whose memory it may share.
-func New(t ir.Type, data []byte) *kiln.Array {
-	switch t.DType {
-	case ir.Bool:
-		return shaped(raw.As[bool](data), t.Shape)
-	case ir.U8:
-		return shaped(data, t.Shape)
-	case ir.I32:
-		return shaped(raw.As[int32](data), t.Shape)
-	case ir.I64:
-		return shaped(raw.As[int64](data), t.Shape)
-	case ir.F64:
-		return shaped(raw.As[float64](data), t.Shape)
-	}
-	return shaped(raw.As[float32](ir.ConvertData(data, t.DType, ir.F32)), t.Shape).Cast(kiln.DType(t.DType))
-}
-
-func shaped[T kiln.Element](data []T, shape []int) *kiln.Array {
-	if len(shape) == 0 {
-		return kiln.Scalar(data[0])
-	}
-	return kiln.NewArray(data, shape...)
-}
+// New returns an array that shares aligned data.
+func New(t ir.Type, data []byte) *kiln.Array { return bridge.Array(t, data).(*kiln.Array) }
 
 // Bytes returns a copy of an array's elements.
 func Bytes(a *kiln.Array) ([]byte, error) {

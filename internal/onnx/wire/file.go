@@ -3,7 +3,6 @@ package wire
 import (
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -17,7 +16,11 @@ func ReadFile(path string) (*Model, error) {
 		return nil, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err == nil && info.Size() > MaxFile {
+	size := int64(MaxFile)
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		size = info.Size()
+	}
+	if size > MaxFile {
 		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
 	}
 	folder, err := os.OpenRoot(filepath.Dir(path))
@@ -25,21 +28,12 @@ func ReadFile(path string) (*Model, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	defer folder.Close()
-	m, err := Read(file, folder.FS())
+	m, err := parse(file, int(size), folder.FS())
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return m, nil
 }
 
-// Read is [Parse] for a stream.
-func Read(r io.Reader, folder fs.FS) (*Model, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxFile+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > MaxFile {
-		return nil, errTooLarge
-	}
-	return Parse(data, folder)
-}
+// Read reads a model that has no external tensors.
+func Read(r io.Reader) (*Model, error) { return parse(r, MaxFile, nil) }

@@ -4,8 +4,10 @@
 package wire
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 )
@@ -92,18 +94,21 @@ type Dim struct {
 	Name   string
 }
 
-// Parse reads a model. Its external tensors come from folder, which may be nil.
-func Parse(data []byte, folder fs.FS) (*Model, error) {
-	r, m := &reader{folder: folder}, &Model{}
-	for f := range r.fields(data) {
+// parse reads a model of at most size bytes. Its external tensors come from folder, which may be nil.
+func parse(in io.Reader, size int, folder fs.FS) (*Model, error) {
+	r, m := &reader{in: bufio.NewReader(in), folder: folder}, &Model{}
+	for f := range r.fields(whole(size)) {
 		switch f.number {
 		case 2:
 			m.Producer = r.text(f)
 		case 7:
-			m.Graph = r.graph(r.bytes(f), 0)
+			m.Graph = r.graph(f, 0)
 		case 8:
-			r.opset(r.bytes(f), m)
+			r.opset(f, m)
 		}
+	}
+	if r.err == nil && r.at == MaxFile && !r.ended() {
+		r.err = errTooLarge
 	}
 	if r.err == nil && m.Graph == nil {
 		r.err = errors.New("it is not an ONNX model: it has no graph")
@@ -116,9 +121,9 @@ func Parse(data []byte, folder fs.FS) (*Model, error) {
 
 func standard(domain string) bool { return domain == "" || domain == "ai.onnx" }
 
-func (r *reader) opset(data []byte, m *Model) {
+func (r *reader) opset(message field, m *Model) {
 	domain, version := "", 0
-	for f := range r.fields(data) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
 			domain = r.text(f)
@@ -131,21 +136,21 @@ func (r *reader) opset(data []byte, m *Model) {
 	}
 }
 
-func (r *reader) graph(data []byte, depth int) *Graph {
+func (r *reader) graph(message field, depth int) *Graph {
 	g := &Graph{}
 	if depth > MaxDepth {
 		r.fail("its graphs nest more than %d deep", MaxDepth)
 	}
-	for f := range r.fields(data) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
-			g.Nodes = append(g.Nodes, r.node(r.bytes(f), depth))
+			g.Nodes = append(g.Nodes, r.node(f, depth))
 		case 5:
-			g.Initializers = append(g.Initializers, r.tensor(r.bytes(f)))
+			g.Initializers = append(g.Initializers, r.tensor(f))
 		case 11:
-			g.Inputs = append(g.Inputs, r.value(r.bytes(f)))
+			g.Inputs = append(g.Inputs, r.value(f))
 		case 12:
-			g.Outputs = append(g.Outputs, r.value(r.bytes(f)))
+			g.Outputs = append(g.Outputs, r.value(f))
 		case 15:
 			g.Sparse = true
 		}
@@ -153,10 +158,10 @@ func (r *reader) graph(data []byte, depth int) *Graph {
 	return g
 }
 
-func (r *reader) node(data []byte, depth int) *Node {
+func (r *reader) node(message field, depth int) *Node {
 	r.nodes++
 	n, domain := &Node{Place: r.nodes}, ""
-	for f := range r.fields(data) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
 			n.Inputs = append(n.Inputs, r.text(f))
@@ -167,7 +172,7 @@ func (r *reader) node(data []byte, depth int) *Node {
 		case 4:
 			n.Op = r.text(f)
 		case 5:
-			n.Attrs = append(n.Attrs, r.attr(r.bytes(f), depth))
+			n.Attrs = append(n.Attrs, r.attr(f, depth))
 		case 7:
 			domain = r.text(f)
 		}
@@ -178,9 +183,9 @@ func (r *reader) node(data []byte, depth int) *Node {
 	return n
 }
 
-func (r *reader) attr(data []byte, depth int) *Attr {
+func (r *reader) attr(message field, depth int) *Attr {
 	a := &Attr{}
-	for f := range r.fields(data) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
 			a.Name = r.text(f)
@@ -197,9 +202,9 @@ func (r *reader) attr(data []byte, depth int) *Attr {
 		case 4, 9:
 			a.Strings = append(a.Strings, r.text(f))
 		case 5:
-			a.Tensor = r.tensor(r.bytes(f))
+			a.Tensor = r.tensor(f)
 		case 6:
-			a.Graph = r.graph(r.bytes(f), depth+1)
+			a.Graph = r.graph(f, depth+1)
 		case 20:
 			a.Kind = Kind(r.integer(f))
 		}
@@ -219,16 +224,16 @@ func (r *reader) attr(data []byte, depth int) *Attr {
 
 var containers = map[int]string{4: "sequence", 5: "map", 7: "opaque", 8: "sparse tensor", 9: "optional"}
 
-func (r *reader) value(data []byte) Value {
+func (r *reader) value(message field) Value {
 	var v Value
-	for f := range r.fields(data) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
 			v.Name = r.text(f)
 		case 2:
-			for kind := range r.fields(r.bytes(f)) {
+			for kind := range r.fields(f) {
 				if kind.number == 1 {
-					r.tensorType(r.bytes(kind), &v)
+					r.tensorType(kind, &v)
 				} else if name, ok := containers[kind.number]; ok {
 					v.Container = name
 				}
@@ -238,15 +243,15 @@ func (r *reader) value(data []byte) Value {
 	return v
 }
 
-func (r *reader) tensorType(data []byte, v *Value) {
-	for f := range r.fields(data) {
+func (r *reader) tensorType(message field, v *Value) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
 			v.Element = Element(r.integer(f))
 		case 2:
 			v.Ranked = true
-			for dim := range r.fields(r.bytes(f)) {
-				v.Dims = append(v.Dims, r.dim(r.bytes(dim)))
+			for dim := range r.fields(f) {
+				v.Dims = append(v.Dims, r.dim(dim))
 			}
 		}
 	}
@@ -255,9 +260,9 @@ func (r *reader) tensorType(data []byte, v *Value) {
 	}
 }
 
-func (r *reader) dim(data []byte) Dim {
+func (r *reader) dim(message field) Dim {
 	d := Dim{Length: -1}
-	for f := range r.fields(data) {
+	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
 			d.Length = max(r.integer(f), -1)

@@ -1,11 +1,17 @@
 package wire
 
 import (
+	"bufio"
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/kiln/kiln/internal/raw"
 )
 
 const (
@@ -14,8 +20,11 @@ const (
 	fixed64 = protowire.Fixed64Type
 )
 
-// reader walks Protocol Buffers messages. After its first error it yields nothing more.
+// reader walks Protocol Buffers messages in one pass over a stream, so that a tensor's bytes are only ever in the
+// tensor. After its first error it yields nothing more.
 type reader struct {
+	in           *bufio.Reader
+	at           int // how many bytes have been read
 	err          error
 	items, nodes int
 
@@ -24,12 +33,16 @@ type reader struct {
 	loaded int64            // bytes from external files
 }
 
+// field is a number, or else bytes that lie next in the stream.
 type field struct {
 	number int
 	typ    protowire.Type
 	bits   uint64
-	data   []byte
+	end    int // of the bytes
 }
+
+// whole stands for a stream as a field. The stream has at most size bytes, and may end after any of its own fields.
+func whole(size int) field { return field{typ: protowire.BytesType, end: size} }
 
 func (r *reader) fail(format string, args ...any) {
 	if r.err == nil {
@@ -39,29 +52,55 @@ func (r *reader) fail(format string, args ...any) {
 
 func (r *reader) malformed() { r.fail("it is cut off, malformed or not an ONNX model") }
 
-func (r *reader) fields(data []byte) iter.Seq[field] {
+// advance notes the result of a read.
+func (r *reader) advance(n int, err error) {
+	r.at += n
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		r.malformed()
+	} else if err != nil {
+		r.fail("%w", err)
+	}
+}
+
+func (r *reader) ended() bool {
+	_, err := r.in.Peek(1)
+	return errors.Is(err, io.EOF)
+}
+
+// fields yields the fields of a message, and passes over the bytes that the caller leaves.
+func (r *reader) fields(message field) iter.Seq[field] {
 	return func(yield func(field) bool) {
-		for len(data) > 0 && r.err == nil {
-			number, typ, n := protowire.ConsumeTag(data)
-			if n < 0 {
-				r.malformed()
-				return
-			}
-			f := field{number: int(number), typ: typ}
-			if data = data[n:]; typ == protowire.BytesType {
-				f.data, n = protowire.ConsumeBytes(data)
+		for r.length(message); r.at < message.end && r.err == nil && (message.number != 0 || !r.ended()); {
+			number, typ := protowire.DecodeTag(r.number(varint, message))
+			f, length := field{number: int(number), typ: typ}, uint64(0)
+			if typ == protowire.BytesType {
+				length = r.number(varint, message)
 			} else {
-				f.bits, n = consumeNumber(data, typ)
+				f.bits = r.number(typ, message)
 			}
-			if n < 0 {
+			if number < protowire.MinValidNumber || length > uint64(message.end-r.at) {
 				r.malformed()
+			}
+			f.end = r.at + int(length)
+			if r.err != nil || !yield(f) || r.err != nil {
 				return
 			}
-			if data = data[n:]; !yield(f) {
-				return
-			}
+			r.advance(r.in.Discard(f.end - r.at))
 		}
 	}
+}
+
+// number reads a number that lies inside a field.
+func (r *reader) number(typ protowire.Type, inside field) uint64 {
+	data, err := r.in.Peek(min(binary.MaxVarintLen64, inside.end-r.at))
+	bits, n := consumeNumber(data, typ)
+	if n < 0 {
+		r.advance(0, err)
+		r.malformed()
+		return 0
+	}
+	r.advance(r.in.Discard(n))
+	return bits
 }
 
 func consumeNumber(data []byte, typ protowire.Type) (bits uint64, n int) {
@@ -84,11 +123,33 @@ func (r *reader) count() {
 	}
 }
 
-func (r *reader) bytes(f field) []byte {
-	if r.count(); f.typ != protowire.BytesType {
+// length counts a field of bytes as an item, and returns how many it has.
+func (r *reader) length(f field) int {
+	r.count()
+	if f.typ != protowire.BytesType {
 		r.malformed()
 	}
-	return f.data
+	return f.end - r.at
+}
+
+// believed returns for how many of n promised items to make room. A stream may be cut off, so that is at most 16 times
+// what has arrived, and the steps up to n together take a fifteenth more than n.
+func (r *reader) believed(n int) int {
+	const growth, first = 16, 1 << 16
+	for n > growth*r.at+first {
+		n /= growth
+	}
+	return n
+}
+
+// bytes reads a field into aligned memory.
+func (r *reader) bytes(f field) (data []byte) {
+	for n := r.length(f); len(data) < n && r.err == nil; {
+		grown := raw.Make(r.believed(n))
+		r.advance(io.ReadFull(r.in, grown[copy(grown, data):]))
+		data = grown
+	}
+	return data
 }
 
 func (r *reader) text(f field) string { return string(r.bytes(f)) }
@@ -107,13 +168,9 @@ func (r *reader) numbers(f field, typ protowire.Type) iter.Seq[uint64] {
 			yield(f.bits)
 			return
 		}
-		for data := r.bytes(f); len(data) > 0 && r.err == nil; {
-			bits, n := consumeNumber(data, typ)
-			if n < 0 {
-				r.malformed()
-				return
-			}
-			if data = data[n:]; !yield(bits) {
+		for r.length(f); r.at < f.end; {
+			bits := r.number(typ, f)
+			if r.err != nil || !yield(bits) {
 				return
 			}
 		}

@@ -1,11 +1,16 @@
 package wire
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -52,17 +57,17 @@ type Tensor struct {
 
 // ParseTensor reads a file that holds one tensor.
 func ParseTensor(data []byte) (*Tensor, error) {
-	r := &reader{}
-	t := r.tensor(data)
+	r := &reader{in: bufio.NewReader(bytes.NewReader(data))}
+	t := r.tensor(whole(len(data)))
 	return t, r.err
 }
 
 // listed gives the encoding of each field that lists a tensor's elements as numbers.
 var listed = map[int]protowire.Type{4: fixed32, 5: varint, 7: varint, 10: fixed64}
 
-func (r *reader) tensor(message []byte) *Tensor {
+func (r *reader) tensor(message field) *Tensor {
 	t, where, external := &Tensor{}, map[string]string{}, false
-	var data []byte
+	var list elements
 	for f := range r.fields(message) {
 		switch f.number {
 		case 1:
@@ -73,13 +78,15 @@ func (r *reader) tensor(message []byte) *Tensor {
 			}
 		case 2:
 			t.Element = Element(r.integer(f))
+		case 4, 5, 7, 10:
+			r.list(f, t, &list)
 		case 8:
 			t.Name = r.text(f)
 		case 9:
-			data = r.bytes(f)
+			t.Data = r.bytes(f)
 		case 13:
 			var pair [3]string
-			for part := range r.fields(r.bytes(f)) {
+			for part := range r.fields(f) {
 				pair[part.number%3] = r.text(part)
 			}
 			where[pair[1]] = pair[2]
@@ -88,6 +95,7 @@ func (r *reader) tensor(message []byte) *Tensor {
 		}
 	}
 	if t.DType = t.Element.DType(); r.err != nil || !t.DType.Valid() {
+		t.Data = nil
 		return t
 	}
 	err := t.Shape.Check()
@@ -97,11 +105,11 @@ func (r *reader) tensor(message []byte) *Tensor {
 		t.Location = where["location"]
 		t.Data, err = r.external(where, int64(t.Bytes()))
 	default:
-		if len(data) == 0 {
-			data = r.elements(message, t.DType.Size())
+		if len(t.Data) == 0 {
+			t.Data = list.narrowed(t.DType.Size())
 		}
-		if t.Data = raw.Make(len(data)); copy(t.Data, data) != t.Bytes() {
-			err = fmt.Errorf("%v takes %d bytes, but it has %d", t.Type, t.Bytes(), len(data))
+		if len(t.Data) != t.Bytes() {
+			err = fmt.Errorf("%v takes %d bytes, but it has %d", t.Type, t.Bytes(), len(t.Data))
 		}
 	}
 	if err != nil {
@@ -113,14 +121,34 @@ func (r *reader) tensor(message []byte) *Tensor {
 	return t
 }
 
-// elements returns the low bytes of each number that a tensor lists.
-func (r *reader) elements(message []byte, size int) (data []byte) {
-	for f := range r.fields(message) {
-		if typ, ok := listed[f.number]; ok {
-			for bits := range r.numbers(f, typ) {
-				data = protowire.AppendFixed64(data, bits)[:len(data)+size]
-			}
+// elements holds the low bytes of each number that a tensor lists: all eight, if they come before its type.
+type elements struct {
+	data  []byte
+	width int
+}
+
+// list adds the numbers of a field. It makes room for many at once, where the shape has said how many there are.
+func (r *reader) list(f field, t *Tensor, e *elements) {
+	e.width = cmp.Or(e.width, t.Element.DType().Size(), 8)
+	expected := max(min(t.Shape.Size(), f.end-r.at), 1)
+	var word [8]byte
+	for bits := range r.numbers(f, listed[f.number]) {
+		if len(e.data)+e.width > cap(e.data) {
+			e.data = append(raw.Make(max(2*len(e.data), r.believed(expected)*e.width))[:0], e.data...)
 		}
+		binary.LittleEndian.PutUint64(word[:], bits)
+		e.data = append(e.data, word[:e.width]...)
+	}
+}
+
+// narrowed returns the low size bytes of each element.
+func (e *elements) narrowed(size int) []byte {
+	if e.width <= size {
+		return e.data
+	}
+	data := e.data[:0]
+	for element := range slices.Chunk(e.data, e.width) {
+		data = append(data, element[:size]...)
 	}
 	return data
 }
