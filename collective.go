@@ -16,8 +16,7 @@ func init() {
 		return xs[0].Graph().allReduce(peers, xs)
 	}
 	bridge.SetRank = func(eng any, rank int) error {
-		const spread = 0x2545f4914f6cdd1d // any large odd number
-		return eng.(*Engine).Set(eng.(*Engine).rankKey, Scalar(int64(rank)*spread))
+		return eng.(*Engine).Set(eng.(*Engine).rankKey, Scalar(int64(rank)*bridge.RankSpread))
 	}
 	bridge.ReduceGrads = func(reduce any) any {
 		return Mode{func(m *modes) { m.reduce = reduce.(func([]Tensor) []Tensor) }}

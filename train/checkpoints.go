@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/format/checkpoint"
 )
@@ -220,6 +221,7 @@ func (c *Checkpoints) flush() error {
 type loaded struct {
 	path     string
 	sections [][]byte
+	version  int
 }
 
 func decodeCheckpoint(path string, file []byte) (*loaded, error) {
@@ -230,7 +232,7 @@ func decodeCheckpoint(path string, file []byte) (*loaded, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return &loaded{path, sections}, nil
+	return &loaded{path, sections, checkpoint.Version(file)}, nil
 }
 
 // latest gives every worker the newest checkpoint, or nil, and reads its state.
@@ -264,9 +266,26 @@ func (l *loaded) restore(eng *kiln.Engine, h holdings, rank int, own bool) error
 	case err != nil || rank == 0:
 	case own && varsSection+rank < len(l.sections):
 		err = eng.Load(bytes.NewReader(l.sections[varsSection+rank]), kiln.Vars(h.own))
+		if err == nil && l.version == 1 {
+			err = takeRankOffKey(eng, rank)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", l.path, err)
 	}
 	return nil
+}
+
+// takeRankOffKey migrates a random key of version 1, which included what the engine now adds for its rank.
+func takeRankOffKey(eng *kiln.Engine, rank int) error {
+	key := eng.RandomState().Filter(func(name string, _ *kiln.Var) bool { return name == "key" }).At(0)
+	a, err := eng.Get(key)
+	if err != nil {
+		return err
+	}
+	values, err := kiln.Data[int64](a)
+	if err != nil {
+		return err
+	}
+	return eng.Set(key, kiln.Scalar(values[0]-int64(rank)*bridge.RankSpread))
 }

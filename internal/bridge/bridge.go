@@ -7,6 +7,9 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
+// RankSpread is what each rank adds to the random key of the one before: any large odd number.
+const RankSpread = 0x2545f4914f6cdd1d
+
 var (
 	// Node returns the node of a kiln.Tensor, or stops the trace if that is the zero Tensor.
 	Node func(tensor any) *ir.Node

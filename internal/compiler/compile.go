@@ -15,50 +15,6 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
-// Target is what the compiler must know of a back end.
-type Target struct {
-	// Claim says whether the back end has a kernel for a composite, and how that wants its operands laid out.
-	Claim func(n *ir.Node) (Claim, bool)
-	// BF16 and F16 are set if it multiplies such matrices itself. Otherwise it gets float32 ones, rounded.
-	BF16, F16 bool
-	// Bias is set if its matrix product can add a row to each of its result's.
-	Bias bool
-	// VectorBytes, if above 0, is the size that pixels must reach, and rows be a multiple of, for its libraries to be fast.
-	VectorBytes int
-	// Lanes is the number of steps that it can run side by side.
-	Lanes int
-	// Bundles is set if it can launch several small kernels as one.
-	Bundles bool
-	// Prepare, if set, gets the steps once their code is final, and sets the Scratch of those that need it.
-	Prepare func(steps []*Step) error
-}
-
-// Claim describes a back end's kernel for a composite.
-type Claim struct {
-	// In and Out give the order of each operand's axes in memory, outermost first. A missing one is row-major.
-	In, Out [][]int
-	// Accepts, if set, may let an input through that is laid out otherwise.
-	Accepts func(input int, strides []int, offset int) bool
-	// Narrow lists the inputs that the bf16 precision casts, and NarrowOut the results that then come in bfloat16.
-	Narrow, NarrowOut []int
-	// Flops is the arithmetic in it, if that outweighs its use of memory.
-	Flops float64
-	// Sparse is set if it leaves most of the processor idle, however long it takes.
-	Sparse bool
-}
-
-// claim returns the kernel for a composite. An empty operand is left to the expansion.
-func (t *Target) claim(n *ir.Node) (Claim, bool) {
-	if _, native := n.Attr.(ir.Native); !native {
-		for _, typ := range append(ir.Types(n.In), n.Results...) {
-			if typ.Shape.Size() == 0 {
-				return Claim{}, false
-			}
-		}
-	}
-	return t.Claim(n)
-}
-
 type pass struct {
 	name     string
 	run      func(*ir.Graph, *Target) *ir.Graph
@@ -91,6 +47,9 @@ type stage struct {
 var stages = []stage{
 	{name: "lower", run: (*planner).lower},
 	{name: "fuse", run: (*planner).fuse, optional: true},
+	{name: "recompute", run: (*planner).recompute, optional: true},
+	{name: "epilogues", run: (*planner).fuseEpilogues, optional: true},
+	{name: "prologues", run: (*planner).fusePrologues, optional: true},
 	{name: "place", run: (*planner).place},
 	{name: "schedule", run: (*planner).schedule},
 	{name: "plan memory", run: (*planner).planMemory}, // last: lifetimes depend on the final order

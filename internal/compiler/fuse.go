@@ -11,18 +11,16 @@ import (
 // Farther than that, the results of one would wait in memory for too long.
 const nearby = 24
 
+// pointsPerSavedByte says how little a merge may save: a byte of reading for so many points of the smaller kernel.
+const pointsPerSavedByte = 8
+
 // fuse merges kernels, wherever one reads what another writes or both read the same, and drops the buffers that
 // nothing reads any more. Tiny kernels are merged with each other last, since a merge can rule out a later one and
 // theirs save the least.
 func (p *planner) fuse() error {
 	for _, tiny := range []bool{false, true} {
-		f := fuser{planner: p, access: newAccess(), tiny: tiny, into: map[*Step]*Step{}, replaces: map[*loop.Buffer]*loop.Buffer{}}
-		for _, u := range p.updates {
-			f.replaces[u.value] = u.old
-		}
-		for i, s := range p.Steps {
-			s.index, s.preds, s.succs = i, nil, nil
-		}
+		f := p.newFuser()
+		f.tiny = tiny
 		for _, s := range p.Steps {
 			if err := p.ctx.Err(); err != nil {
 				return err
@@ -32,12 +30,7 @@ func (p *planner) fuse() error {
 				merged = f.mergeBest(f.current(s))
 			}
 		}
-		p.Steps = sorted(slices.DeleteFunc(p.Steps, func(s *Step) bool { return f.into[s] != nil }))
-		for p.dropUnread() {
-		}
-	}
-	p.recompute()
-	for p.dropUnread() {
+		f.finish()
 	}
 	return nil
 }
@@ -68,6 +61,25 @@ type fuser struct {
 	into     map[*Step]*Step               // for a step that was merged, the one that it is part of
 	replaces map[*loop.Buffer]*loop.Buffer // for a variable's new value, the old one
 }
+
+func (p *planner) newFuser() *fuser {
+	f := &fuser{planner: p, access: newAccess(), into: map[*Step]*Step{}, replaces: map[*loop.Buffer]*loop.Buffer{}}
+	for _, u := range p.updates {
+		f.replaces[u.value] = u.old
+	}
+	for i, s := range p.Steps {
+		s.index, s.preds, s.succs = i, nil, nil
+	}
+	return f
+}
+
+func (f *fuser) finish() {
+	f.Steps = sorted(slices.DeleteFunc(f.Steps, func(s *Step) bool { return f.into[s] != nil }))
+	f.dropUnread()
+}
+
+// canMerge reports whether no other step has to come between two.
+func (f *fuser) canMerge(a, b *Step) bool { return !f.reaches(a, b, false) && !f.reaches(b, a, false) }
 
 func (f *fuser) current(s *Step) *Step {
 	for f.into[s] != nil {
@@ -109,7 +121,8 @@ func (f *fuser) mergeBest(s *Step) bool {
 		if linked(s, other) {
 			c.first, c.second = s, other
 		}
-		if c.kernel, c.saved = loop.Merge(c.first.Kernels[0], c.second.Kernels[0]); 8*c.saved >= min(other.Kernels[0].Size(), s.Kernels[0].Size()) {
+		c.kernel, c.saved = loop.Merge(c.first.Kernels[0], c.second.Kernels[0])
+		if c.saved*pointsPerSavedByte >= min(other.Kernels[0].Size(), s.Kernels[0].Size()) {
 			candidates = append(candidates, c)
 		}
 	}
@@ -128,15 +141,17 @@ func (f *fuser) mergeBest(s *Step) bool {
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.saved, a.saved) })
 	for _, c := range candidates {
-		if !f.reaches(c.first, c.second, false) && !f.reaches(c.second, c.first, false) {
-			f.merge(c.first, c.second, c.kernel)
+		if f.canMerge(c.first, c.second) {
+			c.first.Kernels[0], c.first.index = c.kernel, max(c.first.index, c.second.index)
+			f.merge(c.first, c.second)
 			return true
 		}
 	}
 	return false
 }
 
-func (f *fuser) merge(first, second *Step, kernel *loop.Kernel) {
+// merge makes second a part of first, which already has its code.
+func (f *fuser) merge(first, second *Step) {
 	gone := func(s *Step) bool { return s == second }
 	for _, pred := range second.preds {
 		pred.succs = slices.DeleteFunc(pred.succs, gone)
@@ -146,13 +161,13 @@ func (f *fuser) merge(first, second *Step, kernel *loop.Kernel) {
 		succ.preds = slices.DeleteFunc(succ.preds, gone)
 		before(first, succ)
 	}
-	first.Kernels[0], first.nodes = kernel, append(first.nodes, second.nodes...)
-	first.index, f.into[second] = max(first.index, second.index), first
+	first.nodes, f.into[second] = append(first.nodes, second.nodes...), first
 	first.refresh()
 }
 
-// dropUnread removes the stores that nothing reads, and reports whether there were any.
-func (p *planner) dropUnread() (dropped bool) {
+// dropUnread removes the stores that nothing reads.
+func (p *planner) dropUnread() {
+	dropped := false
 	read := map[*loop.Buffer]bool{}
 	for _, u := range p.updates {
 		read[u.value] = true
@@ -174,5 +189,7 @@ func (p *planner) dropUnread() (dropped bool) {
 		}
 		return false
 	})
-	return dropped
+	if dropped {
+		p.dropUnread()
+	}
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"sort"
-
-	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // fillsDevice is how long a step is, in microseconds, that gains nothing from another beside it.
@@ -17,48 +15,44 @@ func (p *planner) cost(s *Step) float64 {
 	for _, b := range slices.Concat(s.reads, s.writes) {
 		bytes += b.Bytes()
 	}
-	switch {
-	case s.Call == nil:
-	case s.Call.Op == ir.OpMatMul:
-		flops = 2 * float64(s.Call.Size()) * float64(s.Call.In[0].Dim(-1))
-	default:
+	if s.Call != nil {
 		claim, _ := p.target.claim(s.Call)
 		flops = claim.Flops
 	}
 	return 3 + max(float64(bytes)/3e6, flops/4e8)
 }
 
-func (p *planner) sparse(s *Step) bool {
-	if s.Call == nil || s.Call.Op != ir.OpComposite {
+func (p *planner) lowOccupancy(s *Step) bool {
+	if s.Call == nil {
 		return false
 	}
 	claim, _ := p.target.claim(s.Call)
-	return claim.Sparse
+	return claim.LowOccupancy
 }
 
-// orderByTime sorts the steps by when they could start, if there are several sparse ones. Those then run side by side
-// as a wave, such as the layers of a recurrent stack. It returns the steps that a sparse one is or waits for.
+// orderByTime sorts the steps by when they could start, if there are several of low occupancy. Those then run side
+// by side as a wave, such as the layers of a recurrent stack. It returns them, and the steps that they wait for.
 func (p *planner) orderByTime() (urgent map[*Step]bool) {
-	first := slices.IndexFunc(p.Steps, p.sparse)
-	if first < 0 || !slices.ContainsFunc(p.Steps[first+1:], p.sparse) {
+	first := slices.IndexFunc(p.Steps, p.lowOccupancy)
+	if first < 0 || !slices.ContainsFunc(p.Steps[first+1:], p.lowOccupancy) {
 		return nil
 	}
 	start, behind, urgent := map[*Step]float64{}, map[*Step]bool{}, map[*Step]bool{}
 	for _, s := range p.Steps {
-		behind[s] = p.sparse(s)
+		behind[s] = p.lowOccupancy(s)
 		for _, pred := range s.preds {
 			start[s], behind[s] = max(start[s], start[pred]+p.cost(pred)), behind[s] || behind[pred]
 		}
 	}
 	earlier := func(a, b *Step) int { return cmp.Compare(start[a], start[b]) }
 	for _, s := range slices.Backward(p.Steps) {
-		urgent[s] = p.sparse(s) || slices.ContainsFunc(s.succs, func(x *Step) bool { return urgent[x] })
+		urgent[s] = p.lowOccupancy(s) || slices.ContainsFunc(s.succs, func(x *Step) bool { return urgent[x] })
 		if !behind[s] && len(s.succs) > 0 { // any sooner, and its results would only wait in memory
 			start[s] = start[slices.MinFunc(s.succs, earlier)] - p.cost(s)
 		}
 	}
 	slices.SortStableFunc(p.Steps, earlier)
-	wave := p.cost(p.Steps[slices.IndexFunc(p.Steps, p.sparse)]) // about how far from its guess a step may start
+	wave := p.cost(p.Steps[slices.IndexFunc(p.Steps, p.lowOccupancy)]) // about how far from its guess a step may start
 	for i, s := range p.Steps {
 		end := start[s] + p.cost(s) + wave
 		s.index, s.beside = i, sort.Search(len(p.Steps), func(j int) bool { return start[p.Steps[j]] >= end })-i-1
@@ -115,7 +109,7 @@ func (p *planner) assignLanes() {
 		switch {
 		case s.Collective():
 			s.Lane = lanes
-		case critical[s] || cost >= fillsDevice && !p.sparse(s):
+		case critical[s] || cost >= fillsDevice && !p.lowOccupancy(s):
 		case urgent[s]:
 			s.Lane = choose(lanes+1, len(free), ready)
 		default:

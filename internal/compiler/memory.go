@@ -86,15 +86,19 @@ func (p *planner) reuseInputs() {
 				out.Storage, last[to], lanes[to] = to, last[from], lanes[to]|lanes[from]
 			}
 		}
-		if len(s.Kernels) != 1 || s.tied != nil {
+		if !s.single() && s.Epilogue == nil || s.tied != nil {
 			continue
 		}
+		dying := s.reads
+		if s.Epilogue != nil && !s.ResultInRegisters {
+			dying = append([]*loop.Buffer{s.Out[0].Buffer}, dying...)
+		}
 		for _, out := range s.writes {
-			for _, in := range s.reads {
+			for _, in := range dying {
 				from, to := out.Storage, in.Storage
-				shared := slices.ContainsFunc(s.writes, func(b *loop.Buffer) bool { return b.Storage == to })
-				if from.Place == loop.Arena && to.Place == loop.Arena && uses[from] == 1 && !shared &&
-					last[to] == s && lanes[to] == 1<<s.Lane && s.Kernels[0].InPlace(out, in) {
+				shared := slices.ContainsFunc(s.writes, func(b *loop.Buffer) bool { return b != in && b.Storage == to })
+				if from.Place == loop.Arena && to.Place == loop.Arena && uses[from] == 1 && !shared && from != to &&
+					last[to] == s && lanes[to] == 1<<s.Lane && s.inPlace(out, in) {
 					out.Storage, last[to], lanes[to] = to, last[from], lanes[from]
 					break
 				}

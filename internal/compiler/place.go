@@ -61,7 +61,7 @@ func (p *planner) place() error {
 func (p *planner) updateInPlace(u update, writers []*Step, a access) bool {
 	for _, w := range writers {
 		if slices.Contains(w.reads, u.old) {
-			if len(writers) > 1 || !w.single() || !w.Kernels[0].InPlace(u.value, u.old) {
+			if len(writers) > 1 || !w.inPlace(u.value, u.old) {
 				return false
 			}
 		}
@@ -71,10 +71,8 @@ func (p *planner) updateInPlace(u update, writers []*Step, a access) bool {
 
 // readsApartFromTie reports whether a step reads its tied buffer in some other role too.
 func (s *Step) readsApartFromTie() bool {
-	if s.Call != nil {
-		return s.In[0].Buffer == s.tied || s.In[1].Buffer == s.tied
-	}
-	return slices.Contains(s.Kernels[0].Buffers(loop.Load), s.tied)
+	loads := func(k *loop.Kernel) bool { return slices.Contains(k.Buffers(loop.Load), s.tied) }
+	return slices.ContainsFunc(s.code(), loads) || s.Call != nil && (s.In[0].Buffer == s.tied || s.In[1].Buffer == s.tied)
 }
 
 // orderReaders makes writers wait for readers, unless a reader needs what one of them writes.

@@ -1,7 +1,6 @@
 package compiler
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,12 +20,17 @@ type Plan struct {
 	Lanes    int
 }
 
-// Step is a call into a library, or else one or more kernels that do not depend on each other.
+// Step is a call that the back end has claimed, or else one or more kernels that do not depend on each other.
 type Step struct {
 	// Call is a matrix product or a claimed composite. A product that accumulates has its c in Out[0]'s storage.
 	Call    *ir.Node
 	In, Out []Operand
 	Kernels []*loop.Kernel
+	// Prologue, if set, is a kernel that runs inside the call, and makes In[0], which has no memory.
+	// Epilogue likewise reads Out[0], as each part of that is made.
+	Prologue, Epilogue *loop.Kernel
+	// ResultInRegisters is set if Out[0] has no memory, since only the epilogue reads it.
+	ResultInRegisters bool
 
 	// Scratch is memory that is the step's alone while it runs.
 	Scratch *loop.Storage
@@ -105,11 +109,27 @@ func (s *Step) Attr() any {
 // Product names the operands of a step that is a matrix product.
 func (s *Step) Product() ir.Product[Operand] { return ir.ProductOf(s.Call.Attr.(ir.MatMul), s.In) }
 
+// code returns all the step's kernels.
+func (s *Step) code() []*loop.Kernel {
+	all := slices.Concat([]*loop.Kernel{s.Prologue}, s.Kernels, []*loop.Kernel{s.Epilogue})
+	return slices.DeleteFunc(all, func(k *loop.Kernel) bool { return k == nil })
+}
+
+// inPlace reports whether the step may write one buffer over another that it reads.
+func (s *Step) inPlace(written, read *loop.Buffer) bool {
+	if s.single() {
+		return s.Kernels[0].InPlace(written, read)
+	}
+	isRead := func(o Operand) bool { return o.Buffer == read }
+	return s.Epilogue != nil && s.Prologue == nil && written != s.Out[0].Buffer && !slices.ContainsFunc(s.In, isRead) &&
+		s.Epilogue.InPlace(written, read)
+}
+
 // single reports whether the step is one kernel, which may merge with others.
 func (s *Step) single() bool { return len(s.Kernels) == 1 }
 
-// Reads reports whether the step reads a buffer.
-func (s *Step) Reads(b *loop.Buffer) bool { return slices.Contains(s.reads, b) }
+// Writes reports whether the step writes a buffer.
+func (s *Step) Writes(b *loop.Buffer) bool { return slices.Contains(s.writes, b) }
 
 // Collective reports whether the step waits for other workers.
 func (s *Step) Collective() bool {
@@ -135,7 +155,7 @@ func (s *Step) Name() string {
 	var names []string
 	for _, n := range s.nodes {
 		name := strings.TrimSuffix(n.Call, ".Forward")
-		if name == "" || s.Call != nil {
+		if name == "" || n == s.Call {
 			name = n.Name()
 		}
 		if n.Gradient {
@@ -174,40 +194,13 @@ func (p *Plan) String() string {
 		for _, b := range s.writes {
 			fmt.Fprintf(&w, " %v (%v x %d, %v)", b, b.DType, b.Len, b.Storage)
 		}
-		for _, k := range s.Kernels {
+		for _, k := range s.code() {
 			fmt.Fprintf(&w, "\n\t%s", strings.ReplaceAll(k.String(), "\n", "\n\t"))
 		}
 		w.WriteByte('\n')
 	}
 	fmt.Fprintf(&w, "arena: %d bytes\n", p.Arena)
 	return w.String()
-}
-
-// planner holds a plan while it is being made.
-type planner struct {
-	*Plan
-	ctx    context.Context
-	graph  *ir.Graph
-	target *Target
-	fused  bool
-
-	buffers []*loop.Buffer
-	old     map[*ir.Var]*loop.Buffer // each variable's value when the step begins
-	updates []update
-	visit   int // marks the steps that the current search has seen
-}
-
-// update is a buffer that must end in a variable's storage.
-type update struct {
-	value   *loop.Buffer
-	old     *loop.Buffer // nil if it is never read
-	storage *loop.Storage
-}
-
-func (p *planner) newBuffer(d ir.DType, length int) *loop.Buffer {
-	b := &loop.Buffer{ID: len(p.buffers), DType: d, Len: length, Storage: &loop.Storage{Bytes: length * d.Size()}}
-	p.buffers = append(p.buffers, b)
-	return b
 }
 
 // refresh works out what a step reads and writes.
@@ -225,9 +218,11 @@ func (s *Step) refresh() *Step {
 			}
 		}
 	}
-	for _, k := range s.Kernels {
-		add(&s.reads, k.Buffers(loop.Load)...)
-		add(&s.writes, k.Buffers(loop.Store)...)
+	if s.Prologue != nil {
+		seen[use{&s.reads, s.In[0].Buffer}], seen[use{&s.writes, s.In[0].Buffer}] = true, true
+	}
+	if s.Epilogue != nil {
+		seen[use{&s.reads, s.Out[0].Buffer}], seen[use{&s.writes, s.Out[0].Buffer}] = true, s.ResultInRegisters
 	}
 	for _, o := range s.In {
 		add(&s.reads, o.Buffer)
@@ -235,70 +230,10 @@ func (s *Step) refresh() *Step {
 	for _, o := range s.Out {
 		add(&s.writes, o.Buffer)
 	}
+	for _, k := range s.code() {
+		add(&s.reads, k.Buffers(loop.Load)...)
+		add(&s.writes, k.Buffers(loop.Store)...)
+	}
 	add(&s.reads, s.tied)
 	return s
-}
-
-// before makes one step wait for another.
-func before(first, then *Step) {
-	if first != then && !linked(first, then) {
-		first.succs, then.preds = append(first.succs, then), append(then.preds, first)
-	}
-}
-
-func linked(first, then *Step) bool {
-	if len(first.succs) < len(then.preds) {
-		return slices.Contains(first.succs, then)
-	}
-	return slices.Contains(then.preds, first)
-}
-
-// reaches reports whether to waits for from by way of at least one other step, or else, if direct, at all.
-func (p *planner) reaches(from, to *Step, direct bool) bool {
-	p.visit++
-	stack := slices.Clone(from.succs)
-	if !direct {
-		stack = slices.DeleteFunc(stack, func(s *Step) bool { return s == to })
-	}
-	for len(stack) > 0 {
-		s := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; s == to {
-			return true
-		}
-		if s.visited != p.visit {
-			s.visited, stack = p.visit, append(stack, s.succs...)
-		}
-	}
-	return false
-}
-
-// access lists the steps that read and write each buffer.
-type access struct{ readers, writers map[*loop.Buffer][]*Step }
-
-func newAccess() access { return access{map[*loop.Buffer][]*Step{}, map[*loop.Buffer][]*Step{}} }
-
-func (a access) note(s *Step) {
-	for _, b := range s.reads {
-		a.readers[b] = append(a.readers[b], s)
-	}
-	for _, b := range s.writes {
-		a.writers[b] = append(a.writers[b], s)
-	}
-}
-
-// link rebuilds the dependencies that come from the flow of values.
-func (p *planner) link() access {
-	a := newAccess()
-	for _, s := range p.Steps {
-		s.preds, s.succs = nil, nil
-		a.note(s)
-	}
-	for _, s := range p.Steps {
-		for _, b := range s.reads {
-			for _, writer := range a.writers[b] {
-				before(writer, s)
-			}
-		}
-	}
-	return a
 }

@@ -9,10 +9,11 @@ import (
 	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
-const (
-	tinyKernel    = 1 << 15 // points: launching it takes longer than running it
-	bundleBuffers = 320     // within a kernel's 4 KiB of parameters
-)
+// tinyKernel is the number of points below which launching a kernel takes longer than running it.
+const tinyKernel = 1 << 15
+
+// BundleBuffers is how many buffers a launch can have, within a GPU kernel's 4 KiB of parameters.
+const BundleBuffers = 320
 
 // schedule puts the steps in order, bundles small kernels, and gives each step a lane.
 //
@@ -173,7 +174,7 @@ func companions(first *Step, ready []*Step) []*Step {
 	for _, s := range ready {
 		more := len(s.reads) + len(s.writes) + 2
 		if s != first && s.tiny() && (len(s.succs) == 0) == (len(first.succs) == 0) && (first.follows() || !s.follows()) &&
-			buffers+more <= bundleBuffers {
+			buffers+more <= BundleBuffers {
 			taken, buffers = append(taken, s), buffers+more
 		}
 	}

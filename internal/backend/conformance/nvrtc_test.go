@@ -47,7 +47,7 @@ func TestKernelsCompile(t *testing.T) {
 		}
 		return nil
 	}, nil)
-	target := compiler.Target{Claim: func(*ir.Node) (compiler.Claim, bool) { return compiler.Claim{}, false }, BF16: true, F16: true, Lanes: 1, Bundles: true}
+	target := compiler.Target{Claim: compiler.ProductClaim, BF16: true, F16: true, Lanes: 1, Bundles: true}
 	plan, err := compiler.Compile(t.Context(), graph.Collect(), target, backend.Options{})
 	if err != nil {
 		t.Fatal(err)
@@ -70,7 +70,7 @@ func TestProductKernelsCompile(t *testing.T) {
 	_, err := nvrtc.Load()
 	testenv.Need(t, "nvrtc", err)
 	result := &loop.Buffer{DType: ir.F32, Storage: &loop.Storage{}}
-	for _, p := range []codegen.Product{
+	for _, p := range []codegen.Recurrent{
 		{Rows: 64, Inner: 512, Columns: 2048, InputRow: 512, WeightRow: 1, WeightColumn: 512, Aligned: true},
 		{Rows: 3, Inner: 1999, Columns: 77, InputRow: 1999, WeightRow: 77, WeightColumn: 1},
 	} {

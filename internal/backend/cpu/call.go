@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"context"
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
@@ -11,35 +10,14 @@ import (
 	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
-func claim(n *ir.Node) (compiler.Claim, bool) {
-	switch n.Attr.(type) {
-	case ir.Conv:
-		return compiler.ConvClaim(n), n.In[0].DType != ir.F64
-	case *ir.Scan:
-		return compiler.Claim{Accepts: compiler.Aligned(n)}, true
-	case ir.HostCall, ir.ArgSort:
-		return compiler.Claim{}, true
-	}
-	return compiler.Claim{}, false
-}
-
-// call returns what runs a composite that was claimed. For a convolution, finish is as for a product.
-func (d *device) call(s *compiler.Step, finish *program) func(*memory) error {
-	switch attr := s.Call.Attr.(type) {
-	case ir.Conv:
-		return d.conv(s, attr, finish)
-	case ir.ArgSort:
-		return d.argSort(s, attr)
-	case *backend.AllReduce:
-		return func(m *memory) error { return attr.Call(m.dense(s.In), m.dense(s.Out)) }
-	}
+func (builder) hostCall(s *compiler.Step) (action, error) {
 	return func(m *memory) error {
 		out := m.dense(s.Out)
-		for _, block := range out {
-			clear(block)
+		for i := 0; i < len(out) && !s.Collective(); i++ { // whose results may be in place of its inputs
+			clear(out[i])
 		}
 		return s.Call.Attr.(ir.HostCall).Call(m.dense(s.In), out)
-	}
+	}, nil
 }
 
 func (m *memory) dense(operands []compiler.Operand) [][]byte {
@@ -50,7 +28,8 @@ func (m *memory) dense(operands []compiler.Operand) [][]byte {
 	return blocks
 }
 
-func (d *device) conv(s *compiler.Step, c ir.Conv, finish *program) func(*memory) error {
+func (b builder) conv(s *compiler.Step) (action, error) {
+	d, c, finish := b.device, s.Call.Attr.(ir.Conv), epilogue(s)
 	x, w, y := ir.ConvParts(c, s.In, s.Out[0])
 	last3 := func(values []int, unused int) [3]int {
 		return [3]int(append(slices.Repeat([]int{unused}, 3-len(values)), values...))
@@ -73,12 +52,13 @@ func (d *device) conv(s *compiler.Step, c ir.Conv, finish *program) func(*memory
 			d.pool.ConvForward(&conv, m.floats(y), m.floats(x), m.floats(w))
 		}
 		return nil
-	}
+	}, nil
 }
 
 // scan compiles a loop's body, and returns what runs it at every step.
-func (d *device) scan(ctx context.Context, s *compiler.Step, scan *ir.Scan, opts backend.Options) (func(*memory) error, error) {
-	body, err := d.compile(ctx, scan.Body, opts)
+func (b builder) scan(s *compiler.Step) (action, error) {
+	scan := s.Call.Attr.(*ir.Scan)
+	body, err := b.compile(scan.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -94,11 +74,11 @@ func (d *device) scan(ctx context.Context, s *compiler.Step, scan *ir.Scan, opts
 					copy(values[i].Host, all[i])
 				}
 			}
-			for _, a := range body.actions {
-				if err := m.undo.before(m, nil); err != nil {
+			for _, part := range body.plan.Steps {
+				if err := m.undo.before(inner, part); err != nil {
 					return err
 				}
-				if err := a.run(inner); err != nil {
+				if err := body.actions[part](inner); err != nil {
 					return err
 				}
 			}

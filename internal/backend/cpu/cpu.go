@@ -4,6 +4,7 @@
 package cpu
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -62,55 +63,43 @@ func (d *device) Close() error {
 type executable struct {
 	device     *device
 	plan       *compiler.Plan
-	actions    []action
+	actions    map[*compiler.Step]action
 	collective bool
 }
 
-// action runs one step of the plan, or two that go together.
-type action struct {
-	step    *compiler.Step
-	run     func(m *memory) error
-	changes []*loop.Storage // variables
-}
+// action runs one step of a plan.
+type action func(m *memory) error
 
 func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options) (backend.Executable, error) {
-	return d.compile(ctx, g, opts)
+	return builder{d, ctx, opts}.compile(g)
 }
 
-func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options) (e *executable, err error) {
-	loops := map[*compiler.Step]func(*memory) error{}
+// builder makes the actions of an executable.
+type builder struct {
+	*device
+	ctx  context.Context
+	opts backend.Options
+}
+
+func (b builder) compile(g *ir.Graph) (e *executable, err error) {
+	e = &executable{device: b.device, actions: map[*compiler.Step]action{}}
 	prepare := func(steps []*compiler.Step) (err error) {
 		for _, s := range steps {
-			if scan, ok := s.Attr().(*ir.Scan); ok && err == nil {
-				loops[s], err = d.scan(ctx, s, scan, opts)
+			if s.Call == nil {
+				e.actions[s] = b.kernels(s.Kernels)
+			} else {
+				e.actions[s], err = implementationOf(s.Call).prepare(b, s)
 			}
+			if err = cmp.Or(err, b.ctx.Err()); err != nil {
+				return err
+			}
+			e.collective = e.collective || s.Collective()
 		}
-		return err
+		return nil
 	}
-	e = &executable{device: d}
-	if e.plan, err = compiler.Compile(ctx, g, compiler.Target{Claim: claim, Lanes: 1, Prepare: prepare}, opts); err != nil {
-		return nil, err
-	}
-	for steps := e.plan.Steps; len(steps) > 0; steps = steps[1:] {
-		a, finish := action{step: steps[0]}, (*program)(nil)
-		if len(steps) > 1 && !opts.Unfused && canFinish(steps[0], steps[1]) {
-			finish, steps = newProgram(steps[1].Kernels[0]), steps[1:]
-			a.changes = steps[0].Changes()
-		}
-		a.changes, e.collective = append(a.changes, a.step.Changes()...), e.collective || a.step.Collective()
-		switch s := a.step; {
-		case s.Call == nil:
-			a.run = d.kernels(s.Kernels)
-		case s.Call.Op == ir.OpMatMul:
-			a.run = d.matMul(s, finish)
-		case loops[s] != nil:
-			a.run = loops[s]
-		default:
-			a.run = d.call(s, finish)
-		}
-		e.actions = append(e.actions, a)
-	}
-	return e, nil
+	target := compiler.Target{Claim: claim, Accept: accept, Prepare: prepare, Lanes: 1}
+	e.plan, err = compiler.Compile(b.ctx, g, target, b.opts)
+	return e, err
 }
 
 func (e *executable) Memory() (working, more int64) {
@@ -128,10 +117,10 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 	}
 	m := &memory{arena: arena.(*backend.HostBuffer).Data, vars: vars, in: in, out: out, literals: e.plan.Literals}
 	m.undo = newUndoLog(ctx, e.collective)
-	for _, a := range e.actions {
-		err := m.undo.before(m, a.changes)
+	for _, s := range e.plan.Steps {
+		err := m.undo.before(m, s)
 		if err == nil {
-			err = e.device.Timed(func() error { return a.run(m) }, a.step.Describe)
+			err = e.device.Timed(func() error { return e.actions[s](m) }, s.Describe)
 		}
 		if err != nil {
 			m.undo.restore()

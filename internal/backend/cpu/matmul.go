@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/kiln/kiln/internal/backend/cpu/simd"
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -17,23 +15,25 @@ func strides(m compiler.Matrix) (row, col int) {
 	return m.Leading, 1
 }
 
-// matMul returns what runs a product. If finish is set, it is run on each block of the result as that is made.
-func (d *device) matMul(s *compiler.Step, finish *program) func(*memory) error {
-	a, b, c := s.In[0].Matrix(), s.In[1].Matrix(), s.Out[0].Matrix()
+// matMul returns what runs a product. Its epilogue is run on each block of the result as that is made.
+func (d *device) matMul(s *compiler.Step) (action, error) {
+	p, finish := s.Product(), epilogue(s)
+	a, b, c := p.A.Matrix(), p.B.Matrix(), s.Out[0].Matrix()
 	if s.Call.DType == ir.F64 {
 		return func(m *memory) error {
-			d.matMul64(a, b, raw.As[float64](m.bytes(s.In[0])), raw.As[float64](m.bytes(s.In[1])), raw.As[float64](m.bytes(s.Out[0])))
+			doubles := func(o compiler.Operand) []float64 { return raw.As[float64](m.bytes(o)) }
+			d.matMul64(a, b, doubles(p.A), doubles(p.B), doubles(s.Out[0]))
 			return nil
-		}
+		}, nil
 	}
 	return func(m *memory) error {
 		alpha, beta := float32(1), float32(0)
-		if len(s.In) > 2 {
-			alpha, beta = m.floats(s.In[3])[0], m.floats(s.In[4])[0]
+		if p.C.Buffer != nil {
+			alpha, beta = m.floats(p.Alpha)[0], m.floats(p.Beta)[0]
 		}
 		item := func(i int, g *simd.GEMM) {
 			*g = simd.GEMM{M: c.Rows, N: c.Cols, K: a.Cols, Alpha: alpha, Beta: beta, C: m.floats(s.Out[0])[i*c.Stride:], LDC: c.Cols}
-			g.A.Data, g.B.Data = m.floats(s.In[0])[i*a.Stride:], m.floats(s.In[1])[i*b.Stride:]
+			g.A.Data, g.B.Data = m.floats(p.A)[i*a.Stride:], m.floats(p.B)[i*b.Stride:]
 			g.A.RowStride, g.A.ColStride = strides(a)
 			g.B.RowStride, g.B.ColStride = strides(b)
 		}
@@ -48,7 +48,7 @@ func (d *device) matMul(s *compiler.Step, finish *program) func(*memory) error {
 		}
 		d.pool.GEMM(&g)
 		return nil
-	}
+	}, nil
 }
 
 func (d *device) matMul64(a, b compiler.Matrix, left, right, out []float64) {
@@ -63,36 +63,6 @@ func (d *device) matMul64(a, b compiler.Matrix, left, right, out []float64) {
 			}
 		}
 	})
-}
-
-// canFinish reports whether the step after a call can be run on each block of its result while that is in the cache.
-func canFinish(call, next *compiler.Step) bool {
-	_, product := call.Attr().(ir.MatMul)
-	conv, _ := call.Attr().(ir.Conv)
-	inBlocks := product && call.Call.DType == ir.F32 && call.Out[0].Matrix().Batch == 1 || conv.Result == ir.ConvOutput
-	if len(next.Kernels) != 1 || !inBlocks {
-		return false
-	}
-	out, k := call.Out[0], next.Kernels[0]
-	if k.Size() != out.Buffer.Len || k.Reduces() || k.Scatters() || innerDims(k) != nil || !slices.Contains(k.Buffers(loop.Load), out.Buffer) {
-		return false
-	}
-	samePlace := loop.Index{Steps: ir.Shape(k.Dims).Strides()}
-	return !slices.ContainsFunc(k.Code, func(in loop.Instr) bool {
-		switch {
-		case in.Buffer == nil:
-			return false
-		case in.Buffer.Storage == out.Buffer.Storage:
-			return !in.Index.Equal(samePlace)
-		}
-		return in.Kind == loop.Store && slices.ContainsFunc(call.In, func(o compiler.Operand) bool {
-			return overlap(o.Buffer.Storage, in.Buffer.Storage)
-		})
-	})
-}
-
-func overlap(a, b *loop.Storage) bool {
-	return a == b || a.Place == loop.Arena && b.Place == loop.Arena && a.Index < b.Index+b.Bytes && b.Index < a.Index+a.Bytes
 }
 
 // streamed returns a variable of the result's size that the program reads, which a product can fetch ahead of it.

@@ -94,7 +94,7 @@ func newProgram(k *loop.Kernel) *program {
 }
 
 // kernels returns what runs some kernels, one after another.
-func (d *device) kernels(kernels []*loop.Kernel) func(*memory) error {
+func (d *device) kernels(kernels []*loop.Kernel) action {
 	programs := make([]*program, len(kernels))
 	for i, k := range kernels {
 		programs[i] = newProgram(k)

@@ -17,14 +17,15 @@ type sortItem struct {
 
 // argSort keeps up to twice as many of a row's elements as are wanted, and then drops the worse half. Most of a long
 // row is then passed over after one comparison.
-func (d *device) argSort(s *compiler.Step, sort ir.ArgSort) func(*memory) error {
+func (b builder) argSort(s *compiler.Step) (action, error) {
+	sort := s.Call.Attr.(ir.ArgSort)
 	dtype, length := s.In[0].Buffer.DType, s.In[0].Shape[1]
 	first := func(items []sortItem) []sortItem {
 		slices.SortFunc(items, func(a, b sortItem) int { return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.at, b.at)) })
 		return items[:sort.Count]
 	}
 	return func(m *memory) error {
-		d.parallel(s.In[0].Shape[0], func(_, row int) {
+		b.parallel(s.In[0].Shape[0], func(_, row int) {
 			data := m.bytes(s.In[0])[row*length*dtype.Size():]
 			items, full, worst := make([]sortItem, 0, min(max(2*sort.Count, 32), length)), false, int64(0)
 			for i := range length {
@@ -47,7 +48,7 @@ func (d *device) argSort(s *compiler.Step, sort ir.ArgSort) func(*memory) error 
 			}
 		})
 		return nil
-	}
+	}, nil
 }
 
 // sortKey returns an integer that is ordered as the element is, with NaN last.

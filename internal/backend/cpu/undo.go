@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kiln/kiln/internal/compiler/loop"
+	"github.com/kiln/kiln/internal/compiler"
 )
 
 // undoLog lets a run stop when its context ends, with no variable changed. It keeps the old value of each variable
@@ -29,15 +29,15 @@ func newUndoLog(ctx context.Context, collective bool) *undoLog {
 	return &undoLog{ctx: ctx, began: time.Now()}
 }
 
-// before returns the context's error if the run should stop now, and otherwise readies it for changing some variables.
-func (u *undoLog) before(m *memory, changes []*loop.Storage) error {
+// before returns the context's error if the run should stop now, and otherwise readies it for a step.
+func (u *undoLog) before(m *memory, step *compiler.Step) error {
 	if u.ctx == nil {
 		return nil
 	}
 	if err := u.ctx.Err(); err != nil {
 		return err
 	}
-	for _, s := range changes {
+	for _, s := range step.Changes() {
 		u.bytes += int64(s.Bytes)
 		if u.bytes > undoBytes+undoRate*time.Since(u.began).Microseconds() {
 			*u = undoLog{}

@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
@@ -13,9 +12,12 @@ import (
 // tokenMajor keeps each token's heads together, so that joining them costs nothing.
 var tokenMajor = []int{0, 2, 1, 3}
 
-// attentionKey is the same for both passes: with dropout, one cannot be cuDNN's without the other.
-func attentionKey(a ir.Attention, n *ir.Node) string {
-	return fmt.Sprint(a, n.In[0].Shape, n.In[1].Shape, n.In[2].Shape)
+func attentionOf(n *ir.Node) (a ir.Attention, backward, ok bool) {
+	if grad, backward := n.Attr.(ir.AttentionGrad); backward {
+		return grad.Forward, true, true
+	}
+	a, ok = n.Attr.(ir.Attention)
+	return a, false, ok
 }
 
 func (b *builder) describeAttention(n *ir.Node, a ir.Attention, backward bool) cudnn.Attention {
@@ -37,9 +39,9 @@ func (b *builder) describeAttention(n *ir.Node, a ir.Attention, backward bool) c
 			op.DQ, op.DK, op.DV = packed, packed, packed
 		}
 	}
-	if op.HasBias = a.Biased; a.Biased {
+	if a.Biased {
 		bias := n.In[3].Shape
-		op.Bias = attentionStrides(bias, bias.Strides())
+		op.HasBias, op.Bias = true, attentionStrides(bias, bias.Strides())
 	}
 	return op
 }
@@ -49,21 +51,21 @@ func attentionStrides(shape ir.Shape, strides []int) cudnn.Strides {
 	return cudnn.Strides{Batch: stride(0), Head: stride(1), Row: stride(2)}
 }
 
-func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (compiler.Claim, bool) {
-	d, version := b.computedIn(n), 0
-	if d == ir.F16 || d == ir.BF16 {
-		version = b.device.dnnVersion()
-	}
-	if version == 0 || b.refused[attentionKey(a, n)] || a.Biased && n.In[3].Shape[3] != n.In[1].Shape[2] {
+func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
+	a, backward, ok := attentionOf(n)
+	if !ok || !b.computedIn(n).IsHalf() || b.device.dnnVersion() == 0 || a.Biased && n.In[3].Shape[3] != n.In[1].Shape[2] {
 		return compiler.Claim{}, false
 	}
-	op := b.describeAttention(n, a, backward || a.Dropout > 0)
-	if op.Supported(version, b.device.sm()) != nil {
-		return compiler.Claim{}, false
+	// With dropout, one pass cannot be cuDNN's without the other, since it keeps the mask to itself.
+	for _, pass := range []bool{backward, backward != (a.Dropout > 0)} {
+		op := b.describeAttention(n, a, pass)
+		if op.Supported(b.device.dnnVersion(), b.device.sm()) != nil || !b.probe(op) {
+			return compiler.Claim{}, false
+		}
 	}
 	heads := []int{0, 1, 2} // the inputs that are [B, H, T, D]
 	c := compiler.Claim{Out: [][]int{tokenMajor}, NarrowOut: []int{0}, In: make([][]int, len(n.In))}
-	c.Flops = 4 * float64(n.In[0].Size()) * float64(op.KeyLen)
+	c.Flops = 4 * float64(n.In[0].Size()) * float64(n.In[1].Shape[2])
 	if backward {
 		heads = append(heads, len(n.In)-3, len(n.In)-1)
 		c.Out, c.NarrowOut, c.Flops = slices.Repeat(c.Out, len(n.Results)), ir.Range(len(n.Results)), 3*c.Flops
@@ -71,7 +73,8 @@ func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (com
 	for _, i := range heads {
 		c.In[i] = tokenMajor
 	}
-	if c.Narrow = heads; a.Biased {
+	c.Narrow = heads
+	if a.Biased {
 		c.Narrow = append(slices.Clip(heads), 3)
 	}
 	c.Accepts = func(input int, strides []int, offset int) bool {
@@ -84,14 +87,16 @@ func (b *builder) claimAttention(n *ir.Node, a ir.Attention, backward bool) (com
 	return c, true
 }
 
-func (b *builder) attention(s *compiler.Step, a ir.Attention, backward bool) (launcher, error) {
+func (b *builder) attention(s *compiler.Step, saved []byte) ([]*candidate, error) {
+	a, backward, _ := attentionOf(s.Call)
 	op, given := b.describeAttention(s.Call, a, backward), len(s.In)
 	strides := func(i int) cudnn.Strides { return attentionStrides(s.In[i].Shape, s.In[i].Strides) }
-	if op.Q, op.K, op.V = strides(0), strides(1), strides(2); backward {
+	op.Q, op.K, op.V = strides(0), strides(1), strides(2)
+	if backward {
 		given -= 3
 		op.O, op.DO = strides(given), strides(given+2)
 	}
-	return b.dnn(s, dnnCall{op, attentionKey(a, s.Call), 1, func(in, out []uintptr) cudnn.Operands {
+	return b.dnnCandidates(s, op, 1, saved, func(in, out []uintptr) cudnn.Operands {
 		if len(out) == 1 { // the gradients are packed
 			token := uintptr(op.Heads * op.HeadSize * s.Out[0].Buffer.DType.Size())
 			out = []uintptr{out[0], out[0] + token, out[0] + 2*token}
@@ -107,5 +112,5 @@ func (b *builder) attention(s *compiler.Step, a ir.Attention, backward bool) (la
 			o.Seed, o.Offset = in[given-2], in[given-1]
 		}
 		return o
-	}})
+	})
 }

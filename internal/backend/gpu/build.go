@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,62 +12,44 @@ import (
 	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/cudnn"
-	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/kcache"
 )
-
-// launcher queues one step of a plan.
-type launcher func(q *queue) error
 
 // builder makes an executable's launchers.
 type builder struct {
 	*executable
-	ctx       context.Context // ends the work between kernels; those that are done stay in the cache
-	opts      backend.Options
-	functions map[string]*driver.Function // by source
-	kernels   []codegen.Kernel            // still to be compiled
-	counters  int
-	products  map[cublaslt.Gemm]*product
+	ctx  context.Context // ends the work between kernels; those that are done stay in the cache
+	opts backend.Options
+	loop *ir.Scan // whose body is being compiled, if any
+
+	functions map[string]*function // by source
+	turns     chan struct{}        // one for each thread that compiles
+	choices   map[kcache.Key][]byte
+	products  map[cublaslt.Gemm]*blasPlan
 	plans     map[cudnn.Operation]*cudnn.Plan
-	refused   map[string]bool
+	probed    map[cudnn.Operation]bool
 }
 
 const lanes = 4
 
-func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options) (backend.Executable, error) {
-	refused := map[string]bool{}
-	for {
-		e, err := d.compile(ctx, g, opts, refused)
-		r, again := errors.AsType[*refusal](err)
-		if !again || refused[r.key] {
-			return e, err
-		}
-		refused[r.key] = true
-		d.logger.Debug("running without cuDNN", "reason", err)
-	}
-}
-
-func (b *builder) target() compiler.Target {
-	return compiler.Target{
-		Claim: b.claim, BF16: b.device.sm() >= 80, F16: true, Bias: true, VectorBytes: vectorBytes, Lanes: lanes, Bundles: true, Prepare: b.prepare,
-	}
-}
-
-func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options, refused map[string]bool) (_ backend.Executable, err error) {
+func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options) (_ backend.Executable, err error) {
 	e := &executable{device: d, launchers: map[*compiler.Step]launcher{}, instances: map[string]*instance{}}
 	b := &builder{
-		executable: e, ctx: ctx, opts: opts, refused: refused,
-		functions: map[string]*driver.Function{}, products: map[cublaslt.Gemm]*product{}, plans: map[cudnn.Operation]*cudnn.Plan{},
+		executable: e, ctx: ctx, opts: opts,
+		functions: map[string]*function{}, turns: make(chan struct{}, d.threads), choices: map[kcache.Key][]byte{},
+		products: map[cublaslt.Gemm]*blasPlan{}, plans: map[cudnn.Operation]*cudnn.Plan{}, probed: map[cudnn.Operation]bool{},
 	}
-	if e.plan, err = compiler.Compile(ctx, g, b.target(), opts); err != nil {
+	e.plan, err = compiler.Compile(ctx, g, b.target(), opts)
+	for _, f := range b.functions {
+		<-f.compiled
+	}
+	if err == nil && d.tuned.Swap(false) { // the trials' memory is of other sizes than a step's, so the pool could not reuse it
+		err = d.ctx.ResetPool()
+	}
+	if err != nil {
 		return nil, errors.Join(err, e.release())
 	}
 	e.firstLiteral, e.literalData = len(e.literalData), append(e.literalData, e.plan.Literals...)
-	if d.tuned.Swap(false) { // the trials' memory is of other sizes than a step's, so the pool could not reuse it
-		if err := d.ctx.ResetPool(); err != nil {
-			return nil, errors.Join(err, e.release())
-		}
-	}
-	e.counterBytes = 4 * b.counters
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.executables == nil {
@@ -78,58 +59,56 @@ func (d *device) compile(ctx context.Context, g *ir.Graph, opts backend.Options,
 	return e, nil
 }
 
-// prepare chooses or writes the code for every step. Kernels compile while library calls are tuned.
-func (b *builder) prepare(steps []*compiler.Step) error {
-	overlap := b.device.sm() >= 90 && !b.opts.Unfused
-	for _, s := range steps {
-		if s.Call == nil {
-			b.launchers[s] = b.kernel(s, overlap)
-		}
+func (b *builder) target() compiler.Target {
+	return compiler.Target{
+		Claim: b.claim, Accept: b.accept, Prepare: b.prepare,
+		BF16: b.device.sm() >= 80, F16: true, Bias: true, InRegisters: true, Bundles: true,
+		VectorBytes: vectorBytes, Lanes: lanes,
 	}
-	finish := b.startCompiling()
-	for _, s := range steps {
-		err := b.ctx.Err()
-		switch {
-		case s.Call == nil || err != nil:
-		case s.Call.Op == ir.OpMatMul:
-			b.launchers[s], err = b.matMul(s)
-		default:
-			b.launchers[s], err = b.call(s)
-		}
-		if err != nil {
-			_ = finish() // the first error says more
-			return fmt.Errorf("%s: %s: %w", s.Pos(), s.Name(), err)
-		}
-	}
-	b.noteStorages(steps)
-	return cmp.Or(finish(), b.startCompiling()()) // some calls have kernels of their own
 }
 
 func (b *builder) codeTarget() codegen.Target {
-	info := b.device.info
-	return codegen.Target{Multiprocessors: info.Multiprocessors, SharedMemory: info.SharedMemory, Deterministic: b.opts.Tuning == backend.Deterministic}
-}
-
-func (b *builder) kernel(s *compiler.Step, overlap bool) launcher {
-	k := codegen.Generate(s.Kernels, b.codeTarget())
-	function, storages, counters := b.function(k), k.Storages, uintptr(4*b.counters)
-	config := driver.Config{Grid: [3]int{k.Blocks}, Block: [3]int{k.Threads}}
-	b.counters += k.Counters
-	reserve(s, int64(k.Scratch))
-	return func(q *queue) error {
-		q.args.Reset()
-		for _, storage := range storages {
-			q.args.Pointer(q.address(storage))
-		}
-		q.args.Pointer(q.address(s.Scratch))
-		q.args.Pointer(q.executable.counters.address + counters)
-		config.Overlap = overlap && q.followsKernel
-		return function.Launch(q.handle(), config, &q.args)
+	return codegen.Target{
+		Multiprocessors: b.device.info.Multiprocessors, SharedMemory: b.device.info.SharedMemory,
+		Deterministic: b.opts.Tuning == backend.Deterministic,
 	}
 }
 
-func reserve(s *compiler.Step, bytes int64) {
-	if bytes > 0 {
-		s.Scratch = &loop.Storage{Bytes: int(bytes)}
+// prepare chooses or writes the code for every step. Kernels compile while calls are tuned.
+func (b *builder) prepare(steps []*compiler.Step) error {
+	var all, calls []*contest
+	for _, s := range steps {
+		c := &contest{step: s}
+		if s.Call == nil {
+			c.winner = b.kernels(s.Kernels)
+		} else {
+			calls = append(calls, c)
+		}
+		all = append(all, c)
+	}
+	if err := b.decide(calls); err != nil {
+		return err
+	}
+	for _, c := range all {
+		b.load(c.winner.functions)
+		if err := c.winner.compileError(); err != nil {
+			return fmt.Errorf("%s: %s: %w", c.step.Pos(), c.step.Name(), err)
+		}
+		b.install(c.step, c.winner)
+	}
+	b.noteStorages(steps)
+	return nil
+}
+
+// install makes a candidate the way that a step runs, and gives it memory of its own.
+func (b *builder) install(s *compiler.Step, c *candidate) {
+	if c.scratch > 0 {
+		s.Scratch = &loop.Storage{Bytes: c.scratch}
+	}
+	counters := uintptr(b.counterBytes)
+	b.counterBytes += 4 * c.counters
+	b.launchers[s] = func(q *queue) error {
+		q.scratch, q.counters = q.address(s.Scratch), q.executable.counters.address+counters
+		return c.launch(q)
 	}
 }

@@ -12,8 +12,9 @@ import (
 	"github.com/kiln/kiln/internal/raw"
 )
 
-// allReduce returns the launcher of a sum over workers.
-func (b *builder) allReduce(s *compiler.Step, sum *backend.AllReduce) launcher {
+// allReduce runs a sum over workers.
+func (b *builder) allReduce(s *compiler.Step, _ []byte) ([]*candidate, error) {
+	sum := s.Call.Attr.(*backend.AllReduce)
 	if !slices.Contains(b.peers, sum.Peers) {
 		b.peers = append(b.peers, sum.Peers)
 	}
@@ -26,10 +27,10 @@ func (b *builder) allReduce(s *compiler.Step, sum *backend.AllReduce) launcher {
 		return parts
 	}
 	if peers, ok := sum.Peers.(backend.DevicePeers); ok {
-		return func(q *queue) error { return peers.Launch(q.raw.Stream(), parts(q)) }
+		return only(func(q *queue) error { return peers.Launch(q.raw.Stream(), parts(q)) })
 	}
 	b.waitsForHost = true
-	return func(q *queue) error { return sumOnHost(q, sum.Peers, parts(q)) }
+	return only(func(q *queue) error { return sumOnHost(q, sum.Peers, parts(q)) })
 }
 
 func sumOnHost(q *queue, peers backend.Peers, parts []backend.DevicePart) (err error) {

@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/kiln/kiln/cuda"
@@ -38,86 +37,67 @@ func (b *builder) computedIn(n *ir.Node) ir.DType {
 	return d
 }
 
-// refusal says that cuDNN turned out to have no engine for a composite. The graph is then compiled again, with that
-// one expanded.
-type refusal struct {
-	key string
-	err error
-}
-
-func (r *refusal) Error() string { return r.err.Error() }
-
-// dnnCall describes a step to cuDNN.
-type dnnCall struct {
-	op       cudnn.Operation
-	key      string // under which a refusal is remembered
-	choices  int    // plans worth timing
-	operands func(in, out []uintptr) cudnn.Operands
-}
-
-func (c dnnCall) run(r *cuda.Raw, plan *cudnn.Plan, in, out []uintptr, workspace uintptr) error {
-	handle, err := r.DNN()
+// probe reports whether cuDNN has an engine for an operation. It compiles none.
+func (b *builder) probe(op cudnn.Operation) bool {
+	if found, known := b.probed[op]; known {
+		return found
+	}
+	key := kcache.NewKey("cudnn probe", fmt.Sprint(b.device.dnnVersion()), b.device.info.Name, fmt.Sprintf("%#v", op))
+	_, b.probed[op] = kcache.Default().Get(key)
+	if b.probed[op] {
+		return true
+	}
+	err := b.device.planning(func(handle cudnn.Handle) error { return cudnn.Probe(handle, op) })
 	if err != nil {
-		return err
+		b.device.logger.Debug("running without cuDNN", "reason", err)
+		return false
 	}
-	return plan.Run(cudnn.Handle(handle), c.operands(in, out), workspace)
+	kcache.Default().Put(key, []byte{1})
+	b.probed[op] = true
+	return true
 }
 
-func (b *builder) dnn(s *compiler.Step, c dnnCall) (launcher, error) {
-	if b.plans[c.op] == nil {
-		plan, err := b.choosePlan(s, c)
-		if errors.Is(err, cudnn.ErrNoEngine) {
-			return nil, &refusal{c.key, err}
-		} else if err != nil {
-			return nil, err
-		}
-		b.plans[c.op], b.cleanups = plan, append(b.cleanups, func() error { plan.Destroy(); return nil })
-	}
-	plan := b.plans[c.op]
-	reserve(s, plan.Workspace)
-	return func(q *queue) error {
-		return c.run(q.raw, plan, q.operands(s.In), q.operands(s.Out), q.address(s.Scratch))
-	}, nil
-}
-
-func (b *builder) choosePlan(s *compiler.Step, c dnnCall) (chosen *cudnn.Plan, err error) {
-	d := b.device
-	if b.opts.Tuning != backend.Measured {
-		c.choices = 1
-	}
-	key := kcache.NewKey("cudnn", fmt.Sprint(d.dnnVersion(), c.choices), d.info.Name, fmt.Sprintf("%#v", c.op))
-	var plans []*cudnn.Plan
-	err = d.planning(func(handle cudnn.Handle) (err error) {
-		if data, ok := kcache.Default().Get(key); ok {
-			if chosen, err = cudnn.Restore(handle, c.op, data); err == nil {
-				return nil
+// dnnCandidates returns up to some number of cuDNN's plans for a step.
+func (b *builder) dnnCandidates(
+	s *compiler.Step, op cudnn.Operation, most int, saved []byte, operands func(in, out []uintptr) cudnn.Operands,
+) (candidates []*candidate, err error) {
+	plans, fresh := []*cudnn.Plan{b.plans[op]}, b.plans[op] == nil
+	if fresh {
+		err = b.device.planning(func(handle cudnn.Handle) (err error) {
+			if plans[0], err = cudnn.Restore(handle, op, saved); err != nil {
+				plans, err = cudnn.Plans(handle, op, most)
 			}
-		}
-		chosen = nil
-		plans, err = cudnn.Plans(handle, c.op, c.choices)
-		return err
-	})
-	if err != nil || chosen != nil {
-		return chosen, err
+			return err
+		})
 	}
-	candidates := make([]candidate, len(plans))
-	for i, plan := range plans {
-		candidates[i] = candidate{plan.Workspace, func(r *cuda.Raw, in, out []uintptr, workspace uintptr) error {
-			return c.run(r, plan, in, out, workspace)
+	if err != nil {
+		return nil, err
+	}
+	for _, plan := range plans {
+		c := &candidate{scratch: int(plan.Workspace), launch: func(q *queue) error {
+			handle, err := q.raw.DNN()
+			if err != nil {
+				return err
+			}
+			return plan.Run(cudnn.Handle(handle), operands(q.operands(s.In), q.operands(s.Out)), q.scratch)
 		}}
-	}
-	best, measured := d.fastest(s, candidates)
-	return plans[best], d.planning(func(cudnn.Handle) error {
-		if data, err := plans[best].MarshalBinary(); err == nil && (measured || len(plans) == 1) {
-			kcache.Default().Put(key, data)
+		c.saved = func() (data []byte) { // if that fails, the next compile asks the library again
+			_ = b.device.planning(func(cudnn.Handle) (err error) { data, err = plan.MarshalBinary(); return err })
+			return data
 		}
-		for i, plan := range plans {
-			if i != best {
-				plan.Destroy()
+		if fresh {
+			b.cleanups = append(b.cleanups, func() error { plan.Destroy(); return nil })
+			c.decided = func(won bool) {
+				if won {
+					b.plans[op] = plan
+				} else {
+					_ = b.device.planning(func(cudnn.Handle) error { plan.Destroy(); return nil })
+				}
 			}
 		}
-		return nil
-	})
+		candidates = append(candidates, c)
+	}
+	return candidates, nil
 }
 
 // planning lends a handle that no run uses, since compiling goes on beside runs.
@@ -133,22 +113,26 @@ func (d *device) planning(f func(cudnn.Handle) error) error {
 	})
 }
 
-func convKey(c ir.Conv, n *ir.Node) string { return fmt.Sprint(c, n.In[0].Shape, n.In[1].Shape) }
-
-func (b *builder) takesConv(n *ir.Node, c ir.Conv) bool {
-	return b.device.dnnVersion() > 0 && !b.refused[convKey(c, n)]
+func (b *builder) claimConv(n *ir.Node) (compiler.Claim, bool) {
+	if _, ok := n.Attr.(ir.Conv); !ok || b.device.dnnVersion() == 0 {
+		return compiler.Claim{}, false
+	}
+	return compiler.ConvClaim(n), b.probe(b.describeConv(n))
 }
 
-func (b *builder) conv(s *compiler.Step, c ir.Conv) (launcher, error) {
-	x, w, y := ir.ConvParts(c, s.In, s.Out[0])
+func (b *builder) describeConv(n *ir.Node) cudnn.Conv {
+	c, d := n.Attr.(ir.Conv), b.computedIn(n)
+	x, w, y := ir.ConvParts(c, ir.Types(n.In), n.Results[0])
+	passes := [...]cudnn.Pass{
+		ir.ConvInput: cudnn.BackwardData, ir.ConvWeight: cudnn.BackwardWeights, ir.ConvOutput: cudnn.Forward,
+	}
 	op := cudnn.Conv{
-		Pass: [...]cudnn.Pass{ir.ConvInput: cudnn.BackwardData, ir.ConvWeight: cudnn.BackwardWeights, ir.ConvOutput: cudnn.Forward}[c.Result],
-		Type: dnnTypes[x.Buffer.DType], Batch: x.Shape[0], InChannels: x.Shape[1], OutChannels: y.Shape[1], Groups: c.Groups,
-		Rank: max(len(c.In), 2), TF32: x.Buffer.DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32,
+		Pass: passes[c.Result], Type: dnnTypes[d], TF32: d == ir.F32 && n.Precision != ir.PrecisionFP32,
+		Batch: x.Shape[0], InChannels: x.Shape[1], OutChannels: y.Shape[1], Groups: c.Groups, Rank: max(len(c.In), 2),
 		Deterministic: b.opts.Tuning == backend.Deterministic, MaxWorkspace: b.opts.Workspace,
 	}
 	if op.MaxWorkspace == 0 { // so that scratch memory stays in proportion to the model
-		op.MaxWorkspace = int64(max(x.Buffer.Bytes()+w.Buffer.Bytes()+y.Buffer.Bytes(), 16<<20))
+		op.MaxWorkspace = int64(max((x.Shape.Size()+w.Shape.Size()+y.Shape.Size())*d.Size(), 16<<20))
 	}
 	op.In[0], op.Kernel[0] = 1, 1
 	for i := range c.In {
@@ -156,8 +140,12 @@ func (b *builder) conv(s *compiler.Step, c ir.Conv) (launcher, error) {
 		op.In[at], op.Kernel[at], op.Stride[at], op.Dilation[at] = c.In[i], c.Size[i], c.Stride[i], c.Dilation[i]
 		op.PadBefore[at], op.PadAfter[at] = c.Before[i], c.After[i]
 	}
-	return b.dnn(s, dnnCall{op, convKey(c, s.Call), timedAlgorithms, func(in, out []uintptr) (o cudnn.Operands) {
-		o.X, o.W, o.Y = ir.ConvParts(c, in, out[0])
+	return op
+}
+
+func (b *builder) conv(s *compiler.Step, saved []byte) ([]*candidate, error) {
+	return b.dnnCandidates(s, b.describeConv(s.Call), b.suggestions(), saved, func(in, out []uintptr) (o cudnn.Operands) {
+		o.X, o.W, o.Y = ir.ConvParts(s.Call.Attr.(ir.Conv), in, out[0])
 		return o
-	}})
+	})
 }

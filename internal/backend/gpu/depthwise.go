@@ -4,34 +4,27 @@ import (
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
-	"github.com/kiln/kiln/internal/nv/driver"
 )
 
-// depthwise describes a convolution, and reports whether it is one that runs on our own kernels.
-func (b *builder) depthwise(n *ir.Node, c ir.Conv) (codegen.Depthwise, bool) {
+func (b *builder) claimDepthwise(n *ir.Node) (compiler.Claim, bool) {
+	c, ok := n.Attr.(ir.Conv)
+	if !ok || b.opts.Unfused || c.Groups == 1 {
+		return compiler.Claim{}, false
+	}
 	x, _, y := ir.ConvParts(c, ir.Types(n.In), n.Results[0])
-	d := codegen.Depthwise{Conv: c, DType: x.DType, Batch: x.Shape[0]}
-	return d, !b.opts.Unfused && c.Groups > 1 && x.Shape[1] == c.Groups && y.Shape[1] == c.Groups && d.Fits()
+	return compiler.ConvClaim(n), x.Shape[1] == c.Groups && y.Shape[1] == c.Groups && depthwise(n).Fits()
 }
 
-func (b *builder) depthwiseConv(s *compiler.Step, d codegen.Depthwise) launcher {
-	kernels := d.Generate(b.codeTarget())
-	functions := make([]*driver.Function, len(kernels))
-	for i, k := range kernels {
-		functions[i] = b.function(k)
+func depthwise(n *ir.Node) codegen.Depthwise {
+	c := n.Attr.(ir.Conv)
+	x, _, _ := ir.ConvParts(c, ir.Types(n.In), n.Results[0])
+	return codegen.Depthwise{Conv: c, DType: x.DType, Batch: x.Shape[0]}
+}
+
+func (b *builder) depthwiseConv(s *compiler.Step, _ []byte) ([]*candidate, error) {
+	var parts []*candidate
+	for _, k := range depthwise(s.Call).Generate(b.codeTarget()) {
+		parts = append(parts, b.generated(k, addresses(s.In[0], s.In[1], s.Out[0])))
 	}
-	reserve(s, int64(kernels[0].Scratch))
-	return func(q *queue) error {
-		q.args.Reset()
-		for _, address := range []uintptr{q.operand(s.In[0]), q.operand(s.In[1]), q.operand(s.Out[0]), q.address(s.Scratch)} {
-			q.args.Pointer(address)
-		}
-		for i, k := range kernels {
-			config := driver.Config{Grid: [3]int{k.Blocks}, Block: [3]int{k.Threads}, Overlap: b.device.sm() >= 90 && (i > 0 || q.followsKernel)}
-			if err := functions[i].Launch(q.handle(), config, &q.args); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
+	return []*candidate{inTurn(parts...)}, nil
 }

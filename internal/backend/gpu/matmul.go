@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
@@ -10,17 +9,15 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
-	"github.com/kiln/kiln/internal/nv/driver"
-	"github.com/kiln/kiln/internal/nv/kcache"
 )
 
 // blasWorkspace is as much as any of the library's algorithms can use.
 const blasWorkspace = 32 << 20
 
-// product is a matrix product with its algorithm chosen.
-type product struct {
-	plan      *cublaslt.Plan
-	algorithm cublaslt.Algorithm
+// blasPlan is a matrix product as cuBLASLt knows it, with the algorithms that it suggests.
+type blasPlan struct {
+	*cublaslt.Plan
+	algorithms []cublaslt.Algorithm
 }
 
 var blasTypes = map[ir.DType]cublaslt.Type{ir.F16: cublaslt.F16, ir.BF16: cublaslt.BF16, ir.F32: cublaslt.F32, ir.F64: cublaslt.F64}
@@ -40,90 +37,67 @@ func blasMatrix(o compiler.Operand) cublaslt.Matrix {
 	return cublaslt.Matrix{Type: blasTypes[o.Buffer.DType], LD: int64(m.Leading), Stride: int64(m.Stride), Align: align & -align}
 }
 
-// matMul returns the launcher of a product. The library's matrices are column-major, so it computes the transpose.
-func (b *builder) matMul(s *compiler.Step) (launcher, error) {
-	left, right := s.In[0].Matrix(), s.In[1].Matrix()
+// blasProduct returns cuBLASLt's algorithms for a product. Its matrices are column-major, so it computes the transpose.
+func (b *builder) blasProduct(s *compiler.Step, saved []byte) (candidates []*candidate, err error) {
+	p := s.Product()
+	left, right := p.A.Matrix(), p.B.Matrix()
 	g := cublaslt.Gemm{
 		M: int64(right.Cols), N: int64(left.Rows), K: int64(left.Cols), Batch: left.Batch,
 		TransA: right.Transposed, TransB: left.Transposed,
-		A: blasMatrix(s.In[1]), B: blasMatrix(s.In[0]), D: blasMatrix(s.Out[0]),
-		DeviceScalars: len(s.In) == 5, MaxWorkspace: min(cmp.Or(b.opts.Workspace, blasWorkspace), blasWorkspace), Deterministic: b.opts.Tuning == backend.Deterministic,
+		A: blasMatrix(p.B), B: blasMatrix(p.A), D: blasMatrix(s.Out[0]), DeviceScalars: p.C.Buffer != nil,
+		MaxWorkspace:  min(cmp.Or(b.opts.Workspace, blasWorkspace), blasWorkspace),
+		Deterministic: b.opts.Tuning == backend.Deterministic,
 	}
-	if s.Call.In[0].DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32 && b.device.sm() >= 80 {
+	if p.A.Buffer.DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32 && b.device.sm() >= 80 {
 		g.Compute = cublaslt.ComputeTF32
 	}
-	if len(s.In) == 3 {
+	if p.Bias.Buffer != nil {
 		g.Epilogue = cublaslt.Bias
 	}
-	if b.products[g] == nil {
-		plan, err := cublaslt.NewPlan(g)
-		if err != nil {
-			return nil, err
-		}
-		b.cleanups = append(b.cleanups, func() error { plan.Destroy(); return nil })
-		p := &product{plan: plan}
-		if err := b.chooseAlgorithm(p, g, s); err != nil {
-			return nil, err
-		}
-		b.products[g] = p
+	plan, err := b.planProduct(g)
+	if err != nil {
+		return nil, err
 	}
-	p := b.products[g]
-	reserve(s, p.algorithm.Workspace)
-	return func(q *queue) error {
-		return p.run(q.raw, p.algorithm, q.operands(s.In), q.operand(s.Out[0]), q.address(s.Scratch))
-	}, nil
+	// What is saved is a place in the library's list, so it cannot name an algorithm that the library would refuse.
+	for i, algorithm := range plan.algorithms {
+		candidates = append(candidates, &candidate{
+			scratch: int(algorithm.Workspace), saved: func() []byte { return []byte{byte(i)} },
+			launch: func(q *queue) error {
+				handle, err := q.raw.BLAS()
+				if err != nil {
+					return err
+				}
+				return plan.Run(cublaslt.Handle(handle), q.handle(), algorithm, cublaslt.Operands{
+					A: q.operand(p.B), B: q.operand(p.A), D: q.operand(s.Out[0]), Bias: q.operand(p.Bias),
+					Alpha: 1, AlphaAddr: q.operand(p.Alpha), BetaAddr: q.operand(p.Beta),
+					Workspace: q.scratch, WorkspaceSize: algorithm.Workspace,
+				})
+			},
+		})
+	}
+	if len(saved) == 1 && int(saved[0]) < len(candidates) {
+		return candidates[saved[0]:][:1], nil
+	}
+	return candidates, nil
 }
 
-func (p *product) run(r *cuda.Raw, algorithm cublaslt.Algorithm, in []uintptr, out, workspace uintptr) error {
-	handle, err := r.BLAS()
-	if err != nil {
-		return err
+func (b *builder) planProduct(g cublaslt.Gemm) (_ *blasPlan, err error) {
+	if b.products[g] != nil {
+		return b.products[g], nil
 	}
-	o := cublaslt.Operands{A: in[1], B: in[0], D: out, Alpha: 1, Workspace: workspace, WorkspaceSize: algorithm.Workspace}
-	switch len(in) {
-	case 3:
-		o.Bias = in[2]
-	case 5:
-		o.AlphaAddr, o.BetaAddr = in[3], in[4]
+	p := &blasPlan{}
+	if p.Plan, err = cublaslt.NewPlan(g); err != nil {
+		return nil, err
 	}
-	return p.plan.Run(cublaslt.Handle(handle), driver.Stream(r.Stream()), algorithm, o)
-}
-
-func (b *builder) chooseAlgorithm(p *product, g cublaslt.Gemm, s *compiler.Step) error {
-	version, err := cublaslt.Version()
-	if err != nil {
-		return err
-	}
-	wanted := 1
-	if b.opts.Tuning == backend.Measured {
-		wanted = timedAlgorithms
-	}
-	var algorithms []cublaslt.Algorithm
-	err = b.device.main.Do(func(r *cuda.Raw) error {
+	b.cleanups = append(b.cleanups, func() error { p.Destroy(); return nil })
+	return p, b.device.main.Do(func(r *cuda.Raw) error {
 		handle, err := r.BLAS()
 		if err == nil {
-			algorithms, err = p.plan.Algorithms(cublaslt.Handle(handle), wanted)
+			p.algorithms, err = p.Algorithms(cublaslt.Handle(handle), b.suggestions())
+		}
+		if err == nil {
+			b.products[g] = p
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	// What is kept is a place in the library's list, so no entry can name an algorithm that it would refuse.
-	key := kcache.NewKey("product", fmt.Sprint(version, len(algorithms)), b.device.info.Name, fmt.Sprintf("%#v", g))
-	if place, _ := kcache.Default().Get(key); len(place) == 1 && int(place[0]) < len(algorithms) {
-		p.algorithm = algorithms[place[0]]
-		return nil
-	}
-	candidates := make([]candidate, len(algorithms))
-	for i, algorithm := range algorithms {
-		candidates[i] = candidate{algorithm.Workspace, func(r *cuda.Raw, in, out []uintptr, workspace uintptr) error {
-			return p.run(r, algorithm, in, out[0], workspace)
-		}}
-	}
-	best, measured := b.device.fastest(s, candidates)
-	if p.algorithm = algorithms[best]; measured {
-		kcache.Default().Put(key, []byte{byte(best)})
-	}
-	return nil
 }

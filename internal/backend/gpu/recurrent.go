@@ -7,112 +7,71 @@ import (
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/compiler/loop"
-	"github.com/kiln/kiln/internal/nv/driver"
 )
 
-// A loop's time goes to starting kernels and fetching weights. So its products run on a kernel of our own, which
-// fetches the weight ahead and takes in the kernel that follows.
+// A loop's time goes to starting kernels and fetching weights. So its tf32 products by a weight that is the same all
+// through it run on a kernel of our own, which fetches the weight ahead.
 
-// part is one launch of a loop's body.
-type part struct {
-	launch       launcher
-	endsInKernel bool
-}
-
-// binder takes a product's operands from where they are now, and returns the launcher that uses them.
-type binder func(q *queue) launcher
-
-// joinProducts returns the launches of a loop's body. If the last is a product that the first reads at the next step,
-// as in a gradient, then turn stands for the two.
-func (b *builder) joinProducts(scan *ir.Scan, steps []*compiler.Step) (parts []part, turn binder) {
-	for i := 0; i < len(steps); i++ {
-		s := steps[i]
-		p, ok := b.recurrentProduct(scan, s)
-		var bind binder
-		if ok && i+1 < len(steps) {
-			joined := p
-			joined.Stored = p.Result.Storage.Place != loop.Arena || slices.ContainsFunc(steps[i+2:], func(x *compiler.Step) bool { return x.Reads(p.Result) })
-			if bind = b.joined(s, joined, steps[i+1]); bind != nil {
-				i++
-			}
-		}
-		if ok && bind == nil {
-			bind = b.product(s, p)
-			if at := p.Result.Storage; i > 0 && i == len(steps)-1 && at.Place == loop.Output && at.Index < scan.States && !scan.Brief {
-				p.Result = inputOf(steps[0], at.Index)
-				turn = b.joined(s, p, steps[0])
-			}
-		}
-		if bind == nil {
-			parts = append(parts, part{b.launchers[s], endsInKernel(s)})
-		} else {
-			parts = append(parts, part{func(q *queue) error { return bind(q)(q) }, true})
-		}
+func (b *builder) recurrent(s *compiler.Step, _ []byte) ([]*candidate, error) {
+	k, ok := b.recurrentKernel(s)
+	if !ok {
+		return nil, nil
 	}
-	return parts, turn
+	return []*candidate{b.generated(k, addresses(s.In...))}, nil
 }
 
-// recurrentProduct describes a step, if it is a tf32 product by a weight that is the same all through a loop.
-func (b *builder) recurrentProduct(scan *ir.Scan, s *compiler.Step) (codegen.Product, bool) {
-	if b.device.sm() < 90 || b.opts.Unfused || scan.States == 0 || s.Call == nil || s.Call.Op != ir.OpMatMul || len(s.In) != 2 ||
+func (b *builder) recurrentKernel(s *compiler.Step) (codegen.Kernel, bool) {
+	if b.loop == nil || b.loop.States == 0 || b.device.sm() < 90 || b.opts.Unfused || !s.Call.IsPlainProduct() ||
 		s.Call.Rank() != 2 || s.Call.In[0].DType != ir.F32 || s.Call.Precision == ir.PrecisionFP32 {
-		return codegen.Product{}, false
+		return codegen.Kernel{}, false
 	}
 	input, weight := s.In[0], s.In[1]
 	at := weight.Buffer.Storage
-	return codegen.Product{
-			Rows: input.Shape[0], Inner: input.Shape[1], Columns: weight.Shape[1],
-			InputRow: input.Strides[0], WeightRow: weight.Strides[0], WeightColumn: weight.Strides[1],
-			Aligned: min(alignment(input), alignment(weight)) >= vectorBytes, Result: s.Out[0].Buffer, Stored: true,
-		}, input.Strides[1] == 1 && at.Place == loop.Input && at.Index >= scan.States+scan.Sequences &&
-			max(input.Buffer.Len, weight.Buffer.Len) < 1<<30
-}
-
-// inputOf returns the buffer as which a step's kernel reads one of the body's inputs, or nil.
-func inputOf(s *compiler.Step, index int) *loop.Buffer {
-	for _, k := range s.Kernels {
-		for _, b := range k.Buffers(loop.Load) {
-			if b.Storage.Place == loop.Input && b.Storage.Index == index {
-				return b
-			}
-		}
+	if input.Strides[1] != 1 || at.Place != loop.Input || at.Index < b.loop.States+b.loop.Sequences ||
+		max(input.Buffer.Len, weight.Buffer.Len) >= 1<<30 {
+		return codegen.Kernel{}, false
 	}
-	return nil
+	return codegen.Recurrent{
+		Rows: input.Shape[0], Inner: input.Shape[1], Columns: weight.Shape[1],
+		InputRow: input.Strides[0], WeightRow: weight.Strides[0], WeightColumn: weight.Strides[1],
+		Aligned: min(alignment(input), alignment(weight)) >= vectorBytes,
+		Result:  s.Out[0].Buffer, Stored: !s.ResultInRegisters, Epilogue: s.Epilogue,
+	}.Generate(b.codeTarget())
 }
 
-// joined returns the launcher of a product together with the step that reads it, or nil if they cannot be one kernel.
-func (b *builder) joined(s *compiler.Step, p codegen.Product, then *compiler.Step) binder {
-	if len(then.Kernels) != 1 || p.Result == nil || !then.Reads(p.Result) {
+// wrapAround serves a body that ends with a product whose result its first kernel reads at the next step, as a gradient
+// does. That kernel is then the product's epilogue. The function takes the product's operands from where they are at
+// one step, and returns the launcher of the two for the next. It is nil for any other body.
+func (b *builder) wrapAround(steps []*compiler.Step) func(q *queue) launcher {
+	if len(steps) < 2 || b.loop.DoubleBuffered {
 		return nil
 	}
-	p.Then = then.Kernels[0]
-	input := s.In[0].Buffer.Storage
-	if slices.ContainsFunc(p.Then.Buffers(loop.Store), func(out *loop.Buffer) bool { // while other blocks still read it
-		at := out.Storage
-		return at.Place == loop.Arena && input.Place == loop.Arena && at.Index < input.Index+input.Bytes && input.Index < at.Index+at.Bytes
-	}) {
+	first, last := steps[0], *steps[len(steps)-1]
+	// An operand in the arena would be written over by the next step, while other blocks still read it.
+	if last.Call == nil || last.Epilogue != nil || len(first.Kernels) != 1 || last.In[0].Buffer.Storage.Place == loop.Arena {
 		return nil
 	}
-	return b.product(s, p)
-}
-
-func (b *builder) product(s *compiler.Step, p codegen.Product) binder {
-	k, ok := p.Generate(b.codeTarget())
+	state, loads := last.Out[0].Buffer.Storage, first.Kernels[0].Buffers(loop.Load)
+	i := slices.IndexFunc(loads, func(b *loop.Buffer) bool { return b.Storage.Place == loop.Input && b.Storage.Index == state.Index })
+	if state.Place != loop.Output || state.Index >= b.loop.States || i < 0 {
+		return nil
+	}
+	last.Out, last.Epilogue = []compiler.Operand{{Buffer: loads[i]}}, first.Kernels[0]
+	k, ok := b.recurrentKernel(&last)
 	if !ok {
 		return nil
 	}
-	function := b.function(k)
+	joined := b.generated(k, func(q *queue) error {
+		q.args.Pointer(q.carried[0])
+		q.args.Pointer(q.carried[1])
+		return nil
+	})
+	b.load(joined.functions)
+	if joined.compileError() != nil {
+		return nil
+	}
 	return func(q *queue) launcher {
-		input, weight := q.operand(s.In[0]), q.operand(s.In[1])
-		return func(q *queue) error {
-			q.args.Reset()
-			q.args.Pointer(input)
-			q.args.Pointer(weight)
-			for _, storage := range k.Storages {
-				q.args.Pointer(q.address(storage))
-			}
-			config := driver.Config{Grid: [3]int{k.Blocks}, Block: [3]int{k.Threads}, Shared: k.Shared, Overlap: q.followsKernel}
-			return function.Launch(q.handle(), config, &q.args)
-		}
+		q.carried = [2]uintptr{q.operand(last.In[0]), q.operand(last.In[1])}
+		return joined.launch
 	}
 }

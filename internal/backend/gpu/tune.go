@@ -7,16 +7,11 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/cuda"
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/driver"
 )
-
-// candidate is one way to run a library call.
-type candidate struct {
-	workspace int64
-	run       func(r *cuda.Raw, in, out []uintptr, workspace uintptr) error
-}
 
 const (
 	timedAlgorithms = 12 // of those that a library suggests
@@ -27,11 +22,19 @@ const (
 	fillByte = 0x2c
 )
 
-// fastest times candidates on memory of their own, never on live values. If it cannot, such as for want of memory,
-// it returns the first, which is the library's guess.
-func (d *device) fastest(s *compiler.Step, candidates []candidate) (best int, measured bool) {
-	t := newTrial(d, s, candidates)
-	if len(candidates) == 1 || t.workspace < worthTuning {
+// suggestions is how many of a library's algorithms are worth asking for.
+func (b *builder) suggestions() int {
+	if b.opts.Tuning == backend.Measured {
+		return timedAlgorithms
+	}
+	return 1
+}
+
+// fastest times candidates for some steps on memory of their own, never on live values. If it cannot, such as for want
+// of memory, it returns the first, which is the library's guess.
+func (b *builder) fastest(steps []*compiler.Step, candidates []*candidate) (best int, measured bool) {
+	d, t := b.device, newTrial(b.executable, steps, candidates)
+	if t.counters < worthTuning {
 		return 0, false
 	}
 	d.tuning.Lock()
@@ -39,48 +42,51 @@ func (d *device) fastest(s *compiler.Step, candidates []candidate) (best int, me
 	d.tuned.Store(true)
 	times := make([]time.Duration, len(candidates))
 	if err := t.measure(candidates, times); err != nil {
-		d.logger.Debug("not tuned", "op", s.Name(), "error", err)
+		d.logger.Debug("not tuned", "op", steps[0].Name(), "error", err)
 		return 0, false
 	}
-	d.logger.Debug("tuned", "op", s.Name(), "times", times)
-	return slices.Index(times, slices.Min(times)), true
+	best = slices.Index(times, slices.Min(times))
+	d.logger.Debug("tuned", "op", steps[0].Name(), "best", candidates[best].by, "times", times)
+	return best, true
 }
 
-// trial lays a step's operands out in one block. A variable gets several copies, to be used in turn, because in a
-// real step it comes from memory and not from the cache.
+// trial lays out, in one block, all that some steps touch, then counters, and then scratch memory. A variable gets
+// several copies, to be used in turn, because in a real step it comes from memory and not from the cache.
 type trial struct {
-	device    *device
-	inputs    int
-	offsets   [][]int // of each copy of each operand
-	workspace int     // its offset
-	bytes     int
+	*executable
+	offsets           map[*loop.Storage][]int // of each copy
+	counters, scratch int                     // their offsets
+	bytes             int
 
 	stream     *cuda.Stream
 	base       uintptr
 	start, end *cuda.Event
 }
 
-func newTrial(d *device, s *compiler.Step, candidates []candidate) *trial {
-	t := &trial{device: d, inputs: len(s.In)}
-	for _, o := range slices.Concat(s.In, s.Out) {
-		size, copies := (o.Buffer.Bytes()+compiler.Alignment-1)/compiler.Alignment*compiler.Alignment, 1
-		if o.Buffer.Storage.Place == loop.Variable {
-			copies = min(2*d.info.L2Cache/size+1, repeats)
+func aligned(bytes int) int {
+	return (bytes + compiler.Alignment - 1) / compiler.Alignment * compiler.Alignment
+}
+
+func newTrial(e *executable, steps []*compiler.Step, candidates []*candidate) *trial {
+	t := &trial{executable: e, offsets: map[*loop.Storage][]int{}}
+	for _, s := range steps {
+		for _, storage := range s.Storages() {
+			size, copies := aligned(max(storage.Bytes, 1)), 1
+			if storage.Place == loop.Variable {
+				copies = min(2*e.device.info.L2Cache/size+1, repeats)
+			}
+			for len(t.offsets[storage]) < copies {
+				t.offsets[storage], t.bytes = append(t.offsets[storage], t.bytes), t.bytes+size
+			}
 		}
-		var offsets []int
-		for range copies {
-			offsets, t.bytes = append(offsets, t.bytes+o.Offset*o.Buffer.DType.Size()), t.bytes+size
-		}
-		t.offsets = append(t.offsets, offsets)
 	}
-	t.workspace = t.bytes
-	for _, c := range candidates {
-		t.bytes = max(t.bytes, t.workspace+int(c.workspace))
-	}
+	all := inTurn(candidates...)
+	t.counters, t.scratch = t.bytes, t.bytes+aligned(4*all.counters+1)
+	t.bytes = t.scratch + all.scratch
 	return t
 }
 
-func (t *trial) measure(candidates []candidate, times []time.Duration) (err error) {
+func (t *trial) measure(candidates []*candidate, times []time.Duration) (err error) {
 	ctx := t.device.ctx
 	t.stream = t.device.side
 	defer func() { err = errors.Join(err, t.stream.Wait(context.Background())) }()
@@ -99,7 +105,9 @@ func (t *trial) measure(candidates []candidate, times []time.Duration) (err erro
 		if t.base, err = r.Addr(memory); err != nil {
 			return err
 		}
-		return driver.Stream(r.Stream()).Memset(t.base, fillByte, int64(t.workspace))
+		stream := driver.Stream(r.Stream())
+		return errors.Join(stream.Memset(t.base, fillByte, int64(t.counters)),
+			stream.Memset(t.base+uintptr(t.counters), 0, int64(t.scratch-t.counters)))
 	})
 	if err != nil {
 		return err
@@ -118,29 +126,30 @@ func (t *trial) measure(candidates []candidate, times []time.Duration) (err erro
 }
 
 // time returns how long one call takes. It gives up early on one that is far slower than the best so far.
-func (t *trial) time(c candidate, best time.Duration) (time.Duration, error) {
-	queue := func(s *cuda.Stream, count int) error {
+func (t *trial) time(c *candidate, best time.Duration) (time.Duration, error) {
+	repeat := func(s *cuda.Stream, count int) error {
 		return s.Do(func(r *cuda.Raw) error {
+			q := &queue{executable: t.executable, stream: s, raw: r, trial: map[*loop.Storage]uintptr{}}
 			for i := range count {
-				addresses := make([]uintptr, len(t.offsets))
-				for j, copies := range t.offsets {
-					addresses[j] = t.base + uintptr(copies[i%len(copies)])
+				for storage, copies := range t.offsets {
+					q.trial[storage] = t.base + uintptr(copies[i%len(copies)])
 				}
-				if err := c.run(r, addresses[:t.inputs], addresses[t.inputs:], t.base+uintptr(t.workspace)); err != nil {
+				q.counters, q.scratch, q.followsKernel = t.base+uintptr(t.counters), t.base+uintptr(t.scratch), i > 0
+				if err := c.launch(q); err != nil {
 					return err
 				}
 			}
 			return nil
 		})
 	}
-	if err := queue(t.stream, 1); err != nil { // loads its code
+	if err := repeat(t.stream, 1); err != nil { // loads its code
 		return 0, err
 	}
-	once, err := t.span(func() error { return queue(t.stream, 1) })
+	once, err := t.span(func() error { return repeat(t.stream, 1) })
 	if err != nil || once > 2*best+100*time.Microsecond || once > 2*time.Millisecond {
 		return once, err
 	}
-	graph, err := t.device.ctx.Capture(func(s *cuda.Stream) error { return queue(s, repeats) })
+	graph, err := t.device.ctx.Capture(func(s *cuda.Stream) error { return repeat(s, repeats) })
 	if err != nil {
 		return 0, err
 	}

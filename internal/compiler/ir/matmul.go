@@ -33,6 +33,22 @@ func (b *Builder) AddProduct(t Type, m MatMul, p Product[*Node]) *Node {
 	return b.Add(OpMatMul, t, m, slices.DeleteFunc(in, func(n *Node) bool { return n == nil })...)
 }
 
+// Name implements [Composite].
+func (MatMul) Name() string { return "MatMul" }
+
+// Expand implements [Composite], for a product that a back end's libraries decline.
+func (m MatMul) Expand(in []*Node) []*Node {
+	p := ProductOf(m, in)
+	y := p.A.Wide().Unsqueeze(-1).Mul(p.B.Wide().Unsqueeze(-3)).Sum(-2).Squeeze(-2)
+	if m.Accumulate {
+		y = y.Mul(p.Alpha).Add(p.C.Mul(p.Beta))
+	}
+	if m.Bias {
+		y = y.Add(p.Bias)
+	}
+	return []*Node{y}
+}
+
 // IsPlainProduct reports whether n is a product of two matrices and no more.
 func (n *Node) IsPlainProduct() bool {
 	m, ok := n.Attr.(MatMul)

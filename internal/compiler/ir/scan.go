@@ -14,8 +14,8 @@ type Scan struct {
 	States, Sequences int
 	// Reverse goes from the last position to the first. A history then ends with the first state.
 	Reverse bool
-	// Brief keeps two slices of each history, used in turn from the first. It has no gradient, and is not Reverse.
-	Brief bool
+	// DoubleBuffered keeps two slices of each history, used in turn from the first. It has no gradient, and is not Reverse.
+	DoubleBuffered bool
 
 	traced *Loop
 }
@@ -29,7 +29,7 @@ func (*Scan) Name() string { return "Scan" }
 // Slices returns, for a step, its position in the sequences and those in the histories that it reads and writes.
 func (s *Scan) Slices(step int) (position, from, to int) {
 	switch {
-	case s.Brief:
+	case s.DoubleBuffered:
 		return step, step % 2, (step + 1) % 2
 	case s.Reverse:
 		return s.Steps - 1 - step, s.Steps - step, s.Steps - 1 - step
@@ -72,7 +72,7 @@ func (s *Scan) results() []Type {
 	types := Types(s.Body.Outputs)
 	for i, t := range types {
 		length := s.Steps
-		if i < s.States && s.Brief {
+		if i < s.States && s.DoubleBuffered {
 			length = 2
 		} else if i < s.States {
 			length++

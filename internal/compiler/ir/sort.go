@@ -100,7 +100,7 @@ func (s ArgSort) bitonic(x *Node) *Node {
 		}
 	}
 	loop := NewLoop(b, len(stages)/2)
-	loop.Brief = true
+	loop.DoubleBuffered = true
 	at := b.Iota(I32, x.Shape.With(1, padded), 1)
 	mine, stage := loop.State(at), loop.Slice(b.Literal(Type{I32, Shape{len(stages) / 2, 2}}, raw.Bytes(stages)))
 	run, distance := stage.Slice(0, 0, 1, 1), stage.Slice(0, 1, 1, 1)

@@ -42,6 +42,19 @@ func Plans(h Handle, op Operation, n int) (plans []*Plan, err error) {
 	return plans, err
 }
 
+// Probe returns the error that [Plans] is likely to, without compiling a kernel.
+func Probe(h Handle, op Operation) error {
+	return withGraph(op, func(g *graph, key string) error {
+		s := search{handle: h, op: op, policy: op.policy(), graph: g, key: key, tried: map[string]bool{}, probing: true}
+		defer s.configs.close()
+		err := s.run(1)
+		for _, p := range s.plans {
+			p.Destroy()
+		}
+		return err
+	})
+}
+
 // withGraph describes op to the library and calls use, which may build plans. The key stands for all that
 // a saved plan depends on, but for the GPU.
 func withGraph(op Operation, use func(g *graph, key string) error) error {
@@ -74,10 +87,11 @@ func withGraph(op Operation, use func(g *graph, key string) error) error {
 // A search turns the heuristics' suggestions into plans.
 type search struct {
 	policy
-	handle Handle
-	op     Operation
-	graph  *graph
-	key    string
+	handle  Handle
+	op      Operation
+	graph   *graph
+	key     string
+	probing bool // an engine that would compile is taken at its word
 
 	configs scope
 	tried   map[string]bool // the heuristics repeat each other
@@ -103,6 +117,9 @@ func (s *search) run(n int) error {
 	for _, mode := range []constant{modeA, modeFallback} {
 		for _, config := range s.suggest(whole, mode) {
 			c, ok := s.admit(config)
+			if ok && c.compiled && s.probing {
+				return nil
+			}
 			if ok && c.compiled && s.precompiled {
 				slow = append(slow, c)
 			} else if ok {

@@ -15,7 +15,7 @@ func hasOwnOp(n *ir.Node) bool {
 	case ir.Activation:
 		return c == ir.ReLU
 	case *ir.Scan:
-		return !c.Reverse && !c.Brief
+		return !c.Reverse && !c.DoubleBuffered
 	case ir.MaxPool, ir.Softmax, ir.Native:
 		return true
 	}

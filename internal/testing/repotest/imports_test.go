@@ -99,7 +99,10 @@ func TestImportsPointDown(t *testing.T) {
 }
 
 func TestTheCoreLinksLittle(t *testing.T) {
-	allowed := []string{"", module, "github.com/ebitengine/purego", "golang.org/x/sys"} // the first is the standard library
+	allowed := []string{
+		"", module, "github.com/ebitengine/purego", "golang.org/x/sys", // the first is the standard library
+		"github.com/KimMachineGun/automemlimit", "github.com/pbnjay/memory",
+	}
 	for _, p := range list(t, "-deps", ".", "./nn", "./optim") {
 		if !slices.Contains(allowed, p.Module.Path) || slices.Contains([]string{"net/http", "text/template", "testing"}, p.ImportPath) {
 			t.Errorf("a program that imports only kiln, nn and optim links %s", p.ImportPath)

@@ -5,10 +5,12 @@
 package codegen
 
 import (
-	_ "embed"
+	"embed"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
@@ -18,6 +20,20 @@ import (
 //
 //go:embed prelude.cuh
 var Prelude string
+
+//go:embed *.cuh
+var templates embed.FS
+
+// Version changes with the code that kernels are made from, and so with their speed.
+var Version = sync.OnceValue(func() uint32 {
+	sum := crc32.NewIEEE()
+	entries, _ := templates.ReadDir(".")
+	for _, entry := range entries {
+		text, _ := templates.ReadFile(entry.Name())
+		sum.Write(text)
+	}
+	return sum.Sum32()
+})
 
 // Source returns what NVRTC needs to compile a kernel's code. It may not fuse products and sums: the code says where.
 func Source(code string, sm int) nvrtc.Source {
@@ -34,13 +50,13 @@ type Target struct {
 	Deterministic   bool
 }
 
-// Kernel is the code for one launch. Its parameters are the address of each storage, then of Scratch bytes of its
+// Kernel is the code for one launch. Its parameters are the address of each buffer, then of Scratch bytes of its
 // own, and then of Counters 32-bit words that are zero before and after it runs.
 type Kernel struct {
 	Source          string
 	Blocks, Threads int
 	Shared          int // bytes of dynamic shared memory
-	Storages        []*loop.Storage
+	Buffers         []*loop.Buffer
 	Scratch         int
 	Counters        int
 }
@@ -59,10 +75,10 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 		}
 		args := []string{fmt.Sprintf("blockIdx.x - %d", out.Blocks), "shared", fmt.Sprint("scratch + ", out.Scratch), fmt.Sprint("counters + ", out.Counters)}
 		for _, b := range w.buffers {
-			if !slices.Contains(out.Storages, b.Storage) {
-				out.Storages = append(out.Storages, b.Storage)
+			if !slices.Contains(out.Buffers, b) {
+				out.Buffers = append(out.Buffers, b)
 			}
-			args = append(args, fmt.Sprintf("(%s*)m%d", storedType[b.DType], slices.Index(out.Storages, b.Storage)))
+			args = append(args, fmt.Sprintf("(%s*)m%d", storedType[b.DType], slices.Index(out.Buffers, b)))
 		}
 		out.Blocks, out.Threads = out.Blocks+w.columns*w.splits, w.threads
 		out.Scratch, shared = out.Scratch+w.scratch, max(shared, w.shared)
@@ -76,7 +92,7 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 		bounds += fmt.Sprint(", ", together)
 	}
 	var params strings.Builder
-	for i := range out.Storages {
+	for i := range out.Buffers {
 		fmt.Fprintf(&params, "void* m%d, ", i)
 	}
 	out.Source = fmt.Sprintf(`%sextern "C" __global__ void __launch_bounds__(%s) %s(%su8* scratch, u32* counters) {

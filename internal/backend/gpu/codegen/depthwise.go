@@ -67,7 +67,7 @@ func (d Depthwise) Generate(target Target) []Kernel {
 	kernel := func(call string, blocks int) Kernel {
 		return Kernel{Blocks: blocks, Threads: depthwiseThreads, Source: depthwisePrelude + fmt.Sprintf(`
 struct D { enum { %s }; };
-extern "C" __global__ void __launch_bounds__(%d, %d) %s(const %s* a, const %[5]s* b, %[5]s* out, float* scratch) {
+extern "C" __global__ void __launch_bounds__(%d, %d) %s(const %s* a, const %[5]s* b, %[5]s* out, float* scratch, u32*) {
   Depthwise<D, %[5]s>().%s;
 }
 `, sizes, depthwiseThreads, resident, Entry, storedType[d.DType], call)}

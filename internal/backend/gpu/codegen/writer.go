@@ -87,11 +87,15 @@ func (w *writer) function() string {
 		w.line("if (t != 0 || !live) return;")
 		w.stores(outer, "")
 	}
-	params := "u32 block, void* shared, u8* scratch, u32* counters"
+	return fmt.Sprintf("(u32 block, void* shared, u8* scratch, u32* counters%s) {\n%s}\n", w.parameters(), &w.text)
+}
+
+// parameters declares the buffers, each after a comma.
+func (w *writer) parameters() (text string) {
 	for i, b := range w.buffers {
-		params += fmt.Sprintf(", %s* b%d", storedType[b.DType], i)
+		text += fmt.Sprintf(", %s* b%d", storedType[b.DType], i)
 	}
-	return fmt.Sprintf("(%s) {\n%s}\n", params, &w.text)
+	return text
 }
 
 func (w *writer) unsigned() string { return map[string]string{"int": "u32", "i64": "u64"}[w.index] }

@@ -4,52 +4,51 @@ import (
 	_ "embed"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
-//go:embed product.cuh
-var productPrelude string
+//go:embed recurrent.cuh
+var recurrentPrelude string
 
-// Product is a float32 matrix product with few rows, by a weight that no kernel near it writes, together with the
+// Recurrent is a float32 matrix product with few rows, by a weight that no kernel near it writes, together with the
 // elementwise kernel that reads it. That is one step of a recurrent layer. It needs compute capability 9.0.
-type Product struct {
+type Recurrent struct {
 	Rows, Inner, Columns int
 	// The distances between the input's rows, and between the weight's rows and its columns.
 	InputRow, WeightRow, WeightColumn int
 	// Aligned is set if both operands start at a multiple of 16 bytes.
 	Aligned bool
-	// Result is the product as Then knows it. It is written only if Stored.
+	// Result is the product as Epilogue knows it. It is written only if Stored.
 	Result *loop.Buffer
 	Stored bool
-	// Then is nil, or takes each of its points from the same place in each of the result's gates: equal ranges of
+	// Epilogue is nil, or takes each of its points from the same place in each of the result's gates: equal ranges of
 	// columns.
-	Then *loop.Kernel
+	Epilogue *loop.Kernel
 }
 
 const (
-	productThreads = 128
-	productRows    = 64 // of a block
-	maxGates       = 8
-	maxSplits      = 8    // the largest cluster that every GPU has
-	weightTile     = 8192 // elements in a block, so that three blocks fit on a multiprocessor
+	recurrentThreads = 128
+	recurrentRows    = 64 // of a block
+	maxGates         = 8
+	maxSplits        = 8    // the largest cluster that every GPU has
+	weightTile       = 8192 // elements in a block, so that three blocks fit on a multiprocessor
 	// maxWeightReads is the size, in elements, at which cuBLASLt and a separate kernel draw level on an H100.
 	maxWeightReads = 1 << 21
 )
 
-// productTiling is described in product.cuh.
-type productTiling struct{ gates, width, units, splits, slice, chunk, blocks int }
+// recurrentTiling is described in recurrent.cuh.
+type recurrentTiling struct{ gates, width, units, splits, slice, chunk, blocks int }
 
-func (p Product) tile(gates int, target Target) productTiling {
-	t := productTiling{gates: gates, width: p.Columns / gates, units: 64 / ceilPow2(gates)}
+func (p Recurrent) tile(gates int, target Target) recurrentTiling {
+	t := recurrentTiling{gates: gates, width: p.Columns / gates, units: 64 / ceilPow2(gates)}
 	if gates == 1 && p.Inner > p.Columns {
 		t.units = 32
 	}
-	tiles := ceilDiv(p.Rows, productRows) * ceilDiv(t.width, t.units)
+	tiles := ceilDiv(p.Rows, recurrentRows) * ceilDiv(t.width, t.units)
 	for t.splits = 2; t.splits < maxSplits; t.splits *= 2 {
-		crowded := productRows/t.splits*t.units > 4*productThreads || p.Inner/t.splits*gates*t.units > weightTile
+		crowded := recurrentRows/t.splits*t.units > 4*recurrentThreads || p.Inner/t.splits*gates*t.units > weightTile
 		if !crowded && (2*t.splits*tiles > target.Multiprocessors || p.Inner/t.splits <= 32) {
 			break
 		}
@@ -60,15 +59,16 @@ func (p Product) tile(gates int, target Target) productTiling {
 	return t
 }
 
-func (t productTiling) shared() int {
-	return 4*(t.slice*t.gates*t.units+productRows*(t.gates*t.units+8)) + 8
+func (t recurrentTiling) shared() int {
+	return 4*(t.slice*t.gates*t.units+recurrentRows*(t.gates*t.units+8)) + 8
 }
 
-// epilogue returns the kernel over rows and units that uses the product, or nil if Then is not one.
-func (p Product) epilogue() *loop.Kernel {
+// epilogue returns the kernel over rows and units that uses the product, or nil if Epilogue is not one.
+func (p Recurrent) epilogue() *loop.Kernel {
 	k := &loop.Kernel{Dims: []int{p.Rows, p.Columns}, Reduced: make([]bool, 2)}
-	if p.Then != nil {
-		if k = p.Then.AsMatrix(p.Rows); k == nil || k.Scatters() || p.Columns%k.Dims[1] != 0 || p.Columns/k.Dims[1] > maxGates {
+	if p.Epilogue != nil {
+		k = p.Epilogue.AsMatrix(p.Rows)
+		if k == nil || k.Scatters() || p.Columns%k.Dims[1] != 0 || p.Columns/k.Dims[1] > maxGates {
 			return nil
 		}
 	}
@@ -89,18 +89,18 @@ func (p Product) epilogue() *loop.Kernel {
 	return k
 }
 
-// Generate returns the kernel, unless Then does not fit or a library would be faster. Its parameters are the address
-// of the input, of the weight, and then of each storage.
-func (p Product) Generate(target Target) (out Kernel, ok bool) {
+// Generate returns the kernel, unless Epilogue does not fit or a library would be faster. Its parameters are the address
+// of the input, of the weight, and then those of any [Kernel].
+func (p Recurrent) Generate(target Target) (out Kernel, ok bool) {
 	k := p.epilogue()
 	if k == nil {
 		return out, false
 	}
 	t := p.tile(p.Columns/k.Dims[1], target)
-	if ceilDiv(p.Rows, productRows)*p.Inner*p.Columns > maxWeightReads || t.blocks > 2*target.Multiprocessors || t.shared() > target.SharedMemory {
+	if ceilDiv(p.Rows, recurrentRows)*p.Inner*p.Columns > maxWeightReads || t.blocks > 2*target.Multiprocessors || t.shared() > target.SharedMemory {
 		return out, false
 	}
-	own, stride := productRows/t.splits, productThreads/t.units
+	own, stride := recurrentRows/t.splits, recurrentThreads/t.units
 	w := newWriter(k, tiling{outer: []int{1}, inner: []int{0}, lanes: 1, unroll: ceilDiv(own, stride)})
 	w.line("Product<P> product(input, weight);")
 	w.line("product.fetch();")
@@ -124,22 +124,18 @@ func (p Product) Generate(target Target) (out Kernel, ok bool) {
 	}
 	w.stores(k.Where(func(_ int, in *loop.Instr) bool { return in.Kind == loop.Store }), "on[u]")
 
-	var params strings.Builder
-	for i, b := range w.buffers {
-		out.Storages = append(out.Storages, b.Storage)
-		fmt.Fprintf(&params, ", %s* b%d", storedType[b.DType], i)
-	}
+	out.Buffers = w.buffers
 	wide := p.Aligned && p.Inner%4 == 0
-	out.Blocks, out.Threads, out.Shared = t.blocks, productThreads, t.shared()
-	out.Source = productPrelude + fmt.Sprintf(`
+	out.Blocks, out.Threads, out.Shared = t.blocks, recurrentThreads, t.shared()
+	out.Source = recurrentPrelude + fmt.Sprintf(`
 struct P {
   static constexpr int Rows = %d, K = %d, Width = %d, InputRow = %d, WeightRow = %d, WeightColumn = %d;
   static constexpr int Units = %d, Columns = %d, Splits = %d, Slice = %d, Chunk = %d;
   static constexpr bool WideInput = %t, WideWeight = %t;
 };
-extern "C" __global__ void CLUSTER(%[9]d) __launch_bounds__(%[14]d, 3) %s(const float* input, const float* weight%s) {
+extern "C" __global__ void CLUSTER(%[9]d) __launch_bounds__(%[14]d, 3) %s(const float* input, const float* weight%s, u8*, u32*) {
 %s}
 `, p.Rows, p.Inner, t.width, p.InputRow, p.WeightRow, p.WeightColumn, t.units, t.gates*t.units, t.splits, t.slice, t.chunk,
-		wide && p.InputRow%4 == 0, wide && p.WeightRow == 1 && p.WeightColumn%4 == 0, productThreads, Entry, &params, &w.text)
+		wide && p.InputRow%4 == 0, wide && p.WeightRow == 1 && p.WeightColumn%4 == 0, recurrentThreads, Entry, w.parameters(), &w.text)
 	return out, true
 }
