@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/raw"
 )
 
@@ -25,7 +26,7 @@ type Array struct {
 	typ  ir.Type
 	host []byte
 	err  error
-	run  *run // that fills it
+	run  *engine.Run // that fills it
 
 	engine *Engine        // that holds it, if it is on a device
 	buffer backend.Buffer // guarded by the engine's lock; nil once freed
@@ -86,7 +87,7 @@ func (a *Array) Wait(ctx context.Context) error {
 	if err := a.check(); err != nil || a.run == nil {
 		return err
 	}
-	return a.run.wait(ctx)
+	return a.run.Wait(ctx)
 }
 
 func (a *Array) check() error {
@@ -108,11 +109,11 @@ func (a *Array) bytes(ctx context.Context) ([]byte, error) {
 		return a.host, nil
 	}
 	data := raw.Make(a.typ.Bytes())
-	return data, a.engine.locked(ctx, func() error {
+	return data, a.engine.core.Do(ctx, func(s *engine.Store) error {
 		if a.buffer == nil {
 			return errFreed
 		}
-		return a.engine.device.Read(data, a.buffer)
+		return s.Device.Read(data, a.buffer)
 	})
 }
 
@@ -158,11 +159,14 @@ func (a *Array) Free() error {
 	if a == nil || a.engine == nil {
 		return nil
 	}
-	err := a.engine.locked(context.Background(), func() error { return a.engine.release(a) })
-	if errors.Is(err, errClosed) {
-		return nil
-	}
-	return err
+	return a.engine.core.Tidy(func(*engine.Store) error {
+		buffer := a.buffer
+		if buffer == nil {
+			return errFreed
+		}
+		a.buffer = nil
+		return buffer.Free()
+	})
 }
 
 // String gives the type and the first and last elements. It waits for them.
@@ -191,37 +195,25 @@ func (a *Array) String() string {
 
 // Upload copies an array to the engine's device, where it can feed any number of runs. Free it when done.
 func (e *Engine) Upload(a *Array) (*Array, error) {
-	ctx := context.Background()
-	data, err := a.bytes(ctx)
+	data, err := a.bytes(context.Background())
 	if err != nil {
 		return nil, err
 	}
-	var out *Array
-	err = e.locked(ctx, func() error {
-		if out, err = e.deviceArray(a.typ); err != nil {
+	return deviceArray(context.Background(), e, a.typ, data)
+}
+
+// deviceArray returns a new array on an engine's device, which holds data if that is not nil.
+func deviceArray(ctx context.Context, e *Engine, t ir.Type, data []byte) (*Array, error) {
+	a := &Array{typ: t, engine: e}
+	err := e.inner().Do(ctx, func(s *engine.Store) (err error) {
+		a.buffer, err = s.Device.Alloc(t.Bytes())
+		if err != nil || data == nil {
 			return err
 		}
-		return e.device.Write(out.buffer, data)
+		return s.Device.Write(a.buffer, data)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return out, nil
-}
-
-func (e *Engine) deviceArray(t ir.Type) (*Array, error) {
-	buffer, err := e.device.Alloc(t.Bytes())
-	if err != nil {
-		return nil, err
-	}
-	return &Array{typ: t, engine: e, buffer: buffer}, nil
-}
-
-func (e *Engine) release(a *Array) error {
-	buffer := a.buffer
-	if buffer == nil {
-		return errFreed
-	}
-	a.buffer = nil
-	return buffer.Free()
+	return a, nil
 }

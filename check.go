@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // DataError reports data that failed a check while a step ran.
@@ -59,12 +60,10 @@ func (g *Graph) checkIndex(index *ir.Node, length int) {
 	g.checks = append(g.checks, check{failed: failed, value: index, site: g.b.Here(), describe: describe})
 }
 
-const passed = math.MaxInt64
-
-// outcome returns two int64 scalars: the number of the first check that failed, or passed; and a code that holds
+// outcome returns two int64 scalars: the number of the first check that failed, or engine.Passed; and a code that holds
 // the position of its first bad element and, in the low 32 bits if the check has one, the value there.
 func (g *Graph) outcome() (which, code *ir.Node) {
-	none := g.b.Const(ir.I64, ir.Scalar{I: passed})
+	none := g.b.Const(ir.I64, ir.Scalar{I: engine.Passed})
 	which, code = none, none
 	for i, c := range slices.Backward(g.checks) {
 		g.b.At(c.site, func() {
@@ -84,7 +83,19 @@ func (g *Graph) outcome() (which, code *ir.Node) {
 
 func (c check) reportsValue() bool { return c.value != nil && c.failed.Size() < 1<<31 }
 
-// explainer turns the code of a failed check into its error. It holds no node, so the trace can be collected.
+// explain returns what turns a run's outcome into its error. That holds no node, so the trace can be collected.
+func explain(checks []check) func(which, code int64, held int) error {
+	var explainers []func(code int64) *DataError
+	for _, c := range checks {
+		explainers = append(explainers, c.explainer())
+	}
+	return func(which, code int64, held int) error {
+		err := explainers[which](code)
+		err.Held = held
+		return err
+	}
+}
+
 func (c check) explainer() func(code int64) *DataError {
 	shape, hasValue, site, describe := c.failed.Shape, c.reportsValue(), c.site, c.describe
 	return func(code int64) *DataError {

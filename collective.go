@@ -4,24 +4,10 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // What package dist needs of a trace: sums over workers, and a say in the gradients of variables.
-
-func init() {
-	bridge.AllReduce = func(peers backend.Peers, tensors any) any {
-		xs := tensors.([]Tensor)
-		return xs[0].Graph().allReduce(peers, xs)
-	}
-	bridge.SetRank = func(eng any, rank int) error {
-		return eng.(*Engine).Set(eng.(*Engine).rankKey, Scalar(int64(rank)*bridge.RankSpread))
-	}
-	bridge.ReduceGrads = func(reduce any) any {
-		return Mode{func(m *modes) { m.reduce = reduce.(func([]Tensor) []Tensor) }}
-	}
-}
 
 func (g *Graph) allReduce(peers backend.Peers, xs []Tensor) []Tensor {
 	g.checkLive()

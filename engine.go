@@ -2,39 +2,24 @@ package kiln
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"runtime"
-	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
-	"github.com/kiln/kiln/internal/compiler"
-	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // Engine runs programs on one device, and holds its own value of each variable that it has met.
 type Engine struct {
+	core   *engine.Engine
 	device backend.Device
-	seed   uint64
 
 	// The engine's own variables: the random generator's key and counter, what its rank in a group adds to that key,
 	// and the flag that holds back updates.
 	key, step, rankKey, held *Var
 
-	turn chan struct{} // a lock that a context can stop waiting for. It guards the rest, and the device
-
-	closed     atomic.Bool // also read without the lock
-	profile    *Profile
-	values     map[*ir.Var]*value
-	generation int    // rises when values are released
-	clock      uint64 // rises when a value changes
-	constants  map[compiler.Key]*constant
-	drawn      uint64                     // variables that have had random values
-	casts      map[int]backend.Executable // that refresh bfloat16 copies, by length
-	unseen     map[*Var][]*Var            // for a variable, those of its traces that Vars had not found
-	queued     []*run                     // that change variables, and whose outcome is not known yet
-	pending    error                      // of a run, not yet returned to anyone
+	profile *Profile // guarded by the core's lock
 }
 
 // An OpenOption configures an engine.
@@ -84,39 +69,27 @@ func Open(device string, opts ...OpenOption) (*Engine, error) {
 		v.ir.Name = name
 		return v
 	}
-	return &Engine{
-		device: dev, seed: config.seed, turn: make(chan struct{}, 1),
+	e := &Engine{
+		device:  dev,
 		key:     own("random key", Int64, Values(Scalar(int64(mix(config.seed))))),
 		step:    own("random step", Int64, Init{}),
 		rankKey: own("random key of the rank", Int64, Init{}),
 		held:    own("held", Bool, Init{}),
-		values:  map[*ir.Var]*value{}, casts: map[int]backend.Executable{}, unseen: map[*Var][]*Var{},
-		constants: map[compiler.Key]*constant{},
-	}, nil
+	}
+	e.core = engine.New(dev, config.seed, e.held.inner())
+	return e, nil
 }
 
-var errClosed = errors.New("the engine is closed")
-
-// locked runs f with the engine's lock held.
-func (e *Engine) locked(ctx context.Context, f func() error) (err error) {
-	if e == nil || e.turn == nil {
-		return errors.New("the engine is nil or was not made by Open")
+// inner returns the engine's insides, or nil, whose methods return an error.
+func (e *Engine) inner() *engine.Engine {
+	if e == nil {
+		return nil
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case e.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	defer func() { <-e.turn }()
-	defer recoverError(&err)
-	if e.closed.Load() {
-		return errClosed
-	}
-	return f()
+	return e.core
 }
+
+// do calls f between two runs.
+func (e *Engine) do(f func(*engine.Store) error) error { return e.inner().Do(context.Background(), f) }
 
 // Device returns the name that opens this engine's device again, such as "cpu" or "cuda:1".
 func (e *Engine) Device() string {
@@ -134,7 +107,7 @@ func (e *Engine) Hardware() string {
 // device arrays, and its programs' working memory.
 func (e *Engine) Memory() (inUse, peak int64) {
 	inUse, peak = e.device.Memory()
-	if e.closed.Load() {
+	if e.core.Closed() {
 		return 0, peak
 	}
 	return inUse, peak
@@ -146,21 +119,9 @@ func (e *Engine) RandomState() *VarSet { return Vars(map[string]*Var{"key": e.ke
 
 // Wait returns when every queued run is done, with any error of theirs that has not been returned yet.
 func (e *Engine) Wait(ctx context.Context) error {
-	return e.locked(ctx, func() error { return e.drain(ctx) })
+	return e.inner().Drained(ctx, func(*engine.Store) error { return nil })
 }
 
 // Close waits for queued runs, and releases everything that the engine, its programs and its arrays hold on the
 // device. It returns any error of a run that has not been returned yet. Closing again does nothing.
-func (e *Engine) Close() error {
-	ctx := context.Background()
-	err := e.locked(ctx, func() error {
-		err := e.drain(ctx)
-		e.closed.Store(true)
-		e.values, e.casts, e.unseen, e.constants = nil, nil, nil, nil
-		return errors.Join(err, e.device.Close())
-	})
-	if errors.Is(err, errClosed) {
-		return nil
-	}
-	return err
-}
+func (e *Engine) Close() error { return e.inner().Close() }

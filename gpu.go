@@ -1,13 +1,13 @@
 package kiln
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // gpuDevice is what a GPU's back end has beyond the others.
@@ -29,7 +29,7 @@ func (e *Engine) GPU() *cuda.Context {
 // of [Program.RunInto], with no copy. The buffer must start at a multiple of 16 bytes, and stays the caller's to free.
 func (e *Engine) Wrap(buffer cuda.Memory, d DType, shape ...int) (*Array, error) {
 	a := &Array{typ: ir.Type{DType: ir.DType(d), Shape: append(ir.Shape{}, shape...)}, engine: e}
-	err := e.locked(context.Background(), func() error {
+	err := e.do(func(*engine.Store) error {
 		gpu, ok := e.device.(gpuDevice)
 		if !ok {
 			return errors.New("the engine is not on a GPU")

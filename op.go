@@ -5,6 +5,7 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // Op is an op of your own, around your own GPU kernel or Go code. Name its fields when you make one.
@@ -108,7 +109,7 @@ type kernelCall struct{ *opCall }
 func (*kernelCall) Native() {}
 
 func (c *kernelCall) Launch(s *cuda.Stream, in, out []uintptr) (err error) {
-	defer recoverError(&err)
+	defer engine.Recover(&err)
 	tensors := func(addresses []uintptr, types []ir.Type) []DeviceTensor {
 		all := make([]DeviceTensor, len(types))
 		for i, t := range types {

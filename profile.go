@@ -1,10 +1,10 @@
 package kiln
 
 import (
-	"context"
 	"errors"
 	"io"
 
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/format/profile"
 )
 
@@ -19,7 +19,7 @@ type Profile struct {
 // and Run waits for them. An engine with no profile does no work for one.
 func (e *Engine) StartProfile() (*Profile, error) {
 	p := &Profile{engine: e}
-	err := e.locked(context.Background(), func() error {
+	err := e.do(func(*engine.Store) error {
 		if e.profile != nil {
 			return errors.New("the engine already has a profile running")
 		}
@@ -35,7 +35,7 @@ func (e *Engine) StartProfile() (*Profile, error) {
 
 // Stop ends the profile, if closing the engine has not.
 func (p *Profile) Stop() {
-	_ = p.engine.locked(context.Background(), func() error { // it fails only if the engine is closed
+	_ = p.engine.do(func(*engine.Store) error { // it fails only if the engine is closed
 		if p.engine.profile == p {
 			p.engine.profile = nil
 			p.engine.device.Profile(nil)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // Step is a function that can be compiled: it gets a tensor for each array given to the run, and returns those
@@ -74,17 +75,14 @@ func (p *Program) run(ctx context.Context, state *State, in []*Array) ([]*Array,
 	out := make([]*Array, len(c.results))
 	for i := 0; i < len(out) && err == nil; i++ {
 		if p.config.onDevice {
-			err = p.engine.locked(ctx, func() (err error) {
-				out[i], err = p.engine.deviceArray(c.results[i])
-				return err
-			})
+			out[i], err = deviceArray(ctx, p.engine, c.results[i], nil)
 		} else if err = backend.CheckHostMemory(int64(c.results[i].Bytes())); err == nil {
 			out[i] = hostArray(c.results[i])
 		}
 	}
 	if err == nil {
 		p.latest.Store(c)
-		err = p.engine.execute(ctx, c, state, out, in)
+		err = c.execute(ctx, p.engine, state, out, in)
 	}
 	if err == nil {
 		err = p.trim(ctx, out, lengths)
@@ -115,7 +113,7 @@ func (p *Program) RunInto(ctx context.Context, out []*Array, in ...*Array) error
 		return fmt.Errorf("%s: RunInto: %w", caller().Pos(), err)
 	}
 	p.latest.Store(c)
-	if err := p.engine.execute(ctx, c, nil, out, in); err != nil {
+	if err := c.execute(ctx, p.engine, nil, out, in); err != nil {
 		return err
 	}
 	if i := slices.IndexFunc(out, func(a *Array) bool { return a.engine == nil }); i >= 0 {
@@ -139,8 +137,9 @@ func (p *Program) Prepare(ctx context.Context, like ...*Array) error {
 		if err != nil {
 			return err
 		}
-		err = p.engine.locked(ctx, func() error { return p.engine.ready(ctx, c, nil) })
-		if p.release(c); err != nil {
+		err = p.engine.core.Prepare(ctx, c.step)
+		p.release(c)
+		if err != nil {
 			return err
 		}
 	}
@@ -191,14 +190,14 @@ func (p *Program) acquire(ctx context.Context, state *State, in []*Array) (*comp
 	if c := p.find(fits); c != nil {
 		return c, nil
 	}
-	if err := p.engine.locked(ctx, func() error { return nil }); err != nil {
+	if err := p.engine.inner().Do(ctx, func(*engine.Store) error { return nil }); err != nil {
 		return nil, err
 	}
 	r, err := p.record(ctx, types, state, in)
 	if err != nil {
 		return nil, err
 	}
-	c, err := p.engine.compile(ctx, r, p.config)
+	c, err := r.compile(ctx, p.engine, p.config)
 	if err != nil {
 		return nil, err
 	}
@@ -254,7 +253,7 @@ func (p *Program) remember(c *compiled) error {
 	p.mu.Lock()
 	if p.closed {
 		p.mu.Unlock()
-		p.engine.discard(c)
+		p.engine.core.Discard(c.step)
 		return errors.New("the program is closed")
 	}
 	c.users = 2
@@ -277,6 +276,6 @@ func (p *Program) release(c *compiled) {
 	unused := c.users == 0
 	p.mu.Unlock()
 	if unused {
-		p.engine.discard(c)
+		p.engine.core.Discard(c.step)
 	}
 }

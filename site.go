@@ -9,9 +9,8 @@ import (
 	"unicode"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
-
-const modulePath = "github.com/kiln/kiln"
 
 // moduleFolder is where this module's files are, as stack frames name them.
 var moduleFolder = func() string {
@@ -38,7 +37,7 @@ func frameAt(pc uintptr) frame {
 	}
 	found, _ := runtime.CallersFrames([]uintptr{pc}).Next()
 	f := frame{file: found.File, line: found.Line}
-	name, ours := strings.CutPrefix(found.Function, modulePath)
+	name, ours := strings.CutPrefix(found.Function, engine.ModulePath)
 	pkg, name, _ := strings.Cut(name, ".")
 	// A closure is named for whichever function its maker was inlined into, so both its name and its file count.
 	folder, inModule := strings.CutPrefix(path.Dir(found.File), moduleFolder)

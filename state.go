@@ -1,20 +1,20 @@
 package kiln
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // State holds one caller's own values of some variables, such as a key-value cache or a recurrent layer's state.
 // Many callers can then share one engine, one model and one compiled program.
 type State struct {
 	engine *Engine
-	own    map[*ir.Var]*Var // the stand-in for each variable, and for the flag that holds back updates
-	vars   *VarSet          // the stand-ins
+	own    engine.State
+	vars   *VarSet // the stand-ins
 
 	mu     sync.Mutex // one run at a time
 	closed bool
@@ -27,9 +27,10 @@ func (e *Engine) NewState(vars *VarSet) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &State{engine: e, own: map[*ir.Var]*Var{e.held.ir: NewBuffer(Bool, Init{})}, vars: copies}
+	s := &State{engine: e, vars: copies}
+	s.own.StandIns = map[*ir.Var]engine.Var{e.held.ir: NewBuffer(Bool, Init{}).inner()}
 	for i, entry := range copies.entries {
-		s.own[vars.entries[i].v.ir] = entry.v
+		s.own.StandIns[vars.entries[i].v.ir] = entry.v.inner()
 	}
 	return s, nil
 }
@@ -46,17 +47,12 @@ func (s *State) Close() error {
 		return nil
 	}
 	s.closed = true
-	err := s.engine.locked(context.Background(), func() (err error) {
-		for _, v := range s.own {
-			err = errors.Join(err, s.engine.values[v.ir].free())
-			delete(s.engine.values, v.ir)
+	return s.engine.core.Tidy(func(store *engine.Store) (err error) {
+		for _, v := range s.own.StandIns {
+			err = errors.Join(err, store.Drop(v.Var))
 		}
 		return err
 	})
-	if errors.Is(err, errClosed) {
-		return nil
-	}
-	return err
 }
 
 // RunWith is [Program.Run] on a caller's state: the step reads and updates the state's values, in place, where it
@@ -74,13 +70,9 @@ func (p *Program) RunWith(ctx context.Context, state *State, in ...*Array) ([]*A
 	return p.run(ctx, state, in)
 }
 
-// holds reports whether the state, which may be nil, has its own value of a variable or of what that is a cache of.
-func (s *State) holds(v *ir.Var) bool { return s != nil && s.own[cmp.Or(v.Source, v)] != nil }
-
-// standIn returns the variable whose value a run on this state, which may be nil, uses for v.
-func (s *State) standIn(v *Var) *Var {
-	if s != nil && s.own[v.ir] != nil {
-		return s.own[v.ir]
+func (s *State) inner() *engine.State {
+	if s == nil {
+		return nil
 	}
-	return v
+	return &s.own
 }

@@ -1,19 +1,12 @@
 package kiln
 
 import (
-	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
 )
 
 // A convolution's weight is stored with its input channels innermost, which is how every fast kernel wants it.
 // Users and files see PyTorch's order of axes; what is here converts between the two.
-
-func init() {
-	bridge.ChannelsLast = func(v any) { v.(*Var).storeIn(ir.ChannelsLast(len(v.(*Var).typ.Shape))) }
-	bridge.Optional = func(v any) { v.(*Var).optional = true }
-	bridge.StoreLike = func(v, other any) { v.(*Var).storeIn(other.(*Var).order) }
-}
 
 // storeIn sets the order of a variable that has not been used yet.
 func (v *Var) storeIn(order []int) {

@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
@@ -18,25 +17,6 @@ type Tensor struct{ n *ir.Node }
 // Operand is a [Tensor], a [*Var], which is read, or a Go number or bool. A number takes the type of the tensor
 // that it meets, unless it is a float and that is not, which gives Float32.
 type Operand = any
-
-func init() {
-	bridge.Node = func(t any) *ir.Node { return t.(Tensor).node() }
-	bridge.Tensor = func(n *ir.Node) any { return Tensor{n} }
-	bridge.CheckIndex = func(index any, length int) { index.(Tensor).Graph().checkIndex(index.(Tensor).n, length) }
-	bridge.Checks = func(g any) (failed []*ir.Node) {
-		for _, c := range g.(*Graph).checks {
-			failed = append(failed, c.failed)
-		}
-		return failed
-	}
-	bridge.Array = func(t ir.Type, data []byte) any { return &Array{typ: t, host: data} }
-	bridge.Draw = func(g any) (key, step *ir.Node) { return g.(*Graph).draw() }
-	bridge.Zeroing = func(init any, from, to int) any {
-		zeroing := init.(Init)
-		zeroing.zeroed = [2]int{from, to}
-		return zeroing
-	}
-}
 
 // typed returns t's node, to look at its type, which outlasts the trace.
 func (t Tensor) typed() *ir.Node {

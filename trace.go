@@ -6,17 +6,15 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // recording is a finished trace.
 type recording struct {
+	engine.Trace
 	graph   *ir.Graph
 	results []ir.Type // what the function returned. If there are checks, their outcome follows in the graph
-	vars    []*Var    // all that were used, in order
 	kept    map[string]*Var
-	explain []func(code int64) *DataError // for each check
-	changes []*Var                        // the user's variables that it assigns
-	peers   []backend.Peers
 }
 
 // record calls the program's function on inputs of the given types. An eager program also gives their values.
@@ -27,7 +25,7 @@ func (p *Program) record(ctx context.Context, types []ir.Type, state *State, arr
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	defer recoverError(&err)
+	defer engine.Recover(&err)
 	g := &Graph{b: &ir.Builder{}, engine: p.engine, inputs: types, checked: p.config.checked, byVar: map[*Var]*traced{}}
 	g.b.Owner, g.b.Site, g.b.EnterLoop = g, p.site, g.enterLoop
 	defer func() { g.ended, g.ctx = true, nil }()
@@ -59,10 +57,10 @@ func (p *Program) record(ctx context.Context, types []ir.Type, state *State, arr
 
 func (g *Graph) finish(outputs []*ir.Node) *recording {
 	graph := &ir.Graph{Inputs: g.inputs, Outputs: outputs}
-	r := &recording{graph: graph, results: ir.Types(outputs), kept: map[string]*Var{}, peers: g.peers}
+	r := &recording{graph: graph, results: ir.Types(outputs), kept: map[string]*Var{}}
 	for _, t := range g.vars {
 		if t.assigned != nil {
-			r.changes = append(r.changes, t.v)
+			r.Changes = append(r.Changes, t.v.ir)
 		}
 	}
 	if g.streams > 0 {
@@ -78,32 +76,46 @@ func (g *Graph) finish(outputs []*ir.Node) *recording {
 	}
 	for _, k := range g.kept {
 		v := &Var{typ: k.node.Type, ir: &ir.Var{Name: k.name, Type: k.node.Type}}
-		r.kept[k.name], r.vars = v, append(r.vars, v)
+		r.kept[k.name], r.Vars, r.Own = v, append(r.Vars, v.inner()), append(r.Own, v.ir)
 		graph.Updates = append(graph.Updates, ir.Update{Var: v.ir, Value: k.node, Always: true})
 	}
 	if g.checked {
 		g.checkFinite(graph.Roots(), func(*ir.Node) bool { return true })
 		slices.SortStableFunc(g.checks, func(a, b check) int { return a.order - b.order })
 	}
-	if r.changes != nil {
+	if r.Changes != nil {
 		graph.Hold = g.Read(g.engine.held).n
 	}
 	if len(g.checks) > 0 {
 		which, code := g.outcome()
 		graph.Outputs = append(graph.Outputs, which, code)
-		if r.changes != nil {
-			graph.Hold = graph.Hold.Or(which.Lt(which.Scalar(passed)))
+		if r.Changes != nil {
+			graph.Hold = graph.Hold.Or(which.Lt(which.Scalar(engine.Passed)))
 			graph.Updates = append(graph.Updates, ir.Update{Var: g.engine.held.ir, Value: graph.Hold, Always: true})
 		}
-		for _, c := range g.checks {
-			r.explain = append(r.explain, c.explainer())
+		r.Explain = explain(g.checks)
+	}
+	r.addUses(g)
+	g.checkInScope(graph.Collect().Nodes)
+	return r
+}
+
+// addUses notes a trace's variables and workers. Each parameter learns of those that Vars has not found, so that it is
+// not saved without them.
+func (r *recording) addUses(g *Graph) {
+	var unseen []*Var
+	for _, t := range g.vars {
+		r.Vars = append(r.Vars, t.v.inner())
+		if t.v.param && t.v.name.Load() == nil {
+			unseen = append(unseen, t.v)
 		}
 	}
 	for _, t := range g.vars {
-		r.vars = append(r.vars, t.v)
+		if unseen != nil && t.v.param {
+			t.v.unseen.Store(&unseen)
+		}
 	}
-	g.checkInScope(graph.Collect().Nodes)
-	return r
+	r.Peers = g.peers
 }
 
 // Value returns a tensor's value inside an [Eager] program. In any other it stops the trace.
@@ -113,21 +125,19 @@ func (t Tensor) Value() *Array {
 		g.Fail("Value: a tensor has one only while a program compiled with Eager runs")
 	}
 	g.outsideLoops()
-	r := &recording{results: []ir.Type{t.n.Type}, peers: g.peers}
+	r := &recording{results: []ir.Type{t.n.Type}}
 	r.graph = (&ir.Graph{Inputs: g.inputs, Outputs: []*ir.Node{t.n}}).Collect()
-	for _, traced := range g.vars {
-		r.vars = append(r.vars, traced.v)
-	}
+	r.addUses(g)
 	var config compileConfig
 	Plain().apply(&config)
 	if err := backend.CheckHostMemory(int64(t.n.Bytes())); err != nil {
 		g.Fail("%v", err)
 	}
 	out := []*Array{hostArray(t.n.Type)}
-	c, err := g.engine.compile(g.ctx, r, config)
+	c, err := r.compile(g.ctx, g.engine, config)
 	if err == nil {
-		defer g.engine.discard(c)
-		err = g.engine.execute(g.ctx, c, g.state, out, g.arrays)
+		defer g.engine.core.Discard(c.step)
+		err = c.execute(g.ctx, g.engine, g.state, out, g.arrays)
 	}
 	if err == nil {
 		err = out[0].Wait(g.ctx)

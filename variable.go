@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/raw"
 )
 
@@ -23,6 +24,7 @@ type Var struct {
 	site     ir.Site
 	err      error
 	name     atomic.Pointer[string] // the first that Vars gave it
+	unseen   atomic.Pointer[[]*Var] // parameters that it was traced with, and that Vars had not found
 }
 
 // NewParam describes a parameter: a variable that optimizers train.
@@ -63,6 +65,23 @@ func (v *Var) Shape() []int { return slices.Clone(v.typ.Shape) }
 
 // IsParam reports whether v is a parameter, not a buffer.
 func (v *Var) IsParam() bool { return v.param }
+
+// inner returns the variable as an engine's store knows it.
+func (v *Var) inner() engine.Var {
+	stored := engine.Var{Var: v.ir, Label: v.describe(), Random: v.init.draw != nil}
+	if v.init.source != nil {
+		original := v.init.source.inner()
+		stored.Original = &original
+	}
+	stored.First = func(seed, ordinal uint64) ([]byte, error) {
+		data, err := v.init.data(v.typ, seed, ordinal)
+		if data == nil {
+			return nil, err
+		}
+		return v.toStorage(data), err
+	}
+	return stored
+}
 
 func (v *Var) check() error {
 	if v == nil || v.ir == nil {

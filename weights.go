@@ -1,7 +1,7 @@
 package kiln
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/raw"
 )
@@ -29,7 +30,7 @@ func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	if err := vars.Err(); err != nil {
 		return err
 	}
-	if err := e.locked(context.Background(), func() error { return e.checkNoneUnseen(vars) }); err != nil {
+	if err := checkNoneUnseen(vars); err != nil {
 		return err
 	}
 	data, err := e.snapshot(vars.entries)
@@ -44,9 +45,9 @@ func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	return safetensors.Write(w, tensors, map[string]string{"format": "pt", versionKey: weightsVersion})
 }
 
-func (e *Engine) checkNoneUnseen(vars *VarSet) error {
+func checkNoneUnseen(vars *VarSet) error {
 	for _, v := range vars.All() {
-		for _, other := range e.unseen[v] {
+		for _, other := range *cmp.Or(v.unseen.Load(), new([]*Var)) {
 			if other.name.Load() == nil {
 				return fmt.Errorf("the file would lack a weight: %s", unseenText(other))
 			}
@@ -97,19 +98,22 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 		return err
 	}
 	// Nothing changes until the whole file has been read, each tensor straight into the form in which it is stored.
-	values, total := map[*Var][]byte{}, 0
+	total := 0
 	for _, v := range targets {
 		total += v.typ.Bytes()
 	}
 	if err := backend.CheckHostMemory(int64(total)); err != nil {
 		return err
 	}
+	var loaded []engine.Var
+	var values [][]byte
 	for _, v := range zeroed {
-		values[v] = raw.Make(v.typ.Bytes())
+		loaded, values = append(loaded, v.inner()), append(values, raw.Make(v.typ.Bytes()))
 	}
 	for _, t := range file.Tensors {
 		if v := targets[t.Name]; v != nil {
-			values[v], err = v.readTensor(file, fileType(t))
+			loaded, values = append(loaded, v.inner()), append(values, nil)
+			values[len(values)-1], err = v.readTensor(file, fileType(t))
 		} else {
 			err = file.Next(1, func([]byte) {})
 		}
@@ -117,7 +121,7 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 			return err
 		}
 	}
-	return e.takeAll(vars, values)
+	return e.do(func(s *engine.Store) error { return s.Take(loaded, values) })
 }
 
 func fileType(t safetensors.Tensor) ir.DType {

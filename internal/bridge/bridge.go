@@ -5,6 +5,7 @@ package bridge
 import (
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/engine"
 )
 
 // RankSpread is what each rank adds to the random key of the one before: any large odd number.
@@ -30,6 +31,9 @@ var (
 	// AllReduce returns the sums over the workers of a []kiln.Tensor that is not empty, as one collective.
 	// Collectives run in the order in which they were traced. None is dropped, even if nothing uses it.
 	AllReduce func(peers backend.Peers, tensors any) any
+	// Engine and Var return the insides of a *kiln.Engine and of a *kiln.Var.
+	Engine func(eng any) *engine.Engine
+	Var    func(v any) engine.Var
 	// SetRank gives a *kiln.Engine random numbers that no other rank with the same seed and state has.
 	SetRank func(eng any, rank int) error
 	// Optional has a new *kiln.Var load as zeros from a file that lacks it, since kiln wrote files before it had one.

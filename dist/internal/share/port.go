@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/backend/gpu"
 	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/engine"
 	"github.com/kiln/kiln/internal/raw"
 )
 
@@ -30,7 +31,7 @@ type Port struct {
 // Open returns a port. Without references it can only [Give] and [Take]; with them, it must do one of those first.
 func (s *Store) Open(ctx context.Context, eng *kiln.Engine, references bool) (*Port, error) {
 	p := &Port{store: s, eng: eng, hasRefs: references}
-	if err := bridge.BetweenRuns(ctx, eng, func(bridge.Values) error { return p.prepare() }); err != nil {
+	if err := bridge.Engine(eng).Do(ctx, func(*engine.Store) error { return p.prepare() }); err != nil {
 		p.hasRefs = false
 		return nil, errors.Join(err, p.Close())
 	}
@@ -70,7 +71,7 @@ func (p *Port) prepare() (err error) {
 // meeting is an entry with the engine's memory for it.
 type meeting struct {
 	*entry
-	own  bridge.Value
+	own  *engine.Value
 	ref  backend.Buffer // nil for a port without references
 	kept float32        // the share of its change that an exchange leaves the engine
 }
@@ -87,7 +88,7 @@ func (p *Port) Blend(ctx context.Context, kept float32) error {
 }
 
 func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept float32) error {
-	return bridge.BetweenRuns(ctx, p.eng, func(values bridge.Values) (err error) {
+	return bridge.Engine(p.eng).Do(ctx, func(values *engine.Store) (err error) {
 		work := make([][]meeting, len(p.store.slices))
 		for i, sl := range p.store.slices {
 			if work[i], err = p.find(values, sl, op, only, kept); err != nil {
@@ -110,7 +111,7 @@ func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept f
 	})
 }
 
-func (p *Port) find(values bridge.Values, sl *slice, op Op, only map[*kiln.Var]bool, kept float32) (meetings []meeting, err error) {
+func (p *Port) find(values *engine.Store, sl *slice, op Op, only map[*kiln.Var]bool, kept float32) (meetings []meeting, err error) {
 	for _, e := range sl.entries {
 		if only != nil && !only[e.v] {
 			continue
@@ -119,11 +120,11 @@ func (p *Port) find(values bridge.Values, sl *slice, op Op, only map[*kiln.Var]b
 		if e.v.IsParam() {
 			m.kept = kept
 		}
-		if m.own, err = values(e.v, op == Take); err != nil {
+		if m.own, err = values.Lend(bridge.Var(e.v), op == Take); err != nil {
 			return nil, err
 		}
 		if p.hasRefs {
-			ref, err := values(e.ref, true)
+			ref, err := values.Lend(bridge.Var(e.ref), true)
 			if err != nil {
 				return nil, err
 			}
@@ -171,7 +172,7 @@ func unlessClosed(err error) error {
 func (p *Port) onHost(op Op, m meeting) error {
 	own, ref := backend.Value{Device: m.own.Buffer}.Bytes(), backend.Value{Device: m.ref}.Bytes()
 	if op&toEngine != 0 {
-		*m.own.Fresh = false
+		m.own.Fresh = false
 	}
 	if p.store.gpu == nil {
 		m.rule.onHost(op, m.kept, m.host, own, ref)
@@ -219,7 +220,7 @@ func (p *Port) launch(op Op, m meeting, shared any) error {
 	if m.ref != nil {
 		ref = gpu.Memory(m.ref)
 	}
-	if op&toEngine != 0 && *m.own.Fresh {
+	if op&toEngine != 0 && m.own.Fresh {
 		narrow = gpu.Memory(m.own.Narrow)
 	}
 	config := cuda.Elementwise((m.count + lanes - 1) / lanes)
@@ -228,7 +229,7 @@ func (p *Port) launch(op Op, m meeting, shared any) error {
 
 // Close waits for the port's work, and frees what it holds. No Apply of its own may be under way.
 func (p *Port) Close() error {
-	err := bridge.BetweenRuns(context.Background(), p.eng, func(bridge.Values) error { return nil })
+	err := bridge.Engine(p.eng).Do(context.Background(), func(*engine.Store) error { return nil })
 	if err != nil {
 		return nil //nolint:nilerr // The engine is closed, and so all is done and freed.
 	}

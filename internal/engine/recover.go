@@ -1,4 +1,4 @@
-package kiln
+package engine
 
 import (
 	"fmt"
@@ -9,8 +9,11 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
-// recoverError, deferred, turns a panic into an error: a misuse as it is, and any other with where it began.
-func recoverError(err *error) {
+// ModulePath starts the names of kiln's functions.
+const ModulePath = "github.com/kiln/kiln"
+
+// Recover, deferred, turns a panic into an error: a misuse as it is, and any other with where it began.
+func Recover(err *error) {
 	switch r := recover().(type) {
 	case nil:
 	case *ir.Error:
@@ -29,10 +32,11 @@ func panicSite() string {
 	var places []string
 	for more := true; more; {
 		var f runtime.Frame
-		if f, more = stack.Next(); strings.HasPrefix(f.Function, "runtime.") {
+		f, more = stack.Next()
+		if strings.HasPrefix(f.Function, "runtime.") {
 			continue
 		}
-		ours := strings.HasPrefix(f.Function, modulePath) && !strings.HasSuffix(f.File, "_test.go")
+		ours := strings.HasPrefix(f.Function, ModulePath) && !strings.HasSuffix(f.File, "_test.go")
 		if place := fmt.Sprintf("%s:%d", filepath.Base(f.File), f.Line); !ours {
 			return strings.Join(append([]string{place}, places...), ": ")
 		} else if places == nil {

@@ -1,3 +1,0 @@
-module github.com/kiln/kiln
-
-go 1.26.0
