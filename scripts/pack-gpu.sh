@@ -40,6 +40,7 @@ pack_tests() {
 
 mkdir -p "$pack/bin" "$pack/tests" "$pack/shared" build
 install -m 755 scripts/run-gpu.sh "$pack/run.sh"
+install -m 644 scripts/peer_scaled.py "$pack/"
 
 programs=$(go list -e -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' ./... | grep -E "^$module/(cmd|examples)/" || true)
 xargs -r go build "${flags[@]}" -o "$pack/bin/" <<<"$programs"

@@ -5,11 +5,16 @@ set -euo pipefail
 usage() {
 	cat >&2 <<'END'
 usage: run.sh test [-o DIR] [-j JOBS] [PACKAGE...] [-- TEST_FLAG...]
-       run.sh bench [-o DIR] [-d DEVICE] [CASE...]
+       run.sh bench [-o DIR] [-d DEVICE] [-k] [-p] [-s SCALE] [CASE...]
 
 test   runs the packed tests, JOBS packages at a time (default: one a core). A PACKAGE is a folder of
        the module: ".", "cuda", "internal/nv/...". A TEST_FLAG is such as -test.run=Gemm.
 bench  times kiln, then PyTorch on the same cases, and prints the ratios. DEVICE is cuda or cpu.
+       A CASE is such as llama:bf16, or a set: classic (the default) or modern. PyTorch holds all its
+       cases on the GPU at once, so give one set at a time.
+       -k  times kiln alone
+       -p  writes the time of each case's kernels to profile.txt
+       -s  multiplies each batch by SCALE, such as 0.5 or 2, in both programs
 
 Logs and results go to DIR (default: logs). The command and the examples are in bin/.
 END
@@ -98,31 +103,54 @@ run_tests() {
 	return "$broken"
 }
 
+# time_kiln ARGUMENT... writes kiln.json.
+time_kiln() {
+	"$pack/bin/kiln" bench --device "$device" --scale "$scale" --json "$@" >"$logs/kiln.json"
+}
+
+# profile_kiln CASE... is time_kiln, and also writes profile.txt, in which each case's line stands above its table.
+profile_kiln() {
+	traces=$(mktemp -d)
+	trap 'rm -rf "$traces"' EXIT
+	time_kiln --profile "$traces/trace.json" "$@" 2>&1 | awk -v file="$logs/profile.txt" '
+		/^device / { print; fflush(); next }
+		/ first step / { print; fflush(); print $0 "\n" table >file; fflush(file); table = ""; next }
+		{ table = table $0 "\n" }
+		END { printf "%s", table }
+	' >&2
+}
+
 # run_bench runs one program after the other, so that each has the device to itself.
 run_bench() {
-	local cases
-	"$pack/bin/kiln" bench --device "$device" --json "$@" >"$logs/kiln.json"
+	local cases peer=$KILN_SHARED/bench/peer_torch.py
+	if ((profile)); then profile_kiln "$@"; else time_kiln "$@"; fi
+	((with_peer)) || return 0
+	[[ $scale == 1 ]] || peer=$pack/peer_scaled.py
 	cases=$(python3 -c 'import json, sys; print(*json.load(sys.stdin)["cases"])' <"$logs/kiln.json")
 	# shellcheck disable=SC2086 # One word a case.
-	python3 "$KILN_SHARED/bench/peer_torch.py" --device "$device" --json "$logs/peer.json" $cases
+	BATCH_SCALE=$scale PYTHONPATH=$KILN_SHARED/bench${PYTHONPATH:+:$PYTHONPATH} \
+		python3 "$peer" --device "$device" --json "$logs/peer.json" $cases
 	python3 "$KILN_SHARED/bench/compare.py" "$logs/peer.json" "$logs/kiln.json"
 }
 
 action=${1:-}
 [[ $action == test || $action == bench ]] || usage
 shift
-logs=logs parallel=$(nproc) device=cuda names=() test_flags=()
+logs=logs parallel=$(nproc) device=cuda scale=1 with_peer=1 profile=0 names=() test_flags=()
 while (($#)); do
 	case $1 in
-	-o | -j | -d)
+	-o | -j | -d | -s)
 		(($# >= 2)) || usage
 		case $1 in
 		-o) logs=$2 ;;
 		-j) parallel=$2 ;;
 		-d) device=$2 ;;
+		-s) scale=$2 ;;
 		esac
 		shift
 		;;
+	-k) with_peer=0 ;;
+	-p) profile=1 ;;
 	--)
 		test_flags=("${@:2}")
 		break
@@ -133,6 +161,7 @@ while (($#)); do
 	shift
 done
 [[ $parallel =~ ^[1-9][0-9]*$ ]] || usage
+[[ $action == bench || "$scale $with_peer $profile" == "1 1 0" ]] || usage
 mkdir -p "$logs"
 logs=$(cd "$logs" && pwd)
 

@@ -4,23 +4,65 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/nn"
 )
 
 // Case is a workload in a precision.
 type Case struct {
 	Name string
-	// Batch replaces the workload's own batch size, unless it is 0.
+	// Batch is the number of examples in a step. Parse gives the workload's own.
 	Batch int
 	// Inference leaves out the loss, the gradients and the update.
 	Inference bool
 
 	workload  workload
 	precision kiln.Precision
+	// withScores makes inference return all its scores, after its one number.
+	withScores bool
+}
+
+var sets = map[string][]string{
+	"classic": {
+		"dnn:tf32", "dnn:bf16", "cnn:tf32", "resnet18:bf16", "resnet50:bf16", "c3d:bf16", "lstm:tf32", "gpt2:bf16",
+	},
+	"modern": {
+		"llama:bf16", "lora:bf16", "bert:bf16", "conformer:bf16", "embed:bf16", "decode1:bf16", "decode32:bf16",
+	},
+}
+
+// DefaultCases returns the cases that are timed on a GPU, or on a CPU, when none is named.
+func DefaultCases(gpu bool) []string {
+	if gpu {
+		return slices.Clone(sets["classic"])
+	}
+	return []string{"dnn:fp32", "cnn:fp32"}
+}
+
+// Names returns the sets and the standard cases.
+func Names() []string {
+	names := slices.Sorted(maps.Keys(sets))
+	return slices.Concat(names, DefaultCases(false), Expand(names))
+}
+
+// Expand replaces the name of each set, "classic" or "modern", by its cases, and keeps the first of any repeats.
+func Expand(names []string) (cases []string) {
+	for _, name := range names {
+		members, isSet := sets[name]
+		if !isSet {
+			members = []string{name}
+		}
+		for _, member := range members {
+			if !slices.Contains(cases, member) {
+				cases = append(cases, member)
+			}
+		}
+	}
+	return cases
 }
 
 // Parse reads a name such as "dnn:tf32".
@@ -29,10 +71,16 @@ func Parse(name string) (Case, error) {
 	w, known := workloads[kind]
 	if !found || !known {
 		names := strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")
-		return Case{}, fmt.Errorf("unknown case %q: give a workload (%s) and a precision, as in dnn:tf32", name, names)
+		return Case{}, fmt.Errorf(
+			"unknown case %q: give classic, modern, or a workload (%s) and a precision, as in dnn:tf32", name, names)
 	}
 	c := Case{Name: name, Batch: w.batch, workload: w}
 	return c, c.precision.UnmarshalText([]byte(precision))
+}
+
+// ScaleBatch multiplies the batch size, to the nearest whole number that is at least 1.
+func (c *Case) ScaleBatch(factor float64) {
+	c.Batch = int(min(max(math.Round(float64(c.Batch)*factor), 1), math.MaxInt32))
 }
 
 // Trial is a case on an engine, with its data there.
@@ -40,6 +88,7 @@ type Trial struct {
 	Params  int
 	program *kiln.Program
 	inputs  []*kiln.Array
+	outputs []*kiln.Array // of the latest step
 }
 
 // Start builds the case's model and puts its data on the device.
@@ -47,44 +96,52 @@ func (c Case) Start(eng *kiln.Engine, opts ...kiln.CompileOption) (*Trial, error
 	if err := c.workload.checkBatch(c.Batch); err != nil {
 		return nil, err
 	}
-	t, model := &Trial{}, c.workload.model()
-	t.Params = countParams(model)
-	for _, a := range c.workload.data(c.Batch) {
+	task := c.workload.build(c.Batch, c.precision)
+	t := &Trial{Params: countParams(task.model)}
+	for _, a := range c.workload.data(rand.New(rand.NewPCG(1, 2)), c.Batch) {
 		uploaded, err := eng.Upload(a)
 		if err != nil {
 			return nil, err
 		}
 		t.inputs = append(t.inputs, uploaded)
 	}
-	opts = append(opts, kiln.WithPrecision(c.precision))
-	if c.Inference {
-		t.program = eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-			return []kiln.Tensor{model.Forward(in[0]).Mean()} // one number, so that no time goes to copying scores out
-		}, opts...)
-		return t, nil
-	}
-	opt := c.workload.optimizer(kiln.Vars(model))
-	t.program = eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-		scores := model.Forward(in[0])
-		loss := nn.CrossEntropy(scores.Flatten(0, -2), in[1])
-		opt.Minimize(loss)
-		return []kiln.Tensor{loss}
-	}, append(opts, kiln.Training())...)
+	step, mode := c.step(task)
+	t.program = eng.Compile(step, append(slices.Clip(opts), kiln.WithPrecision(c.precision), mode)...)
 	return t, nil
+}
+
+func (c Case) step(task task) (kiln.Step, kiln.Mode) {
+	if c.workload.optimizer != nil && !c.Inference {
+		opt := c.workload.optimizer(kiln.Vars(task.model))
+		return func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+			loss := task.result(task.scores(in), in)
+			opt.Minimize(loss)
+			return []kiln.Tensor{loss}
+		}, kiln.Training()
+	}
+	if c.workload.optimizer != nil {
+		task.result = mean // one number, so that no time goes to copying scores out
+	}
+	return func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		scores := task.scores(in)
+		if c.withScores {
+			return []kiln.Tensor{task.result(scores, in), scores}
+		}
+		return []kiln.Tensor{task.result(scores, in)}
+	}, kiln.Inference()
 }
 
 // Steps takes one step or more, and waits for the last one's loss.
 func (t *Trial) Steps(ctx context.Context, count int) (loss float64, err error) {
-	var out []*kiln.Array
 	for range count {
-		if out, err = t.program.Run(ctx, t.inputs...); err != nil {
+		if t.outputs, err = t.program.Run(ctx, t.inputs...); err != nil {
 			return 0, err
 		}
 	}
-	return out[0].Float()
+	return t.outputs[0].Float()
 }
 
-func countParams(model nn.Layer) (count int) {
+func countParams(model any) (count int) {
 	for _, v := range kiln.Vars(model).Params().All() {
 		size := 1
 		for _, n := range v.Shape() {

@@ -20,15 +20,17 @@ type benchCommand struct {
 	Device     deviceName  `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
 	JSON       bool        `help:"Print the figures as JSON."`
 	Batch      *int        `placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
+	Scale      *float64    `placeholder:"X" help:"Multiply the batch by this, such as 0.5 or 2."`
 	Inference  bool        `help:"Time the forward pass alone."`
 	Profile    string      `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
 	Overwrite  bool        `help:"Let --profile replace a file that is not a trace."`
 	Algorithms tuningFlags `embed:""`
-	Cases      []string    `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time (default: all that suit the device)."`
+	Cases      []string    `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time, or the sets classic and modern (default: classic on a GPU)."`
 }
 
 func (*benchCommand) Help() string {
-	return "A step is forward, cross-entropy, backward and update, on random inputs that are already on the device. " +
+	return "A step is forward, loss, backward and update, on random inputs that are already on the device. " +
+		"For embed, decode1 and decode32 it is one forward pass. " +
 		"The figure is the median of seven blocks of about 0.15 s.\n\nExample:\n\n    kiln bench --json dnn:tf32 dnn:bf16"
 }
 
@@ -36,6 +38,10 @@ func (c *benchCommand) Validate() error {
 	if c.Batch != nil && *c.Batch < 1 {
 		return errors.New("--batch must be at least 1")
 	}
+	if c.Scale != nil && !(*c.Scale > 0) {
+		return fmt.Errorf("--scale is %v, and must be more than 0", *c.Scale)
+	}
+	c.Cases = bench.Expand(c.Cases)
 	for _, name := range c.Cases {
 		if _, err := bench.Parse(name); err != nil {
 			return err
@@ -97,6 +103,9 @@ func (c *benchCommand) measure(ctx context.Context, con *console, name, device s
 	}
 	if chosen.Inference = c.Inference; c.Batch != nil {
 		chosen.Batch = *c.Batch
+	}
+	if c.Scale != nil {
+		chosen.ScaleBatch(*c.Scale)
 	}
 	opened := time.Now().Add(-opening)
 	eng, err := kiln.Open(device, kiln.Logger(nil))

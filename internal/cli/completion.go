@@ -108,7 +108,7 @@ func candidates(ctx context.Context, before []string, last string) (found []cand
 // usualValues are for the flags and arguments that check their own values, in any command or in one.
 var usualValues = map[string][]string{
 	"device": {"auto", "cpu", "cuda"}, "precision": {"fp32", "tf32", "bf16"},
-	"train network": {"cnn", "resnet18", "resnet50"}, "bench cases": slices.Concat(bench.DefaultCases(false), bench.DefaultCases(true)),
+	"train network": {"cnn", "resnet18", "resnet50"}, "bench cases": bench.Names(),
 }
 
 func choices(command, prefix string, v *kong.Value) (found []candidate) {
