@@ -12,19 +12,19 @@ import (
 
 // An allocation is the memory behind a buffer and all its views. The context's mutex guards what changes.
 //
-// Device memory has a home: the stream whose arena it came from. Work on the home is in order with the
-// block's last and next tenants. Any other stream waits for the home before its first use, and the home waits
-// for it when the memory is freed.
+// Device memory has a home stream: the one whose arena it came from. Work there is already ordered after the
+// block's previous user and before its next. Any other stream waits for the home stream before its first use,
+// and the home stream waits for it when the memory is freed.
 type allocation struct {
 	resource
-	ctx    *Context
-	addr   uintptr
-	size   int64
-	block  *block             // for device memory of any size but 0
-	pinned unsafe.Pointer     // for host memory
-	dirty  bool               // not yet zeroed: that is put off until its first use, which may make it needless
-	buffer struct{ r region } // all of it, kept here to save Alloc an allocation
-	guests []*Stream          // the streams other than its home that have used it
+	ctx          *Context
+	addr         uintptr
+	size         int64
+	block        *block             // for device memory of any size but 0
+	pinned       unsafe.Pointer     // for host memory
+	needsZeroing bool               // zeroing waits for the first use, which may overwrite it all
+	buffer       struct{ r region } // the Buffer that Alloc returns, kept here to save a heap allocation
+	otherStreams []*Stream          // the streams other than its home stream that have used it
 }
 
 // A region is a range of an allocation, in bytes.
@@ -35,7 +35,7 @@ type region struct {
 
 func (a *allocation) whole() region { return region{a, 0, a.size} }
 
-func (a *allocation) home() *Stream { return a.block.segment.arena.stream }
+func (a *allocation) homeStream() *Stream { return a.block.segment.arena.stream }
 
 func (r region) context() *Context {
 	if r.mem == nil {
@@ -55,7 +55,7 @@ func (c *Context) newAllocation(size int64, b *block) *allocation {
 	a.resource = resource{kind: "buffer", owner: a}
 	a.buffer.r = a.whole()
 	if b != nil {
-		a.addr, a.dirty = b.addr, true
+		a.addr, a.needsZeroing = b.addr, true
 	}
 	return a
 }
@@ -68,7 +68,7 @@ func (c *Context) arenaFor(s *Stream) *arena {
 	return &s.arena
 }
 
-// allocate returns size bytes of device memory. It passes the gate only if the pool has to grow.
+// allocate returns size bytes of device memory. It enters the context only if the pool has to grow.
 func (s *Stream) allocate(size int64) (a *allocation, err error) {
 	if c := s.context(); c != nil && size > 0 && driver.Fault() == nil {
 		var b *block
@@ -158,38 +158,39 @@ func (k *call) use(s *Stream, r region, how access) (uintptr, error) {
 	if err := k.holdLocked(&a.resource); err != nil {
 		return 0, err
 	}
-	if a.dirty && (how != overwrite || r.size < a.size || s.capture != nil) {
-		if err := a.home().handle.Memset(a.addr, 0, a.size); err != nil {
+	if a.needsZeroing && (how != overwrite || r.size < a.size || s.capture != nil) {
+		if err := a.homeStream().handle.Memset(a.addr, 0, a.size); err != nil {
 			return 0, err
 		}
 	}
-	a.dirty = false
+	a.needsZeroing = false
 	if s.capture != nil {
-		s.capture.keepLocked(a)
+		s.capture.holdLocked(a)
 		return a.addr + uintptr(r.offset), nil
 	}
-	return a.addr + uintptr(r.offset), a.admitLocked(s)
+	return a.addr + uintptr(r.offset), a.addStreamLocked(s)
 }
 
-// admitLocked makes s a guest, if it is neither one already nor the home.
-func (a *allocation) admitLocked(s *Stream) error {
-	if a.block != nil && a.home() == s || slices.Contains(a.guests, s) {
+// addStreamLocked records that s uses the memory. The first time, it makes s wait for the home stream.
+func (a *allocation) addStreamLocked(s *Stream) error {
+	if a.block != nil && a.homeStream() == s || slices.Contains(a.otherStreams, s) {
 		return nil
 	}
 	if a.block != nil {
-		if err := a.ctx.orderLocked(a.home(), s); err != nil {
+		if err := a.ctx.orderLocked(a.homeStream(), s); err != nil {
 			return err
 		}
 	}
-	a.guests = append(slices.DeleteFunc(a.guests, func(guest *Stream) bool { return guest.gone }), s)
+	a.otherStreams = append(slices.DeleteFunc(a.otherStreams, func(other *Stream) bool { return other.released }), s)
 	return nil
 }
 
-// free passes the gate only if other streams or calls are involved.
+// free enters the context only if other streams or calls are involved.
 func (a *allocation) free() error {
 	c := a.ctx
 	c.mu.Lock()
-	simple := c.refs > 0 && a.block != nil && !a.closed && a.holds == 0 && len(a.guests) == 0 && driver.Fault() == nil
+	simple := c.refs > 0 && a.block != nil && !a.closed && a.holds == 0 && len(a.otherStreams) == 0 &&
+		driver.Fault() == nil
 	if simple {
 		a.closed = true
 		c.pool.put(a.block)
@@ -198,7 +199,7 @@ func (a *allocation) free() error {
 	if simple {
 		return nil
 	}
-	return c.runAnyway("Free", func(k *call) error { return k.close(&a.resource) })
+	return c.runEvenIfFaulted("Free", func(k *call) error { return k.close(&a.resource) })
 }
 
 func (a *allocation) release(*call) (err error) {
@@ -210,8 +211,8 @@ func (a *allocation) release(*call) (err error) {
 	}
 	a.ctx.mu.Lock()
 	defer a.ctx.mu.Unlock()
-	for _, guest := range a.guests {
-		err = cmp.Or(err, a.ctx.orderLocked(guest, a.home()))
+	for _, other := range a.otherStreams {
+		err = cmp.Or(err, a.ctx.orderLocked(other, a.homeStream()))
 	}
 	a.ctx.pool.put(a.block)
 	return err
@@ -219,14 +220,14 @@ func (a *allocation) release(*call) (err error) {
 
 // releasePinned waits for the streams that used the memory, without keeping other goroutines out meanwhile.
 func (a *allocation) releasePinned() (err error) {
-	for _, guest := range a.guests {
+	for _, other := range a.otherStreams {
 		e, eventErr := driver.NewEvent(false)
 		if eventErr != nil {
 			return eventErr
 		}
 		a.ctx.mu.Lock()
-		if !guest.gone {
-			err = cmp.Or(err, e.Record(guest.handle))
+		if !other.released {
+			err = cmp.Or(err, e.Record(other.handle))
 		}
 		a.ctx.mu.Unlock()
 		err = cmp.Or(err, e.Synchronize(), e.Destroy())

@@ -24,9 +24,13 @@ func (k *call) bind(s *Stream, params []param, args []any) error {
 			p = params[i]
 		}
 		var err error
-		if r, elem, ok := asBuffer(arg); !ok {
+		r, elem, isBuffer := asBuffer(arg)
+		if isBuffer {
+			err = p.checkBuffer(elem)
+		} else {
 			err = p.addValue(&k.args, arg)
-		} else if err = p.checkBuffer(elem); err == nil {
+		}
+		if isBuffer && err == nil {
 			var addr uintptr
 			addr, err = k.use(s, r, readWrite)
 			k.args.Pointer(addr)
@@ -73,9 +77,9 @@ func asBuffer(arg any) (r region, elem scalar, ok bool) {
 	return region{}, scalar{}, false
 }
 
-func (p param) can(c class) bool { return p.class == unknown || p.class == c }
+func (p param) canBe(c class) bool { return p.class == unknown || p.class == c }
 
-func (p param) takesAddress() bool { return p.can(pointer) && (p.size == 0 || p.size == 8) }
+func (p param) takesAddress() bool { return p.canBe(pointer) && (p.size == 0 || p.size == 8) }
 
 func (p param) checkBuffer(elem scalar) error {
 	if !p.takesAddress() || p.elem.class != unknown && elem.class != unknown && p.elem != elem {
@@ -92,19 +96,19 @@ func (p param) addValue(args *driver.Args, arg any) error {
 		args.Pointer(0)
 	case kind == reflect.Uintptr && p.takesAddress():
 		args.Word(v.Uint())
-	case kind == reflect.Bool && p.can(integer) && p.size <= 8:
+	case kind == reflect.Bool && p.canBe(integer) && p.size <= 8:
 		if v.Bool() {
 			args.Word(1)
 		} else {
 			args.Word(0)
 		}
-	case v.CanInt() && p.can(integer) && p.size <= 8:
+	case v.CanInt() && p.canBe(integer) && p.size <= 8:
 		return p.addInteger(args, uint64(v.Int()), v.Int() < 0, kind == reflect.Int)
-	case v.CanUint() && p.can(integer) && p.size <= 8:
+	case v.CanUint() && p.canBe(integer) && p.size <= 8:
 		return p.addInteger(args, v.Uint(), false, kind == reflect.Uint)
-	case v.CanFloat() && p.can(floating) && (p.size == 4 || p.size == 0 && kind == reflect.Float32):
+	case v.CanFloat() && p.canBe(floating) && (p.size == 4 || p.size == 0 && kind == reflect.Float32):
 		args.Float32(float32(v.Float()))
-	case v.CanFloat() && p.can(floating) && (p.size == 8 || p.size == 0):
+	case v.CanFloat() && p.canBe(floating) && (p.size == 8 || p.size == 0):
 		args.Float64(v.Float())
 	default:
 		b, ok := arg.([]byte)

@@ -28,8 +28,12 @@ func (c *Context) Bandwidth() (toDevice, toHost float64, err error) {
 		}
 		defer func() { err = cmp.Or(err, k.closeNow(&device.resource)) }()
 
-		up, upErr := timeCopies(s, copies, func() error { return s.handle.CopyToDevice(device.addr, host.pinned, size) })
-		down, downErr := timeCopies(s, copies, func() error { return s.handle.CopyToHost(host.pinned, device.addr, size) })
+		up, upErr := timeCopies(s, copies, func() error {
+			return s.handle.CopyToDevice(device.addr, host.pinned, size)
+		})
+		down, downErr := timeCopies(s, copies, func() error {
+			return s.handle.CopyToHost(host.pinned, device.addr, size)
+		})
 		toDevice, toHost = size*copies/max(up, 1).Seconds(), size*copies/max(down, 1).Seconds()
 		return cmp.Or(upErr, downErr)
 	})
@@ -40,20 +44,21 @@ func (c *Context) Bandwidth() (toDevice, toHost float64, err error) {
 }
 
 func timeCopies(s *Stream, copies int, queue func() error) (d time.Duration, err error) {
-	var marks [2]driver.Event
+	var events [2]driver.Event
 	for i, count := range []int{1, copies} {
 		for range count {
 			if err := queue(); err != nil {
 				return 0, err
 			}
 		}
-		if marks[i], err = mark(s); err != nil {
+		events[i], err = recordTime(s)
+		if err != nil {
 			return 0, err
 		}
-		defer func() { err = cmp.Or(err, marks[i].Destroy()) }()
+		defer func() { err = cmp.Or(err, events[i].Destroy()) }()
 	}
-	if err := marks[1].Synchronize(); err != nil {
+	if err := events[1].Synchronize(); err != nil {
 		return 0, err
 	}
-	return marks[1].Since(marks[0])
+	return events[1].Since(events[0])
 }

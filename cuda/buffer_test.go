@@ -69,7 +69,8 @@ func TestViews(t *testing.T) {
 	s := open(t).Stream()
 	x := upload(t, s, ramp(8))
 	middle := must(must(x.Slice(1, 7))(t).Slice(1, 3))(t)
-	equal(t, download(t, s, must(cuda.View[uint32](middle.Bytes()))(t)), []uint32{math.Float32bits(2), math.Float32bits(3)})
+	equal(t, download(t, s, must(cuda.View[uint32](middle.Bytes()))(t)),
+		[]uint32{math.Float32bits(2), math.Float32bits(3)})
 	ok(t, must(x.Slice(6, 8))(t).CopyFrom(s, middle), middle.Zero(s))
 	equal(t, download(t, s, x), []float32{0, 1, 0, 0, 4, 5, 2, 3})
 	if base := addressOf(t, s, x); base%256 != 0 || addressOf(t, s, middle) != base+8 {
@@ -97,7 +98,9 @@ func TestMisuseOfBuffers(t *testing.T) {
 	pin := must(cuda.AllocPinned[float32](c, 8))(t)
 	ok(t, x.Free(), pin.Free())
 	for _, b := range []*cuda.Buffer[float32]{x, pin} {
-		for _, err := range []error{b.Free(), b.Bytes().Free(), b.Zero(s), b.Read(t.Context(), s, ramp(8)), add(s, 1, b, short)} {
+		for _, err := range []error{
+			b.Free(), b.Bytes().Free(), b.Zero(s), b.Read(t.Context(), s, ramp(8)), add(s, 1, b, short),
+		} {
 			is(t, err, cuda.ErrClosed)
 		}
 	}
@@ -110,13 +113,15 @@ func TestMisuseOfBuffers(t *testing.T) {
 
 func TestReusedMemoryIsZeroed(t *testing.T) {
 	c := open(t)
-	s, guest := c.Stream(), must(c.NewStream())(t)
+	s, other := c.Stream(), must(c.NewStream())(t)
 	for name, firstUse := range map[string]func(b *cuda.Buffer[float32]){
-		"read":            func(*cuda.Buffer[float32]) {},
-		"kernel":          func(b *cuda.Buffer[float32]) { ok(t, add(s, 1, b, b)) },
-		"partial write":   func(b *cuda.Buffer[float32]) { ok(t, must(b.Slice(0, 1))(t).Write(t.Context(), s, []float32{0})) },
-		"another stream":  func(b *cuda.Buffer[float32]) { holds(t, guest, b, 0) },
-		"guest overwrite": func(b *cuda.Buffer[float32]) { ok(t, b.Zero(guest), guest.Wait(t.Context())) },
+		"read":   func(*cuda.Buffer[float32]) {},
+		"kernel": func(b *cuda.Buffer[float32]) { ok(t, add(s, 1, b, b)) },
+		"partial write": func(b *cuda.Buffer[float32]) {
+			ok(t, must(b.Slice(0, 1))(t).Write(t.Context(), s, []float32{0}))
+		},
+		"another stream":  func(b *cuda.Buffer[float32]) { holds(t, other, b, 0) },
+		"other overwrite": func(b *cuda.Buffer[float32]) { ok(t, b.Zero(other), other.Wait(t.Context())) },
 	} {
 		old := floats(t, s, 1000)
 		addr := addressOf(t, s, old)
@@ -133,16 +138,16 @@ func TestReusedMemoryIsZeroed(t *testing.T) {
 
 func TestFreeFollowsWorkOnOtherStreams(t *testing.T) {
 	c := open(t)
-	s, guest := c.Stream(), must(c.NewStream())(t)
-	old, kept := floats(t, s, 1000), floats(t, guest, 1000)
-	ok(t, slowFill(guest, old, 1), kept.CopyFrom(guest, old), old.Free())
+	s, other := c.Stream(), must(c.NewStream())(t)
+	old, kept := floats(t, s, 1000), floats(t, other, 1000)
+	ok(t, slowFill(other, old, 1), kept.CopyFrom(other, old), old.Free())
 	next := upload(t, s, slices.Repeat([]float32{2}, 1000))
-	holds(t, guest, kept, 1)
+	holds(t, other, kept, 1)
 	holds(t, s, next, 2)
 
 	pin := must(cuda.AllocPinned[float32](c, 1000))(t)
-	ok(t, slowFill(guest, pin, 3), kept.CopyFrom(guest, pin), pin.Free())
-	holds(t, guest, kept, 3)
+	ok(t, slowFill(other, pin, 3), kept.CopyFrom(other, pin), pin.Free())
+	holds(t, other, kept, 3)
 }
 
 func TestPoolStats(t *testing.T) {

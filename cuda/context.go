@@ -21,20 +21,20 @@ type Context struct {
 	seed   uint64
 	stream *Stream
 
-	launched atomic.Pointer[Kernel] // the last one, to name after a fault
+	launched atomic.Pointer[Kernel] // the last kernel launched, for the message about a fault
 	profile  atomic.Pointer[Profile]
 	kernels  sync.Map // *Kernel to *function
 	libs     libraries
 
-	mu      sync.Mutex
-	refs    int // 0 once closed
-	calls   int // in the gate
-	serial  int
-	streams int // made so far, outside captures
-	live    map[*resource]struct{}
-	pool    pool
-	fence   driver.Event // for order
-	stages  []*stage     // idle ones
+	mu         sync.Mutex
+	refs       int // 0 once closed
+	calls      int // in progress
+	serial     int
+	streams    int // made so far, outside captures
+	live       map[*resource]struct{}
+	pool       pool
+	orderEvent driver.Event     // reused by orderLocked
+	staging    []*stagingBuffer // idle ones
 }
 
 // An Option configures the context that [Open] returns.
@@ -73,12 +73,14 @@ func newContext(d Device, o options) (*Context, error) {
 		return nil, err
 	}
 	c := &Context{device: d, handle: handle, seed: o.seed, refs: 1, live: map[*resource]struct{}{}}
-	c.pool, c.libs.spares = newPool(o.limit), joinSpares(d.handle)
+	c.pool, c.libs.sharedDNN = newPool(o.limit), joinHandlePool(d.handle)
 	err = c.enter(true, func(k *call) (err error) {
-		if c.device.FreeMemory, _, err = driver.MemoryInfo(); err != nil {
+		c.device.FreeMemory, _, err = driver.MemoryInfo()
+		if err != nil {
 			return err
 		}
-		if c.fence, err = driver.NewEvent(false); err != nil {
+		c.orderEvent, err = driver.NewEvent(false)
+		if err != nil {
 			return err
 		}
 		c.stream, err = k.newStream(nil, nil)
@@ -120,13 +122,13 @@ func (c *Context) Memory() (free, total int64, err error) {
 
 // Retain adds a reference, so that it takes one more Close to release the context.
 func (c *Context) Retain() error {
-	return c.runAnyway("Retain", func(*call) error { return c.count(+1) })
+	return c.runEvenIfFaulted("Retain", func(*call) error { return c.count(+1) })
 }
 
 // Close drops a reference. The last one waits for queued work, releases all that the context owns and ends its
 // claim. If calls on the context, or captures anywhere, are in progress, that happens when they end.
 func (c *Context) Close() error {
-	return c.runAnyway("Close", func(*call) error { return c.count(-1) })
+	return c.runEvenIfFaulted("Close", func(*call) error { return c.count(-1) })
 }
 
 func (c *Context) count(change int) error {
@@ -142,12 +144,14 @@ func (c *Context) count(change int) error {
 // shutDown runs once, when the context is closed and no call is left.
 func (c *Context) shutDown() error {
 	err := c.onThread(true, func(k *call) (err error) {
-		if p := c.profile.Swap(nil); p != nil {
+		p := c.profile.Swap(nil)
+		if p != nil {
 			err = p.finish()
 		}
-		// The newest first, so that the context's own stream, which inherits from the others, goes last.
-		for _, r := range slices.SortedFunc(maps.Keys(c.live), func(a, b *resource) int { return b.serial - a.serial }) {
-			if _, ok := c.live[r]; ok { // a graph may have taken it along
+		// The newest first, so that the context's own stream, which takes over the others' memory, goes last.
+		newestFirst := func(a, b *resource) int { return b.serial - a.serial }
+		for _, r := range slices.SortedFunc(maps.Keys(c.live), newestFirst) {
+			if _, ok := c.live[r]; ok { // releasing a graph may have released it
 				delete(c.live, r)
 				r.closed, r.holds = true, -1 // no drop can release it again
 				err = cmp.Or(err, r.owner.release(k))
@@ -166,15 +170,15 @@ func (c *Context) releaseDevice() error {
 			err = cmp.Or(err, f.(*function).module.Unload())
 		}
 		c.kernels.Clear()
-		for _, st := range c.stages {
+		for _, st := range c.staging {
 			err = cmp.Or(err, st.destroy())
 		}
-		if c.fence != 0 {
-			err = cmp.Or(err, c.fence.Destroy())
+		if c.orderEvent != 0 {
+			err = cmp.Or(err, c.orderEvent.Destroy())
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return cmp.Or(err, c.pool.destroy(), c.libs.spares.leave(c.libs.idleDNN))
+		return cmp.Or(err, c.pool.destroy(), c.libs.sharedDNN.leave(c.libs.idleDNN))
 	})
 	err = cmp.Or(err, c.device.handle.Release())
 	if c.claim != nil {
@@ -183,13 +187,13 @@ func (c *Context) releaseDevice() error {
 	return err
 }
 
-// orderLocked holds later work on s back until the work now queued on first is done.
+// orderLocked makes later work on s wait until the work now queued on first is done.
 func (c *Context) orderLocked(first, s *Stream) error {
-	if first == s || first.gone {
+	if first == s || first.released {
 		return nil
 	}
-	if err := c.fence.Record(first.handle); err != nil {
+	if err := c.orderEvent.Record(first.handle); err != nil {
 		return err
 	}
-	return s.handle.WaitEvent(c.fence)
+	return s.handle.WaitEvent(c.orderEvent)
 }

@@ -28,7 +28,8 @@ type world struct {
 
 func newWorld(t *testing.T, c *cuda.Context) world {
 	t.Helper()
-	w := world{c: c, s: must(c.NewStream())(t), e: must(c.NewEvent(cuda.Timing()))(t), pin: must(cuda.AllocPinned[float32](c, 1))(t)}
+	w := world{c: c, s: must(c.NewStream())(t), e: must(c.NewEvent(cuda.Timing()))(t),
+		pin: must(cuda.AllocPinned[float32](c, 1))(t)}
 	w.x = floats(t, w.s, 1)
 	w.g = must(c.Capture(func(s *cuda.Stream) error { return w.x.CopyFrom(s, w.pin) }))(t)
 	return w
@@ -41,7 +42,8 @@ func (w world) everyCall() map[string]error {
 	_, _, bandwidthErr := w.c.Bandwidth()
 	return map[string]error{
 		"Memory": memoryErr, "Bandwidth": bandwidthErr, "ResetPool": w.c.ResetPool(), "Load": w.c.Load(axpy),
-		"NewStream": second(w.c.NewStream()), "NewEvent": second(w.c.NewEvent()), "Capture": second(w.c.Capture(nothing)),
+		"NewStream": second(w.c.NewStream()), "NewEvent": second(w.c.NewEvent()),
+		"Capture":      second(w.c.Capture(nothing)),
 		"StartProfile": second(w.c.StartProfile()),
 		"Alloc":        second(cuda.Alloc[int32](w.s, 1)), "AllocPinned": second(cuda.AllocPinned[int32](w.c, 1)),
 		"Fork": second(w.s.Fork()), "Stream.Wait": w.s.Wait(ctx), "Do": w.s.Do(func(*cuda.Raw) error { return nil }),
@@ -50,8 +52,9 @@ func (w world) everyCall() map[string]error {
 		"Zero": w.x.Zero(w.s), "CopyFrom": w.x.CopyFrom(w.s, w.pin),
 		"Read": w.x.Read(ctx, w.s, make([]float32, 1)), "Write": w.x.Write(ctx, w.s, make([]float32, 1)),
 		"Launch": add(w.s, 1, w.x, w.x), "Graph.Launch": w.g.Launch(w.s),
-		"Gemm": cuda.Gemm(w.s, 1, 1, 1, 1, w.pin, w.pin, 0, w.x), "Uniform": cuda.Uniform(w.s, w.x), "Normal": cuda.Normal(w.s, w.x, 0, 1),
-		"Free": w.x.Free(), "pinned Free": w.pin.Free(), "Graph.Close": w.g.Close(), "Event.Close": w.e.Close(),
+		"Gemm": cuda.Gemm(w.s, 1, 1, 1, 1, w.pin, w.pin, 0, w.x), "Uniform": cuda.Uniform(w.s, w.x),
+		"Normal": cuda.Normal(w.s, w.x, 0, 1),
+		"Free":   w.x.Free(), "pinned Free": w.pin.Free(), "Graph.Close": w.g.Close(), "Event.Close": w.e.Close(),
 		"Stream.Close": w.s.Close(), "Context.Close": w.c.Close(),
 	}
 }
@@ -97,9 +100,11 @@ func TestNilAndZeroValues(t *testing.T) {
 	c := open(t)
 	s, x := c.Stream(), floats(t, c.Stream(), 1)
 	for i, err := range []error{
-		s.Record(nil), s.WaitEvent(nil), s.Do(nil), second(c.Capture(nil)), c.Load(nil), s.Launch(new(cuda.Kernel), cuda.Elementwise(1)),
+		s.Record(nil), s.WaitEvent(nil), s.Do(nil), second(c.Capture(nil)), c.Load(nil),
+		s.Launch(new(cuda.Kernel), cuda.Elementwise(1)),
 		x.CopyFrom(s, nil), zero.x.Zero(s), zero.pin.Read(t.Context(), s, nil), add(s, 1, nil, x), zero.g.Launch(s),
-		cuda.Gemm(s, 1, 1, 1, 1, nil, nil, 0, x), cuda.Uniform(s, zero.pin), new(cuda.Profile).Stop(), second(new(cuda.Raw).BLAS()),
+		cuda.Gemm(s, 1, 1, 1, 1, nil, nil, 0, x), cuda.Uniform(s, zero.pin), new(cuda.Profile).Stop(),
+		second(new(cuda.Raw).BLAS()),
 	} {
 		if err == nil {
 			t.Errorf("call %d did not fail", i)
@@ -182,7 +187,8 @@ func crowd(t *testing.T, contexts ...*cuda.Context) {
 		err = errors.Join(err,
 			s.Launch(fill, cuda.Elementwise(99), x, 99, value, 0),
 			s.Do(func(*cuda.Raw) error {
-				return errors.Join(isCurrent(mine), other.Stream().Do(func(*cuda.Raw) error { return isCurrent(1 - mine) }), isCurrent(mine))
+				nested := func(*cuda.Raw) error { return isCurrent(1 - mine) }
+				return errors.Join(isCurrent(mine), other.Stream().Do(nested), isCurrent(mine))
 			}),
 			add(c.Stream(), 0, x, must(x.Slice(0, 0))(t)),
 			x.Read(t.Context(), s, got), x.Free(), s.Close())
@@ -220,7 +226,8 @@ func TestFault(t *testing.T) {
 	const childVar = "KILN_TEST_FAULT"
 	if os.Getenv(childVar) == "" {
 		open(t)
-		cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.run=^TestFault$", "-test.v", "-test.timeout=2m")
+		cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), "-test.run=^TestFault$", "-test.v",
+			"-test.timeout=2m")
 		cmd.Env = append(os.Environ(), childVar+"=1")
 		if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
 			t.Fatalf("%v\n%s", err, out)
@@ -282,6 +289,7 @@ func TestNoLeaks(t *testing.T) {
 	})
 	check(20, func() {
 		w := newWorld(t, openOwned(t, "cuda:0"))
-		ok(t, w.g.Launch(w.s), add(w.s, 1, w.x, w.x), w.x.Write(t.Context(), w.s, []float32{1}), cuda.Uniform(w.s, w.x), w.c.Close())
+		ok(t, w.g.Launch(w.s), add(w.s, 1, w.x, w.x), w.x.Write(t.Context(), w.s, []float32{1}), cuda.Uniform(w.s, w.x),
+			w.c.Close())
 	})
 }

@@ -70,7 +70,7 @@ func (k *call) copyAcross(s *Stream, to, from, foreign region) error {
 		return err
 	}
 	other := foreign.context()
-	return k.borrow(other, func(theirs *call) error {
+	return k.withContext(other, func(theirs *call) error {
 		err := other.onThread(true, func(*call) error {
 			if _, err := theirs.use(other.stream, foreign, readWrite); err != nil {
 				return err

@@ -52,7 +52,7 @@ func Devices() ([]Device, error) {
 	for i := range devices {
 		d := &devices[i]
 		d.setClaims(holders)
-		d.measure(d.Exclusive || len(d.Claims) == 0)
+		d.probe(d.Exclusive || len(d.Claims) == 0)
 	}
 	return devices, nil
 }
@@ -82,7 +82,8 @@ func describeAll() ([]Device, error) {
 
 func describe(index int) Device {
 	d := Device{Index: index}
-	if d.handle, d.Err = driver.DeviceAt(index); d.Err != nil {
+	d.handle, d.Err = driver.DeviceAt(index)
+	if d.Err != nil {
 		return d
 	}
 	var nameErr, uuidErr, memoryErr error
@@ -109,14 +110,15 @@ func describe(index int) Device {
 	return d
 }
 
-// measure finds the free memory. With try, or without NVML, it opens the GPU for a moment.
-func (d *Device) measure(try bool) {
+// probe finds the free memory. With try, or without NVML, it opens the GPU for a moment.
+func (d *Device) probe(try bool) {
 	if d.Err != nil {
 		return
 	}
 	free, _, nvmlErr := nvml.Memory(d.UUID)
 	if nvmlErr == nil {
-		if d.FreeMemory = min(free, d.TotalMemory); !try {
+		d.FreeMemory = min(free, d.TotalMemory)
+		if !try {
 			return
 		}
 	}
@@ -127,11 +129,11 @@ func (d *Device) measure(try bool) {
 		}
 		err = c.Close()
 	}
-	d.Err = d.explain(err)
+	d.Err = d.explainOpenError(err)
 }
 
-// explain rewords the failure to make a context on d.
-func (d *Device) explain(err error) error {
+// explainOpenError rewords the failure to make a context on d.
+func (d *Device) explainOpenError(err error) error {
 	if d.Exclusive && errors.Is(err, driver.ErrDeviceUnavailable) {
 		return fmt.Errorf("it is in exclusive mode and another process has it: %w", err)
 	}

@@ -38,7 +38,8 @@ func (c *Context) fail(op string, err error) error {
 		firstFault.Do(func() {
 			hint := ""
 			if k := c.lastLaunched(); k != nil {
-				hint = fmt.Sprintf("; the last kernel launched was %s (CUDA_LAUNCH_BLOCKING=1 makes that the one at fault)", k.name)
+				hint = "; the last kernel launched was " + k.name +
+					" (CUDA_LAUNCH_BLOCKING=1 makes that the one at fault)"
 			}
 			firstFault.err = fmt.Errorf("%w: %w, first seen by %s%s", ErrFault, fault, op, hint)
 		})

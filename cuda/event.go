@@ -72,7 +72,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 		if e.context() == s.ctx {
 			return wait(k)
 		}
-		return k.borrow(e.context(), wait)
+		return k.withContext(e.context(), wait)
 	})
 }
 
@@ -83,8 +83,8 @@ func (e *Event) context() *Context {
 	return e.ctx
 }
 
-// holdOutside holds an event that the host can ask about.
-func (k *call) holdOutside(e *Event) error {
+// holdUncaptured holds an event that the host can ask about.
+func (k *call) holdUncaptured(e *Event) error {
 	if e.capture.Load() != nil {
 		return errors.New("the event was recorded in a capture, so it is never reached")
 	}
@@ -94,7 +94,8 @@ func (k *call) holdOutside(e *Event) error {
 // Done reports whether the event is reached.
 func (e *Event) Done() (done bool, err error) {
 	err = e.context().run("Done", func(k *call) error {
-		if err = k.holdOutside(e); err == nil {
+		err = k.holdUncaptured(e)
+		if err == nil {
 			done, err = e.handle.Query()
 		}
 		return err
@@ -105,10 +106,10 @@ func (e *Event) Done() (done bool, err error) {
 // Wait returns when the event is reached, with the error of the work before it, or when ctx ends.
 func (e *Event) Wait(ctx context.Context) error {
 	return e.context().run("Wait", func(k *call) error {
-		if err := k.holdOutside(e); err != nil {
+		if err := k.holdUncaptured(e); err != nil {
 			return err
 		}
-		return await(ctx, e.handle)
+		return waitForEvent(ctx, e.handle)
 	})
 }
 
@@ -118,7 +119,8 @@ func (e *Event) Since(start *Event) (d time.Duration, err error) {
 		if start.context() != e.ctx || !start.timing || !e.timing {
 			return errors.New("it takes two events of one context, both made with Timing")
 		}
-		if err = errors.Join(k.holdOutside(start), k.holdOutside(e)); err == nil {
+		err = errors.Join(k.holdUncaptured(start), k.holdUncaptured(e))
+		if err == nil {
 			d, err = e.handle.Since(start.handle)
 		}
 		return err
@@ -128,7 +130,7 @@ func (e *Event) Since(start *Event) (d time.Duration, err error) {
 
 // Close releases the event. Streams that wait for it still do.
 func (e *Event) Close() error {
-	return e.context().runAnyway("Close", func(k *call) error { return k.close(&e.resource) })
+	return e.context().runEvenIfFaulted("Close", func(k *call) error { return k.close(&e.resource) })
 }
 
 func (e *Event) release(*call) error { return e.handle.Destroy() }
@@ -137,8 +139,8 @@ func (e *Event) release(*call) error { return e.handle.Destroy() }
 // more than many a training step.
 const spinFor = 5 * time.Millisecond
 
-// await waits for e. The driver's own wait cannot be interrupted, so it polls if ctx can end.
-func await(ctx context.Context, e driver.Event) error {
+// waitForEvent waits for e. The driver's own wait cannot be interrupted, so it polls if ctx can end.
+func waitForEvent(ctx context.Context, e driver.Event) error {
 	if ctx == nil || ctx.Done() == nil {
 		return e.Synchronize()
 	}

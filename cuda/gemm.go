@@ -79,9 +79,10 @@ func (k *call) gemm(s *Stream, g cublaslt.Gemm, o cublaslt.Operands) error {
 	if err != nil {
 		return err
 	}
-	s.tools.mu.Lock()
-	defer s.tools.mu.Unlock()
-	if o.Workspace, o.WorkspaceSize, err = s.workspaceLocked(k); err != nil {
+	s.libs.mu.Lock()
+	defer s.libs.mu.Unlock()
+	o.Workspace, o.WorkspaceSize, err = s.workspaceLocked(k)
+	if err != nil {
 		return err
 	}
 	libs.mu.Lock()

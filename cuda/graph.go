@@ -19,17 +19,17 @@ type Graph struct {
 
 	mu      sync.Mutex // the driver's graphs are not safe from many threads
 	exec    driver.GraphExec
-	streams []*Stream // those that it has run on, which are its buffers' guests
+	streams []*Stream // those that it has run on, which its buffers have recorded as users
 }
 
-// A capture is a graph in the making. The context's mutex guards it.
+// A capture is a graph that is being recorded. The context's mutex guards it.
 type capture struct {
 	streams []*Stream // the origin, then the forks
 	buffers []*allocation
 	kept    map[*allocation]bool
 }
 
-func (rec *capture) keepLocked(a *allocation) {
+func (rec *capture) holdLocked(a *allocation) {
 	if !rec.kept[a] {
 		rec.kept[a] = true
 		rec.buffers = append(rec.buffers, a)
@@ -55,7 +55,8 @@ func (c *Context) Capture(record func(s *Stream) error, opts ...StreamOption) (g
 		var exec driver.GraphExec
 		defer func() { // also if record panics
 			k.closeStreams(rec)
-			if g = k.newGraph(exec, rec.buffers); exec == 0 {
+			g = k.newGraph(exec, rec.buffers)
+			if exec == 0 {
 				err = cmp.Or(err, k.closeNow(&g.resource))
 				g = nil
 			}
@@ -88,7 +89,8 @@ func (k *call) capture(rec *capture, record func() error) (exec driver.GraphExec
 			err = cmp.Or(err, order(fork, origin))
 		}
 		graph, endErr := origin.handle.EndCapture()
-		if err = cmp.Or(err, endErr); err == nil && recorded {
+		err = cmp.Or(err, endErr)
+		if err == nil && recorded {
 			exec, err = graph.Instantiate()
 		}
 		if graph != 0 {
@@ -132,7 +134,7 @@ func (g *Graph) Launch(s *Stream) error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if !slices.Contains(g.streams, s) {
-			if err := g.admit(s); err != nil {
+			if err := g.addStream(s); err != nil {
 				return err
 			}
 		}
@@ -140,15 +142,15 @@ func (g *Graph) Launch(s *Stream) error {
 	})
 }
 
-func (g *Graph) admit(s *Stream) error {
+func (g *Graph) addStream(s *Stream) error {
 	g.ctx.mu.Lock()
 	defer g.ctx.mu.Unlock()
 	for _, a := range g.buffers {
-		if err := a.admitLocked(s); err != nil {
+		if err := a.addStreamLocked(s); err != nil {
 			return err
 		}
 	}
-	g.streams = append(slices.DeleteFunc(g.streams, func(s *Stream) bool { return s.gone }), s)
+	g.streams = append(slices.DeleteFunc(g.streams, func(s *Stream) bool { return s.released }), s)
 	return nil
 }
 
@@ -157,7 +159,7 @@ func (g *Graph) Close() error {
 	if g == nil {
 		return errors.New("cuda: Close: the graph is nil")
 	}
-	return g.ctx.runAnyway("Close", func(k *call) error { return k.close(&g.resource) })
+	return g.ctx.runEvenIfFaulted("Close", func(k *call) error { return k.close(&g.resource) })
 }
 
 func (g *Graph) release(k *call) (err error) {
@@ -171,7 +173,7 @@ func (g *Graph) release(k *call) (err error) {
 	return cmp.Or(err, k.drop(held))
 }
 
-// captures keeps work that waits for a whole device, which would ruin any capture there, apart from captures.
+// captures delays work that synchronizes a whole device until no capture is active, since it would invalidate one.
 var captures struct {
 	sync.Mutex
 	active  atomic.Int32
@@ -187,7 +189,8 @@ func beginCapture() {
 func endCapture() {
 	captures.Lock()
 	defer captures.Unlock()
-	if captures.active.Add(-1) == 0 {
+	active := captures.active.Add(-1)
+	if active == 0 {
 		for _, fn := range captures.waiting {
 			_ = fn() // its caller has returned, and a fault shows in every later call
 		}

@@ -45,7 +45,8 @@ func TestGraphKeepsItsMemory(t *testing.T) {
 	g := must(c.Capture(func(s *cuda.Stream) error {
 		during := floats(t, s, 1<<20) // makes the pool grow
 		part := must(during.Slice(0, n))(t)
-		return errors.Join(slowFill(s, before, 1), add(s, 1, before, part), pin.CopyFrom(s, part), out.CopyFrom(s, pin), during.Free())
+		return errors.Join(slowFill(s, before, 1), add(s, 1, before, part), pin.CopyFrom(s, part), out.CopyFrom(s, pin),
+			during.Free())
 	}))(t)
 	ok(t, before.Free(), pin.Free(), c.ResetPool())
 
@@ -98,7 +99,8 @@ func TestMisuseDoesNotRuinACapture(t *testing.T) {
 		kept = s
 		ok(t, s.Record(inside), own.Record(outside))
 		for _, err := range []error{
-			s.Wait(t.Context()), x.Read(t.Context(), s, ramp(4)), x.Write(t.Context(), s, ramp(4)), cuda.Uniform(s, x), empty.Launch(s),
+			s.Wait(t.Context()), x.Read(t.Context(), s, ramp(4)), x.Write(t.Context(), s, ramp(4)), cuda.Uniform(s, x),
+			empty.Launch(s),
 			inside.Wait(t.Context()), second(inside.Done()), own.WaitEvent(inside), s.WaitEvent(outside),
 		} {
 			fails(t, err, "capture")

@@ -45,7 +45,8 @@ func NewKernel(name, source string, opts ...KernelOption) *Kernel {
 	return newKernel(name, parseC(name, source), func(sm int) (_ nvrtc.Binary, err error) {
 		bin, ok := compiled[sm]
 		if !ok {
-			if bin, err = nvrtc.Cached(nvrtc.Source{Code: source, SM: sm, Options: flags, Kernels: []string{name}}); err != nil {
+			bin, err = nvrtc.Cached(nvrtc.Source{Code: source, SM: sm, Options: flags, Kernels: []string{name}})
+			if err != nil {
 				return bin, err
 			}
 			compiled[sm] = bin
@@ -54,7 +55,8 @@ func NewKernel(name, source string, opts ...KernelOption) *Kernel {
 	})
 }
 
-// NewKernelPTX returns the entry of that name in PTX. The driver compiles it, and refuses PTX that is newer than itself.
+// NewKernelPTX returns the entry of that name in PTX. The driver compiles it, and refuses PTX that is newer than
+// itself.
 func NewKernelPTX(name, ptx string) *Kernel {
 	return newKernel(name, parsePTX(name, ptx), func(int) (nvrtc.Binary, error) {
 		if !strings.Contains(ptx, ".version") {
@@ -84,8 +86,10 @@ func checkCubin(cubin []byte) error {
 		return errors.New("the data is not a cubin: it has no ELF header")
 	}
 	le, size := binary.LittleEndian, uint64(len(cubin))
-	for _, at := range []struct{ offset, entrySize, count int }{{32, 54, 56}, {40, 58, 60}} { // program and section headers
-		offset, length := le.Uint64(cubin[at.offset:]), uint64(le.Uint16(cubin[at.entrySize:]))*uint64(le.Uint16(cubin[at.count:]))
+	// Where the ELF header describes the program headers, and the section headers.
+	for _, at := range []struct{ offset, entrySize, count int }{{32, 54, 56}, {40, 58, 60}} {
+		offset := le.Uint64(cubin[at.offset:])
+		length := uint64(le.Uint16(cubin[at.entrySize:])) * uint64(le.Uint16(cubin[at.count:]))
 		if offset > size || length > size-offset {
 			return errors.New("the cubin is cut short")
 		}
@@ -130,8 +134,10 @@ func (c *Context) function(kernel *Kernel) (*function, error) {
 	}
 	f := new(function)
 	err = bin.Use(func(bin nvrtc.Binary) (err error) {
-		if f.module, err = driver.LoadModule(bin.Cubin); err != nil {
-			return fmt.Errorf("kernel %s on compute capability %d.%d: %w", kernel.name, c.device.Major, c.device.Minor, err)
+		f.module, err = driver.LoadModule(bin.Cubin)
+		if err != nil {
+			return fmt.Errorf("kernel %s on compute capability %d.%d: %w",
+				kernel.name, c.device.Major, c.device.Minor, err)
 		}
 		if err := f.inspect(bin.Symbols[0], kernel.declared); err != nil {
 			return cmp.Or(err, f.module.Unload())
@@ -146,12 +152,14 @@ func (c *Context) function(kernel *Kernel) (*function, error) {
 }
 
 func (f *function) inspect(symbol string, declared []param) (err error) {
-	if f.handle, err = f.module.Function(symbol); errors.Is(err, driver.ErrNotFound) {
+	f.handle, err = f.module.Function(symbol)
+	if errors.Is(err, driver.ErrNotFound) {
 		return fmt.Errorf("the module has no kernel %s; one that is not extern \"C\" goes by its mangled name", symbol)
 	} else if err != nil {
 		return err
 	}
-	if f.maxThreads, err = f.handle.MaxThreads(); err != nil {
+	f.maxThreads, err = f.handle.MaxThreads()
+	if err != nil {
 		return err
 	}
 	sizes, err := f.handle.ParamSizes()
@@ -159,7 +167,7 @@ func (f *function) inspect(symbol string, declared []param) (err error) {
 		f.params = declared
 		return nil
 	}
-	f.params = reconcile(declared, sizes)
+	f.params = withSizes(declared, sizes)
 	return err
 }
 

@@ -103,7 +103,8 @@ func TestLargeSharedMemoryAndThreeDimensions(t *testing.T) {
 	reverse := cuda.NewKernel("reverse", `__global__ void reverse(float* x, int n) {
 		extern __shared__ float tile[];
 		x += n * (blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z));
-		int first = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z), step = blockDim.x * blockDim.y * blockDim.z;
+		int first = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+		int step = blockDim.x * blockDim.y * blockDim.z;
 		for (int i = first; i < n; i += step) tile[i] = x[i];
 		__syncthreads();
 		for (int i = first; i < n; i += step) x[i] = tile[n - 1 - i];
@@ -111,7 +112,8 @@ func TestLargeSharedMemoryAndThreeDimensions(t *testing.T) {
 	for _, n := range []int{100, c.Device().SharedMemory / 4, 200} {
 		want := ramp(6 * n)
 		x := upload(t, s, want)
-		ok(t, s.Launch(reverse, cuda.Config{Grid: cuda.Dim{X: 1, Y: 2, Z: 3}, Block: cuda.Dim{X: 4, Y: 3, Z: 2}, Shared: 4 * n}, x, n))
+		ok(t, s.Launch(reverse,
+			cuda.Config{Grid: cuda.Dim{X: 1, Y: 2, Z: 3}, Block: cuda.Dim{X: 4, Y: 3, Z: 2}, Shared: 4 * n}, x, n))
 		for block := range slices.Chunk(want, n) {
 			slices.Reverse(block)
 		}
@@ -231,7 +233,8 @@ func TestLaunchAllocatesAtMostOnce(t *testing.T) {
 		}
 	})
 	limit := 1.0
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		limit = 10 // the race detector makes pools forget a quarter of what they are given
 	}
 	if got > limit {

@@ -83,7 +83,8 @@ func (f *function) shape(c Config, d *Device) (driver.Config, error) {
 	case b.X*max(b.Y, 1)*max(b.Z, 1) > f.maxThreads:
 		err = fmt.Errorf("the block %v has more than the %d threads that this kernel can have", b, f.maxThreads)
 	case c.Shared < 0 || c.Shared > d.SharedMemory:
-		err = fmt.Errorf("a block on this GPU has from 0 to %d bytes of shared memory, not %d", d.SharedMemory, c.Shared)
+		err = fmt.Errorf("a block on this GPU has from 0 to %d bytes of shared memory, not %d", d.SharedMemory,
+			c.Shared)
 	default:
 		err = f.allowShared(c.Shared)
 	}

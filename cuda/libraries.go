@@ -26,23 +26,23 @@ type Library struct {
 // Libraries loads each library that kiln can use, and describes it. It needs no GPU.
 func Libraries() []Library {
 	return []Library{
-		report("driver", driver.Load, func() (string, error) {
+		describeLibrary("driver", driver.Load, func() (string, error) {
 			v, err := driver.Version()
 			return fmt.Sprintf("%d.%d", v/1000, v%1000/10), err
 		}),
-		report("NVML", nvml.Load, nvml.DriverVersion),
-		report("NVRTC", nvrtc.Load, func() (string, error) {
+		describeLibrary("NVML", nvml.Load, nvml.DriverVersion),
+		describeLibrary("NVRTC", nvrtc.Load, func() (string, error) {
 			major, minor, err := nvrtc.Version()
 			return fmt.Sprintf("%d.%d", major, minor), err
 		}),
-		report("cuBLASLt", cublaslt.Load, dotted(cublaslt.Version, 10000)),
-		report("cuRAND", curand.Load, dotted(curand.Version, 1000)),
-		report("cuDNN", cudnn.Load, dotted(cudnn.Version, 10000)),
-		report("NCCL", nccl.Load, dotted(nccl.Version, 10000)),
+		describeLibrary("cuBLASLt", cublaslt.Load, formatVersion(cublaslt.Version, 10000)),
+		describeLibrary("cuRAND", curand.Load, formatVersion(curand.Version, 1000)),
+		describeLibrary("cuDNN", cudnn.Load, formatVersion(cudnn.Version, 10000)),
+		describeLibrary("NCCL", nccl.Load, formatVersion(nccl.Version, 10000)),
 	}
 }
 
-func report(name string, load func() (*dynlib.Library, error), version func() (string, error)) Library {
+func describeLibrary(name string, load func() (*dynlib.Library, error), version func() (string, error)) Library {
 	lib, err := load()
 	if err != nil {
 		return Library{Name: name, Err: err}
@@ -54,8 +54,8 @@ func report(name string, load func() (*dynlib.Library, error), version func() (s
 	return Library{name, v, lib.Path, err}
 }
 
-// dotted prints a version that is unit*major + 100*minor + patch.
-func dotted(version func() (int, error), unit int) func() (string, error) {
+// formatVersion prints a version that is unit*major + 100*minor + patch.
+func formatVersion(version func() (int, error), unit int) func() (string, error) {
 	return func() (string, error) {
 		v, err := version()
 		return fmt.Sprintf("%d.%d.%d", v/unit, v%unit/100, v%100), err
@@ -65,18 +65,19 @@ func dotted(version func() (int, error), unit int) func() (string, error) {
 // libraries holds a context's handles. Destroying one may wait for the whole device, so none is destroyed
 // before the context: a closed stream's cuDNN handle goes to the next stream that needs one.
 type libraries struct {
-	mu      sync.Mutex
-	blas    cublaslt.Handle // it is tied to no stream, and safe from many threads
-	idleDNN []cudnn.Handle
-	spares  *spares
-	plans   map[cublaslt.Gemm]gemmPlan
+	mu        sync.Mutex
+	blas      cublaslt.Handle // it is tied to no stream, and safe from many threads
+	idleDNN   []cudnn.Handle
+	sharedDNN *handlePool
+	plans     map[cublaslt.Gemm]gemmPlan
 }
 
 func (l *libraries) blasHandle() (h cublaslt.Handle, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.blas == 0 {
-		if h, err = cublaslt.NewHandle(); err != nil {
+		h, err = cublaslt.NewHandle()
+		if err != nil {
 			return 0, err
 		}
 		l.blas = h
@@ -92,7 +93,7 @@ func (l *libraries) takeDNN() (cudnn.Handle, error) {
 		l.idleDNN = l.idleDNN[:last]
 		return h, nil
 	}
-	return l.spares.take()
+	return l.sharedDNN.take()
 }
 
 func (l *libraries) returnDNN(h cudnn.Handle) {
@@ -109,8 +110,8 @@ func (l *libraries) destroy() (err error) {
 	return err
 }
 
-// tools are what the libraries need for one stream, each made on first use.
-type tools struct {
+// streamLibraries is what the libraries need for one stream, each made on first use.
+type streamLibraries struct {
 	mu        sync.Mutex // also keeps two goroutines' library calls from interleaving on the stream
 	dnn       cudnn.Handle
 	generator curand.Generator
@@ -118,7 +119,7 @@ type tools struct {
 }
 
 func (s *Stream) dnnLocked() (cudnn.Handle, error) {
-	if s.tools.dnn == 0 {
+	if s.libs.dnn == 0 {
 		h, err := s.ctx.libs.takeDNN()
 		if err != nil {
 			return 0, err
@@ -127,26 +128,27 @@ func (s *Stream) dnnLocked() (cudnn.Handle, error) {
 			s.ctx.libs.returnDNN(h)
 			return 0, err
 		}
-		s.tools.dnn = h
+		s.libs.dnn = h
 	}
-	return s.tools.dnn, nil
+	return s.libs.dnn, nil
 }
 
 func (s *Stream) generatorLocked() (g curand.Generator, err error) {
-	if s.tools.generator == 0 {
+	if s.libs.generator == 0 {
 		const goldenRatio = 0x9e3779b97f4a7c15 // keeps stream 1 of seed 0 apart from stream 0 of seed 1
-		s.tools.generator, err = curand.NewGenerator(s.handle, s.ctx.seed+uint64(s.number)*goldenRatio)
+		s.libs.generator, err = curand.NewGenerator(s.handle, s.ctx.seed+uint64(s.number)*goldenRatio)
 	}
-	return s.tools.generator, err
+	return s.libs.generator, err
 }
 
 func (s *Stream) workspaceLocked(k *call) (addr uintptr, size int64, err error) {
-	if s.tools.workspace == nil {
-		if s.tools.workspace, err = k.allocate(s, s.ctx.workspaceSize()); err != nil {
+	if s.libs.workspace == nil {
+		s.libs.workspace, err = k.allocate(s, s.ctx.workspaceSize())
+		if err != nil {
 			return 0, 0, fmt.Errorf("workspace: %w", err)
 		}
 	}
-	whole := s.tools.workspace.whole()
+	whole := s.libs.workspace.whole()
 	addr, err = k.use(s, whole, overwrite)
 	return addr, whole.size, err
 }
@@ -159,9 +161,9 @@ func (c *Context) workspaceSize() int64 {
 	return 4 << 20
 }
 
-// releaseTools runs when nothing holds the stream.
-func (s *Stream) releaseTools(k *call) (err error) {
-	t := &s.tools
+// releaseLibraries runs when nothing holds the stream.
+func (s *Stream) releaseLibraries(k *call) (err error) {
+	t := &s.libs
 	if t.dnn != 0 {
 		err = t.dnn.SetStream(0) // it must not remember a stream that is gone
 		s.ctx.libs.returnDNN(t.dnn)

@@ -32,19 +32,21 @@ func open(name string, o options) (*Context, error) {
 		return nil, fmt.Errorf("the memory limit %d is negative", o.limit)
 	}
 	sel, err := parseName(name)
-	if err = cmp.Or(err, driver.Fault()); err != nil {
+	err = cmp.Or(err, driver.Fault())
+	if err != nil {
 		return nil, err
 	}
 	devices, err := describeAll()
 	if err != nil {
 		return nil, err
 	}
-	if devices, err = sel.filter(devices); err != nil {
+	devices, err = sel.filter(devices)
+	if err != nil {
 		return nil, err
 	}
 	if len(devices) > 1 {
 		for i := range devices {
-			devices[i].measure(false)
+			devices[i].probe(false)
 		}
 	}
 	for slices.ContainsFunc(devices, func(d Device) bool { return d.Err == nil }) {
@@ -59,11 +61,11 @@ func open(name string, o options) (*Context, error) {
 		c, err := newContext(*d, o)
 		if err == nil {
 			c.claim = taken
-			c.announce(o.logger, devices)
+			c.logChoice(o.logger, devices)
 			return c, nil
 		}
 		taken.Release()
-		d.Err = d.explain(err)
+		d.Err = d.explainOpenError(err)
 	}
 	var reasons []string
 	for _, d := range devices {
@@ -77,21 +79,23 @@ func leastLoaded(devices []Device) (best *Device) {
 	freeShare := func(d *Device) float64 { return float64(d.FreeMemory) / float64(max(d.TotalMemory, 1)) }
 	for i := range devices {
 		d := &devices[i]
-		if d.Err == nil && (best == nil || cmp.Or(len(d.Claims)-len(best.Claims), cmp.Compare(freeShare(best), freeShare(d))) < 0) {
+		if d.Err == nil &&
+			(best == nil || cmp.Or(len(d.Claims)-len(best.Claims), cmp.Compare(freeShare(best), freeShare(d))) < 0) {
 			best = d
 		}
 	}
 	return best
 }
 
-func (c *Context) announce(log *slog.Logger, candidates []Device) {
+func (c *Context) logChoice(log *slog.Logger, candidates []Device) {
 	for _, d := range candidates {
 		if d.Err != nil {
 			log.Warn("passing over a GPU", "device", d.ID(), "reason", d.Err)
 		}
 	}
 	if c.claim.Err != nil {
-		log.Warn("other processes cannot see this GPU claim; set "+claim.DirVar+" to a folder that they share", "reason", c.claim.Err)
+		log.Warn("other processes cannot see this GPU claim; set "+claim.DirVar+" to a folder that they share",
+			"reason", c.claim.Err)
 	}
 	d := c.device
 	attrs := []any{"device", d.ID(), "name", d.Name, "uuid", d.UUID, "free", byteCount(d.FreeMemory).String()}
@@ -123,7 +127,8 @@ func parseName(name string) (selector, error) {
 	if strings.HasPrefix(rest, "gpu-") && rest != "gpu-" {
 		return selector{uuid: rest}, nil
 	}
-	return selector{}, errors.New(`a GPU's name is "auto", an index such as "cuda:0", or a UUID that starts with "GPU-"`)
+	return selector{}, errors.New(
+		`a GPU's name is "auto", an index such as "cuda:0", or a UUID that starts with "GPU-"`)
 }
 
 func (sel selector) filter(devices []Device) ([]Device, error) {

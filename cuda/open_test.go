@@ -119,7 +119,8 @@ func TestAutoChoosesByClaimsThenFreeShare(t *testing.T) {
 		var log bytes.Buffer
 		contexts = append(contexts, openOwned(t, "auto", logTo(&log)))
 		message := map[bool]string{false: "using GPU", true: "sharing a claimed GPU"}[i >= 3]
-		if got := contexts[i].Device().ID(); got != want || !strings.Contains(log.String(), message) || !strings.Contains(log.String(), want) {
+		got := contexts[i].Device().ID()
+		if got != want || !strings.Contains(log.String(), message) || !strings.Contains(log.String(), want) {
 			t.Errorf("job %d took %s and logged %q; want %s and %q", i, got, &log, want, message)
 		}
 	}

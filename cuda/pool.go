@@ -23,16 +23,16 @@ const (
 // wholly free moves to another arena once no queued work can be using it.
 // The context's mutex guards it.
 type pool struct {
-	alloc    func(size int64) (uintptr, error)
-	free     func(addr uintptr) error
-	idle     func(*Stream) bool  // its work is done
-	drain    func(*Stream) error // waits until it is
-	spare    arena               // of no stream: what closed streams left wholly free
-	limit    int64
-	separate bool // every buffer is an allocation of the driver's
-	segments []*segment
-	stats    PoolStats
-	unlinked *block // the last that was absorbed, for the next split
+	alloc      func(size int64) (uintptr, error)
+	free       func(addr uintptr) error
+	idle       func(*Stream) bool  // its work is done
+	drain      func(*Stream) error // waits until it is
+	spare      arena               // of no stream: what closed streams left wholly free
+	limit      int64
+	separate   bool // every buffer is an allocation of the driver's
+	segments   []*segment
+	stats      PoolStats
+	spareBlock *block // left over from the last merge, and reused by the next split
 }
 
 type arena struct {
@@ -94,19 +94,20 @@ func (a *arena) remove(b *block) {
 }
 
 // take returns the start of the smallest free block that has room, or nil. The size is aligned.
-func (p *pool) take(a *arena, size int64, desperate bool) *block {
+func (p *pool) take(a *arena, size int64, anySize bool) *block {
 	i := a.find(size, 0)
 	if i == len(a.free) {
 		return nil
 	}
 	b := a.free[i]
-	if !desperate && b.tooLargeFor(size) {
+	if !anySize && b.tooLargeFor(size) {
 		return nil
 	}
 	a.free = slices.Delete(a.free, i, i+1)
 	if b.size > size {
-		rest := p.unlinked
-		if p.unlinked = nil; rest == nil {
+		rest := p.spareBlock
+		p.spareBlock = nil
+		if rest == nil {
 			rest = new(block)
 		}
 		*rest = block{segment: b.segment, addr: b.addr + uintptr(size), size: b.size - size, prev: b, next: b.next}
@@ -142,9 +143,10 @@ func (p *pool) put(b *block) {
 }
 
 func (p *pool) absorbNext(b *block) {
-	p.unlinked = b.next
+	p.spareBlock = b.next
 	b.size += b.next.size
-	if b.next = b.next.next; b.next != nil {
+	b.next = b.next.next
+	if b.next != nil {
 		b.next.prev = b
 	}
 }
@@ -155,7 +157,8 @@ var errLimit = errors.New("over the limit")
 func (p *pool) grow(a *arena, size int64) error {
 	want := roundUp(size, segmentUnit)
 	if p.limit > 0 {
-		if want = min(want, (p.limit-p.stats.Reserved)/alignment*alignment); want < size {
+		want = min(want, (p.limit-p.stats.Reserved)/alignment*alignment)
+		if want < size {
 			return errLimit
 		}
 	}
@@ -203,7 +206,8 @@ func (p *pool) get(a *arena, size int64) (*block, error) {
 	full := func(err error) bool { return errors.Is(err, errLimit) || errors.Is(err, driver.ErrOutOfMemory) }
 	err := p.grow(a, size)
 	if full(err) {
-		if err = p.trim(); err == nil {
+		err = p.trim()
+		if err == nil {
 			err = p.grow(a, size)
 		}
 	}
@@ -246,18 +250,18 @@ func (p *pool) trim() (err error) {
 	return err
 }
 
-// retire empties a closing stream's arena. What buffers or queued work may still use goes to heir.
-func (p *pool) retire(from, heir *arena) {
+// mergeArena empties a closing stream's arena. What buffers or queued work may still use moves to the arena to.
+func (p *pool) mergeArena(from, to *arena) {
 	idle := p.idle(from.stream)
 	for _, seg := range p.segments {
 		if seg.arena == from && idle && seg.unused() {
 			seg.moveTo(&p.spare)
 		} else if seg.arena == from {
-			seg.arena = heir
+			seg.arena = to
 		}
 	}
 	for _, b := range from.free {
-		heir.insert(b)
+		to.insert(b)
 	}
 	from.free = nil
 }

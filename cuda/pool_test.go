@@ -21,7 +21,8 @@ type fakeDevice struct {
 }
 
 func newFakeDevice(room, limit int64) *fakeDevice {
-	d := &fakeDevice{next: segmentUnit, room: room, sizes: map[uintptr]int64{}, busy: map[*Stream]bool{}, lastUser: map[uintptr]*Stream{}}
+	d := &fakeDevice{next: segmentUnit, room: room, sizes: map[uintptr]int64{}, busy: map[*Stream]bool{},
+		lastUser: map[uintptr]*Stream{}}
 	d.pool = pool{
 		limit: limit,
 		alloc: func(size int64) (uintptr, error) {
@@ -98,7 +99,7 @@ func TestPoolInvariants(t *testing.T) {
 			"finish": func(t *rapid.T) { d.finish(streams[rapid.IntRange(0, 2).Draw(t, "stream")]) },
 			"close": func(*rapid.T) {
 				d.finish(streams[2])
-				d.retire(&streams[2].arena, &streams[0].arena)
+				d.mergeArena(&streams[2].arena, &streams[0].arena)
 				streams[2] = newFakeStream()
 			},
 			"": func(t *rapid.T) {
@@ -107,10 +108,12 @@ func TestPoolInvariants(t *testing.T) {
 				for _, seg := range d.segments {
 					end := seg.first.addr
 					for b := seg.first; b != nil; b = b.next {
-						if b.addr != end || b.used == slices.Contains(seg.arena.free, b) || !b.used && b.next != nil && !b.next.used {
+						if b.addr != end || b.used == slices.Contains(seg.arena.free, b) ||
+							!b.used && b.next != nil && !b.next.used {
 							t.Fatalf("block %+v is out of place, misfiled or not joined", b)
 						}
-						if end += uintptr(b.size); b.used {
+						end += uintptr(b.size)
+						if b.used {
 							got.InUse, got.Buffers = got.InUse+b.size, got.Buffers+1
 						} else {
 							free++
@@ -119,7 +122,8 @@ func TestPoolInvariants(t *testing.T) {
 					got.Reserved += int64(end - seg.first.addr)
 				}
 				got.Peak = max(d.stats.Peak, got.InUse)
-				filed := len(d.spare.free) + len(streams[0].arena.free) + len(streams[1].arena.free) + len(streams[2].arena.free)
+				filed := len(d.spare.free) + len(streams[0].arena.free) + len(streams[1].arena.free) +
+					len(streams[2].arena.free)
 				if got != d.stats || got.Buffers != len(used) || got.Reserved != room-d.room || free != filed ||
 					limit > 0 && got.Reserved > limit || d.misuse != "" {
 					t.Fatalf("counted %+v, but the pool says %+v; %s", got, d.stats, d.misuse)

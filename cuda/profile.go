@@ -40,16 +40,17 @@ type timing struct {
 // StartProfile times all that the context queues until [Profile.Stop]. A context has one profile at a time.
 func (c *Context) StartProfile() (p *Profile, err error) {
 	err = c.run("StartProfile", func(*call) error {
-		base, err := mark(c.stream)
+		base, err := recordTime(c.stream)
 		if err != nil {
 			return err
 		}
 		started := &Profile{ctx: c, base: base}
-		if err = base.Synchronize(); err == nil && !c.profile.CompareAndSwap(nil, started) {
-			err = errors.New("the context is being profiled already")
-		}
-		if err != nil {
+		if err := base.Synchronize(); err != nil {
 			return cmp.Or(err, base.Destroy())
+		}
+		installed := c.profile.CompareAndSwap(nil, started)
+		if !installed {
+			return cmp.Or(errors.New("the context is being profiled already"), base.Destroy())
 		}
 		p = started
 		return nil
@@ -62,8 +63,9 @@ func (p *Profile) Stop() error {
 	if p == nil {
 		return errors.New("cuda: Stop: the profile is nil")
 	}
-	return p.ctx.runAnyway("Stop", func(*call) error {
-		if !p.ctx.profile.CompareAndSwap(p, nil) {
+	return p.ctx.runEvenIfFaulted("Stop", func(*call) error {
+		wasRunning := p.ctx.profile.CompareAndSwap(p, nil)
+		if !wasRunning {
 			return closedError("profile")
 		}
 		return p.finish()
@@ -89,13 +91,16 @@ func (k *call) timed(s *Stream, name string, queue func() error) error {
 	if p == nil || s.capture != nil {
 		return queue()
 	}
-	t := timing{span: profile.Span{Name: name, Pos: caller(), Track: fmt.Sprintf("%s stream %d", k.c.device.ID(), s.number)}}
+	t := timing{span: profile.Span{Name: name, Pos: caller(),
+		Track: fmt.Sprintf("%s stream %d", k.c.device.ID(), s.number)}}
 	var err error
-	if t.start, err = mark(s); err != nil {
+	t.start, err = recordTime(s)
+	if err != nil {
 		return err
 	}
-	if err = queue(); err == nil {
-		t.end, err = mark(s)
+	err = queue()
+	if err == nil {
+		t.end, err = recordTime(s)
 	}
 	if err != nil {
 		return cmp.Or(err, t.start.Destroy())
@@ -103,8 +108,8 @@ func (k *call) timed(s *Stream, name string, queue func() error) error {
 	return relaxed(func() error { return p.add(t) })
 }
 
-// mark returns a new timing event, recorded on s.
-func mark(s *Stream) (driver.Event, error) {
+// recordTime returns a new timing event, recorded on s.
+func recordTime(s *Stream) (driver.Event, error) {
 	e, err := driver.NewEvent(true)
 	if err != nil {
 		return 0, err

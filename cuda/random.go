@@ -35,12 +35,14 @@ func Normal[T Float](s *Stream, b *Buffer[T], mean, stddev T) error {
 
 // fill gives the library only aligned runs of whole groups, since it makes normal numbers in pairs and may store
 // several at once. What is left over at either end is drawn in scratch memory and copied.
-func (k *call) fill(s *Stream, name string, r region, elemSize int64, draw func(curand.Generator, uintptr, int) error) error {
+func (k *call) fill(
+	s *Stream, name string, r region, elemSize int64, draw func(curand.Generator, uintptr, int) error,
+) error {
 	if s.capture != nil {
 		return errCapturing
 	}
-	s.tools.mu.Lock()
-	defer s.tools.mu.Unlock()
+	s.libs.mu.Lock()
+	defer s.libs.mu.Unlock()
 	g, err := s.generatorLocked()
 	if err != nil {
 		return err
@@ -63,7 +65,8 @@ func (k *call) fill(s *Stream, name string, r region, elemSize int64, draw func(
 		if err != nil {
 			return err
 		}
-		if err = draw(g, scratch.addr, int(group/elemSize)); err == nil {
+		err = draw(g, scratch.addr, int(group/elemSize))
+		if err == nil {
 			err = s.handle.Copy(addr+uintptr(offset), scratch.addr, size)
 		}
 		return cmp.Or(err, k.closeNow(&scratch.resource))

@@ -36,7 +36,7 @@ func (s *Stream) Do(fn func(r *Raw) error) error {
 	return cmp.Or(fnErr, err)
 }
 
-// callback passes the gate for work that runs a function of the user's.
+// callback makes the call for work that runs a function of the user's.
 func (c *Context) callback(op string, isNil bool, fn func(k *call) error) error {
 	err := driver.Fault()
 	if isNil {
@@ -85,18 +85,18 @@ func (r *Raw) BLAS() (uintptr, error) {
 	})
 }
 
-// tool is get for what the stream makes on first use. That serves one goroutine at a time.
-func (r *Raw) tool(op string, fn func() (uintptr, error)) (uintptr, error) {
+// streamHandle is get for what the stream makes on first use. That serves one goroutine at a time.
+func (r *Raw) streamHandle(op string, fn func() (uintptr, error)) (uintptr, error) {
 	return r.get(op, func() (uintptr, error) {
-		r.s.tools.mu.Lock()
-		defer r.s.tools.mu.Unlock()
+		r.s.libs.mu.Lock()
+		defer r.s.libs.mu.Unlock()
 		return fn()
 	})
 }
 
 // DNN returns the stream's cudnnHandle_t. It serves one goroutine at a time, until the stream is closed.
 func (r *Raw) DNN() (uintptr, error) {
-	return r.tool("DNN", func() (uintptr, error) {
+	return r.streamHandle("DNN", func() (uintptr, error) {
 		h, err := r.s.dnnLocked()
 		return uintptr(h), err
 	})
@@ -105,7 +105,7 @@ func (r *Raw) DNN() (uintptr, error) {
 // Rand returns the stream's curandGenerator_t. It serves one goroutine at a time, until the stream is closed.
 // A capture has none.
 func (r *Raw) Rand() (uintptr, error) {
-	return r.tool("Rand", func() (uintptr, error) {
+	return r.streamHandle("Rand", func() (uintptr, error) {
 		if r.s.capture != nil {
 			return 0, errCapturing
 		}
@@ -117,7 +117,7 @@ func (r *Raw) Rand() (uintptr, error) {
 // Workspace returns the stream's scratch memory for library calls, which [Gemm] uses too: 32 MiB from compute
 // capability 9, and 4 MiB before. It serves one goroutine at a time, until the stream, or its graph, is closed.
 func (r *Raw) Workspace() (addr uintptr, size int64, err error) {
-	addr, err = r.tool("Workspace", func() (addr uintptr, err error) {
+	addr, err = r.streamHandle("Workspace", func() (addr uintptr, err error) {
 		addr, size, err = r.s.workspaceLocked(r.k)
 		return addr, err
 	})

@@ -40,9 +40,9 @@ func (p param) String() string {
 	return fmt.Sprintf("of %d bytes", p.size)
 }
 
-// reconcile combines the sizes that the driver reports, which are always right, with what reading the text
+// withSizes combines the sizes that the driver reports, which are always right, with what reading the text
 // found, which a macro can mislead.
-func reconcile(declared []param, sizes []int) []param {
+func withSizes(declared []param, sizes []int) []param {
 	params := make([]param, len(sizes))
 	for i, size := range sizes {
 		if len(declared) == len(sizes) && (declared[i].size == size || declared[i].size == 0) {
@@ -65,7 +65,8 @@ var (
 // paramList returns the declarations in the one parameter list that opening, a pattern, leads up to.
 // It returns nil if there is no such list, or several, or one that is not plain.
 func paramList(text, opening string) []string {
-	found := regexp.MustCompile(opening+`\s*\(([^{};]*?)\)[^(){};]*\{`).FindAllStringSubmatch(comments.ReplaceAllString(text, " "), -1)
+	definition := regexp.MustCompile(opening + `\s*\(([^{};]*?)\)[^(){};]*\{`)
+	found := definition.FindAllStringSubmatch(comments.ReplaceAllString(text, " "), -1)
 	if len(found) != 1 || strings.ContainsAny(found[0][1], "(<#") {
 		return nil
 	}

@@ -33,21 +33,26 @@ func summary(params []param) string {
 }
 
 func TestParseC(t *testing.T) {
-	for source, want := range map[string]string{
-		"__global__ void k() {}":     "",
-		"__global__ void k(void) {}": "",
-		"__global__ void k(int a, unsigned b, long long int c, unsigned short int d, size_t e, uint8_t f, double g) {}": "i32 u32 i64 u16 u64 u8 f64",
-		"__global__ void k(const float *__restrict__ x, half* h, float4* v, void* p, float** table, int a[]) {}":        "*f32 *? *? *? *i64 *i32",
-		"// __global__ void k(int) {}\n__global__ void k(float a /* , int b */,\n Pair p) {}":                           "f32 ?",
-		"__global__ void k(int);\n__global__ void kk(int a) {}\n__global__ __launch_bounds__(64, 2) void k(float a) {}": "f32",
-		"template <class T> __global__ void k(T* x, T a, int n = 2 * 3) {}":                                             "*? ? i32",
-		"__global__ void k(int a) {}\n__global__ void k(float a) {}":                                                    "none",
-		"__global__ void k(Array<int, 3> a) {}":                                                                         "none",
-		"__global__ void k(PARAMS(1, 2)) {}":                                                                            "none",
-		"KERNEL(k, int a) {}":                                                                                           "none",
+	for _, c := range []struct{ source, want string }{
+		{"__global__ void k() {}", ""},
+		{"__global__ void k(void) {}", ""},
+		{"__global__ void k(int a, unsigned b, long long int c, unsigned short int d, size_t e, " +
+			"uint8_t f, double g) {}",
+			"i32 u32 i64 u16 u64 u8 f64"},
+		{"__global__ void k(const float *__restrict__ x, half* h, float4* v, void* p, float** table, int a[]) {}",
+			"*f32 *? *? *? *i64 *i32"},
+		{"// __global__ void k(int) {}\n__global__ void k(float a /* , int b */,\n Pair p) {}", "f32 ?"},
+		{"__global__ void k(int);\n__global__ void kk(int a) {}\n" +
+			"__global__ __launch_bounds__(64, 2) void k(float a) {}",
+			"f32"},
+		{"template <class T> __global__ void k(T* x, T a, int n = 2 * 3) {}", "*? ? i32"},
+		{"__global__ void k(int a) {}\n__global__ void k(float a) {}", "none"},
+		{"__global__ void k(Array<int, 3> a) {}", "none"},
+		{"__global__ void k(PARAMS(1, 2)) {}", "none"},
+		{"KERNEL(k, int a) {}", "none"},
 	} {
-		if got := summary(parseC("k", source)); got != want {
-			t.Errorf("%s\ngot %q, want %q", source, got, want)
+		if got := summary(parseC("k", c.source)); got != c.want {
+			t.Errorf("%s\ngot %q, want %q", c.source, got, c.want)
 		}
 	}
 }
@@ -67,7 +72,7 @@ func TestParsePTX(t *testing.T) {
 func TestTheDriversSizesWin(t *testing.T) {
 	declared := parseC("k", "__global__ void k(float a, int b, Real c) {}")
 	for want, sizes := range map[string][]int{"f32 ?64 ?32": {4, 8, 4}, "?32": {4}, "": nil} {
-		if got := summary(reconcile(declared, sizes)); got != want {
+		if got := summary(withSizes(declared, sizes)); got != want {
 			t.Errorf("with the sizes %v: got %q, want %q", sizes, got, want)
 		}
 	}

@@ -15,11 +15,11 @@ type Stream struct {
 	handle  driver.Stream
 	number  int      // in order of creation; the context's own is 0
 	capture *capture // the one that it records into, instead of running work
-	tools   tools
+	libs    streamLibraries
 
 	// The context's mutex guards these.
-	arena arena
-	gone  bool // released, with all its work done
+	arena    arena
+	released bool // and so all its work is done
 }
 
 // A StreamOption configures a new stream.
@@ -76,7 +76,8 @@ func (k *call) newStream(rec *capture, opts []StreamOption) (*Stream, error) {
 // In a capture it makes a branch of the graph, which is joined and closed when the capture ends.
 func (s *Stream) Fork(opts ...StreamOption) (branch *Stream, err error) {
 	err = s.run("Fork", func(k *call) error {
-		if branch, err = k.newStream(s.capture, opts); err != nil {
+		branch, err = k.newStream(s.capture, opts)
+		if err != nil {
 			return err
 		}
 		return order(s, branch)
@@ -91,7 +92,8 @@ func order(first, s *Stream) error {
 	if err != nil {
 		return err
 	}
-	if err = e.Record(first.handle); err == nil {
+	err = e.Record(first.handle)
+	if err == nil {
 		err = s.handle.WaitEvent(e)
 	}
 	return cmp.Or(err, e.Destroy())
@@ -104,7 +106,7 @@ func (s *Stream) context() *Context {
 	return s.ctx
 }
 
-// run passes the gate and holds s.
+// run runs fn in a call that holds s.
 func (s *Stream) run(op string, fn func(k *call) error) error {
 	return s.context().run(op, func(k *call) error {
 		if err := k.hold(&s.resource); err != nil {
@@ -127,8 +129,9 @@ func (s *Stream) Wait(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err = e.Record(s.handle); err == nil {
-			err = await(ctx, e)
+		err = e.Record(s.handle)
+		if err == nil {
+			err = waitForEvent(ctx, e)
 		}
 		return cmp.Or(err, e.Destroy())
 	})
@@ -136,7 +139,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 
 // Close waits for the queued work and releases the stream. Buffers allocated on it stay valid.
 func (s *Stream) Close() error {
-	return s.context().runAnyway("Close", func(k *call) error {
+	return s.context().runEvenIfFaulted("Close", func(k *call) error {
 		if s == s.ctx.stream {
 			return errors.New("a context's own stream closes with the context")
 		}
@@ -149,13 +152,13 @@ func (s *Stream) release(k *call) (err error) {
 	if s.capture == nil {
 		err = s.handle.Synchronize()
 	}
-	err = cmp.Or(err, s.releaseTools(k))
+	err = cmp.Or(err, s.releaseLibraries(k))
 	c.mu.Lock()
 	if s != c.stream && s.capture == nil {
-		c.pool.retire(&s.arena, &c.stream.arena)
+		c.pool.mergeArena(&s.arena, &c.stream.arena)
 		err = cmp.Or(err, c.orderLocked(s, c.stream)) // the pool may have queued more since
 	}
-	s.gone = true
+	s.released = true
 	c.mu.Unlock()
 	return cmp.Or(err, s.handle.Destroy())
 }

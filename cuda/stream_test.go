@@ -32,7 +32,8 @@ func TestEventsOrderStreams(t *testing.T) {
 	equal(t, pin.Host()[9:], []float32{2})
 
 	other := open(t)
-	ok(t, slowFill(first, pin, 3), first.Record(e), other.Stream().WaitEvent(e), other.Stream().Wait(context.Background()))
+	ok(t, slowFill(first, pin, 3), first.Record(e), other.Stream().WaitEvent(e),
+		other.Stream().Wait(context.Background()))
 	equal(t, pin.Host()[9:], []float32{3})
 	fails(t, other.Stream().Record(e), "not of the stream's context")
 }

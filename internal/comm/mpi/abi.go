@@ -39,9 +39,15 @@ type abi struct {
 }
 
 func load(openMPI bool) (*abi, error) {
-	spec := dynlib.Spec{Name: "MPICH", Files: []string{"libmpi.so.12", "libmpich.so.12"}, Cure: "install it with `apt install mpich`"}
+	spec := dynlib.Spec{
+		Name: "MPICH", Files: []string{"libmpi.so.12", "libmpich.so.12"},
+		InstallHint: "install it with `apt install mpich`",
+	}
 	if openMPI {
-		spec = dynlib.Spec{Name: "Open MPI", Files: []string{"libmpi.so.40"}, Cure: "install it with `apt install openmpi-bin`"}
+		spec = dynlib.Spec{
+			Name: "Open MPI", Files: []string{"libmpi.so.40"},
+			InstallHint: "install it with `apt install openmpi-bin`",
+		}
 	}
 	var lib *dynlib.Library
 	var err error

@@ -24,8 +24,8 @@ import (
 const DirVar = "KILN_CLAIMS"
 
 const (
-	suffix   = ".claim"
-	patience = 10 * time.Second // with a process that was stopped while it chose
+	suffix      = ".claim"
+	lockTimeout = 10 * time.Second // in case the lock's holder was stopped while choosing a GPU
 )
 
 // Holder is who made a claim.
@@ -62,33 +62,36 @@ func Take(choose func(holders map[string][]Holder) (uuid string)) *Claim {
 	dir, unlock := lock()
 	defer unlock()
 	c := &Claim{
-		uuid:   choose(list(dir)),
-		holder: Holder{os.Getpid(), cmp.Or(os.Getenv("USER"), os.Getenv("USERNAME")), filepath.Base(os.Args[0]), time.Now()},
+		uuid: choose(list(dir)),
+		holder: Holder{os.Getpid(), cmp.Or(os.Getenv("USER"), os.Getenv("USERNAME")), filepath.Base(os.Args[0]),
+			time.Now()},
 	}
-	if c.Err = c.publish(dir); c.Err != nil {
+	c.Err = c.createFile(dir)
+	if c.Err != nil {
 		local[c] = true
 	}
 	return c
 }
 
-func (c *Claim) publish(dir string) error {
+func (c *Claim) createFile(dir string) error {
 	file, err := os.CreateTemp(dir, c.uuid+".*"+suffix)
 	if err != nil {
 		return err
 	}
 	c.file = file
-	if err = tryLock(file); err == nil {
+	err = tryLock(file)
+	if err == nil {
 		_ = file.Chmod(0o644) // without it only this user sees the claim
 		err = json.NewEncoder(file).Encode(c.holder)
 	}
 	if err != nil {
-		c.withdraw()
+		c.removeFile()
 	}
 	return err
 }
 
-// withdraw cannot fail in a way that matters: a file that stays behind is unlocked.
-func (c *Claim) withdraw() {
+// removeFile cannot fail in a way that matters: a file that stays behind is unlocked.
+func (c *Claim) removeFile() {
 	if c.file != nil {
 		_ = c.file.Close()
 		_ = os.Remove(c.file.Name())
@@ -101,14 +104,14 @@ func (c *Claim) Release() {
 	mu.Lock()
 	defer mu.Unlock()
 	delete(local, c)
-	c.withdraw()
+	c.removeFile()
 }
 
 // lock keeps other goroutines and, if it can, other processes out of the folder.
 func lock() (dir string, unlock func()) {
 	mu.Lock()
 	dir = cmp.Or(os.Getenv(DirVar), filepath.Join(sharedTemp(), "kiln-gpu-claims"))
-	if os.Mkdir(dir, 0o777) == nil {
+	if err := os.Mkdir(dir, 0o777); err == nil {
 		_ = os.Chmod(dir, 0o777|os.ModeSticky) // without it only this user can claim
 	}
 	path := filepath.Join(dir, "lock")
@@ -116,11 +119,11 @@ func lock() (dir string, unlock func()) {
 		_ = created.Chmod(0o644)
 		_ = created.Close()
 	}
-	file, err := openOthers(path)
+	file, err := openUntrusted(path)
 	if err != nil {
 		return dir, mu.Unlock
 	}
-	for start := time.Now(); isLocked(tryLock(file)) && time.Since(start) < patience; {
+	for start := time.Now(); isLocked(tryLock(file)) && time.Since(start) < lockTimeout; {
 		time.Sleep(time.Millisecond)
 	}
 	return dir, func() {
@@ -151,13 +154,14 @@ func list(dir string) map[string][]Holder {
 	return holders
 }
 
-// read returns the holder of a live claim, and clears a lapsed one away.
+// read returns the holder of a live claim, and removes the file of one that has ended.
 func read(path string) (holder Holder, live bool) {
-	file, err := openOthers(path)
+	file, err := openUntrusted(path)
 	if err != nil {
 		return holder, false
 	}
-	if live = isLocked(tryLock(file)); live {
+	live = isLocked(tryLock(file))
+	if live {
 		_ = json.NewDecoder(io.LimitReader(file, 4096)).Decode(&holder) // a claim counts even if its text is damaged
 	} else {
 		unlockFile(file)
@@ -170,7 +174,7 @@ func read(path string) (holder Holder, live bool) {
 	return holder, live
 }
 
-// printable keeps another user's text from steering a terminal.
+// printable replaces control characters, since the text is another user's and goes to a terminal.
 func printable(s string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

@@ -26,7 +26,8 @@ func TestTakeAndRelease(t *testing.T) {
 		t.Setenv(DirVar, filepath.Join(root, dir))
 		first, second := take(t, "GPU-a"), take(t, "GPU-a")
 		got := List()["GPU-a"]
-		if len(got) != 2 || got[0].PID != os.Getpid() || got[0].Program == "" || got[1].Since.Before(got[0].Since) || shared != (first.Err == nil) {
+		if len(got) != 2 || got[0].PID != os.Getpid() || got[0].Program == "" || got[1].Since.Before(got[0].Since) ||
+			shared != (first.Err == nil) {
 			t.Errorf("in %s: got %+v and %v", dir, got, first.Err)
 		}
 		first.Release()
@@ -46,7 +47,8 @@ func TestLapsedAndDamagedFiles(t *testing.T) {
 	write(t, take(t, "GPU-b").file.Name(), "damaged")
 	write(t, take(t, "GPU-c").file.Name(), `{"Program": "a\u001b[2J"}`)
 	got := List()
-	if _, err := os.Stat(lapsed); err == nil || len(got) != 2 || len(got["GPU-b"]) != 1 || got["GPU-c"][0].Program != "a?[2J" {
+	_, err := os.Stat(lapsed)
+	if err == nil || len(got) != 2 || len(got["GPU-b"]) != 1 || got["GPU-c"][0].Program != "a?[2J" {
 		t.Errorf("got %+v; the lapsed file: %v", got, err)
 	}
 }

@@ -11,8 +11,8 @@ import (
 // sharedTemp ignores TMPDIR, which job schedulers set for each job.
 func sharedTemp() string { return "/tmp" }
 
-// openOthers opens a file that anyone may have made: it follows no link and waits for no pipe.
-func openOthers(path string) (*os.File, error) {
+// openUntrusted opens a file that anyone may have made: it follows no link and waits for no pipe.
+func openUntrusted(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 }
 

@@ -10,7 +10,7 @@ import (
 
 func sharedTemp() string { return cmp.Or(os.Getenv("ProgramData"), os.TempDir()) }
 
-func openOthers(path string) (*os.File, error) { return os.Open(path) }
+func openUntrusted(path string) (*os.File, error) { return os.Open(path) }
 
 // lockedByte lies past the file's text, which a lock would keep others from reading.
 func lockedByte() *windows.Overlapped { return &windows.Overlapped{OffsetHigh: 1} }

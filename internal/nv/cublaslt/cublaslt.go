@@ -29,9 +29,9 @@ var (
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	return dynlib.Open(dynlib.Spec{
-		Name:  "cuBLASLt",
-		Files: driver.Files("libcublasLt.so.%d", "cublasLt64_%d.dll"),
-		Cure:  driver.Cure("nvidia-cublas", "nvidia-cublas-cu12", "libcublas"),
+		Name:        "cuBLASLt",
+		Files:       driver.Files("libcublasLt.so.%d", "cublasLt64_%d.dll"),
+		InstallHint: driver.InstallHint("nvidia-cublas", "nvidia-cublas-cu12", "libcublas"),
 	}, &procs)
 })
 

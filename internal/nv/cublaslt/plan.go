@@ -72,7 +72,8 @@ func (p *Plan) describe() error {
 	if g.Compute == Compute64F {
 		scale = F64
 	}
-	if err := check(ltDescCreate, ltDescCreate.Call(uintptr(unsafe.Pointer(&p.desc)), uintptr(g.Compute), uintptr(scale))); err != nil {
+	err := check(ltDescCreate, ltDescCreate.Call(uintptr(unsafe.Pointer(&p.desc)), uintptr(g.Compute), uintptr(scale)))
+	if err != nil {
 		return err
 	}
 	errs := []error{
@@ -98,7 +99,8 @@ func (p *Plan) layout(out *uintptr, m Matrix, rows, cols int64, transposed bool)
 		rows, cols = cols, rows
 	}
 	err := check(ltLayoutCreate,
-		ltLayoutCreate.Call(uintptr(unsafe.Pointer(out)), uintptr(m.Type), uintptr(rows), uintptr(cols), uintptr(cmp.Or(m.LD, rows))))
+		ltLayoutCreate.Call(uintptr(unsafe.Pointer(out)), uintptr(m.Type), uintptr(rows), uintptr(cols),
+			uintptr(cmp.Or(m.LD, rows))))
 	if err != nil || p.gemm.Batch == 1 {
 		return err
 	}
@@ -164,8 +166,9 @@ func (p *Plan) run(h Handle, s driver.Stream, algo Algorithm, o Operands) error 
 	}
 	p.algo = algo.opaque
 	defer runtime.KeepAlive(p)
-	return check(ltMatmul, ltMatmul.Fast(uintptr(h), p.desc, alpha, o.A, p.a, o.B, p.b, beta, cmp.Or(o.C, o.D), p.c, o.D, p.d,
-		uintptr(unsafe.Pointer(&p.algo)), o.Workspace, uintptr(o.WorkspaceSize), uintptr(s)))
+	return check(ltMatmul,
+		ltMatmul.Fast(uintptr(h), p.desc, alpha, o.A, p.a, o.B, p.b, beta, cmp.Or(o.C, o.D), p.c, o.D, p.d,
+			uintptr(unsafe.Pointer(&p.algo)), o.Workspace, uintptr(o.WorkspaceSize), uintptr(s)))
 }
 
 // bits returns x in the type of alpha and beta.

@@ -127,14 +127,15 @@ func TestProducts(t *testing.T) {
 	c, h := open(t)
 	f64, f16, bf16 := lt.Matrix{Type: lt.F64}, lt.Matrix{Type: lt.F16}, lt.Matrix{Type: lt.BF16}
 	for name, g := range map[string]lt.Gemm{
-		"f32":                 {M: 5, N: 7, K: 3},
-		"f64":                 {M: 5, N: 7, K: 3, A: f64, B: f64, D: f64, TransA: true},
-		"f16":                 {A: f16, B: f16, D: f16, TransB: true},
-		"bf16":                {A: bf16, B: bf16, D: bf16, TransA: true, TransB: true},
-		"bf16 to f32":         {A: bf16, B: bf16},
-		"tf32":                {Compute: lt.ComputeTF32},
-		"leading dimensions":  {A: lt.Matrix{LD: 67}, B: lt.Matrix{LD: 40}, D: lt.Matrix{LD: 72}},
-		"misaligned":          {A: lt.Matrix{Align: 4}, B: lt.Matrix{Align: 8}, D: lt.Matrix{Align: 4}, Compute: lt.ComputeTF32},
+		"f32":                {M: 5, N: 7, K: 3},
+		"f64":                {M: 5, N: 7, K: 3, A: f64, B: f64, D: f64, TransA: true},
+		"f16":                {A: f16, B: f16, D: f16, TransB: true},
+		"bf16":               {A: bf16, B: bf16, D: bf16, TransA: true, TransB: true},
+		"bf16 to f32":        {A: bf16, B: bf16},
+		"tf32":               {Compute: lt.ComputeTF32},
+		"leading dimensions": {A: lt.Matrix{LD: 67}, B: lt.Matrix{LD: 40}, D: lt.Matrix{LD: 72}},
+		"misaligned": {A: lt.Matrix{Align: 4}, B: lt.Matrix{Align: 8}, D: lt.Matrix{Align: 4},
+			Compute: lt.ComputeTF32},
 		"batch sharing B":     {Batch: 3, A: lt.Matrix{Stride: 64*32 + 1}, D: lt.Matrix{Stride: 64 * 48}},
 		"C apart":             {C: lt.Matrix{LD: 64}},
 		"device scalars":      {DeviceScalars: true, Compute: lt.ComputeTF32, TransB: true},
@@ -203,7 +204,8 @@ func checkProduct(t *testing.T, c *cuda.Context, h lt.Handle, g lt.Gemm) {
 			got := make([]byte, x.buffer.Len())
 			ok(t, x.buffer.Read(t.Context(), s, got))
 			for i, want := range x.want {
-				if v := decode(x.Type, got[i*sizes[x.Type]:]); math.IsNaN(v) || math.Abs(v-want) > tolerance[x.Type]*(1+math.Abs(want)) {
+				v := decode(x.Type, got[i*sizes[x.Type]:])
+				if math.IsNaN(v) || math.Abs(v-want) > tolerance[x.Type]*(1+math.Abs(want)) {
 					t.Fatalf("algorithm %d: element %d of %s is %v, want %v", n, i, name, v, want)
 				}
 			}

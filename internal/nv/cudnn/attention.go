@@ -131,7 +131,8 @@ func (a Attention) validate(version int) error {
 
 // layout returns that of the operand with that name.
 func (a Attention) layout(name string) layout {
-	s := map[string]Strides{"Q": a.Q, "K": a.K, "V": a.V, "O": a.O, "DO": a.DO, "DQ": a.DQ, "DK": a.DK, "DV": a.DV}[name]
+	s := map[string]Strides{"Q": a.Q, "K": a.K, "V": a.V, "O": a.O, "DO": a.DO, "DQ": a.DQ, "DK": a.DK,
+		"DV": a.DV}[name]
 	switch name {
 	case "Q", "DQ":
 		return s.layout(a.Batch, a.Heads, a.QueryLen, a.HeadSize)
@@ -171,7 +172,7 @@ func (s Strides) layout(batch, heads, rows, columns int) layout {
 func (a Attention) policy() policy {
 	p := policy{maxWorkspace: a.MaxWorkspace}
 	if a.Backward && a.Deterministic {
-		p.barred = []constant{noteNondeterministic}
+		p.excludedNotes = []constant{noteNondeterministic}
 	}
 	return p
 }

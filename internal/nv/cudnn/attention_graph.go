@@ -77,18 +77,18 @@ func (b attentionGraph) backward() {
 	dP := b.matmul(b.virtual("dP", F32, b.scores), dO, vT, b.queries, b.keys, nil)
 
 	kept := p
-	var boost *tensor
+	var keepScale *tensor
 	if b.Dropout > 0 {
 		mask := b.dropoutMask()
-		boost = b.dropoutScale()
-		kept = b.apply("the boosted weights", opMul, b.apply("the kept weights", opMul, p, mask), boost)
+		keepScale = b.dropoutScale()
+		kept = b.apply("the boosted weights", opMul, b.apply("the kept weights", opMul, p, mask), keepScale)
 		dP = b.apply("the kept dP", opMul, dP, mask)
 	}
 	b.keyGradient("DV", b.transpose("P transposed", b.Type, kept), dO)
 
 	dS := b.apply("dS", opMul, b.apply("dP less delta", opSub, dP, delta), p)
-	if boost != nil {
-		dS = b.apply("the boosted dS", opMul, dS, boost)
+	if keepScale != nil {
+		dS = b.apply("the boosted dS", opMul, dS, keepScale)
 	}
 	dS = b.apply("the scaled dS", opMul, dS, scale)
 	b.keyGradient("DK", b.transpose("dS transposed", b.Type, dS), q)
@@ -120,7 +120,8 @@ func (b attentionGraph) keyGradient(name string, x, y *tensor) {
 		b.matmul(out, x, y, b.keys, nil, b.queries)
 		return
 	}
-	each := b.virtual(name+" of each query head", b.Type, rowMajor(out.dims[0], int64(b.Heads), out.dims[2], out.dims[3]))
+	each := b.virtual(name+" of each query head", b.Type,
+		rowMajor(out.dims[0], int64(b.Heads), out.dims[2], out.dims[3]))
 	b.reduce(out, reduceAdd, b.matmul(each, x, y, b.keys, nil, b.queries))
 }
 
@@ -128,7 +129,8 @@ func (b attentionGraph) causalMask(s *tensor) *tensor {
 	if !b.Causal {
 		return s
 	}
-	return b.hide(s, b.test("the causal mask", opAtLeast, b.index("the row", s, 2, F32), b.index("the column", s, 3, F32)))
+	return b.applyMask(s,
+		b.test("the causal mask", opAtLeast, b.index("the row", s, 2, F32), b.index("the column", s, 3, F32)))
 }
 
 func (b attentionGraph) paddingMask(s *tensor) *tensor {
@@ -137,11 +139,11 @@ func (b attentionGraph) paddingMask(s *tensor) *tensor {
 	}
 	rows := b.test("the real rows", opLess, b.index("the padded row", s, 2, i32), b.queries)
 	columns := b.test("the real columns", opLess, b.index("the padded column", s, 3, i32), b.keys)
-	return b.hide(s, b.test("the padding mask", opAnd, rows, columns))
+	return b.applyMask(s, b.test("the padding mask", opAnd, rows, columns))
 }
 
-// hide gives no weight to the scores at which visible is false.
-func (b attentionGraph) hide(s, visible *tensor) *tensor {
+// applyMask gives no weight to the scores at which visible is false.
+func (b attentionGraph) applyMask(s, visible *tensor) *tensor {
 	lowest := float32(math.Inf(-1))
 	if b.version < 91000 {
 		lowest = -math.MaxFloat32
@@ -151,7 +153,8 @@ func (b attentionGraph) hide(s, visible *tensor) *tensor {
 
 func (b attentionGraph) dropoutMask() *tensor {
 	one := rowMajor(1, 1, 1, 1)
-	return b.coins(b.virtual("the dropout mask", F32, b.scores), float64(1-b.Dropout), b.operand("Seed", i64, one), b.operand("Offset", i64, one))
+	return b.bernoulliMask(b.virtual("the dropout mask", F32, b.scores), float64(1-b.Dropout),
+		b.operand("Seed", i64, one), b.operand("Offset", i64, one))
 }
 
 func (b attentionGraph) dropoutScale() *tensor { return b.scalar("the dropout scale", 1/(1-b.Dropout)) }

@@ -71,13 +71,13 @@ func (d attentionData) reference() attentionData {
 		d.stats.row(b, h, i)[0] = stat
 		do, dp := d.do.row(b, h, i), make([]float64, len(p))
 		for j := range p {
-			boost := 1 / (1 - float64(d.Dropout))
+			keepScale := 1 / (1 - float64(d.Dropout))
 			if d.kept != nil && d.kept[n*d.KeyLen+j] == 0 {
-				boost = 0
+				keepScale = 0
 			}
-			addScaled(d.o.row(b, h, i), p[j]*boost, d.v.row(b, g, j))
-			addScaled(d.dv.row(b, g, j), p[j]*boost, do)
-			dp[j] = boost * dot(do, d.v.row(b, g, j))
+			addScaled(d.o.row(b, h, i), p[j]*keepScale, d.v.row(b, g, j))
+			addScaled(d.dv.row(b, g, j), p[j]*keepScale, do)
+			dp[j] = keepScale * dot(do, d.v.row(b, g, j))
 		}
 		mean := dot(p, dp)
 		for j := range p {

@@ -18,8 +18,9 @@ func denseStrides(heads, rows, columns int) cudnn.Strides {
 func attention(batch, heads, kvHeads, queries, keys, size, valueSize int) cudnn.Attention {
 	return cudnn.Attention{
 		Type: cudnn.BF16, Stats: true, Scale: float32(1 / math.Sqrt(float64(size))),
-		Batch: batch, Heads: heads, KVHeads: kvHeads, QueryLen: queries, KeyLen: keys, HeadSize: size, ValueSize: valueSize,
-		Q: denseStrides(heads, queries, size), K: denseStrides(kvHeads, keys, size),
+		Batch: batch, Heads: heads, KVHeads: kvHeads, QueryLen: queries, KeyLen: keys, HeadSize: size,
+		ValueSize: valueSize,
+		Q:         denseStrides(heads, queries, size), K: denseStrides(kvHeads, keys, size),
 		V: denseStrides(kvHeads, keys, valueSize), O: denseStrides(heads, queries, valueSize),
 	}
 }
@@ -57,7 +58,8 @@ var (
 	}{
 		{"full", small},
 		{"causal packed", causal(packed(attention(2, 3, 3, 256, 256, 64, 64)))},
-		{"causal f16 odd length", with(causal(attention(1, 1, 1, 77, 77, 32, 32)), func(a *cudnn.Attention) { a.Type = cudnn.F16 })},
+		{"causal f16 odd length", with(causal(attention(1, 1, 1, 77, 77, 32, 32)),
+			func(a *cudnn.Attention) { a.Type = cudnn.F16 })},
 		{"causal more keys", causal(attention(2, 2, 2, 40, 100, 128, 128))},
 		{"grouped", causal(attention(2, 4, 2, 128, 128, 64, 64))},
 		{"one key head, narrow values", attention(2, 3, 1, 50, 70, 64, 32)},
@@ -96,7 +98,8 @@ func newAttentionData(r *rig, a cudnn.Attention) attentionData {
 		if width := a.Heads * a.HeadSize; a.Q.Row == int64(3*width) {
 			return q, with(q, func(k *view) { k.start = width }), with(q, func(v *view) { v.start = 2 * width })
 		}
-		return q, tensor(a.Type, a.K, a.KVHeads, a.KeyLen, a.HeadSize, values), tensor(a.Type, a.V, a.KVHeads, a.KeyLen, a.ValueSize, values)
+		return q, tensor(a.Type, a.K, a.KVHeads, a.KeyLen, a.HeadSize, values),
+			tensor(a.Type, a.V, a.KVHeads, a.KeyLen, a.ValueSize, values)
 	}
 	d := attentionData{
 		Attention: a,
@@ -117,8 +120,10 @@ func integer(n uint64) []float64 { return []float64{math.Float64frombits(n)} }
 
 func (d attentionData) operands() cudnn.Operands {
 	return cudnn.Operands{
-		Q: d.q.address(), K: d.k.address(), V: d.v.address(), O: d.o.address(), Stats: d.stats.address(), Bias: d.bias.address(),
-		DO: d.do.address(), DQ: d.dq.address(), DK: d.dk.address(), DV: d.dv.address(), Seed: d.seed.addr, Offset: d.offset.addr,
+		Q: d.q.address(), K: d.k.address(), V: d.v.address(), O: d.o.address(), Stats: d.stats.address(),
+		Bias: d.bias.address(),
+		DO:   d.do.address(), DQ: d.dq.address(), DK: d.dk.address(), DV: d.dv.address(), Seed: d.seed.addr,
+		Offset: d.offset.addr,
 	}
 }
 
@@ -131,7 +136,8 @@ func (r *rig) near(name string, got, want view, tolerance float64) {
 	worst, bad := 0, 0
 	for i := range w {
 		miss := g[i] - w[i]
-		if squares += miss * miss; math.IsNaN(miss) {
+		squares += miss * miss
+		if math.IsNaN(miss) {
 			bad++
 		} else if !(math.Abs(miss) <= math.Abs(g[worst]-w[worst])) {
 			worst = i
@@ -235,7 +241,8 @@ func TestAttentionDropout(t *testing.T) {
 	var dropped, both float64
 	for i := range first {
 		if first[i] == 0 {
-			if dropped++; second[i] == 0 {
+			dropped++
+			if second[i] == 0 {
 				both++
 			}
 		}
@@ -247,7 +254,8 @@ func TestAttentionDropout(t *testing.T) {
 	if got := both / dropped; !(math.Abs(got-rate) < 0.02) {
 		t.Errorf("another offset drops %.4f of the same weights, want %v", got, rate)
 	}
-	if d.kept = weights(0); !slices.Equal(d.kept, first) {
+	d.kept = weights(0)
+	if !slices.Equal(d.kept, first) {
 		t.Error("the same offset drops other weights")
 	}
 	r.write(d.v.array, values)

@@ -47,7 +47,9 @@ func BenchmarkAttention(b *testing.B) {
 }
 
 // resnet50 has some of that network's layers.
-var resnet50 = []cudnn.Conv{square(128, 64, 64, 56, 3, 1, 1), square(128, 256, 256, 14, 3, 1, 1), square(128, 1024, 256, 14, 1, 1, 0)}
+var resnet50 = []cudnn.Conv{
+	square(128, 64, 64, 56, 3, 1, 1), square(128, 256, 256, 14, 3, 1, 1), square(128, 1024, 256, 14, 1, 1, 0),
+}
 
 func BenchmarkConv(b *testing.B) {
 	for _, c := range resnet50 {

@@ -49,13 +49,17 @@ type Conv struct {
 func (c Conv) String() string {
 	c = c.withDefaults()
 	r := min(max(c.Rank, 0), 3)
-	return fmt.Sprintf("%v convolution of %v, batch %d, %d to %d channels in %d groups, input %v, kernel %v, stride %v, dilation %v, padding %v and %v",
-		c.Pass, c.Type, c.Batch, c.InChannels, c.OutChannels, c.Groups, c.In[:r], c.Kernel[:r], c.Stride[:r], c.Dilation[:r], c.PadBefore[:r], c.PadAfter[:r])
+	return fmt.Sprintf("%v convolution of %v, batch %d, %d to %d channels in %d groups, "+
+		"input %v, kernel %v, stride %v, dilation %v, padding %v and %v",
+		c.Pass, c.Type, c.Batch, c.InChannels, c.OutChannels, c.Groups,
+		c.In[:r], c.Kernel[:r], c.Stride[:r], c.Dilation[:r], c.PadBefore[:r], c.PadAfter[:r])
 }
 
 // withDefaults fills in the fields whose zero value stands for another.
 func (c Conv) withDefaults() Conv {
-	for _, n := range []*int{&c.Groups, &c.Stride[0], &c.Stride[1], &c.Stride[2], &c.Dilation[0], &c.Dilation[1], &c.Dilation[2]} {
+	for _, n := range []*int{
+		&c.Groups, &c.Stride[0], &c.Stride[1], &c.Stride[2], &c.Dilation[0], &c.Dilation[1], &c.Dilation[2],
+	} {
 		if *n == 0 {
 			*n = 1
 		}
@@ -84,11 +88,13 @@ func (c Conv) validate() error {
 		return errors.New("there is no such pass")
 	case c.Type != F32 && c.Type != F64 && !c.Type.isHalf():
 		return errors.New("there is no such type")
-	case slices.Min(slices.Concat([]int{c.Batch, c.InChannels, c.OutChannels, c.Groups}, c.In[:r], c.Kernel[:r], c.Stride[:r], c.Dilation[:r])) < 1:
+	case slices.Min(slices.Concat([]int{c.Batch, c.InChannels, c.OutChannels, c.Groups}, c.In[:r], c.Kernel[:r],
+		c.Stride[:r], c.Dilation[:r])) < 1:
 		return errors.New("sizes must be positive")
 	case slices.Min(slices.Concat(c.PadBefore[:r], c.PadAfter[:r])) < 0:
 		return errors.New("padding must not be negative")
-	case !slices.Equal(c.PadBefore[:r], even.PadAfter[:r]): // on 9.14, some engines that accept it give wrong weight gradients
+	case !slices.Equal(c.PadBefore[:r], even.PadAfter[:r]):
+		// On 9.14, some engines that accept it give wrong weight gradients.
 		return errors.New("padding must be the same at both ends")
 	case c.InChannels%c.Groups != 0 || c.OutChannels%c.Groups != 0:
 		return errors.New("the groups must divide the channels")
@@ -111,12 +117,12 @@ func (c Conv) evenPadding() Conv {
 }
 
 func (c Conv) policy() policy {
-	p := policy{maxWorkspace: c.MaxWorkspace, precompiled: c.Groups <= 1, barred: []constant{noteDownConvert}}
+	p := policy{maxWorkspace: c.MaxWorkspace, precompiled: c.Groups <= 1, excludedNotes: []constant{noteDownConvert}}
 	if c.Type == F32 && !c.TF32 {
-		p.barred = append(p.barred, noteTensorCore, noteFFT, noteWinograd6, noteWinograd13)
+		p.excludedNotes = append(p.excludedNotes, noteTensorCore, noteFFT, noteWinograd6, noteWinograd13)
 	}
 	if c.Deterministic {
-		p.barred = append(p.barred, noteNondeterministic)
+		p.excludedNotes = append(p.excludedNotes, noteNondeterministic)
 	}
 	return p
 }

@@ -14,7 +14,8 @@ type axes = [3]int
 
 // square returns a 2-D convolution that is the same on both axes.
 func square(batch, in, out, size, kernel, stride, pad int) cudnn.Conv {
-	return cudnn.Conv{Batch: batch, InChannels: in, OutChannels: out, Rank: 2, In: axes{size, size}, Kernel: axes{kernel, kernel},
+	return cudnn.Conv{Batch: batch, InChannels: in, OutChannels: out, Rank: 2, In: axes{size, size},
+		Kernel: axes{kernel, kernel},
 		Stride: axes{stride, stride}, PadBefore: axes{pad, pad}, PadAfter: axes{pad, pad}}
 }
 
@@ -38,7 +39,8 @@ var (
 		{"one channel", square(2, 1, 6, 12, 5, 1, 0)},
 		{"odd channels", square(1, 5, 7, 6, 3, 1, 1)},
 		{"oblong", with(plain, func(c *cudnn.Conv) {
-			c.In, c.Kernel, c.Stride, c.PadBefore, c.PadAfter = axes{7, 12}, axes{2, 3}, axes{1, 3}, axes{0, 2}, axes{0, 2}
+			c.In, c.Kernel, c.Stride = axes{7, 12}, axes{2, 3}, axes{1, 3}
+			c.PadBefore, c.PadAfter = axes{0, 2}, axes{0, 2}
 		})},
 		{"line", with(plain, func(c *cudnn.Conv) { c.In[0], c.Kernel[0], c.PadBefore[0], c.PadAfter[0] = 1, 1, 0, 0 })},
 		{"dilated", with(plain, func(c *cudnn.Conv) { c.Dilation = axes{2, 3} })},
@@ -46,9 +48,11 @@ var (
 		{"groups", with(plain, func(c *cudnn.Conv) { c.Groups = 2 })},
 		{"depthwise", with(square(2, 16, 16, 9, 3, 2, 1), func(c *cudnn.Conv) { c.Groups = 16 })},
 		{"depthwise doubled", with(plain, func(c *cudnn.Conv) { c.Groups = 16 })},
-		{"volume", cudnn.Conv{Batch: 2, InChannels: 8, OutChannels: 16, Rank: 3, In: axes{4, 5, 6}, Kernel: axes{3, 2, 3},
-			Stride: axes{1, 1, 2}, PadBefore: axes{1, 0, 1}, PadAfter: axes{1, 0, 1}}},
-		{"volume of one channel", cudnn.Conv{Batch: 2, InChannels: 1, OutChannels: 8, Rank: 3, In: axes{5, 5, 5}, Kernel: axes{3, 3, 3}}},
+		{"volume",
+			cudnn.Conv{Batch: 2, InChannels: 8, OutChannels: 16, Rank: 3, In: axes{4, 5, 6}, Kernel: axes{3, 2, 3},
+				Stride: axes{1, 1, 2}, PadBefore: axes{1, 0, 1}, PadAfter: axes{1, 0, 1}}},
+		{"volume of one channel",
+			cudnn.Conv{Batch: 2, InChannels: 1, OutChannels: 8, Rank: 3, In: axes{5, 5, 5}, Kernel: axes{3, 3, 3}}},
 	}
 
 	// convOptions are tried on the plain convolution.
@@ -87,8 +91,9 @@ func newConvData(r *rig, c cudnn.Conv) convData {
 	d := convData{
 		Conv: c,
 		x:    r.array(c.Type, r.normal(c.Batch*volume(c.In[:c.Rank])*c.InChannels, 1)),
-		w:    r.array(c.Type, r.normal(c.OutChannels*taps*c.InChannels/groups, 1/math.Sqrt(float64(taps*max(c.InChannels, c.OutChannels)/groups)))),
-		y:    r.array(c.Type, r.normal(positions*c.OutChannels, yScale)),
+		w: r.array(c.Type, r.normal(c.OutChannels*taps*c.InChannels/groups,
+			1/math.Sqrt(float64(taps*max(c.InChannels, c.OutChannels)/groups)))),
+		y: r.array(c.Type, r.normal(positions*c.OutChannels, yScale)),
 	}
 	d.result = []*array{d.y, d.x, d.w}[c.Pass]
 	r.write(d.result, nans(len(d.result.values)))
@@ -103,7 +108,8 @@ func (d convData) operands() cudnn.Operands {
 func (d convData) source(position, tap int) (at int, inside bool) {
 	out, step := d.Out(), 1
 	for axis := d.Rank - 1; axis >= 0; axis-- {
-		i := position%out[axis]*cmp.Or(d.Stride[axis], 1) + tap%d.Kernel[axis]*cmp.Or(d.Dilation[axis], 1) - d.PadBefore[axis]
+		i := position%out[axis]*cmp.Or(d.Stride[axis], 1) + tap%d.Kernel[axis]*cmp.Or(d.Dilation[axis], 1) -
+			d.PadBefore[axis]
 		if i < 0 || i >= d.In[axis] {
 			return 0, false
 		}
@@ -140,7 +146,8 @@ func (d convData) want() []float64 {
 // check compares the result with want, and then spoils it for the next run.
 func (d convData) check(r *rig, by string, want []float64) {
 	r.Helper()
-	tolerance := map[cudnn.Type]float64{cudnn.F64: 1e-12, cudnn.F32: 1e-4, cudnn.F16: 6e-3, cudnn.BF16: 4e-2}[d.result.typ]
+	tolerance := map[cudnn.Type]float64{cudnn.F64: 1e-12, cudnn.F32: 1e-4, cudnn.F16: 6e-3,
+		cudnn.BF16: 4e-2}[d.result.typ]
 	if d.TF32 {
 		tolerance = 1e-2
 	}

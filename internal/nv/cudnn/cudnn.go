@@ -31,9 +31,9 @@ var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	_, _ = nvrtc.Load()
 	_, blasErr := cublaslt.Load()
 	lib, err := dynlib.Open(dynlib.Spec{
-		Name:  "cuDNN",
-		Files: []string{dynlib.Pick("libcudnn.so.9", "cudnn64_9.dll")},
-		Cure:  driver.Cure("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "libcudnn"),
+		Name:        "cuDNN",
+		Files:       []string{dynlib.Pick("libcudnn.so.9", "cudnn64_9.dll")},
+		InstallHint: driver.InstallHint("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "libcudnn"),
 	}, &procs)
 	if err == nil && blasErr != nil { // It would abort the process when it first looked for an engine.
 		return nil, fmt.Errorf("cuDNN needs cuBLASLt: %w", blasErr)
@@ -105,7 +105,8 @@ func lastError() string {
 		if _, reason, ok := strings.Cut(line, "Reason: "); ok {
 			line = reason
 		}
-		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) {
+		line = strings.TrimSpace(line)
+		if line != "" && !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}
 	}

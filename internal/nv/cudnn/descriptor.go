@@ -52,8 +52,8 @@ type scope struct {
 	err   error
 }
 
-// blank returns a descriptor that is not filled in.
-func (s *scope) blank(kind constant) descriptor {
+// create returns a descriptor that is not filled in.
+func (s *scope) create(kind constant) descriptor {
 	if s.err != nil {
 		return 0
 	}
@@ -66,17 +66,17 @@ func (s *scope) blank(kind constant) descriptor {
 	return d
 }
 
-func (s *scope) blanks(kind constant, n int) []descriptor {
+func (s *scope) createMany(kind constant, n int) []descriptor {
 	list := make([]descriptor, n)
 	for i := range list {
-		list[i] = s.blank(kind)
+		list[i] = s.create(kind)
 	}
 	return list
 }
 
 // build returns a finalized descriptor.
 func (s *scope) build(kind constant, settings ...setting) descriptor {
-	d := s.blank(kind)
+	d := s.create(kind)
 	for _, set := range settings {
 		if s.err == nil {
 			s.err = set(d)

@@ -37,7 +37,8 @@ type binding struct {
 }
 
 func (g *graph) release() {
-	if g.users.Add(-1) == 0 {
+	users := g.users.Add(-1)
+	if users == 0 {
 		g.close()
 	}
 }
@@ -47,7 +48,8 @@ func (g *graph) describe(what func() string, build func()) {
 	if g.err != nil {
 		return
 	}
-	if build(); g.err != nil {
+	build()
+	if g.err != nil {
 		g.err = fmt.Errorf("%s: %w", what(), g.err)
 	}
 }
@@ -56,8 +58,9 @@ func (g *graph) tensor(name string, typ Type, l layout, more ...setting) *tensor
 	t := &tensor{name: name, typ: typ, layout: l}
 	g.tensors++
 	g.describe(func() string { return "tensor " + t.String() }, func() {
-		t.desc = g.build(kindTensor, append(more, tensorType.is(typ), tensorDims.is(l.dims...), tensorStrides.is(l.strides...),
-			tensorID.is(g.tensors), tensorAlignment.is(tensorAlign))...)
+		t.desc = g.build(kindTensor,
+			append(more, tensorType.is(typ), tensorDims.is(l.dims...), tensorStrides.is(l.strides...),
+				tensorID.is(g.tensors), tensorAlignment.is(tensorAlign))...)
 	})
 	return t
 }
@@ -81,7 +84,8 @@ func (g *graph) operand(name string, typ Type, l layout) *tensor {
 
 // scalar returns a constant with four axes.
 func (g *graph) scalar(name string, value float32) *tensor {
-	return g.bound(binding{name: name, scalar: &[tensorAlign / 4]float32{value}}, F32, rowMajor(1, 1, 1, 1), tensorByValue.is(true))
+	return g.bound(binding{name: name, scalar: &[tensorAlign / 4]float32{value}}, F32, rowMajor(1, 1, 1, 1),
+		tensorByValue.is(true))
 }
 
 // reserve returns the offset of some 32-bit words of the workspace.
@@ -99,7 +103,8 @@ func (g *graph) temporary(name string, dims ...int64) *tensor {
 
 // lengths returns a tensor in the workspace that holds the same length for each member of a batch.
 func (g *graph) lengths(name string, batch, length int64) *tensor {
-	return g.bound(binding{name: name, offset: g.reserve(batch), fill: length, words: batch}, i32, rowMajor(batch, 1, 1, 1))
+	return g.bound(binding{name: name, offset: g.reserve(batch), fill: length, words: batch}, i32,
+		rowMajor(batch, 1, 1, 1))
 }
 
 // node adds a node that computes y from inputs, and returns y.
@@ -113,7 +118,8 @@ func (g *graph) node(y *tensor, inputs []*tensor, build func() descriptor) *tens
 // pointwise computes y from one to three inputs, in the type compute.
 func (g *graph) pointwise(y *tensor, op constant, compute Type, inputs []*tensor, more ...setting) *tensor {
 	return g.node(y, inputs, func() descriptor {
-		desc := g.build(kindPointwise, append([]setting{pointwiseMode.is(op.value), pointwiseCompute.is(compute)}, more...)...)
+		desc := g.build(kindPointwise,
+			append([]setting{pointwiseMode.is(op.value), pointwiseCompute.is(compute)}, more...)...)
 		settings := []setting{pointwiseDesc.is(desc), pointwiseY.is(y.desc)}
 		for i, port := range []attribute[descriptor]{pointwiseX, pointwiseB, pointwiseT}[:len(inputs)] {
 			settings = append(settings, port.is(inputs[i].desc))
@@ -172,11 +178,12 @@ func (g *graph) transpose(name string, typ Type, x *tensor) *tensor {
 	})
 }
 
-// coins fills y with ones at the given rate, and with zeros otherwise.
-func (g *graph) coins(y *tensor, rate float64, seed, offset *tensor) *tensor {
+// bernoulliMask fills y with ones at the given rate, and with zeros otherwise.
+func (g *graph) bernoulliMask(y *tensor, rate float64, seed, offset *tensor) *tensor {
 	return g.node(y, []*tensor{seed, offset}, func() descriptor {
 		desc := g.build(kindRandom, randomDistribution.is(bernoulli.value), randomProbability.is(rate))
-		return g.build(kindRandomNode, randomY.is(y.desc), randomDesc.is(desc), randomSeed.is(seed.desc), randomOffset.is(offset.desc))
+		return g.build(kindRandomNode, randomY.is(y.desc), randomDesc.is(desc), randomSeed.is(seed.desc),
+			randomOffset.is(offset.desc))
 	})
 }
 

@@ -109,7 +109,8 @@ func (p *Plan) run(h Handle, o *Operands, workspace uintptr) error {
 		ids[i] = b.id
 		switch {
 		case b.operand != nil:
-			if addresses[i] = b.operand(o); addresses[i] == 0 || addresses[i]%tensorAlign != 0 {
+			addresses[i] = b.operand(o)
+			if addresses[i] == 0 || addresses[i]%tensorAlign != 0 {
 				return fmt.Errorf("%s, at %#x, is missing or not aligned to %d", b.name, addresses[i], tensorAlign)
 			}
 		case b.scalar != nil:

@@ -31,7 +31,8 @@ func TestBadConv(t *testing.T) {
 		"kernel is larger":  func(c *cudnn.Conv) { c.Kernel[0] = 12 },
 	} {
 		_, err := r.tryPlans(with(plain, spoil), 1)
-		if wantError(t, err, text); errors.Is(err, cudnn.ErrNoEngine) {
+		wantError(t, err, text)
+		if errors.Is(err, cudnn.ErrNoEngine) {
 			t.Errorf("a mistake passes for a missing engine: %v", err)
 		}
 	}
@@ -98,7 +99,8 @@ func TestSearch(t *testing.T) {
 	for _, test := range attentionCases {
 		for _, a := range []cudnn.Attention{test.attention, backwardOf(test.attention)} {
 			_, err := r.tryPlans(a, 1)
-			if wantError(t, err, "cudnnBackendFinalize: CUDNN_STATUS_NOT_SUPPORTED: only convolutions"); !errors.Is(err, cudnn.ErrNoEngine) {
+			wantError(t, err, "cudnnBackendFinalize: CUDNN_STATUS_NOT_SUPPORTED: only convolutions")
+			if !errors.Is(err, cudnn.ErrNoEngine) {
 				t.Errorf("%s: got %v, want ErrNoEngine", test.name, err)
 			}
 		}

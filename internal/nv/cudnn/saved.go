@@ -76,13 +76,14 @@ func Restore(h Handle, op Operation, data []byte) (p *Plan, err error) {
 		}
 		line, kernels, _ := bytes.Cut(data[sha256.Size:], []byte("\n"))
 		var saved header
-		if json.Unmarshal(line, &saved) != nil || saved.Key != key {
+		if err := json.Unmarshal(line, &saved); err != nil || saved.Key != key {
 			return errors.New("the saved plan is of another operation or version of cuDNN")
 		}
 		p = &Plan{op: op, key: key, choice: saved.Choice, compiled: saved.Compiled}
 		var loading error
 		if len(kernels) > 0 {
-			if loading = p.finish(g, planJSON.is(kernels...), planHandle.is(h)); loading == nil {
+			loading = p.finish(g, planJSON.is(kernels...), planHandle.is(h))
+			if loading == nil {
 				return nil
 			}
 			p.scope = scope{}

@@ -21,9 +21,9 @@ type Operation interface {
 
 // A policy says which engines an operation takes.
 type policy struct {
-	barred       []constant // numerical notes
-	maxWorkspace int64
-	precompiled  bool // an engine that compiles its kernels is the last resort
+	excludedNotes []constant // numerical notes
+	maxWorkspace  int64
+	precompiled   bool // an engine that compiles its kernels is the last resort
 }
 
 // Plans returns from 1 to n ways to run op, the likely fastest first. If there is none, the error wraps
@@ -91,13 +91,13 @@ type search struct {
 	op      Operation
 	graph   *graph
 	key     string
-	probing bool // an engine that would compile is taken at its word
+	probing bool // an engine that would compile kernels is assumed to work
 
-	configs scope
-	tried   map[string]bool // the heuristics repeat each other
-	plans   []*Plan
-	reasons []string // why suggestions came to nothing
-	broken  error    // the first failure that was not a refusal
+	configs      scope
+	tried        map[string]bool // the heuristics repeat each other
+	plans        []*Plan
+	reasons      []string // why suggestions gave no plan
+	firstFailure error    // the first failure that was not a refusal
 }
 
 // A candidate is an engine with its knobs set.
@@ -116,7 +116,7 @@ func (s *search) run(n int) error {
 	var slow []candidate
 	for _, mode := range []constant{modeA, modeFallback} {
 		for _, config := range s.suggest(whole, mode) {
-			c, ok := s.admit(config)
+			c, ok := s.accept(config)
 			if ok && c.compiled && s.probing {
 				return nil
 			}
@@ -142,8 +142,8 @@ func (s *search) run(n int) error {
 	if more := len(s.reasons) - shown; more > 0 {
 		s.reasons = append(s.reasons[:shown], fmt.Sprintf("and %d more", more))
 	}
-	if s.broken != nil {
-		return fmt.Errorf("%w: %s; the first failure: %w", ErrNoEngine, strings.Join(s.reasons, "; "), s.broken)
+	if s.firstFailure != nil {
+		return fmt.Errorf("%w: %s; the first failure: %w", ErrNoEngine, strings.Join(s.reasons, "; "), s.firstFailure)
 	}
 	return noEngine("%s", strings.Join(s.reasons, "; "))
 }
@@ -151,8 +151,8 @@ func (s *search) run(n int) error {
 // reject notes why a suggestion, or a heuristic, gave no plan.
 func (s *search) reject(who string, why error) {
 	var status Status
-	if s.broken == nil && errors.As(why, &status) && !declined(why) {
-		s.broken = fmt.Errorf("%s: %w", who, why)
+	if s.firstFailure == nil && errors.As(why, &status) && !declined(why) {
+		s.firstFailure = fmt.Errorf("%s: %w", who, why)
 	} else if reason := who + ": " + why.Error(); !slices.Contains(s.reasons, reason) {
 		s.reasons = append(s.reasons, reason)
 	}
@@ -162,7 +162,8 @@ func (s *search) reject(who string, why error) {
 func (s *search) suggest(whole descriptor, mode constant) []descriptor {
 	var own scope
 	heuristic := own.build(kindHeuristic, heuristicGraph.is(whole), heuristicMode.is(mode.value))
-	configs := list(&own, heuristic, heuristicResults, own.blanks(kindConfig, count(&own, heuristic, heuristicResults)))
+	configs := list(&own, heuristic, heuristicResults,
+		own.createMany(kindConfig, count(&own, heuristic, heuristicResults)))
 	s.configs.owned = append(s.configs.owned, own.owned...)
 	if own.err != nil {
 		s.reject(mode.name, own.err)
@@ -172,8 +173,8 @@ func (s *search) suggest(whole descriptor, mode constant) []descriptor {
 	return configs
 }
 
-// admit reads a configuration, and reports whether it is new and the policy allows it.
-func (s *search) admit(config descriptor) (c candidate, ok bool) {
+// accept reads a configuration, and reports whether it is new and the policy allows it.
+func (s *search) accept(config descriptor) (c candidate, ok bool) {
 	c, err := inspect(config)
 	if err != nil {
 		s.reject("a suggestion", err)
@@ -183,7 +184,7 @@ func (s *search) admit(config descriptor) (c candidate, ok bool) {
 		return c, false
 	}
 	s.tried[c.String()] = true
-	for _, note := range s.barred {
+	for _, note := range s.excludedNotes {
 		if slices.Contains(c.numerics, note.value) {
 			s.reject(fmt.Sprint("engine ", c.Engine), errors.New("it has "+note.name))
 			return c, false
@@ -196,7 +197,7 @@ func inspect(config descriptor) (candidate, error) {
 	const maxNotes = 32
 	var s scope
 	defer s.close()
-	engine := s.blank(kindEngine)
+	engine := s.create(kindEngine)
 	list(&s, config, configEngine, []descriptor{engine})
 	c := candidate{
 		config:   config,
@@ -205,7 +206,7 @@ func inspect(config descriptor) (candidate, error) {
 		compiled: slices.Contains(list(&s, engine, engineBehavior, make([]int32, maxNotes)), noteCompiled.value),
 	}
 	const maxKnobs = 32
-	for _, k := range list(&s, config, configKnobs, s.blanks(kindKnob, maxKnobs)) {
+	for _, k := range list(&s, config, configKnobs, s.createMany(kindKnob, maxKnobs)) {
 		c.Knobs = append(c.Knobs, knob{get(&s, k, knobType), get(&s, k, knobValue)})
 	}
 	return c, s.err

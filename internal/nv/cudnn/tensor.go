@@ -20,7 +20,9 @@ const (
 	boolean Type = 11
 )
 
-var typeNames = map[Type]string{F32: "f32", F64: "f64", F16: "f16", BF16: "bf16", i32: "i32", i64: "i64", boolean: "bool"}
+var typeNames = map[Type]string{
+	F32: "f32", F64: "f64", F16: "f16", BF16: "bf16", i32: "i32", i64: "i64", boolean: "bool",
+}
 
 func (t Type) String() string {
 	if name, ok := typeNames[t]; ok {

@@ -42,9 +42,9 @@ const (
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	lib, err := dynlib.Open(dynlib.Spec{
-		Name:  "cuRAND",
-		Files: []string{dynlib.Pick("libcurand.so.10", "curand64_10.dll")},
-		Cure:  driver.Cure("nvidia-curand", "nvidia-curand-cu12", "libcurand"),
+		Name:        "cuRAND",
+		Files:       []string{dynlib.Pick("libcurand.so.10", "curand64_10.dll")},
+		InstallHint: driver.InstallHint("nvidia-curand", "nvidia-curand-cu12", "libcurand"),
 	}, &procs)
 	curandNormal.Register(&normal32)
 	curandNormalDouble.Register(&normal64)

@@ -80,7 +80,8 @@ func (d Device) UUID() (string, error) {
 // Attribute returns one fact about the device.
 func (d Device) Attribute(a Attribute) (int, error) {
 	var value int32
-	err := check(cuDeviceGetAttribute, cuDeviceGetAttribute.Call(uintptr(unsafe.Pointer(&value)), uintptr(a), uintptr(d)))
+	err := check(cuDeviceGetAttribute,
+		cuDeviceGetAttribute.Call(uintptr(unsafe.Pointer(&value)), uintptr(a), uintptr(d)))
 	return int(value), err
 }
 

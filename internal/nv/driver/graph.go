@@ -40,7 +40,8 @@ func (s Stream) EndCapture() (Graph, error) {
 func Relaxed(call func() error) error {
 	mode := int32(captureRelaxed)
 	exchange := func() error {
-		return check(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode.Call(uintptr(unsafe.Pointer(&mode))))
+		return check(cuThreadExchangeStreamCaptureMode,
+			cuThreadExchangeStreamCaptureMode.Call(uintptr(unsafe.Pointer(&mode))))
 	}
 	if err := exchange(); err != nil {
 		return err

@@ -94,7 +94,8 @@ func (f Function) Launch(s Stream, c Config, args *Args) error {
 	if c.Overlap && cuLaunchKernelEx.Found() { // without it the kernel only starts later
 		attr := &launchAttribute{id: attrProgrammaticSerialization, value: [8]uint64{1}}
 		config := &launchConfig{g, b, uint32(c.Shared), s, attr, 1}
-		return check(cuLaunchKernelEx, cuLaunchKernelEx.Call(uintptr(unsafe.Pointer(config)), uintptr(f), args.pointers(), 0))
+		return check(cuLaunchKernelEx,
+			cuLaunchKernelEx.Call(uintptr(unsafe.Pointer(config)), uintptr(f), args.pointers(), 0))
 	}
 	return check(cuLaunchKernel, cuLaunchKernel.Fast(uintptr(f), uintptr(g[0]), uintptr(g[1]), uintptr(g[2]),
 		uintptr(b[0]), uintptr(b[1]), uintptr(b[2]), uintptr(c.Shared), uintptr(s), args.pointers(), 0))

@@ -17,10 +17,10 @@ var (
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	return dynlib.Open(dynlib.Spec{
-		Name:       "the NVIDIA driver",
-		Files:      []string{dynlib.Pick("libcuda.so.1", "nvcuda.dll")},
-		WithDriver: true,
-		Cure:       "install driver 525 or later (give a container the GPUs with --gpus all)",
+		Name:        "the NVIDIA driver",
+		Files:       []string{dynlib.Pick("libcuda.so.1", "nvcuda.dll")},
+		WithDriver:  true,
+		InstallHint: "install driver 525 or later (give a container the GPUs with --gpus all)",
 	}, &procs)
 })
 
@@ -33,7 +33,8 @@ var initialize = sync.OnceValue(func() error {
 		return err
 	}
 	if version < 12000 {
-		return fmt.Errorf("the NVIDIA driver supports only CUDA %d.%d: install driver 525 or later", version/1000, version%1000/10)
+		return fmt.Errorf("the NVIDIA driver supports only CUDA %d.%d: install driver 525 or later", version/1000,
+			version%1000/10)
 	}
 	return check(cuInit, cuInit.Call(0))
 })
@@ -69,11 +70,12 @@ func Files(unix, windows string) []string {
 	return files
 }
 
-// Cure tells how to install a library, from its wheels' names for CUDA 13 and 12 and its conda package.
-func Cure(wheel13, wheel12, conda string) string {
+// InstallHint tells how to install a library, from its wheels' names for CUDA 13 and 12 and its conda package.
+func InstallHint(wheel13, wheel12, conda string) string {
 	major, wheel := Majors()[0], wheel13
 	if major == 12 {
 		wheel = wheel12
 	}
-	return fmt.Sprintf("install it with `pip install %s` or `conda install -c conda-forge cuda-version=%d %s`", wheel, major, conda)
+	return fmt.Sprintf("install it with `pip install %s` or `conda install -c conda-forge cuda-version=%d %s`", wheel,
+		major, conda)
 }

@@ -76,7 +76,8 @@ func (s Stream) CopyOnHost(dst, src unsafe.Pointer, size int64) error {
 
 // CopyPeer queues a copy from one device to another.
 func (s Stream) CopyPeer(dst uintptr, dstCtx Context, src uintptr, srcCtx Context, size int64) error {
-	return check(cuMemcpyPeerAsync, cuMemcpyPeerAsync.Fast(dst, uintptr(dstCtx), src, uintptr(srcCtx), uintptr(size), uintptr(s)))
+	return check(cuMemcpyPeerAsync,
+		cuMemcpyPeerAsync.Fast(dst, uintptr(dstCtx), src, uintptr(srcCtx), uintptr(size), uintptr(s)))
 }
 
 // Memset queues a fill of size bytes.

@@ -42,8 +42,9 @@ func LoadModule(image []byte) (Module, error) {
 		log     [4096]byte
 	}{options: [2]int32{jitErrorLogBuffer, jitErrorLogBufferSize}}
 	jit.values = [2]uintptr{uintptr(unsafe.Pointer(&jit.log)), uintptr(len(jit.log))} // Call puts jit on the heap
-	err := check(cuModuleLoadDataEx, cuModuleLoadDataEx.Call(uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(&image[0])),
-		uintptr(len(jit.options)), uintptr(unsafe.Pointer(&jit.options)), uintptr(unsafe.Pointer(&jit.values))))
+	err := check(cuModuleLoadDataEx,
+		cuModuleLoadDataEx.Call(uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(&image[0])),
+			uintptr(len(jit.options)), uintptr(unsafe.Pointer(&jit.options)), uintptr(unsafe.Pointer(&jit.values))))
 	runtime.KeepAlive(jit)
 	if log := dynlib.Text(jit.log[:]); err != nil && log != "" {
 		err = fmt.Errorf("%w:\n%s", err, log)
@@ -58,14 +59,16 @@ func (m Module) Unload() error { return check(cuModuleUnload, cuModuleUnload.Fas
 func (m Module) Function(name string) (Function, error) {
 	var f Function
 	err := check(cuModuleGetFunction,
-		cuModuleGetFunction.Call(uintptr(unsafe.Pointer(&f)), uintptr(m), uintptr(unsafe.Pointer(dynlib.CString(name)))))
+		cuModuleGetFunction.Call(uintptr(unsafe.Pointer(&f)), uintptr(m),
+			uintptr(unsafe.Pointer(dynlib.CString(name)))))
 	return f, err
 }
 
 // MaxThreads returns the largest block that the kernel's registers and launch bounds allow.
 func (f Function) MaxThreads() (int, error) {
 	var n int32
-	err := check(cuFuncGetAttribute, cuFuncGetAttribute.Call(uintptr(unsafe.Pointer(&n)), funcMaxThreadsPerBlock, uintptr(f)))
+	err := check(cuFuncGetAttribute,
+		cuFuncGetAttribute.Call(uintptr(unsafe.Pointer(&n)), funcMaxThreadsPerBlock, uintptr(f)))
 	return int(n), err
 }
 
@@ -80,7 +83,8 @@ func (f Function) ParamSizes() ([]int, error) {
 	var sizes []int
 	for {
 		var offset, size uintptr
-		status := cuFuncGetParamInfo.Call(uintptr(f), uintptr(len(sizes)), uintptr(unsafe.Pointer(&offset)), uintptr(unsafe.Pointer(&size)))
+		status := cuFuncGetParamInfo.Call(uintptr(f), uintptr(len(sizes)), uintptr(unsafe.Pointer(&offset)),
+			uintptr(unsafe.Pointer(&size)))
 		if Status(status) == ErrInvalidValue { // past the last one
 			return sizes, nil
 		}

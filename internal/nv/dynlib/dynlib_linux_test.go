@@ -22,7 +22,8 @@ func isolate(t *testing.T) (build func(path, code string, flags ...string)) {
 	return func(path, code string, flags ...string) {
 		t.Helper()
 		write(t, path, "")
-		cmd := exec.CommandContext(t.Context(), gcc, append([]string{"-shared", "-fPIC", "-x", "c", "-o", path, "-"}, flags...)...)
+		cmd := exec.CommandContext(t.Context(), gcc,
+			append([]string{"-shared", "-fPIC", "-x", "c", "-o", path, "-"}, flags...)...)
 		cmd.Stdin, cmd.Env = strings.NewReader(code), []string{"PATH=" + tools}
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, out)
@@ -56,11 +57,13 @@ func TestVersionedNameAndOptionalSymbol(t *testing.T) {
 	opens(t, Spec{Files: []string{"libfake.so.13", "libfake.so.12"}}, &procs, dir+"/libfake.so.12")
 
 	var out int32
-	if status := store.Call(uintptr(unsafe.Pointer(&out)), 5); status != -7 || out != 5 || GoString(name.Word()) != "fake" {
+	status := store.Call(uintptr(unsafe.Pointer(&out)), 5)
+	if status != -7 || out != 5 || GoString(name.Word()) != "fake" {
 		t.Errorf("store gave %d and %d, and name %q", status, out, GoString(name.Word()))
 	}
 	var halve func(int32, float32) float32
-	if half.Register(&halve); halve(1, 3) != 2.5 {
+	half.Register(&halve)
+	if halve(1, 3) != 2.5 {
 		t.Errorf("half gave %v", halve(1, 3))
 	}
 	if absent.Found() || absent.Call() != Missing || absent.Fast(1) != Missing || absent.Word() != 0 {
@@ -70,7 +73,10 @@ func TestVersionedNameAndOptionalSymbol(t *testing.T) {
 
 func TestSearchOrder(t *testing.T) {
 	build, root := isolate(t), t.TempDir()+"/odd [name]"
-	for name, dir := range map[string]string{PathVar: "named", "CUDA_HOME": "toolkit", "CONDA_PREFIX": "conda", "VIRTUAL_ENV": "venv", "PATH": "py/bin", "HOME": "home"} {
+	for name, dir := range map[string]string{
+		PathVar: "named", "CUDA_HOME": "toolkit", "CONDA_PREFIX": "conda", "VIRTUAL_ENV": "venv",
+		"PATH": "py/bin", "HOME": "home",
+	} {
 		t.Setenv(name, filepath.Join(root, dir))
 	}
 	write(t, root+"/py/bin/python3", "")
@@ -87,7 +93,9 @@ func TestSearchOrder(t *testing.T) {
 
 	// Once a library has come from the wheels, so does the next, but never the driver.
 	wheels := filepath.Join(root, "venv/lib/python3.12/site-packages/nvidia")
-	for _, path := range []string{wheels + "/a/lib/liba.so.1", wheels + "/b/lib/libb.so.1", root + "/conda/lib/libb.so.1"} {
+	for _, path := range []string{
+		wheels + "/a/lib/liba.so.1", wheels + "/b/lib/libb.so.1", root + "/conda/lib/libb.so.1",
+	} {
 		build(path, "")
 	}
 	opens(t, Spec{Files: []string{"liba.so.1"}}, new(Table), wheels+"/a/lib/liba.so.1")
@@ -110,10 +118,12 @@ func TestCompanions(t *testing.T) {
 	build, dir := isolate(t), t.TempDir()
 	t.Setenv(PathVar, dir)
 	build(dir+"/libpart.so.1.2", "", "-Wl,-soname,libpart.so.1.2")
-	build(dir+"/libwhole.so.1", "#include <dlfcn.h>\nint finds(void) { return dlopen(\"libpart.so.1.2\", RTLD_LAZY) != 0; }", "-ldl")
+	build(dir+"/libwhole.so.1",
+		"#include <dlfcn.h>\nint finds(void) { return dlopen(\"libpart.so.1.2\", RTLD_LAZY) != 0; }", "-ldl")
 	var procs Table
 	finds := procs.Need("finds")
-	opens(t, Spec{Files: []string{"libwhole.so.1"}, Companions: []string{"libpart.so.1.*"}}, &procs, dir+"/libwhole.so.1")
+	opens(t, Spec{Files: []string{"libwhole.so.1"}, Companions: []string{"libpart.so.1.*"}}, &procs,
+		dir+"/libwhole.so.1")
 	if finds.Call() != 1 {
 		t.Error("the library does not find the file beside it")
 	}
@@ -126,12 +136,15 @@ func TestBadFilesAreReportedAndPassedOver(t *testing.T) {
 	build(root+"/old/libbad.so.2", "void early(void) {}")
 	var procs Table
 	early, _ := procs.Need("early"), procs.Need("late")
-	spec := Spec{Name: "Bad", Files: []string{"libbad.so.2", "libbad.so.1"}, Cure: "fetch it"}
+	spec := Spec{Name: "Bad", Files: []string{"libbad.so.2", "libbad.so.1"}, InstallHint: "fetch it"}
 	_, err := Open(spec, &procs)
 	if _, ok := errors.AsType[*NotFoundError](err); !ok || early.Found() {
 		t.Fatalf("got %v", err)
 	}
-	for _, want := range []string{"Bad not found", "libbad.so.1", root + "/good", "loader's path", "damaged/libbad.so.2 does not load", "lacks late", "fetch it", PathVar} {
+	for _, want := range []string{
+		"Bad not found", "libbad.so.1", root + "/good", "loader's path", "damaged/libbad.so.2 does not load",
+		"lacks late", "fetch it", PathVar,
+	} {
 		if !strings.Contains(err.Error(), want) {
 			t.Errorf("the error lacks %q: %v", want, err)
 		}
@@ -156,7 +169,8 @@ func TestKeepSignals(t *testing.T) {
 			KeepSignals(func() {}) // a call that starts meanwhile must not save the damage
 			meddle.Call(uintptr(sig))
 		})
-		if sigaction(sig, nil, &after); during == before || after != before {
+		sigaction(sig, nil, &after)
+		if during == before || after != before {
 			t.Errorf("%v: the action was %x, then %x, then %x", sig, before, during, after)
 		}
 	}

@@ -11,11 +11,11 @@ import (
 
 // Spec says how to find one library.
 type Spec struct {
-	Name       string   // for messages: "cuBLASLt"
-	Files      []string // versioned file names, the preferred first
-	Companions []string // patterns of files beside the library that it opens by bare name
-	WithDriver bool     // it is installed with the driver, never with a toolkit
-	Cure       string   // how to install it
+	Name        string   // for messages: "cuBLASLt"
+	Files       []string // versioned file names, the preferred first
+	Companions  []string // patterns of files beside the library that it opens by bare name
+	WithDriver  bool     // it is installed with the driver, never with a toolkit
+	InstallHint string   // how to install it
 }
 
 // Library is an open library.
@@ -32,11 +32,12 @@ type NotFoundError struct {
 
 func (e *NotFoundError) Error() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s not found: tried %s in %s", e.Spec.Name, strings.Join(e.Spec.Files, ", "), strings.Join(e.Tried, ", "))
+	fmt.Fprintf(&b, "%s not found: tried %s in %s", e.Spec.Name, strings.Join(e.Spec.Files, ", "),
+		strings.Join(e.Tried, ", "))
 	for _, reason := range e.Refused {
 		b.WriteString("; " + reason)
 	}
-	fmt.Fprintf(&b, "; %s, or name its folder in %s", e.Spec.Cure, PathVar)
+	fmt.Fprintf(&b, "; %s, or name its folder in %s", e.Spec.InstallHint, PathVar)
 	return b.String()
 }
 
@@ -83,7 +84,8 @@ func openIn(dir, file string, companions []string, procs *Table) (*Library, erro
 	path := file
 	if dir != loaderDir {
 		var err error
-		if path, err = filepath.Abs(filepath.Join(dir, file)); err != nil || !exists(path) {
+		path, err = filepath.Abs(filepath.Join(dir, file))
+		if err != nil || !exists(path) {
 			return nil, nil
 		}
 		openCompanions(filepath.Dir(path), companions)

@@ -49,7 +49,8 @@ func (t *Table) Names() []string {
 func (t *Table) bind(handle uintptr) (inside uintptr, err error) {
 	addrs := make([]uintptr, len(t.procs))
 	for i, p := range t.procs {
-		if addrs[i] = symbol(handle, p.Name); addrs[i] == 0 && !p.optional {
+		addrs[i] = symbol(handle, p.Name)
+		if addrs[i] == 0 && !p.optional {
 			return 0, fmt.Errorf("it lacks %s", p.Name)
 		}
 	}

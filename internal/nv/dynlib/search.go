@@ -21,7 +21,7 @@ type source struct {
 }
 
 func searchOrder(withDriver bool, preferred string) []source {
-	named := source{PathVar, slices.DeleteFunc(filepath.SplitList(os.Getenv(PathVar)), func(dir string) bool { return dir == "" })}
+	named := source{PathVar, distinct(filepath.SplitList(os.Getenv(PathVar)))}
 	rest := []source{{"the loader's path", []string{loaderDir}}}
 	if withDriver {
 		return []source{named, rest[0], {"the driver's folders", driverDirs}}

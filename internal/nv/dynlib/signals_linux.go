@@ -21,7 +21,8 @@ var signals struct {
 // it, reinstall them without SA_ONSTACK, and the next such signal would end the program.
 func KeepSignals(call func()) {
 	signals.Lock()
-	if signals.calls++; signals.calls == 1 {
+	signals.calls++
+	if signals.calls == 1 {
 		for i, sig := range guarded {
 			sigaction(sig, nil, &signals.saved[i])
 		}

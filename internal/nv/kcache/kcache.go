@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"io"
 	"io/fs"
 	"log/slog"
@@ -83,9 +84,10 @@ func Default() *Cache {
 	if valid {
 		limit = int64(mib) << 20
 	}
-	c, met := defaults.LoadOrStore([2]string{dir, text}, New(dir, limit))
-	if !met && !valid && text != "" {
-		slog.Warn(LimitVar+" is not a positive number of MiB, so the kernel cache keeps its default limit", "value", text, "MiB", limit>>20)
+	c, seen := defaults.LoadOrStore([2]string{dir, text}, New(dir, limit))
+	if !seen && !valid && text != "" {
+		slog.Warn(LimitVar+" is not a positive number of MiB, so the kernel cache keeps its default limit",
+			"value", text, "MiB", limit>>20)
 	}
 	return c.(*Cache)
 }
@@ -112,7 +114,10 @@ func (c *Cache) Get(key Key) ([]byte, bool) {
 
 // Put keeps data under key, if it can. It keeps nothing so large that all else would have to go.
 func (c *Cache) Put(key Key, data []byte) {
-	if c == nil || int64(headerSize+len(data)) > c.limit/4*3 || os.MkdirAll(c.dir, 0o700) != nil {
+	if c == nil || int64(headerSize+len(data)) > c.limit/4*3 {
+		return
+	}
+	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return
 	}
 	path := c.path(key)
@@ -121,13 +126,18 @@ func (c *Cache) Put(key Key, data []byte) {
 		return
 	}
 	n, err := tmp.Write(append(header(key, data), data...))
-	if closeErr := tmp.Close(); err != nil || closeErr != nil || os.Rename(tmp.Name(), path) != nil {
+	err = errors.Join(err, tmp.Close())
+	if err == nil {
+		err = os.Rename(tmp.Name(), path)
+	}
+	if err != nil {
 		_ = os.Remove(tmp.Name()) // or else trim does, in time
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.room -= int64(n); c.room < 0 {
+	c.room -= int64(n)
+	if c.room < 0 {
 		c.room = min(c.limit-c.trim(), c.limit/8) // other processes write too
 	}
 }
@@ -161,7 +171,10 @@ func (c *Cache) trim() (size int64) {
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	for _, info := range files {
-		if size > c.limit/4*3 && os.Remove(filepath.Join(c.dir, info.Name())) == nil {
+		if size <= c.limit/4*3 {
+			break
+		}
+		if err := os.Remove(filepath.Join(c.dir, info.Name())); err == nil {
 			size -= info.Size()
 		}
 	}

@@ -66,7 +66,9 @@ func TestDefault(t *testing.T) {
 	if err := os.WriteFile("file", nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for setting, want := range map[string]bool{filepath.Join(dir, "cache"): true, "off": false, filepath.Join(dir, "file", "under"): false} {
+	for setting, want := range map[string]bool{
+		filepath.Join(dir, "cache"): true, "off": false, filepath.Join(dir, "file", "under"): false,
+	} {
 		t.Setenv(DirVar, setting)
 		Default().Put(NewKey(), []byte("value"))
 		if _, ok := Default().Get(NewKey()); ok != want {
@@ -78,7 +80,9 @@ func TestDefault(t *testing.T) {
 func TestWhatIsNoEntryIsAMiss(t *testing.T) {
 	c := New(t.TempDir(), 1<<20)
 	folder, huge := NewKey("folder"), NewKey("huge")
-	if err := errors.Join(os.Mkdir(c.path(folder), 0o700), os.WriteFile(c.path(huge), nil, 0o600), os.Truncate(c.path(huge), 64<<20)); err != nil {
+	err := errors.Join(os.Mkdir(c.path(folder), 0o700), os.WriteFile(c.path(huge), nil, 0o600),
+		os.Truncate(c.path(huge), 64<<20))
+	if err != nil {
 		t.Fatal(err)
 	}
 	c.Put(folder, []byte("value"))
@@ -143,7 +147,9 @@ func TestLimitDropsTheLongestUnused(t *testing.T) {
 	const limit, entries = 10_000, 40
 	c := New(t.TempDir(), limit)
 	foreign := filepath.Join(c.dir, "notes.kiln")
-	if err := errors.Join(os.WriteFile(foreign, make([]byte, 2*limit), 0o600), os.Chtimes(foreign, time.Time{}, time.Unix(1, 0))); err != nil {
+	err := errors.Join(os.WriteFile(foreign, make([]byte, 2*limit), 0o600),
+		os.Chtimes(foreign, time.Time{}, time.Unix(1, 0)))
+	if err != nil {
 		t.Fatal(err)
 	}
 	key := func(i int) Key { return NewKey(fmt.Sprint(i)) }

@@ -65,9 +65,9 @@ const statusInProgress = 7
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	return dynlib.Open(dynlib.Spec{
-		Name:  "NCCL",
-		Files: []string{"libnccl.so.2"},
-		Cure:  driver.Cure("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nccl"),
+		Name:        "NCCL",
+		Files:       []string{"libnccl.so.2"},
+		InstallHint: driver.InstallHint("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nccl"),
 	}, &procs)
 })
 
@@ -133,12 +133,14 @@ func Group(queue func() error) error {
 
 // AllReduce queues a reduction of count elements. Here and below, in and out are device addresses, and may be equal.
 func (c Comm) AllReduce(s driver.Stream, in, out uintptr, count int, t DType, op Op) error {
-	return check(ncclAllReduce, ncclAllReduce.Fast(in, out, uintptr(count), uintptr(t), uintptr(op), uintptr(c), uintptr(s)))
+	return check(ncclAllReduce,
+		ncclAllReduce.Fast(in, out, uintptr(count), uintptr(t), uintptr(op), uintptr(c), uintptr(s)))
 }
 
 // Broadcast queues a copy of the root's bytes to every rank.
 func (c Comm) Broadcast(s driver.Stream, in, out uintptr, bytes, root int) error {
-	return check(ncclBroadcast, ncclBroadcast.Fast(in, out, uintptr(bytes), uintptr(Uint8), uintptr(root), uintptr(c), uintptr(s)))
+	return check(ncclBroadcast,
+		ncclBroadcast.Fast(in, out, uintptr(bytes), uintptr(Uint8), uintptr(root), uintptr(c), uintptr(s)))
 }
 
 // AllGather queues a copy of each rank's bytes to its place in every rank's out. That place may be in.

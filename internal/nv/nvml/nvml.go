@@ -24,10 +24,10 @@ const versionBufferSize = 80
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	lib, err := dynlib.Open(dynlib.Spec{
-		Name:       "NVML",
-		Files:      []string{dynlib.Pick("libnvidia-ml.so.1", "nvml.dll")},
-		WithDriver: true,
-		Cure:       "install the NVIDIA driver with its utilities",
+		Name:        "NVML",
+		Files:       []string{dynlib.Pick("libnvidia-ml.so.1", "nvml.dll")},
+		WithDriver:  true,
+		InstallHint: "install the NVIDIA driver with its utilities",
 	}, &procs)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,8 @@ func Memory(uuid string) (free, total int64, err error) {
 	}
 	var device uintptr
 	if err := check(nvmlHandleByUUID,
-		nvmlHandleByUUID.Call(uintptr(unsafe.Pointer(dynlib.CString(uuid))), uintptr(unsafe.Pointer(&device)))); err != nil {
+		nvmlHandleByUUID.Call(uintptr(unsafe.Pointer(dynlib.CString(uuid))),
+			uintptr(unsafe.Pointer(&device)))); err != nil {
 		return 0, 0, err
 	}
 	var m memory

@@ -35,7 +35,8 @@ func Cached(src Source) (Binary, error) {
 	if err != nil {
 		return Binary{}, err
 	}
-	if include.MatchString(src.Code) || slices.ContainsFunc(src.Options, func(o string) bool { return strings.Contains(o, "-include") }) {
+	includesFile := func(option string) bool { return strings.Contains(option, "-include") }
+	if include.MatchString(src.Code) || slices.ContainsFunc(src.Options, includesFile) {
 		return Compile(src)
 	}
 	cache := kcache.Default()
@@ -49,7 +50,8 @@ func Cached(src Source) (Binary, error) {
 	}
 	if data, ok := cache.Get(key); ok {
 		if names, cubin, ok := bytes.Cut(data, []byte{0}); ok {
-			if bin := (Binary{Cubin: cubin, Symbols: strings.Fields(string(names)), renew: compile}); len(bin.Symbols) == len(src.Kernels) {
+			bin := Binary{Cubin: cubin, Symbols: strings.Fields(string(names)), recompile: compile}
+			if len(bin.Symbols) == len(src.Kernels) {
 				return bin, nil
 			}
 		}
@@ -61,10 +63,11 @@ func Cached(src Source) (Binary, error) {
 // again and replaced, and load gets a second try.
 func (b Binary) Use(load func(Binary) error) error {
 	err := load(b)
-	if err == nil || b.renew == nil {
+	if err == nil || b.recompile == nil {
 		return err
 	}
-	if b, err = b.renew(); err != nil {
+	b, err = b.recompile()
+	if err != nil {
 		return err
 	}
 	return load(b)

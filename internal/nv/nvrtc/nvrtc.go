@@ -35,10 +35,10 @@ var (
 
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	return dynlib.Open(dynlib.Spec{
-		Name:       "NVRTC",
-		Files:      driver.Files("libnvrtc.so.%d", "nvrtc64_%d0_0.dll"),
-		Companions: []string{dynlib.Pick("libnvrtc-builtins.so.1[23].*", "nvrtc-builtins64_*.dll")},
-		Cure:       driver.Cure("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "cuda-nvrtc"),
+		Name:        "NVRTC",
+		Files:       driver.Files("libnvrtc.so.%d", "nvrtc64_%d0_0.dll"),
+		Companions:  []string{dynlib.Pick("libnvrtc-builtins.so.1[23].*", "nvrtc-builtins64_*.dll")},
+		InstallHint: driver.InstallHint("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "cuda-nvrtc"),
 	}, &procs)
 })
 
@@ -69,10 +69,10 @@ type Binary struct {
 	Cubin   []byte
 	Symbols []string // the linker name of each of the source's Kernels
 
-	renew func() (Binary, error) // set if it came from the cache
+	recompile func() (Binary, error) // set if it came from the cache
 }
 
-// CompileError is the compiler's refusal of a source.
+// CompileError means that a source does not compile.
 type CompileError struct {
 	Name string
 	Log  string
@@ -82,7 +82,7 @@ func (e *CompileError) Error() string {
 	return fmt.Sprintf("NVRTC cannot compile %s:\n%s", e.Name, e.Log)
 }
 
-// noCache keeps the compiler, from 12.9, from starting the driver for a cache that ours makes needless.
+// noCache turns off the compiler's own cache (since 12.9), which would start the driver. kiln has a cache already.
 const noCache = "--no-cache"
 
 var lacksNoCache atomic.Bool
@@ -110,8 +110,10 @@ func compile(src Source, flags []string) (Binary, error) {
 		return Binary{}, &CompileError{src.Name, "the source has a zero byte"}
 	}
 	var prog uintptr
-	if err := check(nvrtcCreateProgram, nvrtcCreateProgram.Call(uintptr(unsafe.Pointer(&prog)),
-		uintptr(unsafe.Pointer(dynlib.CString(src.Code))), uintptr(unsafe.Pointer(dynlib.CString(src.Name))), 0, 0, 0)); err != nil {
+	code, file := dynlib.CString(src.Code), dynlib.CString(src.Name)
+	status := nvrtcCreateProgram.Call(uintptr(unsafe.Pointer(&prog)),
+		uintptr(unsafe.Pointer(code)), uintptr(unsafe.Pointer(file)), 0, 0, 0)
+	if err := check(nvrtcCreateProgram, status); err != nil {
 		return Binary{}, err
 	}
 	defer func() { nvrtcDestroyProgram.Call(uintptr(unsafe.Pointer(&prog))) }()
@@ -119,30 +121,32 @@ func compile(src Source, flags []string) (Binary, error) {
 	kernels := cStrings(src.Kernels)
 	defer runtime.KeepAlive(kernels)
 	for _, kernel := range kernels {
-		if err := check(nvrtcAddNameExpression, nvrtcAddNameExpression.Call(prog, uintptr(unsafe.Pointer(kernel)))); err != nil {
+		err := check(nvrtcAddNameExpression, nvrtcAddNameExpression.Call(prog, uintptr(unsafe.Pointer(kernel))))
+		if err != nil {
 			return Binary{}, err
 		}
 	}
 	options := cStrings(flags)
-	var status int32
 	dynlib.KeepSignals(func() {
 		status = nvrtcCompileProgram.Call(prog, uintptr(len(options)), uintptr(unsafe.Pointer(&options[0])))
 	})
 	if status != 0 {
-		return Binary{}, refusal(src, prog, status)
+		return Binary{}, compileError(src, prog, status)
 	}
 
 	var bin Binary
 	for _, kernel := range kernels {
 		var name uintptr
 		if err := check(nvrtcGetLoweredName,
-			nvrtcGetLoweredName.Call(prog, uintptr(unsafe.Pointer(kernel)), uintptr(unsafe.Pointer(&name)))); err != nil {
+			nvrtcGetLoweredName.Call(prog, uintptr(unsafe.Pointer(kernel)),
+				uintptr(unsafe.Pointer(&name)))); err != nil {
 			return Binary{}, err
 		}
 		bin.Symbols = append(bin.Symbols, dynlib.GoString(name))
 	}
 	var err error
-	if bin.Cubin, err = output(prog, nvrtcGetCUBINSize, nvrtcGetCUBIN); err == nil && len(bin.Cubin) == 0 {
+	bin.Cubin, err = output(prog, nvrtcGetCUBINSize, nvrtcGetCUBIN)
+	if err == nil && len(bin.Cubin) == 0 {
 		err = &CompileError{src.Name, "the options " + strings.Join(src.Options, " ") + " make no cubin"}
 	}
 	return bin, err
@@ -165,7 +169,7 @@ func (src Source) options() []string {
 	return options
 }
 
-func refusal(src Source, prog uintptr, status int32) error {
+func compileError(src Source, prog uintptr, status int32) error {
 	raw, _ := output(prog, nvrtcGetProgramLogSize, nvrtcGetProgramLog)
 	log := strings.TrimSpace(dynlib.Text(raw))
 	if log == "" {
@@ -173,7 +177,8 @@ func refusal(src Source, prog uintptr, status int32) error {
 	}
 	if strings.Contains(log, "invalid value for --gpu-architecture") {
 		major, minor, _ := Version()
-		log += fmt.Sprintf("\nNVRTC %d.%d has no target sm_%d: a newer GPU needs a newer NVRTC, and one before sm_75 needs NVRTC 12",
+		log += fmt.Sprintf("\nNVRTC %d.%d has no target sm_%d: "+
+			"a newer GPU needs a newer NVRTC, and one before sm_75 needs NVRTC 12",
 			major, minor, src.SM)
 	}
 	return &CompileError{src.Name, log}

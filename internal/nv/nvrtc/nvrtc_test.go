@@ -23,7 +23,8 @@ template <class T> __global__ void fancy(T* x) { x[threadIdx.x] += FACTOR; }
 `
 
 func source(factor int) Source {
-	return Source{Code: code, SM: 80, Options: []string{fmt.Sprint("-DFACTOR=", factor)}, Kernels: []string{"plain", "fancy<double>"}}
+	return Source{Code: code, SM: 80, Options: []string{fmt.Sprint("-DFACTOR=", factor)},
+		Kernels: []string{"plain", "fancy<double>"}}
 }
 
 func needCompiler(t *testing.T) {
@@ -49,7 +50,8 @@ func TestCompileInParallel(t *testing.T) {
 				return
 			}
 			bin.Cubin[20] = byte(elf.EV_CURRENT) // CUDA 12 puts its own version here, which package elf refuses
-			if f, err := elf.NewFile(bytes.NewReader(bin.Cubin)); err != nil || f.Machine != elf.EM_CUDA || f.Section(".text.plain") == nil {
+			f, err := elf.NewFile(bytes.NewReader(bin.Cubin))
+			if err != nil || f.Machine != elf.EM_CUDA || f.Section(".text.plain") == nil {
 				t.Errorf("the result is not a cubin with the kernel's code: %v", err)
 			} else {
 				cubins[i], _ = f.Section(".text.plain").Data()
@@ -97,7 +99,8 @@ func TestCached(t *testing.T) {
 	}
 	cold, written := compile(source(2), 1)
 	warm, kept := compile(source(2), 1)
-	if !os.SameFile(written, kept) || !bytes.Equal(cold.Cubin, warm.Cubin) || !slices.Equal(cold.Symbols, warm.Symbols) {
+	if !os.SameFile(written, kept) || !bytes.Equal(cold.Cubin, warm.Cubin) ||
+		!slices.Equal(cold.Symbols, warm.Symbols) {
 		t.Error("the second compile did not come from the cache")
 	}
 

@@ -11,7 +11,9 @@ func TestSignalHandlersSurviveACompile(t *testing.T) {
 	needCompiler(t)
 	actions := func() (all [32][4]uint64) {
 		for sig := 1; sig < len(all); sig++ {
-			if _, _, errno := syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&all[sig])), 8, 0, 0); errno != 0 {
+			_, _, errno := syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(sig), 0,
+				uintptr(unsafe.Pointer(&all[sig])), 8, 0, 0)
+			if errno != 0 {
 				t.Fatal(errno)
 			}
 		}

@@ -17,7 +17,7 @@ import (
 // IncludeVar is the environment variable that lists the folders of NVIDIA's headers.
 const IncludeVar = "KILN_CUDA_INCLUDE"
 
-// ABI is what a binding believes about a header.
+// ABI is what a binding assumes about a header.
 type ABI struct {
 	Header    string
 	Functions []string       // declared, and not renamed by a macro to a newer version
@@ -25,7 +25,7 @@ type ABI struct {
 	Since13   map[string]any // likewise, for what CUDA 12's headers may lack
 }
 
-// Check compiles and runs a C program that prints the header's side of each belief.
+// Check compiles and runs a C program that prints the header's value for each assumption.
 func (abi ABI) Check(t *testing.T) {
 	t.Helper()
 	folders := filepath.SplitList(os.Getenv(IncludeVar))
@@ -38,11 +38,13 @@ func (abi ABI) Check(t *testing.T) {
 	fmt.Fprintf(&src, "#include <stdio.h>\n#include <stddef.h>\n#include <cuda.h>\n#include <%s>\n", abi.Header)
 	src.WriteString("#define TEXT(x) #x\n#define EXPANDED(x) TEXT(x)\nint main(void) {\n")
 	for _, name := range abi.Functions {
-		fmt.Fprintf(&src, "(void)sizeof(&%[1]s); printf(\"%%s\\t%%s\\t%%s\\n\", %[1]q, EXPANDED(%[1]s), %[1]q);\n", name)
+		fmt.Fprintf(&src, "(void)sizeof(&%[1]s); printf(\"%%s\\t%%s\\t%%s\\n\", %[1]q, EXPANDED(%[1]s), %[1]q);\n",
+			name)
 	}
 	values := func(table map[string]any) {
 		for _, expr := range slices.Sorted(maps.Keys(table)) {
-			fmt.Fprintf(&src, "printf(\"%%s\\t%%lld\\t%%s\\n\", %q, (long long)(%s), \"%d\");\n", expr, expr, table[expr])
+			fmt.Fprintf(&src, "printf(\"%%s\\t%%lld\\t%%s\\n\", %q, (long long)(%s), \"%d\");\n", expr, expr,
+				table[expr])
 		}
 	}
 	values(abi.Values)

@@ -21,7 +21,7 @@ func Main(m *testing.M) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // The tests have had their say.
+	defer os.RemoveAll(dir) //nolint:errcheck // A folder left behind fails no test.
 
 	settings := map[string]string{}
 	for _, name := range []string{"KILN_CLAIMS", "KILN_CACHE"} {
@@ -30,7 +30,8 @@ func Main(m *testing.M) int {
 		}
 	}
 	driver := dynlib.Spec{Files: []string{dynlib.Pick("libcuda.so.1", "nvcuda.dll")}, WithDriver: true}
-	if _, err := dynlib.Open(driver, new(dynlib.Table)); err != nil && !strings.Contains(os.Getenv("KILN_REQUIRE"), "gpu") {
+	_, err = dynlib.Open(driver, new(dynlib.Table))
+	if err != nil && !strings.Contains(os.Getenv("KILN_REQUIRE"), "gpu") {
 		if folder, err := sim.Dir(); err == nil { // or else the tests skip, for want of a GPU
 			settings[dynlib.PathVar] = folder
 		}

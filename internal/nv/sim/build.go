@@ -37,7 +37,9 @@ var libraries = []library{
 	{"nccl", "libnccl.so.2", ""},
 }
 
-var compileFlags = []string{"-std=gnu++20", "-O1", "-pipe", "-fPIC", "-fno-semantic-interposition", "-fno-strict-aliasing"}
+var compileFlags = []string{
+	"-std=gnu++20", "-O1", "-pipe", "-fPIC", "-fno-semantic-interposition", "-fno-strict-aliasing",
+}
 
 // errUnavailable marks the errors that are the machine's and not the simulator's.
 var errUnavailable = errors.New("the GPU simulator needs g++ on x86-64 Linux")
@@ -116,7 +118,8 @@ func build(compiler, work string, version uint32) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(work), os.CopyFS(work, tree), os.Mkdir(filepath.Join(work, "compiled"), 0o700)); err != nil {
+	err = errors.Join(os.RemoveAll(work), os.CopyFS(work, tree), os.Mkdir(filepath.Join(work, "compiled"), 0o700))
+	if err != nil {
 		return err
 	}
 	run := func(input []byte, args ...string) error {

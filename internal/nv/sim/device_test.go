@@ -15,7 +15,8 @@ func TestDefaultDevice(t *testing.T) {
 	onGPU(t, func(g gpu) {
 		d := must(driver.DeviceAt(0))
 		got := []any{
-			sim.Active(), must(driver.DeviceCount()), must(d.Name()), must(d.TotalMemory()), must(d.Attribute(driver.MultiprocessorCount)),
+			sim.Active(), must(driver.DeviceCount()), must(d.Name()), must(d.TotalMemory()),
+			must(d.Attribute(driver.MultiprocessorCount)),
 			must(d.Attribute(driver.ComputeCapabilityMajor)), must(d.Attribute(driver.ComputeCapabilityMinor)),
 		}
 		if want := []any{true, 1, "Simulated GPU", int64(4 << 30), 4, 9, 0}; !slices.Equal(got, want) {

@@ -11,7 +11,7 @@
 //
 // # What it catches
 //
-// It takes the liberties that CUDA allows, so that mistakes show as wrong numbers or as errors:
+// It uses all the freedom that CUDA allows, so that mistakes show as wrong numbers or as errors:
 //
 //   - Queued work runs only when something waits for it, and after only what it was made to wait for. A pinned
 //     buffer that is read or reused too early holds the wrong data.
@@ -39,7 +39,7 @@
 // headers do not work. A kernel is found by its name if it is extern "C", and otherwise only through a name
 // expression. Its arithmetic is the host's: fast intrinsics are exact, nothing is fused, and a cast of a float that
 // is out of range does not saturate. One thread runs at a time and yields only at a barrier or a warp function, so
-// a missing atomic or fence goes unseen, and a kernel that spins on a flag hangs. Work runs inside the call that waits for
-// it or polls it again, so no wait can be cancelled half way, and times mean nothing.
+// a missing atomic or fence goes unseen, and a kernel that spins on a flag hangs. Work runs inside the call that
+// waits for it or polls it again, so no wait can be cancelled half way, and times mean nothing.
 // Devices are private to a process: others do not see its allocations.
 package sim

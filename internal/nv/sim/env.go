@@ -77,7 +77,8 @@ func Env(tb testing.TB, options ...Option) []string {
 	}
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains([]string{"KILN_CUDA_PATH", "KILN_SIM_DEVICES", "KILN_SIM_DRIVER", "CUDA_VISIBLE_DEVICES"}, name)
+		return slices.Contains([]string{"KILN_CUDA_PATH", "KILN_SIM_DEVICES", "KILN_SIM_DRIVER",
+			"CUDA_VISIBLE_DEVICES"}, name)
 	})
 	env = append(env, "KILN_CUDA_PATH="+folder)
 	for _, option := range options {

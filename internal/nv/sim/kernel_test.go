@@ -49,11 +49,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) k(int* __restrict__ failure
   atomicCAS(count + 3, 0u, gridDim.x);
   CHECK(near(expf(one) * __expf(-one), 1) && near(__logf(one) + log1pf(expm1f(one)), 1) && near(erff(one), 0.8427008));
   CHECK(near(tanhf(one), 0.7615942) && near(powf(2 * one, 3), 8) && fmodf(-7 * one, 2) == -1 && fmaf(one, 2, 3) == 5);
-  CHECK(cospif(one / 2) == 0 && cospif(one) == -1 && near(sinpif(one / 6), 0.5) && near(rsqrtf(4 * one) + rsqrt(4.0), 1));
-  CHECK(rintf(2.5f * one) == 2 && truncf(-1.5f * one) == -1 && floorf(-one / 2) == -1 && near(__fdividef(one, 4), 0.25));
+  CHECK(cospif(one / 2) == 0 && cospif(one) == -1 && near(sinpif(one / 6), 0.5));
+  CHECK(near(rsqrtf(4 * one) + rsqrt(4.0), 1));
+  CHECK(rintf(2.5f * one) == 2 && truncf(-1.5f * one) == -1 && floorf(-one / 2) == -1);
+  CHECK(near(__fdividef(one, 4), 0.25));
   CHECK(isnan(sqrtf(-one)) && fmaxf(sqrtf(-one), 2) == 2 && max(one, sqrtf(-one)) == 1 && min(t, -1) == -1);
   CHECK(__umulhi(1u << 31, 6) == 3 && __float_as_uint(one) == 0x3f800000 && __longlong_as_double(1ll << 62) == 2);
-  CHECK(__float2int_rz(1e20f * one) == 0x7fffffff && __popc(7) == 3 && __byte_perm(0x03020100, 0x07060504, 0x7531) == 0x07050301);
+  CHECK(__float2int_rz(1e20f * one) == 0x7fffffff && __popc(7) == 3);
+  CHECK(__byte_perm(0x03020100, 0x07060504, 0x7531) == 0x07050301);
   CHECK(make_uint2(1, 2).y == 2 && __ldg(failures) == 0 && __ldcs(failures) == 0);
 }`
 
@@ -78,7 +81,8 @@ func TestKernelSemanticsOnTheRealGPU(t *testing.T) {
 	testenv.Need(t, "gpu", driver.Init())
 	testenv.Need(t, "nvrtc", errOf(nvrtc.Load()))
 	d := must(driver.DeviceAt(0))
-	checkSemantics(open(t, 0), 10*must(d.Attribute(driver.ComputeCapabilityMajor))+must(d.Attribute(driver.ComputeCapabilityMinor)))
+	checkSemantics(open(t, 0),
+		10*must(d.Attribute(driver.ComputeCapabilityMajor))+must(d.Attribute(driver.ComputeCapabilityMinor)))
 }
 
 func TestUndefinedValuesAreNaN(t *testing.T) {
@@ -90,7 +94,8 @@ func TestUndefinedValuesAreNaN(t *testing.T) {
 			s = 1;
 			out[2 * blockIdx.x + 1] = __shfl_down_sync(~0u, s, 1);
 		}`), g.stream, 2, 1, out))
-		if got := download[float32](g, out, 4); slices.ContainsFunc(got, func(x float32) bool { return !math.IsNaN(float64(x)) }) {
+		got := download[float32](g, out, 4)
+		if slices.ContainsFunc(got, func(x float32) bool { return !math.IsNaN(float64(x)) }) {
 			g.Errorf("got %v", got)
 		}
 	})
@@ -117,7 +122,8 @@ func TestBlocksAreScrambled(t *testing.T) {
 
 func TestSignaturesAndLimits(t *testing.T) {
 	onGPU(t, func(g gpu) {
-		bin := must(nvrtc.Compile(nvrtc.Source{SM: 90, Options: []string{"-DTHREADS=64", "--use_fast_math"}, Kernels: []string{"n::set<int, 7>", "k"}, Code: `
+		bin := must(nvrtc.Compile(nvrtc.Source{SM: 90, Options: []string{"-DTHREADS=64", "--use_fast_math"},
+			Kernels: []string{"n::set<int, 7>", "k"}, Code: `
 			struct Table { long long x[40]; };
 			extern "C" {
 			__global__ __launch_bounds__(THREADS) void k(char c, Table t, long long* out) { *out = t.x[c]; }
@@ -144,7 +150,8 @@ func TestSignaturesAndLimits(t *testing.T) {
 		}
 
 		g.refused("a C++ name", errOf(m.Function("mangled")), driver.ErrNotFound)
-		g.refused("past the launch bounds", f.Launch(g.stream, driver.Config{Block: [3]int{65}}, a), driver.ErrInvalidValue)
+		g.refused("past the launch bounds", f.Launch(g.stream, driver.Config{Block: [3]int{65}}, a),
+			driver.ErrInvalidValue)
 		g.refused("a tall grid", f.Launch(g.stream, driver.Config{Grid: [3]int{1, 65536}}, a), driver.ErrInvalidValue)
 		large := driver.Config{Shared: 100 << 10}
 		g.refused("much shared memory", f.Launch(g.stream, large, a), driver.ErrInvalidValue)
@@ -157,11 +164,12 @@ func TestSignaturesAndLimits(t *testing.T) {
 func TestCompileErrors(t *testing.T) {
 	onGPU(t, func(g gpu) {
 		for want, src := range map[string]nvrtc.Source{
-			"bad.cu(2): error: 'nope'": {Name: "bad.cu", SM: 90, Code: "extern \"C\" __global__ void k() {\n nope(); }"},
-			"f is not a __global__":    {SM: 90, Code: "__device__ void f() {}", Kernels: []string{"f"}},
-			"has no target sm_52":      {SM: 52},
-			"unrecognized option --x":  {SM: 90, Options: []string{"--x"}},
-			"cuda_bf16.h":              {SM: 90, Code: "#include <cuda_bf16.h>"},
+			"bad.cu(2): error: 'nope'": {Name: "bad.cu", SM: 90,
+				Code: "extern \"C\" __global__ void k() {\n nope(); }"},
+			"f is not a __global__":   {SM: 90, Code: "__device__ void f() {}", Kernels: []string{"f"}},
+			"has no target sm_52":     {SM: 52},
+			"unrecognized option --x": {SM: 90, Options: []string{"--x"}},
+			"cuda_bf16.h":             {SM: 90, Code: "#include <cuda_bf16.h>"},
 		} {
 			err, ok := errors.AsType[*nvrtc.CompileError](errOf(nvrtc.Compile(src)))
 			if !ok || !strings.Contains(err.Log, want) {

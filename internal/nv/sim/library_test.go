@@ -56,9 +56,11 @@ func (o operand) check(g gpu, what string) {
 	case cublaslt.F32:
 		got = convert(download[float32](g, o.addr, n), func(x float32) float64 { return float64(x) })
 	case cublaslt.F16:
-		got, tolerance = convert(download[uint16](g, o.addr, n), func(x uint16) float64 { return float64(half.FromF16(x)) }), 0x1p-11
+		got = convert(download[uint16](g, o.addr, n), func(x uint16) float64 { return float64(half.FromF16(x)) })
+		tolerance = 0x1p-11
 	case cublaslt.BF16:
-		got, tolerance = convert(download[uint16](g, o.addr, n), func(x uint16) float64 { return float64(half.FromBF16(x)) }), 0x1p-8
+		got = convert(download[uint16](g, o.addr, n), func(x uint16) float64 { return float64(half.FromBF16(x)) })
+		tolerance = 0x1p-8
 	}
 	for i, want := range o.values {
 		if !(math.Abs(got[i]-want) <= tolerance*(math.Abs(want)+1)) {
@@ -120,7 +122,8 @@ func TestProducts(t *testing.T) {
 	onGPU(t, func(g gpu) {
 		const f32, f64, f16, bf16 = cublaslt.F32, cublaslt.F64, cublaslt.F16, cublaslt.BF16
 		h := must(cublaslt.NewHandle())
-		for i, types := range [][2]cublaslt.Type{{f32, f32}, {f64, f64}, {f16, f16}, {f16, f32}, {bf16, bf16}, {bf16, f32}} {
+		pairs := [][2]cublaslt.Type{{f32, f32}, {f64, f64}, {f16, f16}, {f16, f32}, {bf16, bf16}, {bf16, f32}}
+		for i, types := range pairs {
 			for j := range 8 {
 				checkProduct(g, h, types[0], types[1], []cublaslt.Epilogue{0, cublaslt.Bias}[j%2], i+j)
 			}
@@ -159,7 +162,8 @@ func TestProductContracts(t *testing.T) {
 			want cublaslt.Status
 		}{
 			"a short column": {cublaslt.Gemm{M: 2, N: 1, K: 1, A: cublaslt.Matrix{LD: 1}}, 7},
-			"mixed factors":  {cublaslt.Gemm{M: 1, N: 1, K: 1, A: cublaslt.Matrix{Type: cublaslt.BF16}}, cublaslt.ErrNotSupported},
+			"mixed factors": {cublaslt.Gemm{M: 1, N: 1, K: 1, A: cublaslt.Matrix{Type: cublaslt.BF16}},
+				cublaslt.ErrNotSupported},
 		} {
 			if err := run(c.gemm, o); !errors.Is(err, c.want) {
 				g.Errorf("%s: got %v, want %v", name, err, c.want)

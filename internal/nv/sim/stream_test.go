@@ -51,7 +51,8 @@ func TestWorkRunsWhenAwaited(t *testing.T) {
 		}
 
 		start, end := must(driver.NewEvent(true)), must(driver.NewEvent(true))
-		g.ok(start.Record(g.stream), launch(f, g.stream, 1, 1, x, 5), g.stream.CopyToHost(p, x, size), end.Record(g.stream))
+		g.ok(start.Record(g.stream), launch(f, g.stream, 1, 1, x, 5), g.stream.CopyToHost(p, x, size),
+			end.Record(g.stream))
 		must(end.Query()) // The first answer may be no.
 		if done := must(end.Query()); !done || host[0] != 45 {
 			g.Errorf("after polling: done is %v and the value %d", done, host[0])
@@ -122,7 +123,9 @@ func TestCaptureRules(t *testing.T) {
 			{"an event from outside", func() error { return g.stream.WaitEvent(before) }, 905, 901},
 			{"loading a module", func() error { return errOf(driver.LoadModule(compile(appendDigit))) }, 0, 0},
 			{"an unjoined stream", func() error { g.waitFor(side, g.stream); return side.Memset(x, 0, 4) }, 0, 904},
-			{"ending on another thread", func() error { return elsewhere(func() error { return errOf(g.stream.EndCapture()) }) }, 908, 401},
+			{"ending on another thread", func() error {
+				return elsewhere(func() error { return errOf(g.stream.EndCapture()) })
+			}, 908, 401},
 		} {
 			check := func(what string, err error, want driver.Status) {
 				if want != 0 || err != nil {

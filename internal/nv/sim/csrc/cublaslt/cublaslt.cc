@@ -46,14 +46,20 @@ Table<Description>& descriptions = *new Table<Description>;
 Table<Matrix>& layouts = *new Table<Matrix>;
 Table<Preference>& preferences = *new Table<Preference>;
 
-template <class Body> int serve_lt(Body body, const char* call = __builtin_FUNCTION()) { return serve_library(kLtExecutionFailed, body, call); }
+template <class Body>
+int serve_lt(Body body, const char* call = __builtin_FUNCTION()) {
+  return serve_library(kLtExecutionFailed, body, call);
+}
 
 template <class T> void set(T& field, const void* value, size_t size) {
   require(value && size == sizeof field, kLtInvalidValue, "the attribute has another size");
   std::memcpy(&field, value, size);
 }
 
-template <class T> void destroy(Table<T>& table, Handle handle) { require(table.erase(handle), kLtInvalidValue, "no such descriptor"); }
+template <class T>
+void destroy(Table<T>& table, Handle handle) {
+  require(table.erase(handle), kLtInvalidValue, "no such descriptor");
+}
 
 uint32_t alignment(uintptr_t x) { return (x | kWidestAccess) & -(x | kWidestAccess); }
 
@@ -79,13 +85,15 @@ Product describe(Handle handle, const Description& desc, Handle a, Handle b, Han
   p.c = *layouts.get(c, kLtInvalidValue);
   p.d = *layouts.get(d, kLtInvalidValue);
   for (const Matrix* x : {&p.a, &p.b, &p.c, &p.d}) {
-    require(x->rows > 0 && x->cols > 0 && x->ld >= x->rows, kLtInvalidValue, "a leading dimension is less than the rows");
+    require(x->rows > 0 && x->cols > 0 && x->ld >= x->rows, kLtInvalidValue,
+            "a leading dimension is less than the rows");
     require(x->batch == p.d.batch && x->batch > 0, kLtInvalidValue, "the batch counts differ");
   }
   int64_t m = p.d.rows, n = p.d.cols;
   auto [a_rows, a_cols] = p.trans_a ? std::pair(p.a.cols, p.a.rows) : std::pair(p.a.rows, p.a.cols);
   auto [b_rows, b_cols] = p.trans_b ? std::pair(p.b.cols, p.b.rows) : std::pair(p.b.rows, p.b.cols);
-  require(a_rows == m && b_cols == n && a_cols == b_rows && p.c.rows == m && p.c.cols == n, kLtInvalidValue, "the shapes do not fit");
+  require(a_rows == m && b_cols == n && a_cols == b_rows && p.c.rows == m && p.c.cols == n, kLtInvalidValue,
+          "the shapes do not fit");
   check_types(p);
   require(p.epilogue == kPlain || p.epilogue == kBias, kLtNotSupported, "the epilogue is not simulated");
   p.bias = {p.d.type, m, 1, 0, 0, p.d.batch, desc.bias};
@@ -95,12 +103,13 @@ Product describe(Handle handle, const Description& desc, Handle a, Handle b, Han
 void check_pointers(const Product& p, const Algorithm& algorithm) {
   require(p.a.address && p.b.address && p.c.address && p.d.address, kLtInvalidValue, "a matrix is null");
   require((p.epilogue == kBias) == bool(p.bias.address), kLtInvalidValue, "the bias is missing or unused");
-  require(p.c.address != p.d.address || (p.c.ld == p.d.ld && (p.d.batch == 1 || p.c.stride == p.d.stride)), kLtInvalidValue,
-          "C is D but has another layout");
+  require(p.c.address != p.d.address || (p.c.ld == p.d.ld && (p.d.batch == 1 || p.c.stride == p.d.stride)),
+          kLtInvalidValue, "C is D but has another layout");
   const uint32_t* assumed = algorithm.align;
   for (const Matrix* x : {&p.a, &p.b, &p.c, &p.d, &p.bias}) {
     uint32_t actual = alignment(x->start(0) | (x->address && x->batch > 1 ? x->start(1) : 0));
-    require(actual >= std::max<size_t>(*assumed++, size_of(x->type)), kLtNotSupported, "an operand is less aligned than was declared");
+    require(actual >= std::max<size_t>(*assumed++, size_of(x->type)), kLtNotSupported,
+            "an operand is less aligned than was declared");
   }
 }
 
@@ -137,8 +146,10 @@ int cublasLtDestroy(Handle handle) {
 
 int cublasLtMatmulDescCreate(Handle* desc, int compute, int scale) {
   return serve_lt([&] {
-    require(compute == kCompute32F || compute == kCompute64F || compute == kComputeTF32, kLtNotSupported, "the compute type is not simulated");
-    require(scale == (compute == kCompute64F ? kF64 : kF32), kLtInvalidValue, "the scale type does not fit the compute type");
+    require(compute == kCompute32F || compute == kCompute64F || compute == kComputeTF32, kLtNotSupported,
+            "the compute type is not simulated");
+    require(scale == (compute == kCompute64F ? kF64 : kF32), kLtInvalidValue,
+            "the scale type does not fit the compute type");
     *desc = descriptions.add(std::make_shared<Description>(Description{compute}));
   });
 }
@@ -163,7 +174,8 @@ int cublasLtMatmulDescSetAttribute(Handle desc, int attribute, const void* value
 
 int cublasLtMatrixLayoutCreate(Handle* layout, int type, int64_t rows, int64_t cols, int64_t ld) {
   return serve_lt([&] {
-    require(type == kF32 || type == kF64 || type == kF16 || type == kBF16, kLtNotSupported, "the type is not simulated");
+    require(type == kF32 || type == kF64 || type == kF16 || type == kBF16, kLtNotSupported,
+            "the type is not simulated");
     *layout = layouts.add(std::make_shared<Matrix>(Matrix{type, rows, cols, ld}));
   });
 }
@@ -204,8 +216,8 @@ int cublasLtMatmulPreferenceSetAttribute(Handle preference, int attribute, const
 }
 
 // The algorithms round differently, and the first needs a workspace if it may have one.
-int cublasLtMatmulAlgoGetHeuristic(Handle handle, Handle desc, Handle a, Handle b, Handle c, Handle d, Handle preference,
-                                   int wanted, HeuristicResult* results, int* count) {
+int cublasLtMatmulAlgoGetHeuristic(Handle handle, Handle desc, Handle a, Handle b, Handle c, Handle d,
+                                   Handle preference, int wanted, HeuristicResult* results, int* count) {
   return serve_lt([&] {
     *count = 0;
     require(wanted > 0, kLtInvalidValue, "no result is wanted");
@@ -222,9 +234,9 @@ int cublasLtMatmulAlgoGetHeuristic(Handle handle, Handle desc, Handle a, Handle 
   });
 }
 
-int cublasLtMatmul(Handle handle, Handle desc, const void* alpha, uintptr_t a, Handle a_layout, uintptr_t b, Handle b_layout,
-                   const void* beta, uintptr_t c, Handle c_layout, uintptr_t d, Handle d_layout, const Algorithm* algorithm,
-                   uintptr_t workspace, size_t workspace_size, Handle stream) {
+int cublasLtMatmul(Handle handle, Handle desc, const void* alpha, uintptr_t a, Handle a_layout, uintptr_t b,
+                   Handle b_layout, const void* beta, uintptr_t c, Handle c_layout, uintptr_t d, Handle d_layout,
+                   const Algorithm* algorithm, uintptr_t workspace, size_t workspace_size, Handle stream) {
   return serve_lt([&] {
     const Description& description = *descriptions.get(desc, kLtInvalidValue);
     Product p = describe(handle, description, a_layout, b_layout, c_layout, d_layout);
@@ -232,9 +244,12 @@ int cublasLtMatmul(Handle handle, Handle desc, const void* alpha, uintptr_t a, H
     require(algorithm && algorithm->mark == kMark && algorithm->parts - 1 < 3, kLtNotSupported, "no such algorithm");
     check_pointers(p, *algorithm);
     require(workspace_size >= algorithm->workspace, kLtInvalidValue, "the workspace is too small");
-    require(workspace % 256 == 0 && (workspace || !workspace_size), kLtInvalidValue, "the workspace is null or not aligned to 256");
+    require(workspace % 256 == 0 && (workspace || !workspace_size), kLtInvalidValue,
+            "the workspace is null or not aligned to 256");
     require(alpha && beta, kLtInvalidValue, "alpha or beta is null");
-    auto scalar = [&](const void* x) { return p.compute == kCompute64F ? *static_cast<const double*>(x) : *static_cast<const float*>(x); };
+    auto scalar = [&](const void* x) {
+      return p.compute == kCompute64F ? *static_cast<const double*>(x) : *static_cast<const float*>(x);
+    };
     if (description.device_scalars) {
       p.alpha_address = uintptr_t(alpha), p.beta_address = uintptr_t(beta);
     } else {

@@ -11,7 +11,8 @@
 namespace sim {
 namespace {
 
-// visit calls f with each stored element of one matrix of the batch, and its place in the packed, perhaps transposed, matrix.
+// visit calls f with each stored element of one matrix of the batch, and its place in the packed, perhaps transposed,
+// matrix.
 template <class F> void visit(const Matrix& m, int batch, bool transposed, F f) {
   auto walk = [&](auto* elements) {
     for (int64_t j = 0; j < m.cols; j++) {
@@ -45,7 +46,8 @@ void accumulate(T* __restrict d, const T* a, const T* b, int64_t m, int64_t n, i
       int64_t l = panel, stop = std::min(panel + kPanel, end);
       for (; l + 4 <= stop; l += 4) {
         const T *x = a + l * m, y0 = b[j * k + l], y1 = b[j * k + l + 1], y2 = b[j * k + l + 2], y3 = b[j * k + l + 3];
-        for (int64_t i = 0; i < m; i++) d[j * m + i] += x[i] * y0 + x[m + i] * y1 + x[2 * m + i] * y2 + x[3 * m + i] * y3;
+        for (int64_t i = 0; i < m; i++)
+          d[j * m + i] += x[i] * y0 + x[m + i] * y1 + x[2 * m + i] * y2 + x[3 * m + i] * y3;
       }
       for (; l < stop; l++) {
         for (int64_t i = 0; i < m; i++) d[j * m + i] += a[l * m + i] * b[j * k + l];
@@ -63,7 +65,8 @@ template <class T> void multiply(const Product& p, int batch, T alpha, T beta) {
     for (T& x : a) x = to_tf32(x);
     for (T& x : b) x = to_tf32(x);
   }
-  for (int part = p.parts; part--;) accumulate(d.data(), a.data(), b.data(), m, n, k, k * part / p.parts, k * (part + 1) / p.parts);
+  for (int part = p.parts; part--;)
+    accumulate(d.data(), a.data(), b.data(), m, n, k, k * part / p.parts, k * (part + 1) / p.parts);
   for (size_t i = 0; i < d.size(); i++) d[i] = alpha * d[i] + beta * c[i];
   if (p.epilogue == kBias) {
     std::vector<T> bias = load<T>(p.bias, batch);
@@ -76,14 +79,18 @@ template <class T> void run_as(const Product& p) {
   auto reaches = [&](uintptr_t address, size_t n, const char* what) { return reachable(*p.device, address, n, what); };
   T alpha = p.alpha, beta = p.beta;
   if (p.alpha_address) {
-    if (!reaches(p.alpha_address, sizeof(T), "a product's alpha") || !reaches(p.beta_address, sizeof(T), "a product's beta")) return;
+    if (!reaches(p.alpha_address, sizeof(T), "a product's alpha") ||
+        !reaches(p.beta_address, sizeof(T), "a product's beta"))
+      return;
     alpha = *reinterpret_cast<T*>(p.alpha_address);
     beta = *reinterpret_cast<T*>(p.beta_address);
   }
   if (!reaches(p.workspace, p.workspace_given, "a product's workspace")) return;
   if (p.workspace_used) std::memset(reinterpret_cast<void*>(p.workspace), 0xff, p.workspace_used);
   for (int batch = p.d.batch; batch--;) {
-    auto holds = [&](const Matrix& m, const char* what) { return !m.address || reaches(m.start(batch), m.bytes(), what); };
+    auto holds = [&](const Matrix& m, const char* what) {
+      return !m.address || reaches(m.start(batch), m.bytes(), what);
+    };
     if (!holds(p.a, "a product's A") || !holds(p.b, "a product's B") || (beta != 0 && !holds(p.c, "a product's C")) ||
         !holds(p.d, "a product's D") || !holds(p.bias, "a product's bias")) {
       return;

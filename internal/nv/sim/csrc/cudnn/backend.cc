@@ -15,16 +15,39 @@ enum Kind {
   kForwardNode = 10, kWeightsNode = 11, kDataNode = 12, kGraph = 15, kPack = 16, kTensor = 17,
 };
 enum Name {
-  kConvMode = 101, kConvDilations, kConvStrides, kConvPadAfter, kConvPadBefore, kConvRank,
-  kHeuristicMode = 200, kHeuristicGraph, kHeuristicResults,
-  kConfigEngine = 300, kConfigKnobs = 302,
-  kPlanHandle = 400, kPlanConfig, kPlanWorkspace,
-  kKnobType = 600, kKnobValue,
-  kForwardAlpha = 700, kDataAlpha = 706, kWeightsAlpha = 712,  // Then beta, the convolution, and the tensors W, X and Y.
-  kGraphHandle = 800, kGraphNodes,
-  kTensorAlignment = 900, kTensorType, kTensorDims, kTensorStrides, kTensorId = 906,
-  kPackIds = 1000, kPackPointers, kPackWorkspace = 1003,
-  kEngineGraph = 1300, kEngineIndex, kEngineNumerics = 1303, kEngineBehavior = 1305,
+  kConvMode = 101,
+  kConvDilations,
+  kConvStrides,
+  kConvPadAfter,
+  kConvPadBefore,
+  kConvRank,
+  kHeuristicMode = 200,
+  kHeuristicGraph,
+  kHeuristicResults,
+  kConfigEngine = 300,
+  kConfigKnobs = 302,
+  kPlanHandle = 400,
+  kPlanConfig,
+  kPlanWorkspace,
+  kKnobType = 600,
+  kKnobValue,
+  kForwardAlpha = 700,
+  kDataAlpha = 706,
+  kWeightsAlpha = 712,  // Then beta, the convolution, and the tensors W, X and Y.
+  kGraphHandle = 800,
+  kGraphNodes,
+  kTensorAlignment = 900,
+  kTensorType,
+  kTensorDims,
+  kTensorStrides,
+  kTensorId = 906,
+  kPackIds = 1000,
+  kPackPointers,
+  kPackWorkspace = 1003,
+  kEngineGraph = 1300,
+  kEngineIndex,
+  kEngineNumerics = 1303,
+  kEngineBehavior = 1305,
 };
 enum Element {
   kTypeHandle = 0, kTypeBool = 2, kTypeInt64, kTypeFloat, kTypeDouble, kTypePointer,
@@ -67,7 +90,8 @@ struct Descriptor {
     return at(name).values[0];
   }
   double number(int name) const {
-    return at(name).type == kTypeDouble ? std::bit_cast<double>(value(name)) : std::bit_cast<float>(uint32_t(value(name)));
+    return at(name).type == kTypeDouble ? std::bit_cast<double>(value(name))
+                                        : std::bit_cast<float>(uint32_t(value(name)));
   }
   const Descriptor& part(int name) const {
     require(at(name).parts.size() == 1, kDnnBadParam, "an attribute needs one descriptor");
@@ -97,9 +121,11 @@ Convolution read_convolution(const Descriptor& node) {
   int alpha = c.pass == kForward ? kForwardAlpha : c.pass == kBackwardData ? kDataAlpha : kWeightsAlpha;
   const Descriptor& conv = node.part(alpha + 2);
   size_t rank = conv.value(kConvRank);
-  require((rank == 2 || rank == 3) && node.number(alpha) == 1 && node.number(alpha + 1) == 0 && conv.value(kConvMode) == kCrossCorrelation,
+  require((rank == 2 || rank == 3) && node.number(alpha) == 1 && node.number(alpha + 1) == 0 &&
+              conv.value(kConvMode) == kCrossCorrelation,
           kDnnNotSupported, "only a plain cross-correlation in 2 or 3 dimensions is simulated");
-  c.w = read_tensor(node.part(alpha + 3), rank), c.x = read_tensor(node.part(alpha + 4), rank), c.y = read_tensor(node.part(alpha + 5), rank);
+  c.w = read_tensor(node.part(alpha + 3), rank), c.x = read_tensor(node.part(alpha + 4), rank),
+  c.y = read_tensor(node.part(alpha + 5), rank);
   require(c.x.dims[0] == c.y.dims[0] && c.w.dims[0] == c.y.dims[1] && c.x.dims[1] % c.w.dims[1] == 0 &&
               c.w.dims[0] % (c.x.dims[1] / c.w.dims[1]) == 0,
           kDnnBadParam, "the batch or the channels do not match");
@@ -110,21 +136,27 @@ Convolution read_convolution(const Descriptor& node) {
     };
     size_t axis = i + 3 - rank;
     c.pad[axis] = of(kConvPadBefore), c.stride[axis] = of(kConvStrides), c.dilation[axis] = of(kConvDilations);
-    int64_t room = c.pad[axis] + c.x.dims[2 + axis] + of(kConvPadAfter) - c.dilation[axis] * (c.w.dims[2 + axis] - 1) - 1;
-    require(room >= 0 && c.stride[axis] > 0 && c.y.dims[2 + axis] == room / c.stride[axis] + 1, kDnnBadParam, "the output's size is wrong");
+    int64_t room =
+        c.pad[axis] + c.x.dims[2 + axis] + of(kConvPadAfter) - c.dilation[axis] * (c.w.dims[2 + axis] - 1) - 1;
+    require(room >= 0 && c.stride[axis] > 0 && c.y.dims[2 + axis] == room / c.stride[axis] + 1, kDnnBadParam,
+            "the output's size is wrong");
   }
   return c;
 }
 
 Convolution read_graph(const std::vector<Shared>& nodes) {
-  require(nodes.size() == 1 && nodes[0]->kind >= kForwardNode && nodes[0]->kind <= kDataNode, kDnnNotSupported, "only convolutions are simulated");
+  require(nodes.size() == 1 && nodes[0]->kind >= kForwardNode && nodes[0]->kind <= kDataNode, kDnnNotSupported,
+          "only convolutions are simulated");
   return read_convolution(*nodes[0]);
 }
 
 Shared suggestion(const Descriptor& heuristic, int64_t index) {
-  Shared engine = finished(kEngine, {{kEngineGraph, heuristic.at(kHeuristicGraph)}, {kEngineIndex, {kTypeInt64, {index}}}});
+  Shared engine =
+      finished(kEngine, {{kEngineGraph, heuristic.at(kHeuristicGraph)}, {kEngineIndex, {kTypeInt64, {index}}}});
   Attribute knobs{kTypeDescriptor};
-  if (index == kFastEngine) knobs.parts = {finished(kKnob, {{kKnobType, {kTypeKnob, {kKnobTileSize}}}, {kKnobValue, {kTypeInt64, {kTileSize}}}})};
+  if (index == kFastEngine)
+    knobs.parts = {
+        finished(kKnob, {{kKnobType, {kTypeKnob, {kKnobTileSize}}}, {kKnobValue, {kTypeInt64, {kTileSize}}}})};
   return finished(kConfig, {{kConfigEngine, {kTypeDescriptor, {}, {engine}}}, {kConfigKnobs, knobs}});
 }
 
@@ -134,7 +166,8 @@ void finalize(Descriptor& d) {
   switch (d.kind) {
     case kTensor: {
       const std::vector<int64_t>& dims = d.at(kTensorDims).values;
-      require(!dims.empty() && dims.size() == d.at(kTensorStrides).values.size() && std::ranges::min(dims) > 0 && d.value(kTensorAlignment) > 0,
+      require(!dims.empty() && dims.size() == d.at(kTensorStrides).values.size() && std::ranges::min(dims) > 0 &&
+                  d.value(kTensorAlignment) > 0,
               kDnnBadParam, "a tensor's sizes, strides or alignment are wrong");
       break;
     }
@@ -143,17 +176,20 @@ void finalize(Descriptor& d) {
       d.convolution = std::make_shared<Convolution>(read_graph(d.at(kGraphNodes).parts));
       break;
     case kEngine:
-      require(d.part(kEngineGraph).kind == kGraph && uint64_t(d.value(kEngineIndex)) <= kPlainEngine, kDnnBadParam, "no such engine");
+      require(d.part(kEngineGraph).kind == kGraph && uint64_t(d.value(kEngineIndex)) <= kPlainEngine, kDnnBadParam,
+              "no such engine");
       break;
     case kConfig:
-      require(!is_fast(d.part(kConfigEngine)) || d.part(kConfigKnobs).value(kKnobValue) == kTileSize, kDnnNotSupported, "no such tile size");
+      require(!is_fast(d.part(kConfigEngine)) || d.part(kConfigKnobs).value(kKnobValue) == kTileSize, kDnnNotSupported,
+              "no such tile size");
       break;
     case kPlan:
       sessions.get(d.value(kPlanHandle))->require_current();
       require(d.part(kPlanConfig).kind == kConfig, kDnnBadParam, "a plan needs an engine's configuration");
       break;
     case kPack:
-      require(d.at(kPackIds).values.size() == d.at(kPackPointers).values.size(), kDnnBadParam, "the ids and the pointers differ in number");
+      require(d.at(kPackIds).values.size() == d.at(kPackPointers).values.size(), kDnnBadParam,
+              "the ids and the pointers differ in number");
       break;
   }
   d.finalized = true;
@@ -165,7 +201,8 @@ Attribute read(const Descriptor& d, int name) {
     case kHeuristicResults:
       if (d.value(kHeuristicMode) == kModeFallback) return {kTypeDescriptor, {}, {suggestion(d, kPlainEngine)}};
       return {kTypeDescriptor, {}, {suggestion(d, kFastEngine), suggestion(d, kPlainEngine)}};
-    case kEngineNumerics: return is_fast(d) ? Attribute{kTypeNumericalNote, {kNoteTensorCore}} : Attribute{kTypeNumericalNote};
+    case kEngineNumerics:
+      return is_fast(d) ? Attribute{kTypeNumericalNote, {kNoteTensorCore}} : Attribute{kTypeNumericalNote};
     case kEngineBehavior: return {kTypeBehaviorNote};
     case kPlanWorkspace: return {kTypeInt64, {is_fast(d.part(kPlanConfig).part(kConfigEngine)) ? kWorkspaceBytes : 0}};
   }
@@ -185,11 +222,14 @@ void bind(Tensor& t, const Descriptor& pack) {
 extern "C" {
 
 int cudnnBackendCreateDescriptor(int kind, Handle* descriptor) {
-  return serve_dnn(kDnnBadParam, [&] { *descriptor = descriptors.add(std::make_shared<Descriptor>(Descriptor{kind})); });
+  return serve_dnn(kDnnBadParam,
+                   [&] { *descriptor = descriptors.add(std::make_shared<Descriptor>(Descriptor{kind})); });
 }
 
 int cudnnBackendDestroyDescriptor(Handle descriptor) {
-  return serve_dnn(kDnnBadParam, [&] { require(descriptors.erase(descriptor), kDnnBadParam, "the descriptor is unknown or was destroyed"); });
+  return serve_dnn(kDnnBadParam, [&] {
+    require(descriptors.erase(descriptor), kDnnBadParam, "the descriptor is unknown or was destroyed");
+  });
 }
 
 int cudnnBackendSetAttribute(Handle descriptor, int name, int type, int64_t count, const char* values) {
@@ -235,7 +275,8 @@ int cudnnBackendExecute(Handle handle, Handle plan_handle, Handle pack_handle) {
   return serve_dnn(kDnnExecutionFailed, [&] {
     const Session& session = *sessions.get(handle, kDnnBadParam);
     session.require_current();
-    const Descriptor &plan = *descriptors.get(plan_handle, kDnnBadParam), &pack = *descriptors.get(pack_handle, kDnnBadParam);
+    const Descriptor &plan = *descriptors.get(plan_handle, kDnnBadParam),
+                     &pack = *descriptors.get(pack_handle, kDnnBadParam);
     require(plan.finalized && pack.finalized, kDnnBadParam, "the plan or the variant pack is not finalized");
     const Descriptor& engine = plan.part(kPlanConfig).part(kConfigEngine);
     Convolution c = *engine.part(kEngineGraph).convolution;

@@ -22,7 +22,9 @@ const char* cudnnGetErrorString(int status) {
   return nullptr;
 }
 
-void cudnnGetLastErrorString(char* message, size_t size) { std::snprintf(message, size, "%s", std::exchange(last_error, "")); }
+void cudnnGetLastErrorString(char* message, size_t size) {
+  std::snprintf(message, size, "%s", std::exchange(last_error, ""));
+}
 
 int cudnnCreate(Handle* handle) {
   return serve_dnn(kDnnNotInitialized, [&] {

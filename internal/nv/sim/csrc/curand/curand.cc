@@ -25,7 +25,8 @@ template <class T> T uniform(uint64_t& counter) {
   return T((mix(counter++) >> (64 - kBits)) + 1) / T(uint64_t(1) << kBits);
 }
 
-template <class T, class Draw> int fill(Handle handle, T* out, size_t n, size_t multiple, Draw draw, const char* call = __builtin_FUNCTION()) {
+template <class T, class Draw>
+int fill(Handle handle, T* out, size_t n, size_t multiple, Draw draw, const char* call = __builtin_FUNCTION()) {
   return serve_library(kRandLaunchFailure, [&] {
     Generator& g = generator_of(handle);
     g.require_current();
@@ -58,7 +59,8 @@ int curandCreateGenerator(Handle* generator, int) {
 }
 
 int curandDestroyGenerator(Handle generator) {
-  return serve_library(kRandLaunchFailure, [&] { require(generators.erase(generator), kRandNotInitialized, "no such generator"); });
+  return serve_library(kRandLaunchFailure,
+                       [&] { require(generators.erase(generator), kRandNotInitialized, "no such generator"); });
 }
 
 int curandSetStream(Handle generator, Handle stream) {
@@ -66,13 +68,18 @@ int curandSetStream(Handle generator, Handle stream) {
 }
 
 int curandSetPseudoRandomGeneratorSeed(Handle generator, uint64_t seed) {
-  return serve_library(kRandLaunchFailure, [&] { generator_of(generator).counter = std::make_shared<uint64_t>(mix(seed)); });
+  return serve_library(kRandLaunchFailure,
+                       [&] { generator_of(generator).counter = std::make_shared<uint64_t>(mix(seed)); });
 }
 
 int curandGenerateUniform(Handle g, float* out, size_t n) { return fill(g, out, n, 1, uniform<float>); }
 int curandGenerateUniformDouble(Handle g, double* out, size_t n) { return fill(g, out, n, 1, uniform<double>); }
-int curandGenerateNormal(Handle g, float* out, size_t n, float mean, float deviation) { return fill(g, out, n, 2, normal(mean, deviation)); }
-int curandGenerateNormalDouble(Handle g, double* out, size_t n, double mean, double deviation) { return fill(g, out, n, 2, normal(mean, deviation)); }
+int curandGenerateNormal(Handle g, float* out, size_t n, float mean, float deviation) {
+  return fill(g, out, n, 2, normal(mean, deviation));
+}
+int curandGenerateNormalDouble(Handle g, double* out, size_t n, double mean, double deviation) {
+  return fill(g, out, n, 2, normal(mean, deviation));
+}
 
 }  // extern "C"
 }  // namespace sim

@@ -28,11 +28,15 @@ template <class... Args> [[noreturn]] void trap(int status, const char* format, 
 }
 
 __attribute__((noinline)) void check_slowly(uintptr_t address, size_t n, const char* verb) {
-  auto mine = std::find_if(own_ranges.begin(), own_ranges.end(), [&](const Allocation& a) { return a.holds(address, n); });
+  auto mine =
+      std::find_if(own_ranges.begin(), own_ranges.end(), [&](const Allocation& a) { return a.holds(address, n); });
   const Allocation* a = mine != own_ranges.end() ? &*mine : allocation_before(address);
-  if (!a || address - a->start > a->size + (1 << 20)) trap(kIllegalAddress, "%s %zu bytes at %#zx, far from any allocation", verb, n, address);
-  if (!a->holds(address, n)) trap(kIllegalAddress, "%s %zu bytes at offset %zu of an allocation of %zu", verb, n, address - a->start, a->size);
-  if (a->device && a->device != kernel_device && !a->host) trap(kIllegalAddress, "%s the memory of another device", verb);
+  if (!a || address - a->start > a->size + (1 << 20))
+    trap(kIllegalAddress, "%s %zu bytes at %#zx, far from any allocation", verb, n, address);
+  if (!a->holds(address, n))
+    trap(kIllegalAddress, "%s %zu bytes at offset %zu of an allocation of %zu", verb, n, address - a->start, a->size);
+  if (a->device && a->device != kernel_device && !a->host)
+    trap(kIllegalAddress, "%s the memory of another device", verb);
   recent[recent_count++ % kRecent] = *a;
 }
 
@@ -71,9 +75,13 @@ void __ubsan_handle_type_mismatch_v1(const Place* at, uintptr_t p) {
   trap(kMisalignedAddress, "%s(%u): misaligned access at %#zx", at->file, at->line, p);
 }
 
-void __ubsan_handle_out_of_bounds(const Place* at) { trap(kIllegalAddress, "%s(%u): index outside its array", at->file, at->line); }
+void __ubsan_handle_out_of_bounds(const Place* at) {
+  trap(kIllegalAddress, "%s(%u): index outside its array", at->file, at->line);
+}
 
 // A GPU would go on with an arbitrary quotient, but this processor would kill the process.
-void __ubsan_handle_divrem_overflow(const Place* at) { trap(kLaunchFailed, "%s(%u): integer division by zero", at->file, at->line); }
+void __ubsan_handle_divrem_overflow(const Place* at) {
+  trap(kLaunchFailed, "%s(%u): integer division by zero", at->file, at->line);
+}
 
 }  // extern "C"

@@ -64,7 +64,7 @@ long long setting(const char* name, long long otherwise) {
   return value && *value ? std::atoll(value) : otherwise;
 }
 
-uint64_t chance() {
+uint64_t next_random() {
   static uint64_t state = mix(setting("KILN_SIM_SEED", 0));
   return mix(state++);
 }

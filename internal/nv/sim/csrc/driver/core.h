@@ -64,8 +64,8 @@ void require_no_fault();
 // setting returns the number in an environment variable.
 long long setting(const char* name, long long otherwise);
 
-// chance decides every order that CUDA leaves open. KILN_SIM_SEED seeds it.
-uint64_t chance();
+// next_random decides every order that CUDA leaves open. KILN_SIM_SEED seeds it.
+uint64_t next_random();
 
 // mix scrambles the bits of x.
 inline uint64_t mix(uint64_t x) {
@@ -86,8 +86,8 @@ template <class T> struct Table : std::map<Handle, std::shared_ptr<T>> {
   }
 };
 
-// forever returns the one T. It is never destroyed, as other threads may be in a call when the process exits.
-template <class T> T& forever() {
+// singleton returns the one T. It is never destroyed, as other threads may be in a call when the process exits.
+template <class T> T& singleton() {
   static T& value = *new T;
   return value;
 }
@@ -103,7 +103,9 @@ struct Device {
   Handle context = new_handle();
   int retained = 0;
 
-  unsigned max_shared_bytes() const { return (arch == 80 ? 163 : arch < 80 ? 64 : arch < 90 || arch >= 120 ? 99 : 227) << 10; }
+  unsigned max_shared_bytes() const {
+    return (arch == 80 ? 163 : arch < 80 ? 64 : arch < 90 || arch >= 120 ? 99 : 227) << 10;
+  }
   void uuid(unsigned char bytes[16]) const;
   std::string uuid() const;
 };
@@ -118,7 +120,9 @@ Device& current();
 struct Owned {
   Device* device = &current();
 
-  void require_current() const { require(device == &current(), kInvalidHandle, "the handle belongs to another context"); }
+  void require_current() const {
+    require(device == &current(), kInvalidHandle, "the handle belongs to another context");
+  }
 };
 
 // These drop what a device's context owned.

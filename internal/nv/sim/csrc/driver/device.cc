@@ -49,10 +49,12 @@ std::vector<Device*> find_visible() {
   for (const std::string& entry : fields(list, ',')) {
     std::vector<Device*> matches;
     for (Device& d : installed_devices()) {
-      if (entry == std::to_string(d.index) || (entry.starts_with("GPU-") && d.uuid().starts_with(entry))) matches.push_back(&d);
+      if (entry == std::to_string(d.index) || (entry.starts_with("GPU-") && d.uuid().starts_with(entry)))
+        matches.push_back(&d);
     }
     if (matches.size() != 1) break;
-    require(!std::count(found.begin(), found.end(), matches[0]), kInvalidDevice, "CUDA_VISIBLE_DEVICES repeats a device");
+    require(!std::count(found.begin(), found.end(), matches[0]), kInvalidDevice,
+            "CUDA_VISIBLE_DEVICES repeats a device");
     found.push_back(matches[0]);
   }
   return found;

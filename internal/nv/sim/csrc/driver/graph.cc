@@ -45,7 +45,7 @@ void replay(const Capture& graph, bool shuffled) {
   Nodes order = graph.nodes;
   for (const auto& node : order) node->done = false;
   if (shuffled && !eager) {
-    for (size_t i = order.size(); i > 1; i--) std::swap(order[i - 1], order[chance() % i]);
+    for (size_t i = order.size(); i > 1; i--) std::swap(order[i - 1], order[next_random() % i]);
   }
   for (size_t i = 0; i < order.size(); i++) complete(order[eager ? i : order.size() - 1 - i]);
 }
@@ -55,7 +55,8 @@ void replay(const Capture& graph, bool shuffled) {
 void forbid_in_capture() {
   if (thread_mode == kRelaxed) return;
   for (const auto& c : captures) {
-    bool binds = c->thread == std::this_thread::get_id() ? c->mode != kRelaxed : c->mode == kGlobal && thread_mode == kGlobal;
+    bool binds =
+        c->thread == std::this_thread::get_id() ? c->mode != kRelaxed : c->mode == kGlobal && thread_mode == kGlobal;
     c->require(!binds, kCaptureUnsupported, "the call is not allowed during a capture");
   }
 }
@@ -95,7 +96,8 @@ int cuStreamEndCapture(Handle stream, Handle* graph) {
     c->require(c->origin == stream, kCaptureUnmatched, "the capture began on another stream");
     bool whole = joined(*c, s.tail);
     end_capture(c);
-    require(c->mode == kRelaxed || c->thread == std::this_thread::get_id(), kCaptureWrongThread, "the capture began on another thread");
+    require(c->mode == kRelaxed || c->thread == std::this_thread::get_id(), kCaptureWrongThread,
+            "the capture began on another thread");
     require(!c->ruined, kCaptureInvalidated, "the capture is ruined");
     require(whole, kCaptureUnjoined, "the first stream did not wait for the work of another");
     require_no_fault();

@@ -60,7 +60,8 @@ void* scheduler;
 int line[kWarp], in_line;  // The threads that run before the scheduler does again.
 
 char* stacks() {
-  static void* base = mmap(nullptr, kStackBytes * kMaxThreads, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  static void* base = mmap(nullptr, kStackBytes * kMaxThreads, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   return static_cast<char*>(base);
 }
 
@@ -131,7 +132,8 @@ bool settle(Thread* lanes, int count, unsigned mask) {
   return true;
 }
 
-// run_warp runs a warp until each lane is at the block's barrier or has returned. It reports whether any is at the barrier.
+// run_warp runs a warp until each lane is at the block's barrier or has returned. It reports whether any is at the
+// barrier.
 bool run_warp(int first) {
   Thread* lanes = threads + first;
   int count = std::min(kWarp, thread_count - first);
@@ -143,7 +145,8 @@ bool run_warp(int first) {
   bool waiting = false;
   for (int i = 0; i < count; i++) {
     if (lanes[i].state == kAtWarp) {
-      fault(kLaunchFailed, "kernel %s: thread %d waits for ever for the lanes %#x", launch->kernel->name, first + i, lanes[i].mask);
+      fault(kLaunchFailed, "kernel %s: thread %d waits for ever for the lanes %#x", launch->kernel->name, first + i,
+            lanes[i].mask);
     }
     waiting |= lanes[i].state == kAtBlock;
   }
@@ -153,7 +156,7 @@ bool run_warp(int first) {
 void run_cooperative_block() {
   for (int t = 0; t < thread_count; t++) prepare(t, run_one_thread);
   int warps = (thread_count + kWarp - 1) / kWarp;
-  for (bool waiting = true; waiting && !faulted(); backwards = chance() & 1) {
+  for (bool waiting = true; waiting && !faulted(); backwards = next_random() & 1) {
     waiting = false;
     votes = 0;
     for (int w = 0; w < warps; w++) waiting |= run_warp(nth(w, warps) * kWarp);
@@ -180,12 +183,17 @@ void run_grid(const Launch& l) {
   size_t tls[2] = {l.module->tls_id, 0}, shared_bytes = l.module->shared_bytes;
   void* shared = shared_bytes ? __tls_get_addr(tls) : nullptr;
   auto own = [](const void* start, size_t size) { return Allocation{uintptr_t(start), size, nullptr, false}; };
-  set_reach(l, {own(stacks(), kStackBytes * kMaxThreads), own(shared, shared_bytes),
-                own(kiln_sim_dynamic_shared, l.dynamic_shared_bytes), {l.module->start, l.module->size, nullptr, false},
-                own(&threadIdx, sizeof(Dim)), own(&blockIdx, sizeof(Dim)), own(&blockDim, sizeof(Dim)), own(&gridDim, sizeof(Dim))});
+  set_reach(l, {own(stacks(), kStackBytes * kMaxThreads),
+                own(shared, shared_bytes),
+                own(kiln_sim_dynamic_shared, l.dynamic_shared_bytes),
+                {l.module->start, l.module->size, nullptr, false},
+                own(&threadIdx, sizeof(Dim)),
+                own(&blockIdx, sizeof(Dim)),
+                own(&blockDim, sizeof(Dim)),
+                own(&gridDim, sizeof(Dim))});
 
   // Steps of a size that has no factor in common with the count visit every block once.
-  uint64_t blocks = l.grid.count(), step = chance() % blocks, block = chance() % blocks;
+  uint64_t blocks = l.grid.count(), step = next_random() % blocks, block = next_random() % blocks;
   while (std::gcd(step, blocks) != 1) step++;
   for (uint64_t i = 0; i < blocks && !faulted(); i++, block = (block + step) % blocks) {
     blockIdx = l.grid.place(block);

@@ -61,7 +61,8 @@ void free_allocation(uintptr_t address, bool host) {
   forbid_in_capture();
   if (!address) return;
   const Allocation* a = allocation_before(address);
-  require(a && a->start == address && a->host == host, kInvalidValue, "the address is not the start of such an allocation");
+  require(a && a->start == address && a->host == host, kInvalidValue,
+          "the address is not the start of such an allocation");
   require(host || a->device == &d, kInvalidContext, "the memory belongs to another context");
   finish_device(*a->device);
   release(*a);
@@ -110,7 +111,8 @@ const Allocation* allocation_of(uintptr_t address, size_t n) {
 bool reachable(const Device& d, uintptr_t address, size_t n, const char* user) {
   const Allocation* a = allocation_of(address, n);
   if (!n || (a && (a->host || a->device == &d))) return true;
-  fault(kIllegalAddress, "%s uses %zu bytes at %#zx, which are not within one allocation of its device", user, n, address);
+  fault(kIllegalAddress, "%s uses %zu bytes at %#zx, which are not within one allocation of its device", user, n,
+        address);
   return false;
 }
 
@@ -158,7 +160,9 @@ int cuMemcpyDtoDAsync_v2(uintptr_t dst, uintptr_t src, size_t n, Handle stream) 
 }
 
 int cuMemcpyAsync(uintptr_t dst, uintptr_t src, size_t n, Handle stream) {
-  auto owner = [](uintptr_t address) { return allocation_of(address, 1) ? allocation_of(address, 1)->device : nullptr; };
+  auto owner = [](uintptr_t address) {
+    return allocation_of(address, 1) ? allocation_of(address, 1)->device : nullptr;
+  };
   return serve([&] { copy(stream, owner(dst), dst, owner(src), src, n); });
 }
 

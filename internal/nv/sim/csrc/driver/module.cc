@@ -57,11 +57,13 @@ std::shared_ptr<Module> load(const char* image) {
   auto m = std::make_shared<Module>();
   require(image, kInvalidValue, "the image is null");
   if (std::strncmp(image, ELFMAG, SELFMAG)) {
-    throw std::strstr(image, ".version") ? Refusal{kInvalidPtx, "the simulated GPU cannot run PTX"} : Refusal{kInvalidImage, "not a cubin"};
+    throw std::strstr(image, ".version") ? Refusal{kInvalidPtx, "the simulated GPU cannot run PTX"}
+                                         : Refusal{kInvalidImage, "not a cubin"};
   }
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof header);
-  require(header.e_machine == EM_X86_64, kNoBinaryForGpu, "the simulated GPU runs only what the simulated NVRTC compiled");
+  require(header.e_machine == EM_X86_64, kNoBinaryForGpu,
+          "the simulated GPU runs only what the simulated NVRTC compiled");
   for (int i = 0; i < header.e_phnum; i++) {
     Elf64_Phdr segment;
     std::memcpy(&segment, image + header.e_phoff + i * sizeof segment, sizeof segment);
@@ -76,9 +78,11 @@ std::shared_ptr<Module> load(const char* image) {
   m->library = dlopen(("/proc/self/fd/" + std::to_string(m->file)).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!m->library) throw Refusal{kInvalidImage, dlerror()};
   m->image = static_cast<const kiln_sim::Image*>(dlsym(m->library, "kiln_sim_image"));
-  require(m->image && m->image->version == KILN_SIM_VERSION, kInvalidImage, "another version of the simulator compiled this");
+  require(m->image && m->image->version == KILN_SIM_VERSION, kInvalidImage,
+          "another version of the simulator compiled this");
   int arch = m->device->arch;
-  require(m->image->arch / 10 == arch / 10 && m->image->arch <= arch, kNoBinaryForGpu, "the cubin is for another architecture");
+  require(m->image->arch / 10 == arch / 10 && m->image->arch <= arch, kNoBinaryForGpu,
+          "the cubin is for another architecture");
 
   link_map* map;
   dlinfo(m->library, RTLD_DI_LINKMAP, &map);
@@ -93,7 +97,8 @@ std::shared_ptr<Module> load(const char* image) {
       end = f.params.back().offset + shape[0];
     }
     require(end <= kMaxParamBytes, kInvalidImage, "a kernel has more than 32764 bytes of parameters");
-    require(f.static_shared() <= kDefaultSharedBytes, kInvalidImage, "a kernel has more than 48 KiB of static shared memory");
+    require(f.static_shared() <= kDefaultSharedBytes, kInvalidImage,
+            "a kernel has more than 48 KiB of static shared memory");
     f.max_dynamic_shared -= f.static_shared();
     f.max_threads = probe_max_threads(f);
     found.push_back(f);
@@ -117,9 +122,11 @@ Function& function_of(Handle handle) {
 
 void launch_kernel(const LaunchConfig& c, Handle function, void** args, void** extra) {
   const Function& f = function_of(function);
-  require(c.grid.count() && c.grid.x < 1u << 31 && c.grid.y <= 65535 && c.grid.z <= 65535, kInvalidValue, "the grid is empty or too large");
-  require(c.block.x <= 1024 && c.block.y <= 1024 && c.block.z <= 64 && c.block.count() && c.block.count() <= f.max_threads,
-          kInvalidValue, "the block is empty, or too large for the kernel");
+  require(c.grid.count() && c.grid.x < 1u << 31 && c.grid.y <= 65535 && c.grid.z <= 65535, kInvalidValue,
+          "the grid is empty or too large");
+  require(
+      c.block.x <= 1024 && c.block.y <= 1024 && c.block.z <= 64 && c.block.count() && c.block.count() <= f.max_threads,
+      kInvalidValue, "the block is empty, or too large for the kernel");
   require(c.shared <= f.max_dynamic_shared, kInvalidValue, "more dynamic shared memory than the kernel is allowed");
   require(!extra && (args || f.params.empty()), kInvalidValue, "the arguments are missing");
   Launch l = {f.module, f.kernel, c.grid, c.block, c.shared, {}};
@@ -188,7 +195,8 @@ int cuFuncSetAttribute(Handle function, int which, int value) {
   return serve([&] {
     Function& f = function_of(function);
     require(which == kMaxDynamicShared, kInvalidValue, "the attribute is not simulated");
-    require(value >= 0 && value + f.static_shared() <= current().max_shared_bytes(), kInvalidValue, "more shared memory than the device has");
+    require(value >= 0 && value + f.static_shared() <= current().max_shared_bytes(), kInvalidValue,
+            "more shared memory than the device has");
     f.max_dynamic_shared = value;
   });
 }

@@ -59,7 +59,7 @@ struct Stream : Owned {
   }
 };
 
-inline Table<Stream>& streams() { return forever<Table<Stream>>(); }
+inline Table<Stream>& streams() { return singleton<Table<Stream>>(); }
 
 // stream_of also knows the legacy stream, for which no other stream waits.
 Stream& stream_of(Handle handle);

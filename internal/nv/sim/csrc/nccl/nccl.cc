@@ -47,18 +47,23 @@ struct Communicator : Owned {
 };
 
 // exchange queues a collective. For each piece of the ranks' inputs, take gets its offset and its length.
-template <class Take> int exchange(Communicator* c, Handle stream, const char* in, size_t bytes, char* out, size_t out_bytes, uint64_t kind, Take take) {
+template <class Take>
+int exchange(Communicator* c, Handle stream, const char* in, size_t bytes, char* out, size_t out_bytes, uint64_t kind,
+             Take take) {
   return serve_library(kNcclCudaError, [&] {
     require(!c->aborted, kNcclInvalidArgument, "the communicator was aborted");
     c->require_current();
     enqueue(stream, [=, held = capturing(stream) ? c->graphs : nullptr] {
-      if (!reachable(*c->device, uintptr_t(in), bytes, "a collective") || !reachable(*c->device, uintptr_t(out), out_bytes, "a collective")) return;
+      if (!reachable(*c->device, uintptr_t(in), bytes, "a collective") ||
+          !reachable(*c->device, uintptr_t(out), out_bytes, "a collective"))
+        return;
       for (size_t at = 0; at < bytes && !c->aborted; at += kPiece) {
         size_t n = std::min(kPiece, bytes - at);
         memcpy(c->board->pieces[c->rank], in + at, n);
         c->board->calls[c->rank] = mix(kind) + bytes;
         if (!c->meet()) return;
-        if (c->board->calls[c->rank] != c->board->calls[0]) fault(kLaunchFailed, "rank %d and rank 0 are in different collectives", c->rank);
+        if (c->board->calls[c->rank] != c->board->calls[0])
+          fault(kLaunchFailed, "rank %d and rank 0 are in different collectives", c->rank);
         take(at, n);
         c->meet();
       }
@@ -66,13 +71,16 @@ template <class Take> int exchange(Communicator* c, Handle stream, const char* i
   });
 }
 
-template <class T> int all_reduce(Communicator* c, Handle stream, const char* in, char* out, size_t count, int type, int op) {
+template <class T>
+int all_reduce(Communicator* c, Handle stream, const char* in, char* out, size_t count, int type, int op) {
   return exchange(c, stream, in, count * sizeof(T), out, count * sizeof(T), 16 * type + op, [=](size_t at, size_t n) {
     memcpy(out + at, c->board->pieces[0], n);
     for (int rank = 1; rank < c->size; rank++) {
       T *total = (T*)(out + at), *term = (T*)c->board->pieces[rank];
       for (size_t i = 0; i < n / sizeof(T); i++) {
-        total[i] = op == 0 ? T(total[i] + term[i]) : op == 2 ? std::max(total[i], term[i]) : std::min(total[i], term[i]);
+        total[i] = op == 0   ? T(total[i] + term[i])
+                   : op == 2 ? std::max(total[i], term[i])
+                             : std::min(total[i], term[i]);
       }
     }
   });
@@ -129,8 +137,13 @@ int ncclGroupStart() { return 0; }
 int ncclGroupEnd() { return 0; }
 
 int ncclAllReduce(const char* in, char* out, size_t count, int type, int op, void* handle, Handle stream) {
-  auto call = type == 1 ? all_reduce<uint8_t> : type == 2 ? all_reduce<int32_t> : type == 4 ? all_reduce<int64_t>
-            : type == 7 ? all_reduce<float> : type == 8 ? all_reduce<double> : type == 9 ? all_reduce<BFloat16> : nullptr;
+  auto call = type == 1   ? all_reduce<uint8_t>
+              : type == 2 ? all_reduce<int32_t>
+              : type == 4 ? all_reduce<int64_t>
+              : type == 7 ? all_reduce<float>
+              : type == 8 ? all_reduce<double>
+              : type == 9 ? all_reduce<BFloat16>
+                          : nullptr;
   return call ? call((Communicator*)handle, stream, in, out, count, type, op) : -kNcclInvalidArgument;
 }
 
@@ -138,7 +151,8 @@ int ncclAllReduce(const char* in, char* out, size_t count, int type, int op, voi
 
 int ncclBroadcast(const char* in, char* out, size_t bytes, int, int root, void* handle, Handle stream) {
   auto c = (Communicator*)handle;
-  return exchange(c, stream, in, bytes, out, bytes, 1000 + root, [=](size_t at, size_t n) { memcpy(out + at, c->board->pieces[root], n); });
+  return exchange(c, stream, in, bytes, out, bytes, 1000 + root,
+                  [=](size_t at, size_t n) { memcpy(out + at, c->board->pieces[root], n); });
 }
 
 int ncclAllGather(const char* in, char* out, size_t bytes, int, void* handle, Handle stream) {

@@ -15,7 +15,9 @@ extern "C" {
 
 int nvmlInit_v2() { return serve_library(kMlUnknown, installed_devices); }
 
-const char* nvmlErrorString(int status) { return status == 0 ? "Success" : status == -kMlNotFound ? "Not Found" : "Unknown Error"; }
+const char* nvmlErrorString(int status) {
+  return status == 0 ? "Success" : status == -kMlNotFound ? "Not Found" : "Unknown Error";
+}
 
 int nvmlSystemGetDriverVersion(char* version, unsigned size) {
   std::snprintf(version, size, "%d.0.0", setting("KILN_SIM_DRIVER", 13000) < 13000 ? 525 : 580);

@@ -89,18 +89,41 @@ string build(const Job& job, const string& dir, string& log) {
   if (!run_compiler(dir, args, log)) return "";
 
   Rewritten program = rewrite(read_file(dir + "/in.ii"), job.expressions);
-  write_file(dir + "/out.ii", program.source + "\nstatic const kiln_sim::Kernel kiln_sim_kernels[] = {" + program.kernels + "{}};\n" +
-      "extern \"C\" __attribute__((visibility(\"default\"))) const kiln_sim::Image kiln_sim_image = {" +
-      std::to_string(KILN_SIM_VERSION) + ", " + std::to_string(job.arch) + ", " + (program.cooperative ? "true" : "false") + ", kiln_sim_kernels};\n");
+  write_file(dir + "/out.ii",
+             program.source + "\nstatic const kiln_sim::Kernel kiln_sim_kernels[] = {" + program.kernels + "{}};\n" +
+                 "extern \"C\" __attribute__((visibility(\"default\"))) const kiln_sim::Image kiln_sim_image = {" +
+                 std::to_string(KILN_SIM_VERSION) + ", " + std::to_string(job.arch) + ", " +
+                 (program.cooperative ? "true" : "false") + ", kiln_sim_kernels};\n");
 
   // The sanitizers only call out before an access. The driver, which knows every allocation, does the checking.
-  args = {"-Og", "-pipe", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-fno-gnu-unique", "-fwrapv", "-fno-strict-aliasing",
-          "-fno-math-errno", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-stack-protector",
-          "-fno-asynchronous-unwind-tables", "-Wno-narrowing",
+  args = {"-Og",
+          "-pipe",
+          "-fPIC",
+          "-fno-plt",
+          "-fvisibility=hidden",
+          "-fno-gnu-unique",
+          "-fwrapv",
+          "-fno-strict-aliasing",
+          "-fno-math-errno",
+          "-fno-exceptions",
+          "-fno-rtti",
+          "-fno-threadsafe-statics",
+          "-fno-stack-protector",
+          "-fno-asynchronous-unwind-tables",
+          "-Wno-narrowing",
           "-fsanitize=kernel-address,alignment,bounds,integer-divide-by-zero",
-          "--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0", "--param=asan-globals=0",
-          "-shared", "-nostdlib", "-fno-use-linker-plugin", "-s", "-Wl,-z,noseparate-code,-z,norelro,--no-as-needed",
-          dir + "/out.ii", home() + "/libcuda.so.1", "-o", dir + "/out.so"};
+          "--param=asan-instrumentation-with-call-threshold=0",
+          "--param=asan-stack=0",
+          "--param=asan-globals=0",
+          "-shared",
+          "-nostdlib",
+          "-fno-use-linker-plugin",
+          "-s",
+          "-Wl,-z,noseparate-code,-z,norelro,--no-as-needed",
+          dir + "/out.ii",
+          home() + "/libcuda.so.1",
+          "-o",
+          dir + "/out.so"};
   return run_compiler(dir, args, log) ? read_file(dir + "/out.so") : "";
 }
 
@@ -129,7 +152,9 @@ std::string compile(const Job& job, std::string& log) {
   }
   string image = build(job, dir, log);
   log = restyle(log, job.name);
-  if (!image.empty() && !key.empty() && write_file(dir + "/entry", key + image)) std::rename((dir + "/entry").c_str(), kept.c_str());
-  for (const char* file : {"/in.cc", "/in.ii", "/out.ii", "/out.so", "/log", "/entry", ""}) std::remove((dir + file).c_str());
+  if (!image.empty() && !key.empty() && write_file(dir + "/entry", key + image))
+    std::rename((dir + "/entry").c_str(), kept.c_str());
+  for (const char* file : {"/in.cc", "/in.ii", "/out.ii", "/out.so", "/log", "/entry", ""})
+    std::remove((dir + file).c_str());
   return image;
 }

@@ -22,21 +22,42 @@ enum Result { kSuccess = 0, kInvalidInput = 3, kInvalidOption = 5, kCompilation 
 constexpr int kArchs[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 // Options that change only how fast or how exact the real compiler's code is.
-constexpr const char* kIgnored[] = {
-    "std", "use_fast_math", "ftz", "fmad", "prec-div", "prec-sqrt", "lineinfo", "generate-line-info", "maxrregcount",
-    "extra-device-vectorization", "restrict", "default-device", "device-as-default-execution-space", "w", "disable-warnings",
-    "diag-suppress", "dopt", "minimal", "Xptxas", "ptxas-options", "device-int128", "G", "device-debug"};
+constexpr const char* kIgnored[] = {"std",
+                                    "use_fast_math",
+                                    "ftz",
+                                    "fmad",
+                                    "prec-div",
+                                    "prec-sqrt",
+                                    "lineinfo",
+                                    "generate-line-info",
+                                    "maxrregcount",
+                                    "extra-device-vectorization",
+                                    "restrict",
+                                    "default-device",
+                                    "device-as-default-execution-space",
+                                    "w",
+                                    "disable-warnings",
+                                    "diag-suppress",
+                                    "dopt",
+                                    "minimal",
+                                    "Xptxas",
+                                    "ptxas-options",
+                                    "device-int128",
+                                    "G",
+                                    "device-debug"};
 
 // take_option returns what is wrong with an option, or "".
 std::string take_option(Program& p, const std::string& option) {
-  size_t dashes = std::min(option.find_first_not_of('-'), option.size()), equals = std::min(option.find('='), option.size());
+  size_t dashes = std::min(option.find_first_not_of('-'), option.size()),
+         equals = std::min(option.find('='), option.size());
   std::string name = option.substr(dashes, equals - dashes), value = option.substr(std::min(equals + 1, option.size()));
   std::vector<std::string>& flags = p.job.preprocessor_flags;
   if (name == "gpu-architecture" || name == "arch") {
     p.virtual_arch = value.starts_with("compute_");
     p.job.arch = 0;
     std::sscanf(value.c_str(), p.virtual_arch ? "compute_%d" : "sm_%d", &p.job.arch);
-    if (!std::count(std::begin(kArchs), std::end(kArchs), p.job.arch)) return "invalid value for --gpu-architecture (-arch)";
+    if (!std::count(std::begin(kArchs), std::end(kArchs), p.job.arch))
+      return "invalid value for --gpu-architecture (-arch)";
   } else if (option.size() > 2 && option[0] == '-' && std::strchr("DUI", option[1])) {
     flags.push_back(option);
   } else if (name == "define-macro" || name == "undefine-macro" || name == "include-path") {
@@ -72,7 +93,8 @@ const char* nvrtcGetErrorString(int result) {
 }
 
 // Headers held in memory are not simulated.
-int nvrtcCreateProgram(Program** p, const char* source, const char* name, int header_count, const char**, const char**) {
+int nvrtcCreateProgram(Program** p, const char* source, const char* name, int header_count, const char**,
+                       const char**) {
   if (!source || header_count) return kInvalidInput;
   *p = new Program;
   (*p)->job.source = source;

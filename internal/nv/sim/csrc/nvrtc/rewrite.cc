@@ -66,7 +66,8 @@ std::string describe(const std::string& name, const std::string& expression) {
 
 std::string lowered(const std::string& expression) {
   std::string name = "_Z";
-  for (char c : expression) name += in_word(c) ? std::string(1, c) : "_" + std::to_string(static_cast<unsigned char>(c));
+  for (char c : expression)
+    name += in_word(c) ? std::string(1, c) : "_" + std::to_string(static_cast<unsigned char>(c));
   return name;
 }
 

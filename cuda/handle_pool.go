@@ -8,29 +8,29 @@ import (
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
-// cuDNN 9.14 loses about 40 KB of host memory with each handle that is destroyed. So a closed context leaves its handles
-// to the others on its GPU, and only the last to close destroys them.
+// cuDNN 9.14 loses about 40 KB of host memory with each handle that is destroyed. So a closed context leaves its
+// handles to the others on its GPU, and only the last to close destroys them.
 
-// spares is what the contexts on one GPU share.
-type spares struct {
+// handlePool is what the contexts on one GPU share.
+type handlePool struct {
 	mu       sync.Mutex
 	contexts int
 	handles  []cudnn.Handle
 }
 
-var sparesByDevice sync.Map
+var handlePools sync.Map
 
-// joinSpares counts a context, which must later leave.
-func joinSpares(d driver.Device) *spares {
-	found, _ := sparesByDevice.LoadOrStore(d, new(spares))
-	s := found.(*spares)
+// joinHandlePool counts a context, which must later leave.
+func joinHandlePool(d driver.Device) *handlePool {
+	found, _ := handlePools.LoadOrStore(d, new(handlePool))
+	s := found.(*handlePool)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.contexts++
 	return s
 }
 
-func (s *spares) take() (cudnn.Handle, error) {
+func (s *handlePool) take() (cudnn.Handle, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if last := len(s.handles) - 1; last >= 0 {
@@ -42,11 +42,12 @@ func (s *spares) take() (cudnn.Handle, error) {
 }
 
 // leave takes the handles of a context whose work has ended. The GPU's context must be current.
-func (s *spares) leave(handles []cudnn.Handle) (err error) {
+func (s *handlePool) leave(handles []cudnn.Handle) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.handles = append(s.handles, handles...)
-	if s.contexts--; s.contexts > 0 {
+	s.contexts--
+	if s.contexts > 0 {
 		return nil
 	}
 	for _, h := range s.handles {

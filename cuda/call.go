@@ -10,8 +10,8 @@ import (
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
-// A call is one passage through the gate: while it lasts, the goroutine keeps its thread, the context is
-// current there, and neither the context nor anything that the call holds is released.
+// A call is one operation on a context. While it lasts, the goroutine is locked to its thread, the context is
+// current there, and neither the context nor any resource that the call holds is released.
 type call struct {
 	c    *Context
 	held []*resource
@@ -20,24 +20,25 @@ type call struct {
 
 var calls = sync.Pool{New: func() any { return new(call) }}
 
-// callbacks counts the user's functions now running inside the gate. While there are any, a call may be
+// callbacks counts the user's functions now running inside a call. While there are any, a call may be
 // nested in one, and has to leave its thread as it found it.
 var callbacks atomic.Int32
 
-// run passes the gate, and names op in the error.
+// run runs fn in a call, unless the GPU has faulted, and names op in the error.
 func (c *Context) run(op string, fn func(k *call) error) error {
 	if fault := driver.Fault(); fault != nil {
 		return c.fail(op, fault)
 	}
-	return c.runAnyway(op, fn)
+	return c.runEvenIfFaulted(op, fn)
 }
 
-// runAnyway is run for work that must go on after a fault: releasing things.
-func (c *Context) runAnyway(op string, fn func(k *call) error) error {
+// runEvenIfFaulted is run for work that must go on after a fault: releasing things.
+func (c *Context) runEvenIfFaulted(op string, fn func(k *call) error) error {
 	return c.fail(op, c.enter(true, fn))
 }
 
-// enter passes the gate. With relax, fn may allocate and wait even if its thread is in a capture.
+// enter runs fn in a call, and shuts a closed context down after its last call.
+// With relax, fn may allocate and wait even if its thread is in a capture.
 func (c *Context) enter(relax bool, fn func(k *call) error) (err error) {
 	if c == nil {
 		return errors.New("a nil or zero value has no context")
@@ -105,7 +106,7 @@ type resource struct {
 	serial int // its place in the order of creation, if the context tracks it
 }
 
-// track has the context release r, if nobody does before.
+// track registers r, so that closing the context releases it if it is still open.
 func (k *call) track(r *resource) {
 	k.c.mu.Lock()
 	defer k.c.mu.Unlock()
@@ -130,7 +131,7 @@ func (k *call) holdLocked(r *resource) error {
 	return nil
 }
 
-// close has r released when this call, and all else that holds it, is done.
+// close marks r closed. It is released when this call and all its other holders are done.
 func (k *call) close(r *resource) error {
 	k.c.mu.Lock()
 	defer k.c.mu.Unlock()
@@ -146,7 +147,8 @@ func (k *call) drop(held []*resource) (err error) {
 	defer c.mu.Unlock()
 	for i := len(held) - 1; i >= 0; i-- {
 		r := held[i]
-		if r.holds--; r.holds == 0 && r.closed {
+		r.holds--
+		if r.holds == 0 && r.closed {
 			delete(c.live, r)
 			c.mu.Unlock()
 			err = cmp.Or(err, relaxed(func() error { return r.owner.release(k) }))
@@ -165,9 +167,9 @@ func (k *call) closeNow(r *resource) error {
 	return k.drop([]*resource{r})
 }
 
-// borrow runs fn in a call on another context, which can hold that context's resources, while k's own
+// withContext runs fn in a call on another context, which can hold that context's resources, while k's own
 // context stays current.
-func (k *call) borrow(other *Context, fn func(theirs *call) error) error {
+func (k *call) withContext(other *Context, fn func(theirs *call) error) error {
 	callbacks.Add(1)
 	defer callbacks.Add(-1)
 	return other.enter(true, func(theirs *call) error {
