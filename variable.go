@@ -73,12 +73,13 @@ func (v *Var) inner() engine.Var {
 		original := v.init.source.inner()
 		stored.Original = &original
 	}
-	stored.First = func(seed, ordinal uint64) ([]byte, error) {
-		data, err := v.init.data(v.typ, seed, ordinal)
-		if data == nil {
-			return nil, err
+	stored.First = func(seed, ordinal uint64) (data []byte, shared bool, err error) {
+		data, err = v.init.data(v.typ, seed, ordinal)
+		if err != nil || data == nil {
+			return nil, false, err
 		}
-		return v.toStorage(data), err
+		data = v.toStorage(data)
+		return data, v.init.hasArray && raw.Overlap(data, v.init.array.host), nil
 	}
 	return stored
 }

@@ -190,3 +190,24 @@ func TestBF16ProgramsSeeChangedWeights(t *testing.T) {
 		sees(8)
 	})
 }
+
+// A CPU engine reads an initial array where it is, and must copy it before any change.
+func TestInitialValuesAreNeverWritten(t *testing.T) {
+	eng, values := enginetest.Open(t, "cpu"), []float32{1, 2}
+	stepped := kiln.NewBuffer(kiln.Float32, kiln.Values(kiln.NewArray(values)), 2)
+	set := kiln.NewBuffer(kiln.Float32, kiln.Values(kiln.NewArray(values)), 2)
+	read := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{in[0].Add(stepped).Mul(set)}
+	})
+	zero := kiln.Scalar[float32](0)
+	enginetest.Near(t, "at first", enginetest.Call(t, read, zero)[0], kiln.NewArray([]float32{1, 4}), 0)
+	enginetest.Run(t, eng, func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+		g.Assign(stepped, g.Read(stepped).Add(1))
+		return nil
+	}, nil)
+	if err := eng.Set(set, kiln.NewArray([]float32{10, 10})); err != nil {
+		t.Fatal(err)
+	}
+	enginetest.Near(t, "after", enginetest.Call(t, read, zero)[0], kiln.NewArray([]float32{20, 30}), 0)
+	enginetest.Near(t, "the array", kiln.NewArray(values), kiln.NewArray([]float32{1, 2}), 0)
+}

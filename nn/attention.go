@@ -46,13 +46,18 @@ func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	if mask := o.operand(q, "Mask"); mask != nil {
 		scores := node(q).Shape.With(rank-1, k.Dim(-2))
 		mask.Broadcast(scores) // which fails if it cannot
-		if mask.DType == ir.Bool {
+		fixed := mask.DType == ir.Bool
+		if fixed {
 			mask = mask.Select(in[0].Scalar(0), in[0].Scalar(minusInf))
 		}
 		if mask.Rank() > 3 && rank > 4 {
 			mask = mask.Broadcast(append(scores[:rank-3:rank-3], mask.Shape[mask.Rank()-3:]...))
 		}
-		a.Biased, in = true, append(in, fourAxes(mask.Cast(d)))
+		mask = fourAxes(mask.Cast(d))
+		if fixed {
+			mask = mask.Detach()
+		}
+		a.Biased, in = true, append(in, mask)
 	}
 	if !g.Training() {
 		a.Dropout = 0

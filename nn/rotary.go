@@ -39,9 +39,11 @@ func rotate(x kiln.Tensor, base float64, positions kiln.Tensor) kiln.Tensor {
 	angles := positions.Cast(kiln.Float64).Mul(g.Const(kiln.NewArray(speeds)))
 	wide := node(x).Wide()
 	table := func(t kiln.Tensor) kiln.Tensor { return tensor(node(t).Cast(wide.DType).Barrier()) }
-	sin, cos := table(angles.Sin()), table(angles.Cos())
-	a, b := tensor(wide).Slice(-1, 0, half), tensor(wide).Slice(-1, half, 2*half)
-	turned := kiln.Concat(-1, a.Mul(cos).Sub(b.Mul(sin)), a.Mul(sin).Add(b.Mul(cos)))
+	angles = angles.Unsqueeze(-2)
+	sin, cos := table(angles.Sin().Mul(g.Const(kiln.NewArray([]float64{-1, 1}, 2, 1)))), table(angles.Cos())
+	// As one expression over both halves, it can be the epilogue of the product that makes x.
+	pairs := tensor(wide).Reshape(append(x.Shape()[:x.Rank()-1], 2, half)...)
+	turned := pairs.Mul(cos).Add(pairs.Flip(-2).Mul(sin)).Reshape(x.Shape()...)
 	return tensor(node(turned).Cast(node(x).Float().DType))
 }
 

@@ -19,7 +19,7 @@ type Device interface {
 	Name() (id, hardware string)
 	// Alloc returns zeroed memory.
 	Alloc(bytes int) (Buffer, error)
-	// Take returns memory that holds data, which is from raw.Make. The caller gives data up.
+	// Take returns memory that holds data, which is aligned for its elements. A host keeps data itself.
 	Take(data []byte) (Buffer, error)
 	// Write fills dst. The caller may reuse src as soon as it returns.
 	Write(dst Buffer, src []byte) error

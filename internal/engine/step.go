@@ -139,9 +139,12 @@ func (c *Step) bind(s *Store, state *State) (err error) {
 		v := cmp.Or(use.Var.Source, use.Var)
 		found[i] = values[v]
 		if found[i] == nil {
-			if found[i], err = c.constants[v].value(s); err != nil {
-				return err
-			}
+			found[i], err = c.constants[v].value(s)
+		} else if use.Written {
+			err = s.own(found[i])
+		}
+		if err != nil {
+			return err
 		}
 	}
 	c.values, c.buffers, c.generation, c.state = found, c.buffers[:0], s.generation, state

@@ -19,7 +19,8 @@ type Var struct {
 	// Original is the variable that it is a clone of.
 	Original *Var
 	// First returns its elements, or nil for zeros. If Random, it gets the next number among such variables.
-	First  func(seed, ordinal uint64) ([]byte, error)
+	// The store may keep them, and never writes those that are shared.
+	First  func(seed, ordinal uint64) (data []byte, shared bool, err error)
 	Random bool
 }
 
@@ -32,6 +33,7 @@ type Value struct {
 	Fresh  bool
 
 	typ     ir.Type
+	shared  bool   // its memory is a user's array
 	changed uint64 // the store's clock at the last change
 }
 
@@ -41,7 +43,7 @@ type Store struct {
 
 	seed       uint64
 	values     map[*ir.Var]*Value
-	generation int                        // rises when values are released
+	generation int                        // rises when values are released or move
 	clock      uint64                     // rises when a value changes
 	drawn      uint64                     // variables that have had random values
 	casts      map[int]backend.Executable // that refresh bfloat16 copies, by length
@@ -69,27 +71,52 @@ func (s *Store) value(v Var) (*Value, error) {
 	if v.Random {
 		s.drawn++
 	}
-	var err error
 	if v.Original != nil {
-		err = s.Copy(v, *v.Original)
-	} else {
-		err = s.fill(v, func(b backend.Buffer) error {
-			if v.First == nil {
-				return nil
-			}
-			data, err := v.First(s.seed, s.drawn)
-			if err != nil || data == nil {
-				return err
-			}
-			return s.Device.Write(b, data)
-		})
+		err := s.Copy(v, *v.Original)
+		return s.values[v.Var], err
 	}
-	return s.values[v.Var], err
+	var data []byte
+	var buffer backend.Buffer
+	var shared bool
+	var err error
+	if v.First != nil {
+		data, shared, err = v.First(s.seed, s.drawn)
+	}
+	if err == nil && data != nil {
+		buffer, err = s.Device.Take(data)
+	} else if err == nil {
+		buffer, err = s.Device.Alloc(v.Bytes())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", v.Label, err)
+	}
+	s.add(v, buffer)
+	_, onHost := buffer.(*backend.HostBuffer)
+	s.values[v.Var].shared = shared && onHost
+	return s.values[v.Var], nil
+}
+
+// own gives a value memory of its own, before it is written.
+func (s *Store) own(val *Value) error {
+	if !val.shared {
+		return nil
+	}
+	buffer, err := s.Device.Alloc(val.typ.Bytes())
+	if err != nil {
+		return err
+	}
+	err = errors.Join(s.Device.Copy(buffer, val.Buffer), val.Buffer.Free())
+	val.Buffer, val.shared = buffer, false
+	s.generation++
+	return err
 }
 
 // fill gives a variable a new value, without first making the one that it would replace.
 func (s *Store) fill(v Var, write func(backend.Buffer) error) error {
 	if val := s.values[v.Var]; val != nil {
+		if err := s.own(val); err != nil {
+			return err
+		}
 		s.touch(val)
 		return write(val.Buffer)
 	}
@@ -125,7 +152,7 @@ func (s *Store) Copy(v, from Var) error {
 	if err != nil {
 		return err
 	}
-	return s.WriteBuffer(v, val.Buffer)
+	return s.fill(v, func(b backend.Buffer) error { return s.Device.Copy(b, val.Buffer) })
 }
 
 // Take sets variables, or none if there is no room for all. The data is from raw.Make, and the store may keep it.
@@ -167,11 +194,12 @@ func (s *Store) Lend(v Var, blank bool) (*Value, error) {
 		v = Var{Var: v.Var, Label: v.Label}
 	}
 	val, err := s.value(v)
-	if err == nil {
-		s.clock++
-		val.changed = s.clock
+	if err != nil {
+		return nil, err
 	}
-	return val, err
+	s.clock++
+	val.changed = s.clock
+	return val, s.own(val)
 }
 
 // Release frees the values of variables that steps may still use, and then find anew.

@@ -38,10 +38,11 @@ func entries(t *testing.T) map[kcache.Key][]byte {
 // foreign returns an entry that is sound in form, but that this driver, cuBLASLt or cuDNN has no use for.
 func foreign(entry []byte) (kind string, _ []byte) {
 	if engine := regexp.MustCompile(`"Engine":\d+`); engine.Match(entry) {
-		line, _, _ := bytes.Cut(entry[sha256.Size:], []byte("\n"))
+		by, saved, _ := bytes.Cut(entry, []byte{0})
+		line, _, _ := bytes.Cut(saved[sha256.Size:], []byte("\n"))
 		plan := append(engine.ReplaceAll(line, []byte(`"Engine":987654`)), '\n')
 		sum := sha256.Sum256(plan)
-		return "plan", slices.Concat(sum[:], plan)
+		return "plan", slices.Concat(by, []byte{0}, sum[:], plan)
 	}
 	if symbols, _, isKernel := bytes.Cut(entry, []byte("\x00\x7fELF")); isKernel {
 		return "kernel", slices.Concat(symbols, []byte("\x00a cubin of some other kind"))

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/nv/sim"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
@@ -193,6 +194,9 @@ func TestAttentionOfSplitProjections(t *testing.T) {
 		in, bf16 := arrays{et.Random(1, c.shape...)}, kiln.WithPrecision(kiln.BF16)
 		conform(t, name, f.withGradients, et.TolBF16, in, bf16)
 		t.Run(name+", the plan", func(t *testing.T) {
+			if sim.Active() {
+				t.Skip("the simulator has no attention")
+			}
 			var plan strings.Builder
 			et.Run(t, et.Open(t, "cuda"), formula(f.gradients).step, in, bf16, kiln.Dump(&plan))
 			if packed := strings.Contains(plan.String(), "Packed:true"); packed != c.packed {

@@ -2,6 +2,8 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -12,6 +14,7 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/nvrtc"
+	"github.com/kiln/kiln/internal/nv/sim"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/internal/testing/testenv"
 )
@@ -57,7 +60,7 @@ func TestKernelsCompile(t *testing.T) {
 			t.Parallel()
 			for _, s := range plan.Steps {
 				k := codegen.Generate(s.Kernels, codegen.Target{Multiprocessors: 132, Deterministic: sm == 75})
-				binary, err := nvrtc.Compile(codegen.Source(k.Source, sm))
+				binary, err := nvrtc.Compile(k.For(sm))
 				if err != nil || len(binary.Cubin) == 0 {
 					t.Fatalf("%s: %v\n%s", s.Name(), err, k.Source)
 				}
@@ -76,7 +79,7 @@ func TestProductKernelsCompile(t *testing.T) {
 	} {
 		p.Result, p.Stored = result, true
 		k, ok := p.Generate(codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10})
-		if binary, err := nvrtc.Compile(codegen.Source(k.Source, 90)); !ok || err != nil || len(binary.Cubin) == 0 {
+		if binary, err := nvrtc.Compile(k.For(90)); !ok || err != nil || len(binary.Cubin) == 0 {
 			t.Fatalf("%+v: %v\n%s", p, err, k.Source)
 		}
 	}
@@ -90,9 +93,68 @@ func TestDepthwiseKernelsCompile(t *testing.T) {
 		windows := ir.Windows{In: []int{9, 9}, Size: three, Stride: []int{2, 2}, Dilation: one, Before: one, After: one}
 		conv := codegen.Depthwise{Conv: ir.Conv{Windows: windows, Groups: 40 + part, Result: ir.ConvPart(part)}, DType: d, Batch: 2}
 		for _, k := range conv.Generate(codegen.Target{Multiprocessors: 132}) {
-			if binary, err := nvrtc.Compile(codegen.Source(k.Source, 75)); err != nil || len(binary.Cubin) == 0 {
+			if binary, err := nvrtc.Compile(k.For(75)); err != nil || len(binary.Cubin) == 0 {
 				t.Fatalf("%+v: %v\n%s", conv, err, k.Source)
 			}
 		}
 	}
+}
+
+// planOf compiles a step for a GPU that takes every fusion which accept does.
+func planOf(t *testing.T, step kiln.Step, in arrays, accept func(*compiler.Step) bool) *compiler.Plan {
+	graph := &ir.Graph{}
+	et.Open(t, "ref").Compile(func(g *kiln.Graph, in ...tensor) tensors {
+		for _, y := range step(g, in...) {
+			graph.Outputs = append(graph.Outputs, bridge.Node(y))
+		}
+		for _, x := range in {
+			graph.Inputs = append(graph.Inputs, bridge.Node(x).Type)
+		}
+		return nil
+	}).Prepare(t.Context(), in...) //nolint:errcheck // The trace is all that is wanted.
+	target := compiler.Target{Claim: compiler.ProductClaim, BF16: true, F16: true, InRegisters: true, Lanes: 1}
+	target.Accept = func(fusions []compiler.Fusion) (accepted []bool, _ error) {
+		for _, f := range fusions {
+			accepted = append(accepted, accept(f.Joined))
+		}
+		return accepted, nil
+	}
+	plan, err := compiler.Compile(t.Context(), graph.Collect(), target, backend.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return plan
+}
+
+// Each kind of epilogue fits the tiled product, which compiles with no registers spilled.
+func TestTiledKernelsCompile(t *testing.T) {
+	_, err := nvrtc.Load()
+	testenv.Need(t, "nvrtc", err)
+	if sim.Active() {
+		t.Skip("the simulator has no wgmma")
+	}
+	target := codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10}
+	tiledProducts(func(name string, step kiln.Step, in arrays) {
+		if !strings.Contains(name, "1096") {
+			return
+		}
+		plan := planOf(t, step, in, func(s *compiler.Step) bool { return s.Prologue == nil })
+		s := plan.Steps[slices.IndexFunc(plan.Steps, func(s *compiler.Step) bool { return s.Call != nil })]
+		p := codegen.Tiled{
+			Finish: codegen.Finish{
+				Rows: s.Call.Dim(0), Columns: s.Call.Dim(1), Result: s.Out[0].Buffer, Stored: !s.ResultInRegisters, Epilogue: s.Epilogue,
+			},
+			Inner: s.In[0].Shape[1], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed, BAlongK: s.In[1].Matrix().Transposed,
+		}
+		k, _, _, ok := p.Generate(p.Tiles(target)[0], target)
+		if !ok || (s.Epilogue == nil) != strings.Contains(name, "none") {
+			t.Errorf("%s does not fit:\n%v", name, plan)
+			return
+		}
+		source := k.For(90)
+		source.Options = append(source.Options, "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=-Werror")
+		if _, err := nvrtc.Compile(source); err != nil {
+			t.Errorf("%s: %v\n%s", name, err, k.Source[strings.Index(k.Source, "struct P {"):])
+		}
+	})
 }

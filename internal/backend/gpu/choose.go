@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
@@ -124,7 +125,7 @@ func (b *builder) gather(c *contest, tuning map[kcache.Key]bool) error {
 		}
 		if !im.untimed && c.key == nil {
 			key := b.keyOf(c.step)
-			if tuning[key] {
+			if tuning[key] && preferred.Load() == nil {
 				return nil
 			}
 			by, saved, _ = bytes.Cut(b.recall(key), []byte{0})
@@ -170,6 +171,11 @@ func (b *builder) pick(c *contest) error {
 		}
 	}
 	if sound == nil {
+		return nil
+	}
+	c.winner = preferred.Load().among(sound)
+	if c.winner != nil {
+		c.done = true
 		return nil
 	}
 	timed := sound[0].saved != nil && !c.recalled
@@ -250,4 +256,27 @@ func (b *builder) keyOf(s *compiler.Step) kcache.Key {
 	}
 	settings := fmt.Sprint(blas, dnn, b.opts.Tuning, b.opts.Workspace, b.opts.Unfused, codegen.Version())
 	return kcache.NewKey("choice", settings, b.device.info.Name, string(text))
+}
+
+type preference struct {
+	by    string
+	index int
+}
+
+var preferred atomic.Pointer[preference]
+
+// Prefer is for tests. Until undo is called, an implementation's candidate at an index, or else its last, wins wherever
+// it has any, and no choice is kept.
+func Prefer(implementation string, index int) (undo func()) {
+	preferred.Store(&preference{implementation, index})
+	return func() { preferred.Store(nil) }
+}
+
+// among returns the preferred one of some candidates, or nil.
+func (p *preference) among(candidates []*candidate) *candidate {
+	own := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return p == nil || c.by != p.by })
+	if len(own) == 0 {
+		return nil
+	}
+	return own[min(p.index, len(own)-1)]
 }

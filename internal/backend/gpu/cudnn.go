@@ -43,16 +43,17 @@ func (b *builder) probe(op cudnn.Operation) bool {
 		return found
 	}
 	key := kcache.NewKey("cudnn probe", fmt.Sprint(b.device.dnnVersion()), b.device.info.Name, fmt.Sprintf("%#v", op))
-	_, b.probed[op] = kcache.Default().Get(key)
-	if b.probed[op] {
+	if found, _ := kcache.Default().Get(key); string(found) == "found" {
+		b.probed[op] = true
 		return true
 	}
 	err := b.device.planning(func(handle cudnn.Handle) error { return cudnn.Probe(handle, op) })
 	if err != nil {
 		b.device.logger.Debug("running without cuDNN", "reason", err)
+		b.probed[op] = false
 		return false
 	}
-	kcache.Default().Put(key, []byte{1})
+	kcache.Default().Put(key, []byte("found"))
 	b.probed[op] = true
 	return true
 }

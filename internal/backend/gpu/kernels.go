@@ -35,7 +35,7 @@ func (b *builder) function(k codegen.Kernel) *function {
 		b.turns <- struct{}{}
 		defer func() { <-b.turns; close(f.compiled) }()
 		if f.err = b.ctx.Err(); f.err == nil {
-			f.binary, f.err = nvrtc.Cached(codegen.Source(k.Source, b.device.sm()))
+			f.binary, f.err = nvrtc.Cached(k.For(b.device.sm()))
 		}
 	}()
 	return f

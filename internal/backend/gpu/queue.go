@@ -31,6 +31,9 @@ type queue struct {
 func (q *queue) handle() driver.Stream { return driver.Stream(q.raw.Stream()) }
 
 func (q *queue) address(s *loop.Storage) uintptr {
+	if s != nil && s.Place == loop.Scratch {
+		return q.scratch + uintptr(s.Index)
+	}
 	if s == nil || q.trial != nil {
 		return q.trial[s]
 	}

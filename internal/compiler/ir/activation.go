@@ -1,6 +1,9 @@
 package ir
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Activation is a composite, so that its gradient needs no more than one saved tensor and a library can apply it
 // inside a matrix product.
@@ -23,21 +26,39 @@ func (n *Node) Activate(a Activation) *Node {
 // Name implements [Composite].
 func (a Activation) Name() string { return [...]string{"", "ReLU", "GELU", "GELUTanh", "SiLU"}[a] }
 
-// The tanh form of GELU is x * sigmoid(geluLinear*x + geluCubic*x³).
-const (
-	geluLinear = 2 * math.Sqrt2 / math.SqrtPi
-	geluCubic  = geluLinear * 0.044715
-)
-
-// gate returns g(x) for the activations of the form x * g(x).
-func (a Activation) gate(x *Node) *Node {
-	switch a {
-	case GELU:
-		return x.Scale(1 / math.Sqrt2).Unary(OpErf).Scale(0.5).Shift(0.5)
-	case GELUTanh:
-		x = x.Mul(x.Square().Scale(geluCubic).Shift(geluLinear))
+// logit returns the coefficients of p for an activation that is x * sigmoid(x * p(x²)), or nil. Past some x², p stays.
+func (a Activation) logit(x *Node) (p []float64, limit float64) {
+	const slope = 2 * math.Sqrt2 / math.SqrtPi
+	switch {
+	case a == SiLU:
+		return []float64{1}, math.Inf(1)
+	case a == GELUTanh:
+		return []float64{slope, slope * 0.044715}, math.Inf(1)
+	case x.DType == BF16 || x.DType == F32 && x.b.Site.Precision == PrecisionBF16:
+		// This fit is within 7e-5 of GELU, which bfloat16 cannot tell apart, at a third of the error function's cost.
+		return []float64{1.59482015, 0.0744944223, -8.44939098e-4, 5.56863398e-6}, 30.25
 	}
-	return x.Unary(OpSigmoid)
+	return nil, 0
+}
+
+// gate returns g(x) for the activations of the form x * g(x), and its derivative.
+func (a Activation) gate(in *Node) (gate, slope *Node) {
+	x := in.Wide()
+	p, limit := a.logit(in)
+	if p == nil {
+		gate = x.Scale(1 / math.Sqrt2).Unary(OpErf).Scale(0.5).Shift(0.5)
+		return gate, x.Square().Scale(-0.5).Exp().Scale(1 / (math.Sqrt2 * math.SqrtPi))
+	}
+	square, last := x.Square(), len(p)-1
+	if !math.IsInf(limit, 1) {
+		square = square.Binary(OpMin, x.Scalar(limit))
+	}
+	value, derivative := x.Scalar(p[last]), x.Scalar(float64(2*last+1)*p[last])
+	for i, c := range slices.Backward(p[:last]) {
+		value, derivative = value.Mul(square).Shift(c), derivative.Mul(square).Shift(float64(2*i+1)*c)
+	}
+	gate = x.Mul(value).Unary(OpSigmoid)
+	return gate, gate.Mul(gate.Scalar(1).Sub(gate)).Mul(derivative)
 }
 
 // Expand implements [Composite].
@@ -45,8 +66,8 @@ func (a Activation) Expand(in []*Node) []*Node {
 	if a == ReLU {
 		return []*Node{in[0].Binary(OpMax, in[0].Scalar(0))}
 	}
-	x := in[0].Wide()
-	return []*Node{x.Mul(a.gate(x)).Cast(in[0].DType)}
+	gate, _ := a.gate(in[0])
+	return []*Node{in[0].Mul(gate).Cast(in[0].DType)}
 }
 
 // Grad implements [Differentiable].
@@ -61,14 +82,6 @@ func (a Activation) Grad(in, y, dy []*Node) []*Node {
 		}
 		return []*Node{dy[0].Mask(sign.Scalar(0).Lt(sign))}
 	}
-	x := in[0].Wide()
-	gate := a.gate(x)
-	slope := gate.Mul(gate.Scalar(1).Sub(gate))
-	switch a {
-	case GELU:
-		slope = x.Square().Scale(-0.5).Exp().Scale(1 / (math.Sqrt2 * math.SqrtPi))
-	case GELUTanh:
-		slope = slope.Mul(x.Square().Scale(3 * geluCubic).Shift(geluLinear))
-	}
-	return []*Node{dy[0].Mul(gate.Add(x.Mul(slope)))}
+	gate, slope := a.gate(in[0])
+	return []*Node{dy[0].Mul(gate.Add(in[0].Mul(slope)))}
 }

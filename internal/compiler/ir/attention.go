@@ -19,7 +19,8 @@ type Attention struct {
 // Of applies the composite.
 func (a Attention) Of(in ...*Node) *Node {
 	q, v := in[0], in[2]
-	if a.Biased && a.Dropout > 0 { // the bias's gradient would need the mask, which a library keeps to itself
+	// The gradient of a bias would need the dropout mask, which a library keeps to itself.
+	if a.Biased && a.Dropout > 0 && in[3].Op != OpDetach {
 		return a.Expand(in)[0]
 	}
 	return Apply(a, []Type{{q.DType, q.Shape.With(3, v.Shape[3])}, {Promote(q.DType, F32), q.Shape.With(3, 1)}}, in...)[0]

@@ -37,6 +37,7 @@ const (
 	Output
 	Variable
 	Literal
+	Scratch // a part of the step's, at an offset
 )
 
 // Kind is what an instruction does.

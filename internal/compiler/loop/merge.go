@@ -59,6 +59,17 @@ func (k *Kernel) AsMatrix(rows int) *Kernel {
 	return nil
 }
 
+// Cut returns the kernel with one of its dimensions cut in two if need be, so that the first few span a number of
+// points. It returns nil if there is no such cut.
+func (k *Kernel) Cut(points int) *Kernel {
+	matrix := &Kernel{Dims: []int{points, k.Size() / points}, Reduced: make([]bool, 2)}
+	if points == 1 || points == k.Size() {
+		return k
+	}
+	cut, _, _ := align(k, matrix, false)
+	return cut
+}
+
 // align finds one nest for two kernels. The second spans all of the first's dimensions or, if keptOnly, just those
 // that are not reduced.
 func align(a, b *Kernel, keptOnly bool) (_, _ *Kernel, ok bool) {

@@ -10,7 +10,7 @@ import (
 func (b *Buffer) String() string { return fmt.Sprint("b", b.ID) }
 
 func (s *Storage) String() string {
-	return fmt.Sprint([...]string{"arena+", "input ", "output ", "variable ", "literal "}[s.Place], s.Index)
+	return fmt.Sprint([...]string{"arena+", "input ", "output ", "variable ", "literal ", "scratch+"}[s.Place], s.Index)
 }
 
 // String lists the kernel, an instruction to a line.

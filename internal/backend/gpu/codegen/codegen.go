@@ -35,9 +35,13 @@ var Version = sync.OnceValue(func() uint32 {
 	return sum.Sum32()
 })
 
-// Source returns what NVRTC needs to compile a kernel's code. It may not fuse products and sums: the code says where.
-func Source(code string, sm int) nvrtc.Source {
-	return nvrtc.Source{Name: "fused.cu", Code: Prelude + code, SM: sm, Options: []string{"--fmad=false"}}
+// For returns what NVRTC needs to compile the kernel. It may not fuse products and sums: the code says where.
+func (k Kernel) For(sm int) nvrtc.Source {
+	options := []string{"--fmad=false"}
+	if k.Specific {
+		options = append(options, fmt.Sprintf("--gpu-architecture=sm_%da", sm))
+	}
+	return nvrtc.Source{Name: "fused.cu", Code: Prelude + k.Source, SM: sm, Options: options}
 }
 
 // Entry is the name of every generated kernel.
@@ -59,6 +63,7 @@ type Kernel struct {
 	Buffers         []*loop.Buffer
 	Scratch         int
 	Counters        int
+	Specific        bool // it has instructions that later GPUs lack
 }
 
 // Generate returns one kernel that does the work of one or more, each on its own range of blocks.

@@ -104,7 +104,7 @@ func (w *writer) stores(stores []int, condition string) {
 	w.values(roots)
 	for _, i := range stores {
 		in := &w.Code[i]
-		points, value, to := fmt.Sprintf("FOR(u, %d)", w.depth(i)), w.ref(in.Args[0]), w.pointer(in)
+		points, value, to := fmt.Sprintf("FOR(u, %d)", w.depth(i)), w.ref(w.unrounded(in)), w.pointer(in)
 		if condition != "" {
 			points += fmt.Sprintf(" if (%s)", condition)
 		}
@@ -126,6 +126,22 @@ func (w *writer) stores(stores []int, condition string) {
 			w.line("%s convert(%s[%s], %s);", each, to, w.address(in.Index, true), value)
 		}
 	}
+}
+
+// unrounded returns what a store's value was before it was rounded as the store itself will round it.
+func (w *writer) unrounded(store *loop.Instr) int {
+	value := store.Args[0]
+	for store.Buffer.DType.IsHalf() {
+		in := &w.Code[value]
+		if in.Kind != loop.Compute || in.Op != ir.OpCast || !w.written[in.Args[0]] {
+			break
+		}
+		if from := w.Code[in.Args[0]].DType; heldType[from] != "float" || in.DType != store.Buffer.DType && in.DType != ir.F32 {
+			break
+		}
+		value = in.Args[0]
+	}
+	return value
 }
 
 // packed reports whether a thread's lanes can be moved as one aligned access.

@@ -111,7 +111,14 @@ template <class I> DEV I k_rem(I a, I b) { return b == 0 || b == -1 ? 0 : a % b;
 DEV float k_abs(float a) { return fabsf(a); }
 DEV float k_div(float a, float b) { return a / b; }
 DEV float k_rem(float a, float b) { return fmodf(a, b); }
-DEV float k_sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }
+DEV float k_sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "=f"(x) : "f"(x * -1.442695041f));
+  return x;
+#else
+  return 1 / (1 + __expf(-x));
+#endif
+}
 DEV double k_abs(double a) { return fabs(a); }
 DEV double k_div(double a, double b) { return a / b; }
 DEV double k_rem(double a, double b) { return fmod(a, b); }

@@ -181,8 +181,7 @@ func (w *writer) pass(reductions, stores []int) {
 	}
 	w.values(slices.DeleteFunc(roots, func(i int) bool { return w.Code[i].Kind == loop.Store }))
 	for _, i := range reductions {
-		in := &w.Code[i]
-		w.line("FOR(u, %d) if (on[u]) FOR(l, %d) %s = %v::of(%[3]s, %[5]s);", w.unroll, w.lanes, w.ref(i), in.Op, w.ref(in.Args[0]))
+		w.accumulate(i)
 	}
 	w.stores(stores, "live && on[u]")
 	if !w.straight() {
@@ -193,6 +192,12 @@ func (w *writer) pass(reductions, stores []int) {
 	if w.splits > 1 && len(reductions) > 0 {
 		w.combineSplits(reductions)
 	}
+}
+
+func (w *writer) accumulate(reduction int) {
+	in := &w.Code[reduction]
+	w.line("FOR(u, %d) if (on[u]) FOR(l, %d) %s = %v::of(%[3]s, %[5]s);",
+		w.unroll, w.lanes, w.ref(reduction), in.Op, w.ref(in.Args[0]))
 }
 
 func (w *writer) reset(reduction int) {

@@ -1,0 +1,120 @@
+package conformance
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/backend/gpu"
+	"github.com/kiln/kiln/internal/nv/kcache"
+	"github.com/kiln/kiln/internal/nv/sim"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/nn"
+	"github.com/kiln/kiln/optim"
+)
+
+// epilogues follow a product y [M, N]. They get another such matrix, and a row.
+var epilogues = map[string]func(y, other, row tensor) tensors{
+	"none":          func(y, _, _ tensor) tensors { return tensors{y} },
+	"bias and GELU": func(y, _, row tensor) tensors { return tensors{y.Add(row), nn.GELU.Forward(y.Add(row))} },
+	"a gate and its column sums": func(y, other, _ tensor) tensors {
+		z := y.Mul(other.Sigmoid())
+		return tensors{z, z.Cast(kiln.Float32).Mean(0).Mul(4), z.Max(0)}
+	},
+	"a total": func(y, _, _ tensor) tensors { return tensors{y.Cast(kiln.Float32).Square().Mean().Sqrt()} },
+	"rotation": func(y, _, _ tensor) tensors {
+		return tensors{nn.Rotate(y.Reshape(2, y.Dim(0)/2, -1, 16).Transpose(1, 2), 100).Transpose(1, 2)}
+	},
+	"dropout": func(y, other, _ tensor) tensors {
+		return tensors{kiln.Where(y.Graph().Uniform(y.Shape()...).Less(0.5), y, other)}
+	},
+}
+
+// tiledProducts calls f with each way that the operands can lie, on whole and ragged tiles of every size.
+func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
+	i := 0
+	for _, size := range [][3]int{{256, 256, 256}, {200, 208, 520}, {1096, 1104, 72}, {40, 1040, 1000}, {3600, 3600, 136}} {
+		for _, name := range slices.Sorted(maps.Keys(epilogues)) {
+			m, n, k := size[0], size[1], size[2]
+			turnA, turnB, d := i%2 == 1, i/2%2 == 1, []kiln.DType{kiln.BFloat16, kiln.BFloat16, kiln.Float16}[i/4%3]
+			operand := func(seed, rows, columns int, turned bool) *kiln.Array {
+				if turned {
+					rows, columns = columns, rows
+				}
+				values, _ := kiln.Data[float32](et.Random(seed, rows, columns))
+				for j := range values {
+					values[j] /= float32(math.Pow(float64(k), 0.25))
+				}
+				return kiln.NewArray(values, rows, columns).Cast(d)
+			}
+			f(fmt.Sprintf("%v %v %s, turned %v and %v", d, size, name, turnA, turnB), func(_ *kiln.Graph, in ...tensor) tensors {
+				a, b := in[0], in[1]
+				if turnA {
+					a = a.T()
+				}
+				if turnB {
+					b = b.T()
+				}
+				return epilogues[name](a.MatMul(b), in[2], in[3])
+			}, arrays{operand(1, m, k, turnA), operand(2, k, n, turnB), et.Random(3, m, n).Cast(d), et.Random(4, n).Cast(d)})
+			i++
+		}
+		i++
+	}
+}
+
+// onEveryTile runs a body for each of the tiled product's candidates, with no tuner to prefer another.
+func onEveryTile(t *testing.T, body func(t *testing.T)) {
+	if sim.Active() {
+		t.Skip("the simulator has no wgmma")
+	}
+	t.Setenv(kcache.DirVar, t.TempDir())
+	for choice := range 2 {
+		t.Run(fmt.Sprint("tile ", choice), func(t *testing.T) {
+			t.Cleanup(gpu.Prefer("tiled", choice))
+			body(t)
+		})
+	}
+}
+
+func TestTiledProducts(t *testing.T) {
+	et.Open(t, "cuda")
+	onEveryTile(t, func(t *testing.T) {
+		tiledProducts(func(name string, step kiln.Step, in arrays) {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				want := et.Run(t, et.Open(t, "cpu"), step, in)
+				compare(t, et.Run(t, et.Open(t, "cuda"), step, in), want, et.TolBF16)
+			})
+		})
+	})
+}
+
+// Training has products with a bias, with float32 results, and with the update as their epilogue.
+func TestTrainingOnTiledProducts(t *testing.T) {
+	et.Open(t, "cuda")
+	onEveryTile(t, func(t *testing.T) {
+		for _, open := range []func(*kiln.VarSet) *optim.Optimizer{
+			func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.5, optim.Momentum(0.9)) },
+			func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.5, optim.ClipNorm(0.1)) },
+		} {
+			model := nn.Sequential{nn.NewLinear(200, 1104), nn.NewLinear(1104, 1096), nn.GELU, nn.NewLinear(1096, 72)}
+			opt, in := open(kiln.Vars(model)), arrays{et.Random(1, 328, 200), et.Indexes(2, 72, 328)}
+			var losses [2]arrays
+			for i, device := range []string{"cuda", "cpu"} {
+				p := et.Open(t, device).Compile(func(_ *kiln.Graph, in ...tensor) tensors {
+					loss := nn.CrossEntropy(model.Forward(in[0]), in[1])
+					opt.Minimize(loss)
+					return tensors{loss}
+				}, kiln.Training(), kiln.WithPrecision(kiln.BF16))
+				for range 6 {
+					losses[i] = append(losses[i], et.Call(t, p, in...)[0])
+				}
+			}
+			compare(t, losses[0], losses[1], et.TolTF32)
+		}
+	})
+}
