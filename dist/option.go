@@ -14,7 +14,7 @@ import (
 )
 
 // An Option configures [Join], [Run] or [NewAverager]. One that would have no effect there is an error.
-type Option struct{ o optset.Option[config] }
+type Option optset.Option[config]
 
 type config struct {
 	comm.Config
@@ -23,17 +23,12 @@ type config struct {
 	momentum    *float64
 }
 
-func option(name string, set func(*config) error) Option { return Option{optset.New(name, set)} }
-
 func configure(function string, opts []Option, allowed ...string) (*config, error) {
 	c := &config{Config: comm.Config{Logger: slog.Default()}, bucketBytes: 16 << 20}
-	for _, opt := range opts {
-		if err := opt.o.Apply(c, function, allowed...); err != nil {
-			return nil, err
-		}
-	}
-	return c, nil
+	return c, optset.Apply(c, function, opts, allowed...)
 }
+
+var option = optset.New[Option, config]
 
 // configureGroup also fills in, from the environment, what the options leave out.
 func configureGroup(function string, opts []Option, allowed ...string) (*config, error) {
@@ -42,11 +37,8 @@ func configureGroup(function string, opts []Option, allowed ...string) (*config,
 		return nil, err
 	}
 	if text := os.Getenv(comm.TimeoutVar); text != "" && c.Timeout == 0 {
-		d, err := time.ParseDuration(text)
-		if err == nil {
-			err = c.setTimeout(d)
-		}
-		if err != nil {
+		c.Timeout, err = time.ParseDuration(text)
+		if err := cmp.Or(err, checkTimeout(c.Timeout)); err != nil {
 			return nil, fmt.Errorf("%s: %w: write it as 90s or 10m", comm.TimeoutVar, err)
 		}
 	}
@@ -56,12 +48,14 @@ func configureGroup(function string, opts []Option, allowed ...string) (*config,
 
 func (c *config) meetingFromEnvironment() error {
 	if text := os.Getenv(comm.AddressVar); text != "" && c.Address == "" {
-		if err := c.setAddress(text); err != nil {
+		c.Address = text
+		if err := checkAddress(text); err != nil {
 			return fmt.Errorf("%s: %w", comm.AddressVar, err)
 		}
 	}
 	if text := os.Getenv(comm.TokenVar); text != "" && c.Token == "" {
-		if err := c.setToken(text); err != nil {
+		c.Token = text
+		if err := checkToken(text); err != nil {
 			return fmt.Errorf("%s: %w", comm.TokenVar, err)
 		}
 	}
@@ -71,80 +65,52 @@ func (c *config) meetingFromEnvironment() error {
 // Timeout sets how long a rank may keep the others waiting, or be silent, before the group fails. It must cover
 // whatever one rank does alone, such as saving a checkpoint. The default is KILN_TIMEOUT, or else 5 minutes.
 func Timeout(d time.Duration) Option {
-	return option("Timeout", func(c *config) error { return c.setTimeout(d) })
+	return option("Timeout", checkTimeout(d), func(c *config) { c.Timeout = d })
 }
 
-func (c *config) setTimeout(d time.Duration) error {
-	if d < comm.LeastTimeout {
-		return fmt.Errorf("%v is less than %v", d, comm.LeastTimeout)
-	}
-	c.Timeout = d
-	return nil
+func checkTimeout(d time.Duration) error {
+	return optset.Require(d >= comm.LeastTimeout, "%v is less than %v", d, comm.LeastTimeout)
 }
 
 // Logger sets where rank 0 lists the workers and their devices. The default is slog's; nil is nowhere.
 func Logger(l *slog.Logger) Option {
-	return option("Logger", func(c *config) error {
-		c.Logger = cmp.Or(l, slog.New(slog.DiscardHandler))
-		return nil
-	})
+	return option("Logger", nil, func(c *config) { c.Logger = cmp.Or(l, slog.New(slog.DiscardHandler)) })
 }
 
 // Address sets the host and port where rank 0 waits for the others to [Join]. It needs a [Token]. The default is
 // KILN_ADDRESS, or else rank 0 picks a port and tells the others, through MPI or a file in the user's cache folder.
 func Address(hostPort string) Option {
-	return option("Address", func(c *config) error { return c.setAddress(hostPort) })
+	return option("Address", checkAddress(hostPort), func(c *config) { c.Address = hostPort })
 }
 
-func (c *config) setAddress(hostPort string) error {
-	host, port, err := net.SplitHostPort(hostPort)
-	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || host == "" || bad != nil || number == 0 {
-		return fmt.Errorf("%q is not a host and a port, such as node1:29600", hostPort)
-	}
-	c.Address = hostPort
-	return nil
+func checkAddress(hostPort string) error {
+	host, port, _ := net.SplitHostPort(hostPort)
+	number, err := strconv.ParseUint(port, 10, 16)
+	return optset.Require(host != "" && err == nil && number > 0, "%q is not a host and a port, such as node1:29600", hostPort)
 }
 
 // Token sets the secret, of at least 16 characters, that a process must know to [Join]. The default is KILN_TOKEN,
 // or else a random one that travels with the [Address].
 func Token(secret string) Option {
-	return option("Token", func(c *config) error { return c.setToken(secret) })
+	return option("Token", checkToken(secret), func(c *config) { c.Token = secret })
 }
 
-func (c *config) setToken(secret string) error {
-	const least = 16
-	if len(secret) < least {
-		return fmt.Errorf("it has %d characters, and needs at least %d", len(secret), least)
-	}
-	c.Token = secret
-	return nil
+func checkToken(secret string) error {
+	const minLength = 16
+	return optset.Require(len(secret) >= minLength, "it has %d characters, and needs at least %d", len(secret), minLength)
 }
 
 // BF16Grads rounds float32 gradients to bfloat16 for their sum, which halves the bytes that NCCL moves.
-func BF16Grads() Option {
-	return option("BF16Grads", func(c *config) error {
-		c.bf16 = true
-		return nil
-	})
-}
+func BF16Grads() Option { return option("BF16Grads", nil, func(c *config) { c.bf16 = true }) }
 
 // BucketBytes sets how many bytes of gradients gather before their sum starts. The default is 16 MiB. Smaller
 // buckets start earlier in the backward pass, and larger ones pay the network's latency less often.
 func BucketBytes(n int) Option {
-	return option("BucketBytes", func(c *config) error {
-		c.bucketBytes = n
-		return optset.Positive(n)
-	})
+	return option("BucketBytes", optset.Positive(n), func(c *config) { c.bucketBytes = n })
 }
 
 // BlockMomentum sets the share of each average's change that an [Averager] carries into the next, from 0 up to 1.
 // The default is 1 - 1/Size, and 0 is plain averaging.
 func BlockMomentum(momentum float64) Option {
-	return option("BlockMomentum", func(c *config) error {
-		if !(momentum >= 0 && momentum < 1) {
-			return fmt.Errorf("%v is not from 0 up to 1", momentum)
-		}
-		c.momentum = &momentum
-		return nil
-	})
+	return option("BlockMomentum", optset.Fraction(momentum), func(c *config) { c.momentum = &momentum })
 }

@@ -1,6 +1,7 @@
 package kaldi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -59,7 +60,7 @@ func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (_ *j
 	}
 	j.model = all[fixed:]
 	j.descent = layers.NewDescent(j.model, c.descent)
-	if fixed < len(ordered) || c.given["Streams"] || c.given["Truncate"] {
+	if fixed < len(ordered) || c.streams > 0 || c.truncate > 0 {
 		err = j.takeUtterances(net, transform)
 	} else {
 		err = j.takeFrames(transform, layout{dim: corpora[0].dim, classes: j.classes, form: j.form}, corpora)
@@ -67,19 +68,11 @@ func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (_ *j
 	return j, err
 }
 
-// part returns this worker's part of the frames or streams of an update.
-func (c *config) part(size int) int {
-	workers := max(c.extra.Workers, 1)
-	return size/workers + min(max(size%workers-c.extra.Rank, 0), 1)
-}
-
 func (j *job) takeUtterances(net *Network, transform layers.Chain) error {
 	const maxStreams = 1 << 14
-	if j.streams < j.extra.Workers {
-		return fmt.Errorf("%d streams cannot be split among %d workers", j.streams, j.extra.Workers)
-	}
-	switch j.streams = j.part(j.streams); {
-	case j.given["BatchSize"] || j.given["BufferSize"]:
+	j.streams = cmp.Or(j.streams, batch.DefaultStreams)
+	switch {
+	case j.batch > 0 || j.buffer > 0:
 		return fmt.Errorf("%s takes utterances in order, not shuffled frames, so it has no batch size or buffer size: set its streams", net.name)
 	case j.streams > maxStreams || j.truncate > batch.MaxFrames/j.streams:
 		return fmt.Errorf("a step has at most %d streams and %d frames", maxStreams, batch.MaxFrames)
@@ -93,16 +86,13 @@ func (j *job) takeUtterances(net *Network, transform layers.Chain) error {
 }
 
 func (j *job) takeFrames(transform layers.Chain, l layout, corpora []*Corpus) error {
-	if j.batch < j.extra.Workers {
-		return fmt.Errorf("a batch of %d frames cannot be split among %d workers", j.batch, j.extra.Workers)
-	}
 	var most int64
 	longest := 0
 	for _, corpus := range corpora {
 		most, longest = max(most, corpus.frames), max(longest, corpus.longest)
 	}
-	frames := min(int64(j.part(j.batch)), most)
-	l.size = int(frames * min(max(int64(j.buffer)/frames, 1), (most+frames-1)/frames))
+	frames := min(int64(cmp.Or(j.batch, batch.DefaultFrames)), most)
+	l.size = int(frames * min(max(int64(cmp.Or(j.buffer, batch.DefaultBuffer))/frames, 1), (most+frames-1)/frames))
 	if l.size > batch.MaxFrames {
 		return fmt.Errorf("a buffer of %d frames is over the limit of %d", l.size, batch.MaxFrames)
 	}

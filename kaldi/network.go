@@ -36,6 +36,19 @@ func ReadNetwork(ctx context.Context, name string, opts ...Option) (*Network, er
 	return newNetwork(name, stored), nil
 }
 
+// DecodeNetwork is [ReadNetwork] for the contents of a reader. Messages call the network by the name.
+func DecodeNetwork(ctx context.Context, name string, r io.Reader, opts ...Option) (*Network, error) {
+	c, err := configure("DecodeNetwork", opts, "Seed", "Logger", "TrustFiles")
+	if err != nil {
+		return nil, err
+	}
+	stored, _, err := nnet.LoadFrom(ctx, r, c.seed, c.env())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return newNetwork(name, stored), nil
+}
+
 func newNetwork(name string, stored *nnet.Network) *Network {
 	return &Network{Weights: layers.Declare(stored), name: name, stored: stored}
 }
@@ -68,6 +81,16 @@ func (n *Network) check() error {
 
 func (n *Network) layers() layers.Chain { return layers.Bind(n.stored, n.Weights) }
 
+// NeedsStreams reports whether [Train] takes utterances in order even without the option [Streams], given the values of
+// its [Penalties].
+func (n *Network) NeedsStreams(l1, l2 float64) bool {
+	if n.check() != nil {
+		return false
+	}
+	ordered, _ := n.layers().SplitForShuffling()
+	return ordered.Fixed(layers.Settings{L1: l1, L2: l2}) < len(ordered)
+}
+
 // Forward maps [frames, InputDim] to [frames, OutputDim]. The rows are one utterance. Its gradient is the derivative,
 // except that recurrent components clip their errors as their settings say.
 func (n *Network) Forward(x kiln.Tensor) kiln.Tensor { return n.fitted(x).Forward(x, layers.Rows{}) }
@@ -89,7 +112,8 @@ func (n *Network) fitted(x kiln.Tensor) layers.Chain {
 	return n.layers()
 }
 
-// Write writes the model, with the values that it has on an engine, in Kaldi's binary form.
+// Write writes the model, with the values that it has on an engine, in Kaldi's binary form. With a nil engine it
+// writes those that were read.
 func (n *Network) Write(w io.Writer, eng *kiln.Engine) error {
 	model, err := n.snapshot(eng)
 	if err != nil {
@@ -102,6 +126,9 @@ func (n *Network) Write(w io.Writer, eng *kiln.Engine) error {
 func (n *Network) snapshot(eng *kiln.Engine) (*nnet.Network, error) {
 	if err := n.check(); err != nil {
 		return nil, err
+	}
+	if eng == nil {
+		return n.stored, nil
 	}
 	return n.layers().Snapshot(eng)
 }

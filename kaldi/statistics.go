@@ -6,14 +6,13 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/internal/kaldi/batch"
-	"github.com/kiln/kiln/internal/kaldi/extra"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 )
 
 // Limits that keep a mistyped number from exhausting memory.
 const (
 	maxClasses = 1 << 24
-	maxSplice  = extra.MaxSplice
+	maxSplice  = 1 << 10
 )
 
 // ClassCounts returns the weighted number of frames of each class, up to the greatest that occurs. A decoder's priors

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/train"
 )
 
@@ -21,11 +22,10 @@ import (
 // [Penalties], [Seed], [SaveBest], [Compile] and [Loop].
 func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corpus, opts ...Option) (_ []train.Report, err error) {
 	c, err := configure("Train", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams", "Truncate",
-		"LearnRate", "Momentum", "Penalties", "Seed", "SaveBest", "Compile", "Loop", "extra")
+		"LearnRate", "Momentum", "Penalties", "Seed", "SaveBest", "Compile", "Loop")
 	if err != nil {
 		return nil, err
 	}
-	streams := c.streams // of which the job takes a part
 	j, err := newJob(eng, net, c, corpus, cv)
 	if err != nil {
 		return nil, err
@@ -34,12 +34,6 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	if j.descent.Idle() {
 		return nil, fmt.Errorf("%s: it has no weights to train", net.name)
 	}
-	if j.shuffler != nil {
-		streams = 0
-	}
-	if c.extra.OnStart != nil {
-		c.extra.OnStart(streams, c.buffer)
-	}
 	loop := []train.Option{
 		train.Epochs(20), train.Seed(uint64(c.seed)), train.Halving(0.01, 0.001),
 		train.Validate(j.source(cv, false)),
@@ -47,9 +41,9 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	if c.path == "" {
 		return train.Fit(ctx, eng, j.task(net), j.source(corpus, true), slices.Concat(loop, c.loop)...)
 	}
-	s := newSaver(eng, net, c)
+	s := &modelSaver{eng: eng, net: net, path: c.path, unwritable: atomicfile.Check(atomicfile.Resolve(c.path))}
 	if s.unwritable != nil { // A finished run needs no file. Any other fails at once, on the validation that it starts with.
-		loop = append(loop, train.Validate(refusal{s.unwritable}))
+		loop = append(loop, train.Validate(failingSource{s.unwritable}))
 	}
 	loop = append(loop, train.OnResume(s.catchUp), train.AfterEpoch(s.save))
 	reports, err := train.Fit(ctx, eng, j.task(net), j.source(corpus, true), append(slices.Concat(loop, c.loop), train.AfterEpoch(s.finish))...)

@@ -9,18 +9,18 @@ import (
 )
 
 // Causal lets each query see only the keys up to its own position, both counted from the first.
-func Causal() Option { return Option{"Causal", true} }
+func Causal() Option { return option("Causal", true) }
 
 // Mask restricts attention. A Bool tensor is true where a query may see a key; a float one is added to the scores.
 // It broadcasts to [..., heads, queries, keys]. The zero Tensor is no mask.
-func Mask(mask kiln.Tensor) Option { return Option{"Mask", []kiln.Operand{mask}} }
+func Mask(mask kiln.Tensor) Option { return option("Mask", []kiln.Operand{mask}) }
 
 // Scale sets what attention multiplies its scores by. The default is 1 over the root of a head's width.
-func Scale(s float64) Option { return Option{"Scale", s} }
+func Scale(s float64) Option { return option("Scale", s) }
 
 // DropoutRate sets the share that is dropped in training mode: of attention's weights, or of the outputs of each
 // recurrent layer but the last. A [TransformerBlock] also drops that share of its two results.
-func DropoutRate(p float64) Option { return Option{"DropoutRate", p} }
+func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 
 // Attention returns softmax(scale * q kᵀ) v, for queries [..., H, T, D], keys [..., G, S, D] and values
 // [..., G, S, E]. With fewer heads of keys than of queries, each serves H/G neighbouring ones. A query that can see

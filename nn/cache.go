@@ -22,7 +22,7 @@ type Cache struct {
 //
 // What lies past the last key is ignored, so an offset of 0 starts a new sequence. Under Causal, a piece may be padded
 // at its end: the next piece, at the true length, replaces the padding.
-func Cached(c *Cache) Option { return Option{"Cached", c} }
+func Cached(c *Cache) Option { return option("Cached", c) }
 
 // extend stores keys and values [N, G, T, D] at some positions, and returns all that the cache then holds.
 func (c *Cache) extend(k, v, positions kiln.Tensor) (keys, values kiln.Tensor) {

@@ -10,26 +10,26 @@ import (
 
 // Kernel sets the size of a window along each axis, in place of the one size that its layer was given.
 // Like the other options that have a value for each axis, it also takes one value for all.
-func Kernel(size ...int) Option { return Option{"Kernel", slices.Clone(size)} }
+func Kernel(size ...int) Option { return option("Kernel", slices.Clone(size)) }
 
 // Stride sets how far a window moves at a time. The default is 1 for a convolution, and the size for pooling.
-func Stride(step ...int) Option { return Option{"Stride", slices.Clone(step)} }
+func Stride(step ...int) Option { return option("Stride", slices.Clone(step)) }
 
 // Padding sets how many positions are added at both ends of each axis. The default is 0.
-func Padding(amount ...int) Option { return Option{"Padding", slices.Clone(amount)} }
+func Padding(amount ...int) Option { return option("Padding", slices.Clone(amount)) }
 
 // SamePadding pads so that, at a stride of 1, a convolution's output is as long as its input.
-func SamePadding() Option { return Option{"SamePadding", true} }
+func SamePadding() Option { return option("SamePadding", true) }
 
 // Dilation sets the distance between a window's positions. The default is 1.
-func Dilation(distance ...int) Option { return Option{"Dilation", slices.Clone(distance)} }
+func Dilation(distance ...int) Option { return option("Dilation", slices.Clone(distance)) }
 
 // OutputPadding adds positions at the end of a transposed convolution's output.
-func OutputPadding(amount ...int) Option { return Option{"OutputPadding", slices.Clone(amount)} }
+func OutputPadding(amount ...int) Option { return option("OutputPadding", slices.Clone(amount)) }
 
 // Groups divides the channels into groups that do not see each other. With one for each input channel, a
 // convolution is depthwise.
-func Groups(n int) Option { return Option{"Groups", n} }
+func Groups(n int) Option { return option("Groups", n) }
 
 // perAxis returns an option's value for each axis.
 func (o *options) perAxis(name string, rank, least int, otherwise ...int) []int {

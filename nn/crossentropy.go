@@ -9,10 +9,10 @@ import (
 )
 
 // IgnoreIndex sets the label that adds nothing to a loss or its gradient. The default is -100.
-func IgnoreIndex(label int) Option { return Option{"IgnoreIndex", label} }
+func IgnoreIndex(label int) Option { return option("IgnoreIndex", label) }
 
 // LabelSmoothing spreads this share of each target evenly over all classes.
-func LabelSmoothing(share float64) Option { return Option{"LabelSmoothing", share} }
+func LabelSmoothing(share float64) Option { return option("LabelSmoothing", share) }
 
 // CrossEntropy returns the mean negative log-likelihood of the targets, in nats.
 //

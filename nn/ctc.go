@@ -8,10 +8,10 @@ import (
 )
 
 // Blank sets the class that stands for no label in [CTC]. The default is 0.
-func Blank(class int) Option { return Option{"Blank", class} }
+func Blank(class int) Option { return option("Blank", class) }
 
 // ZeroInfinity makes [CTC] give 0, rather than +Inf, for a sequence that is too short for its labels.
-func ZeroInfinity() Option { return Option{"ZeroInfinity", true} }
+func ZeroInfinity() Option { return option("ZeroInfinity", true) }
 
 // CTC returns the connectionist temporal classification loss of Graves, Fernández, Gomez and Schmidhuber (2006): the
 // negative log-likelihood of each sequence's labels over all their alignments, divided by their number, and averaged.

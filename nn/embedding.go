@@ -13,7 +13,7 @@ type Embedding struct {
 }
 
 // PaddingIndex makes one row of an embedding start at zero and get no gradient. It counts from the end if negative.
-func PaddingIndex(row int) Option { return Option{"PaddingIndex", row} }
+func PaddingIndex(row int) Option { return option("PaddingIndex", row) }
 
 // NewEmbedding returns a table of count rows, drawn from the standard normal distribution.
 // Its option is [PaddingIndex].

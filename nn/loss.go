@@ -6,19 +6,19 @@ import (
 )
 
 // ReduceSum makes a loss add up its terms, rather than average them.
-func ReduceSum() Option { return Option{"Reduce", "sum"} }
+func ReduceSum() Option { return option("Reduce", "sum") }
 
 // ReduceNone makes a loss return its terms as they are, rather than average them.
-func ReduceNone() Option { return Option{"Reduce", "none"} }
+func ReduceNone() Option { return option("Reduce", "none") }
 
 // Weights scales a loss's terms: for [CrossEntropy] and [NLL] by class, and otherwise element by element.
-func Weights(w kiln.Operand) Option { return Option{"Weights", []kiln.Operand{w}} }
+func Weights(w kiln.Operand) Option { return option("Weights", []kiln.Operand{w}) }
 
 // PositiveWeights scales the part of [BinaryCrossEntropy] that is due to positive targets.
-func PositiveWeights(w kiln.Operand) Option { return Option{"PositiveWeights", []kiln.Operand{w}} }
+func PositiveWeights(w kiln.Operand) Option { return option("PositiveWeights", []kiln.Operand{w}) }
 
 // Delta sets where [Huber] turns from quadratic to linear. The default is 1.
-func Delta(delta float64) Option { return Option{"Delta", delta} }
+func Delta(delta float64) Option { return option("Delta", delta) }
 
 func (o options) operand(x kiln.Tensor, name string) *ir.Node {
 	return optional(x, get(o, name, []kiln.Operand{nil})[0])

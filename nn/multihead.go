@@ -8,10 +8,10 @@ import (
 
 // KeyHeads gives an attention layer fewer heads of keys and values than of queries, which is grouped-query attention.
 // It must divide the number of heads.
-func KeyHeads(n int) Option { return Option{"KeyHeads", n} }
+func KeyHeads(n int) Option { return option("KeyHeads", n) }
 
 // KeyWidths sets the widths of the keys and values that [MultiheadAttention] is given. The default is the queries'.
-func KeyWidths(keys, values int) Option { return Option{"KeyWidths", [2]int{keys, values}} }
+func KeyWidths(keys, values int) Option { return option("KeyWidths", [2]int{keys, values}) }
 
 // MultiheadAttention projects queries, keys and values, applies [Attention] to each head, and projects the result.
 type MultiheadAttention struct {

@@ -8,16 +8,16 @@ import (
 )
 
 // Epsilon sets what a normalisation adds to the variance. The default is 1e-5, and 2⁻²³ for [RMSNorm].
-func Epsilon(e float64) Option { return Option{"Epsilon", e} }
+func Epsilon(e float64) Option { return option("Epsilon", e) }
 
 // NoAffine leaves out a normalisation's weight and bias.
-func NoAffine() Option { return Option{"NoAffine", true} }
+func NoAffine() Option { return option("NoAffine", true) }
 
 // Momentum sets the share of each batch's statistics in [BatchNorm]'s running ones. The default is 0.1.
-func Momentum(m float64) Option { return Option{"Momentum", m} }
+func Momentum(m float64) Option { return option("Momentum", m) }
 
 // Over sets the lengths of the last axes that a layer normalises over, in place of its one width.
-func Over(shape ...int) Option { return Option{"Over", slices.Clone(shape)} }
+func Over(shape ...int) Option { return option("Over", slices.Clone(shape)) }
 
 func affineParams(o options, shape ...int) (weight, bias *kiln.Var) {
 	if !o.has("NoAffine") {

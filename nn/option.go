@@ -2,15 +2,16 @@ package nn
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/optset"
 )
 
 // An Option configures a layer or a function. Each of those lists the options that it has.
-type Option struct {
-	name  string
-	value any
+type Option optset.Option[options]
+
+func option(name string, value any) Option {
+	return optset.New[Option](name, nil, func(o *options) { o.given[name] = value })
 }
 
 // options holds what a layer was given, and what was wrong with it.
@@ -21,13 +22,7 @@ type options struct {
 
 func parse(opts []Option, accepted ...string) options {
 	o := options{given: map[string]any{}}
-	for _, opt := range opts {
-		if opt.name == "" {
-			continue
-		}
-		o.require(slices.Contains(accepted, opt.name), "it has no option %s", opt.name)
-		o.given[opt.name] = opt.value
-	}
+	o.err = optset.Apply(&o, "it", opts, accepted...)
 	return o
 }
 
@@ -59,4 +54,4 @@ func get[T any](o options, name string, otherwise T) T {
 }
 
 // NoBias leaves out a layer's bias.
-func NoBias() Option { return Option{"NoBias", true} }
+func NoBias() Option { return option("NoBias", true) }

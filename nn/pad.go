@@ -8,16 +8,16 @@ import (
 )
 
 // PadValue pads with this number. The default is 0.
-func PadValue(x float64) Option { return Option{"PadValue", x} }
+func PadValue(x float64) Option { return option("PadValue", x) }
 
 // PadReflect pads with the input's mirror image, without repeating its edge: c b | a b c | b a.
-func PadReflect() Option { return Option{"PadReflect", true} }
+func PadReflect() Option { return option("PadReflect", true) }
 
 // PadReplicate pads with the input's edge: a a | a b c | c c.
-func PadReplicate() Option { return Option{"PadReplicate", true} }
+func PadReplicate() Option { return option("PadReplicate", true) }
 
 // PadCircular pads with the input's other end: b c | a b c | a b.
-func PadCircular() Option { return Option{"PadCircular", true} }
+func PadCircular() Option { return option("PadCircular", true) }
 
 var padModes = []string{"PadValue", "PadReflect", "PadReplicate", "PadCircular"}
 

@@ -8,10 +8,10 @@ import (
 )
 
 // CeilMode lets pooling keep a last window that hangs over the end, if it starts inside the input.
-func CeilMode() Option { return Option{"CeilMode", true} }
+func CeilMode() Option { return option("CeilMode", true) }
 
 // ExcludePadding leaves the padding out of the count that an average divides by.
-func ExcludePadding() Option { return Option{"ExcludePadding", true} }
+func ExcludePadding() Option { return option("ExcludePadding", true) }
 
 // MaxPool returns a layer that takes the greatest element of each window, over all the axes after the first two.
 // The first of equal ones gets the gradient. Its options are [Kernel], [Stride], [Padding], [Dilation] and [CeilMode].

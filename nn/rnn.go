@@ -8,19 +8,19 @@ import (
 )
 
 // Layers stacks this many recurrent layers. The default is 1.
-func Layers(n int) Option { return Option{"Layers", n} }
+func Layers(n int) Option { return option("Layers", n) }
 
 // Bidirectional adds to each recurrent layer one that runs backwards. Their outputs are joined, forwards first.
-func Bidirectional() Option { return Option{"Bidirectional", true} }
+func Bidirectional() Option { return option("Bidirectional", true) }
 
 // BatchFirst makes sequences [N, T, features], rather than [T, N, features]. States keep their shape.
-func BatchFirst() Option { return Option{"BatchFirst", true} }
+func BatchFirst() Option { return option("BatchFirst", true) }
 
 // Projection maps an LSTM's output, which is also what it feeds back, down to this width.
-func Projection(width int) Option { return Option{"Projection", width} }
+func Projection(width int) Option { return option("Projection", width) }
 
 // Nonlinearity sets a plain RNN's activation. The default is [Tanh].
-func Nonlinearity(a Activation) Option { return Option{"Nonlinearity", a} }
+func Nonlinearity(a Activation) Option { return option("Nonlinearity", a) }
 
 // Recurrent is a stack of RNN, LSTM or GRU layers.
 type Recurrent struct {

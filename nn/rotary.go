@@ -8,11 +8,11 @@ import (
 )
 
 // Rotary makes an attention layer [Rotate] its queries and keys, with this base.
-func Rotary(base float64) Option { return Option{"Rotary", base} }
+func Rotary(base float64) Option { return option("Rotary", base) }
 
 // Offset gives the position of a sequence's first element: an integer scalar, or [N] with one for each sequence.
 // It is data, so a new value compiles nothing. The default, and the zero Tensor, is 0.
-func Offset(position kiln.Tensor) Option { return Option{"Offset", position} }
+func Offset(position kiln.Tensor) Option { return option("Offset", position) }
 
 // Rotate applies rotary positions to queries or keys [..., T, D], so that their products depend on how far apart
 // they are, and not on where. Features i and i+D/2 are a pair, which at position p turns by p / base^(2i/D) radians.

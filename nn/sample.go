@@ -7,17 +7,17 @@ import (
 )
 
 // Temperature divides the scores before [Sample] draws. The default is 1, and 0 always takes the highest score.
-func Temperature(t float64) Option { return Option{"Temperature", t} }
+func Temperature(t float64) Option { return option("Temperature", t) }
 
 // TopK makes [Sample] draw among the k likeliest classes.
-func TopK(k int) Option { return Option{"TopK", k} }
+func TopK(k int) Option { return option("TopK", k) }
 
 // TopP makes [Sample] draw among the fewest likeliest classes whose probabilities add up to p, after any [TopK].
-func TopP(p float64) Option { return Option{"TopP", p} }
+func TopP(p float64) Option { return option("TopP", p) }
 
 // Draws gives [Sample] its random numbers in place of the engine's: one for each row, from 0 up to 1. A caller who
 // brings its own gets the same classes whatever else the engine is running.
-func Draws(uniform kiln.Tensor) Option { return Option{"Draws", uniform} }
+func Draws(uniform kiln.Tensor) Option { return option("Draws", uniform) }
 
 // Sample draws a class from the softmax of each row of raw scores [..., C], and returns them as Int64 [...].
 // A score of -Inf is never drawn. A row with a NaN, a +Inf or no finite score gives -1, which no table takes.

@@ -3,7 +3,7 @@ package nn
 import "github.com/kiln/kiln"
 
 // FeedForward sets the width inside a [TransformerBlock]'s MLP. The default is four times the block's.
-func FeedForward(width int) Option { return Option{"FeedForward", width} }
+func FeedForward(width int) Option { return option("FeedForward", width) }
 
 // TransformerBlock is self-attention and then an MLP, each of which normalises its input and adds its result to it.
 // This is GPT-2's form. For another normalisation or another MLP, replace those fields.

@@ -9,16 +9,16 @@ import (
 )
 
 // OutputSize sets the lengths that [Upsample] gives.
-func OutputSize(size ...int) Option { return Option{"OutputSize", slices.Clone(size)} }
+func OutputSize(size ...int) Option { return option("OutputSize", slices.Clone(size)) }
 
 // ScaleFactor makes [Upsample] multiply the lengths, rounding down. It takes one factor for each axis, or one for all.
-func ScaleFactor(factor ...float64) Option { return Option{"ScaleFactor", slices.Clone(factor)} }
+func ScaleFactor(factor ...float64) Option { return option("ScaleFactor", slices.Clone(factor)) }
 
 // Interpolate makes [Upsample] linear along each axis: bilinear for images, and trilinear for volumes.
-func Interpolate() Option { return Option{"Interpolate", true} }
+func Interpolate() Option { return option("Interpolate", true) }
 
 // AlignCorners makes [Interpolate] line up the centres of the first and last elements, rather than their outer edges.
-func AlignCorners() Option { return Option{"AlignCorners", true} }
+func AlignCorners() Option { return option("AlignCorners", true) }
 
 // Upsample returns a layer that resizes all the axes after the first two, up or down, by taking the nearest element.
 // It needs [OutputSize] or [ScaleFactor]. Its other options are [Interpolate] and [AlignCorners].

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/optset"
 )
 
 // Optimizer updates a set of parameters from their gradients.
@@ -60,7 +61,7 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 	o.config.rateFactor, o.config.every = 1, 1
 	o.rate, o.steps = kiln.NewBuffer(kiln.Float32, kiln.Constant(rate)), kiln.NewBuffer(kiln.Int64, kiln.Init{})
 	o.state = map[string]*kiln.Var{"rate": o.rate, "steps": o.steps}
-	o.note(o.config.apply(opts, slices.Concat(r.options, groupOptions, wholeOptions)))
+	o.note(optset.Apply(&o.config, "the optimizer", opts, slices.Concat(r.options, groupOptions, wholeOptions)...))
 	if !amount(rate) {
 		o.note(fmt.Errorf("the learning rate %v is not a finite number, 0 or more", rate))
 	}
@@ -80,7 +81,7 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 		for i, g := range o.config.groups {
 			if g.match(name, param) {
 				matched[i] = true
-				o.note(m.settings.apply(g.options, slices.Concat(r.options, groupOptions)))
+				o.note(optset.Apply(&m.settings, "a group", g.options, slices.Concat(r.options, groupOptions)...))
 			}
 		}
 		o.addState(&m, name)

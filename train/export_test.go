@@ -2,10 +2,7 @@ package train
 
 // LookAfterEveryStep reads the totals after each step, whatever the clock says.
 func LookAfterEveryStep() Option {
-	return option("OnProgress", func(c *config) error {
-		c.interval = 0
-		return nil
-	})
+	return option("OnProgress", nil, func(c *config) { c.interval = 0 })
 }
 
 // NameBatch lets a test give the counts that only a GPU gives.

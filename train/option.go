@@ -1,8 +1,8 @@
 package train
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -13,7 +13,7 @@ import (
 )
 
 // An Option configures [Fit], [Evaluate] or [OpenCheckpoints]. Hooks and compile options add up; of any other, the last one counts.
-type Option struct{ o optset.Option[config] }
+type Option optset.Option[config]
 
 type config struct {
 	epochs     int
@@ -43,63 +43,39 @@ func (c *config) checkForFit() error {
 		return errors.New("Halving and EarlyStop follow the validation loss, and need the option Validate")
 	case c.team == team{} && (c.syncEvery > 0 || c.master != nil):
 		return errors.New("SyncEvery and Async need the option Workers")
+	case c.checkpoints != nil && !c.checkpoints.open:
+		return c.checkpoints.check()
 	case c.checkpoints != nil && c.checkpoints.team != c.team:
 		return errors.New("it must have the same Workers as OpenCheckpoints had")
 	}
 	return nil
 }
 
-func option(name string, set func(*config) error) Option { return Option{optset.New(name, set)} }
-
 func configure(function string, opts []Option, allowed ...string) (*config, error) {
 	c := &config{epochs: 1, interval: 500 * time.Millisecond}
-	for _, opt := range opts {
-		if err := opt.o.Apply(c, function, allowed...); err != nil {
-			return nil, err
-		}
-	}
-	return c, nil
+	return c, optset.Apply(c, function, opts, allowed...)
 }
 
-func refuseNil(isNil bool) error {
-	if isNil {
-		return errors.New("its argument is nil")
-	}
-	return nil
-}
+var option = optset.New[Option, config]
 
 // Epochs sets the greatest number of epochs. The default is 1.
 func Epochs(n int) Option {
-	return option("Epochs", func(c *config) error {
-		c.epochs = n
-		return optset.Positive(n)
-	})
+	return option("Epochs", optset.Positive(n), func(c *config) { c.epochs = n })
 }
 
 // Seed sets the seed with which sources are opened. The default is 0.
-func Seed(seed uint64) Option {
-	return option("Seed", func(c *config) error {
-		c.seed = seed
-		return nil
-	})
-}
+func Seed(seed uint64) Option { return option("Seed", nil, func(c *config) { c.seed = seed }) }
 
 // Validate scores the model on src after every epoch, in inference mode. With [Halving] it does so before the
 // first one too.
 func Validate(src data.Source) Option {
-	return option("Validate", func(c *config) error {
-		c.validation = src
-		return refuseNil(src == nil)
-	})
+	return option("Validate", optset.NotNil(src != nil), func(c *config) { c.validation = src })
 }
 
 // EarlyStop ends training after patience epochs in a row that did not lower the validation loss. However training
 // ends, the model is left with its best weights. It needs [Validate].
 func EarlyStop(patience int) Option {
-	return option("EarlyStop", func(c *config) error {
-		c.patience = patience
-		return optset.Positive(patience)
-	})
+	return option("EarlyStop", optset.Positive(patience), func(c *config) { c.patience = patience })
 }
 
 // Halving is the schedule of Kaldi's nnet1 recipes, which use 0.01 and 0.001. It needs [Validate].
@@ -109,30 +85,19 @@ func EarlyStop(patience int) Option {
 // every epoch, and a later gain under stop ends training. The optimizer's state, such as its momentum, begins every
 // epoch as it began the first.
 func Halving(start, stop float64) Option {
-	return option("Halving", func(c *config) error {
-		c.halving = &halving{start: start, stop: stop}
-		if start >= 0 && stop >= 0 {
-			return nil
-		}
-		return fmt.Errorf("the gains are %v and %v, and must be at least 0", start, stop)
-	})
+	return option("Halving", optset.Require(start >= 0 && stop >= 0, "the gains are %v and %v, and must be at least 0", start, stop),
+		func(c *config) { c.halving = &halving{start: start, stop: stop} })
 }
 
 // Compile passes options, such as a precision, to the steps that train and validate.
 func Compile(opts ...kiln.CompileOption) Option {
-	return option("Compile", func(c *config) error {
-		c.compile = append(c.compile, opts...)
-		return nil
-	})
+	return option("Compile", nil, func(c *config) { c.compile = append(c.compile, opts...) })
 }
 
 // Logger has [Fit] log a record for each epoch, which by default it does not. [Checkpoints] warn there of damage, and
 // say where a run goes on.
 func Logger(l *slog.Logger) Option {
-	return option("Logger", func(c *config) error {
-		c.logger = l
-		return refuseNil(l == nil)
-	})
+	return option("Logger", optset.NotNil(l != nil), func(c *config) { c.logger = l })
 }
 
 // ErrStop is returned by an [AfterEpoch] hook to end training with no error.
@@ -141,18 +106,12 @@ var ErrStop = errors.New("stop training")
 // AfterEpoch calls hook after each epoch, when the model has the weights with which the next one would start.
 // An error from it ends training. It may set the optimizer's rate.
 func AfterEpoch(hook func(Report) error) Option {
-	return option("AfterEpoch", func(c *config) error {
-		c.afterEpoch = append(c.afterEpoch, hook)
-		return refuseNil(hook == nil)
-	})
+	return option("AfterEpoch", optset.NotNil(hook != nil), func(c *config) { c.afterEpoch = append(c.afterEpoch, hook) })
 }
 
 // OnProgress calls hook about twice a second during a pass, and at its end. The device is idle meanwhile.
 func OnProgress(hook func(Progress)) Option {
-	return option("OnProgress", func(c *config) error {
-		c.progress = append(c.progress, hook)
-		return refuseNil(hook == nil)
-	})
+	return option("OnProgress", optset.NotNil(hook != nil), func(c *config) { c.progress = append(c.progress, hook) })
 }
 
 // Checkpoint makes [Fit] go on from the latest of c's checkpoints, if there is one. It saves one after each epoch, when
@@ -163,22 +122,15 @@ func OnProgress(hook func(Progress)) Option {
 // the earlier epochs too. On a finished run it only restores the model, and needs no right to write, unless [Epochs]
 // ended it and is now greater.
 func Checkpoint(c *Checkpoints, every time.Duration) Option {
-	return option("Checkpoint", func(config *config) error {
-		if config.checkpoints, config.saveEvery = c, every; every < 0 {
-			return fmt.Errorf("the time %v is negative", every)
-		}
-		return c.check()
-	})
+	return option("Checkpoint", cmp.Or(optset.Require(every >= 0, "the time %v is negative", every), c.check()),
+		func(config *config) { config.checkpoints, config.saveEvery = c, every })
 }
 
 // OnResume calls hook when [Fit] has found a checkpoint, with the reports of the epochs in it, for which [AfterEpoch] is
 // not called again. The run is finished if one is [Report.Last]. Under [Halving] or [EarlyStop] the model has its best
 // weights meanwhile. An error from it ends training.
 func OnResume(hook func(earlier []Report) error) Option {
-	return option("OnResume", func(c *config) error {
-		c.onResume = append(c.onResume, hook)
-		return refuseNil(hook == nil)
-	})
+	return option("OnResume", optset.NotNil(hook != nil), func(c *config) { c.onResume = append(c.onResume, hook) })
 }
 
 // Workers makes a group share the work. Every worker calls the function with its own engine and the same options, and
@@ -189,20 +141,14 @@ func OnResume(hook func(earlier []Report) error) Option {
 // workers' gradients, so its batch is all of theirs together, and shards may be of any lengths. The model's buffers,
 // such as a batch norm's statistics, become rank 0's after each epoch.
 func Workers(g *dist.Group) Option {
-	return option("Workers", func(c *config) error {
-		c.team = team{g}
-		return refuseNil(g == nil)
-	})
+	return option("Workers", optset.NotNil(g != nil), func(c *config) { c.team = team{g} })
 }
 
 // SyncEvery lets each of the [Workers] take this many steps alone, with its own optimizer's state. Their parameters are
 // then averaged with block momentum, as by a [dist.Averager]. The default of 1 adds up gradients instead.
 // Under [Async] it is the number of steps between a worker's exchanges, and the default is 8.
 func SyncEvery(steps int) Option {
-	return option("SyncEvery", func(c *config) error {
-		c.syncEvery = steps
-		return optset.Positive(steps)
-	})
+	return option("SyncEvery", optset.Positive(steps), func(c *config) { c.syncEvery = steps })
 }
 
 // Async has the [Workers] of one process go at their own pace, each with its own optimizer's state, and share their
@@ -213,8 +159,5 @@ func SyncEvery(steps int) Option {
 // At the end of its shard it gives all that is left, and rank 0 takes its last 16 batches after that, alone. So each
 // epoch's model has every step in it. Checkpoints inside an epoch hold what is kept.
 func Async(m *dist.Master) Option {
-	return option("Async", func(c *config) error {
-		c.master = m
-		return refuseNil(m == nil)
-	})
+	return option("Async", optset.NotNil(m != nil), func(c *config) { c.master = m })
 }

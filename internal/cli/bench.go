@@ -5,27 +5,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/kiln/kiln/internal/job"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bench"
 )
 
-func init() {
-	register("bench", "Time whole training steps of standard workloads.", func() command { return &benchCommand{} })
-}
+func init() { register[benchCommand]("bench", "Time whole training steps of standard workloads.") }
 
 type benchCommand struct {
-	Device     deviceName  `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
-	JSON       bool        `help:"Print the figures as JSON."`
-	Batch      *int        `placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
-	Scale      *float64    `placeholder:"X" help:"Multiply the batch by this, such as 0.5 or 2."`
-	Inference  bool        `help:"Time the forward pass alone."`
-	Profile    string      `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
-	Overwrite  bool        `help:"Let --profile replace a file that is not a trace."`
-	Algorithms tuningFlags `embed:""`
-	Cases      []string    `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time, or the sets classic and modern (default: classic on a GPU)."`
+	Device     job.Device      `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
+	JSON       bool            `help:"Print the figures as JSON."`
+	Batch      *int            `min:"1" placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
+	Scale      *float64        `placeholder:"X" help:"Multiply the batch by this, such as 0.5 or 2."`
+	Inference  bool            `help:"Time the forward pass alone."`
+	Profile    string          `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
+	Overwrite  bool            `help:"Let --profile replace a file that is not a trace."`
+	Algorithms job.TuningFlags `embed:""`
+	Cases      []string        `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time, or the sets classic and modern (default: classic on a GPU)."`
 }
 
 func (*benchCommand) Help() string {
@@ -35,9 +36,6 @@ func (*benchCommand) Help() string {
 }
 
 func (c *benchCommand) Validate() error {
-	if c.Batch != nil && *c.Batch < 1 {
-		return errors.New("--batch must be at least 1")
-	}
 	if c.Scale != nil && !(*c.Scale > 0) {
 		return fmt.Errorf("--scale is %v, and must be more than 0", *c.Scale)
 	}
@@ -50,10 +48,10 @@ func (c *benchCommand) Validate() error {
 	return nil
 }
 
-func (c *benchCommand) run(ctx context.Context, con *console) error {
+func (c *benchCommand) run(ctx context.Context, con *job.Console) error {
 	// This engine holds the device, and its claim, while each case gets a fresh one so that its memory is its own.
 	opened := time.Now()
-	holder, err := kiln.Open(string(c.Device), kiln.Logger(con.log))
+	holder, err := kiln.Open(string(c.Device), kiln.Logger(con.Log))
 	if err != nil {
 		return err
 	}
@@ -63,11 +61,11 @@ func (c *benchCommand) run(ctx context.Context, con *console) error {
 		c.Cases = bench.DefaultCases(holder.GPU() != nil)
 	}
 	for _, name := range c.Cases {
-		if err := checkProfile(traceFile(c.tracePath(name), c.Overwrite)); err != nil {
+		if err := c.trace(name).CheckWritable(); err != nil {
 			return err
 		}
 	}
-	con.printf("device %s (%s)", holder.Device(), holder.Hardware())
+	con.Printf("device %s (%s)", holder.Device(), holder.Hardware())
 	results := map[string]bench.Result{}
 	for _, name := range c.Cases {
 		r, err := c.measure(ctx, con, name, holder.Device(), opening)
@@ -77,33 +75,32 @@ func (c *benchCommand) run(ctx context.Context, con *console) error {
 		results[name] = r
 		line := fmt.Sprintf("%-14s %9.3f ms  (%.3f to %.3f)  %6d MiB  first step %.1f s", name, r.MS, r.Min, r.Max, r.PeakMiB, r.FirstStepS)
 		if c.JSON {
-			con.printf("%s", line)
+			con.Printf("%s", line)
 		} else {
-			fmt.Fprintln(con.stdout, line)
+			fmt.Fprintln(con.Stdout, line)
 		}
 	}
 	if !c.JSON {
 		return nil
 	}
-	return json.NewEncoder(con.stdout).Encode(map[string]any{"hardware": holder.Hardware(), "cases": results})
+	return json.NewEncoder(con.Stdout).Encode(map[string]any{"hardware": holder.Hardware(), "cases": results})
 }
 
-// tracePath returns the file for a case's profile, or "" if there is to be none.
-func (c *benchCommand) tracePath(name string) string {
-	if c.Profile == "" || len(c.Cases) == 1 {
-		return c.Profile
+// trace returns the file for a case's profile.
+func (c *benchCommand) trace(name string) job.Output {
+	path, ending := c.Profile, filepath.Ext(c.Profile)
+	if path != "" && len(c.Cases) > 1 {
+		path = strings.TrimSuffix(path, ending) + "-" + strings.ReplaceAll(name, ":", "-") + ending
 	}
-	return withSuffix(c.Profile, "-"+strings.ReplaceAll(name, ":", "-"))
+	return job.TraceFile(path, c.Overwrite)
 }
 
-func (c *benchCommand) measure(ctx context.Context, con *console, name, device string, opening time.Duration) (r bench.Result, err error) {
+func (c *benchCommand) measure(ctx context.Context, con *job.Console, name, device string, opening time.Duration) (r bench.Result, err error) {
 	chosen, err := bench.Parse(name)
 	if err != nil {
 		return r, err
 	}
-	if chosen.Inference = c.Inference; c.Batch != nil {
-		chosen.Batch = *c.Batch
-	}
+	chosen.Inference, chosen.Batch = c.Inference, job.Or(c.Batch, chosen.Batch)
 	if c.Scale != nil {
 		chosen.ScaleBatch(*c.Scale)
 	}
@@ -113,12 +110,15 @@ func (c *benchCommand) measure(ctx context.Context, con *console, name, device s
 		return r, err
 	}
 	defer eng.Close()
-	r, trial, err := chosen.Measure(ctx, eng, opened, c.Algorithms.options()...)
+	r, trial, err := chosen.Measure(ctx, eng, opened, c.Algorithms.Options()...)
 	if err != nil || c.Profile == "" {
 		return r, err
 	}
-	return r, profiled(con, eng, traceFile(c.tracePath(name), c.Overwrite), func() error {
-		_, err := trial.Steps(ctx, 10)
-		return err
-	})
+	profile, err := eng.StartProfile()
+	if err != nil {
+		return r, err
+	}
+	_, err = trial.Steps(ctx, 10)
+	_, writing := job.EndProfile(con, profile, c.trace(name))
+	return r, errors.Join(err, writing)
 }

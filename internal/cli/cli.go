@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"os/signal"
 	"reflect"
 	"syscall"
+
+	"github.com/kiln/kiln/internal/job"
 
 	"github.com/alecthomas/kong"
 )
@@ -22,7 +25,7 @@ const (
 // A command is a pointer to a struct of flags. It may also have kong's Validate method, whose error is a usage
 // error, and its Help method, which gives the long description.
 type command interface {
-	run(ctx context.Context, con *console) error
+	run(ctx context.Context, con *job.Console) error
 }
 
 type registration struct {
@@ -32,9 +35,12 @@ type registration struct {
 
 var commands []registration
 
-// register adds a subcommand.
-func register(name, summary string, fresh func() command) {
-	commands = append(commands, registration{name, summary, fresh})
+// register adds a subcommand, whose flags are a T.
+func register[T any, P interface {
+	*T
+	command
+}](name, summary string) {
+	commands = append(commands, registration{name, summary, func() command { return P(new(T)) }})
 }
 
 // Main runs the command that the process's arguments name, and returns its exit status.
@@ -64,10 +70,18 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (status i
 	if cmd == nil {
 		return status
 	}
-	err := cmd.run(ctx, newConsole(stdout, stderr))
+	var err error
+	if c, ok := cmd.(jobCommand); ok {
+		err = c.kindFlags().refusal
+	}
+	if err == nil {
+		err = cmd.run(ctx, job.NewConsole(stdout, stderr))
+	}
 	switch {
 	case err == nil:
 		return 0
+	case errors.As(err, new(job.UsageError)):
+		return usageError(stderr, err, "kiln "+args[0])
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		fmt.Fprintln(stderr, "kiln: interrupted")
 	default:
@@ -76,8 +90,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (status i
 	return exitFailure
 }
 
-// newParser returns a parser of every command, and the commands that it fills. It calls helped after printing help.
-func newParser(stdout, stderr io.Writer, helped func()) (*kong.Kong, map[string]command) {
+func usageError(stderr io.Writer, err error, command string) int {
+	fmt.Fprintf(stderr, "kiln: %v\nRun %q for usage.\n", err, command+" --help")
+	return exitUsage
+}
+
+// newParser returns a parser for some arguments, and the commands that it fills. It calls helped after printing help.
+func newParser(args []string, stdout, stderr io.Writer, helped func()) (*kong.Kong, map[string]command) {
 	options := []kong.Option{
 		kong.Name("kiln"), kong.Description(description),
 		kong.Writers(stdout, stderr), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
@@ -86,6 +105,9 @@ func newParser(stdout, stderr io.Writer, helped func()) (*kong.Kong, map[string]
 	byName := map[string]command{}
 	for _, c := range commands {
 		byName[c.name] = c.fresh()
+		if cmd, ok := byName[c.name].(jobCommand); ok && len(args) > 0 && args[0] == c.name {
+			cmd.kindFlags().choose(c.name, args[1:])
+		}
 		options = append(options, kong.DynamicCommand(c.name, c.summary, "", byName[c.name]))
 	}
 	return kong.Must(&struct{}{}, append(options, kaldiToolHelp()...)...), byName
@@ -110,10 +132,18 @@ func parse(args []string, stdout, stderr io.Writer) (command, int) {
 		return completeCommand(args[1:]), 0
 	}
 	helped := false
-	parser, byName := newParser(stdout, stderr, func() { helped = true })
+	parser, byName := newParser(args, stdout, stderr, func() { helped = true })
+	var unknown error
+	if cmd, ok := byName[args[0]].(jobCommand); ok {
+		node := findCommand(parser, args[0])
+		unknown = cmd.kindFlags().explainUnknown(node, args[1:])
+		for _, flag := range node.Flags { // the help for no kind has only the main ones
+			flag.Hidden = cmd.kindFlags().kind == nil && flag.Group != nil
+		}
+	}
 	parsed, err := parser.Parse(args)
 	if err == nil {
-		err = noEmptyFlags(parsed)
+		err = checkValues(parsed)
 	}
 	switch failed, _ := errors.AsType[*fs.PathError](err); {
 	case failed != nil && failed.Op == "write": // of the help
@@ -126,10 +156,44 @@ func parse(args []string, stdout, stderr io.Writer) (command, int) {
 	case err == nil:
 		err = errors.New("no command was given")
 	}
-	help := "kiln --help"
-	if byName[args[0]] != nil {
-		help = "kiln " + args[0] + " --help"
+	if byName[args[0]] == nil {
+		return nil, usageError(stderr, err, "kiln")
 	}
-	fmt.Fprintf(stderr, "kiln: %v\nRun %q for usage.\n", err, help)
-	return nil, exitUsage
+	return nil, usageError(stderr, cmp.Or(unknown, err), "kiln "+args[0])
+}
+
+// findCommand returns nil if there is no such command.
+func findCommand(parser *kong.Kong, name string) *kong.Node {
+	for _, node := range parser.Model.Children {
+		if node.Name == name {
+			return node
+		}
+	}
+	return nil
+}
+
+// checkValues holds the flags that are given to their tags min and max. It also refuses an empty value, as an unset
+// shell variable leaves, for a flag that cannot do without one.
+func checkValues(parsed *kong.Context) error {
+	for _, step := range parsed.Path {
+		if step.Flag == nil {
+			continue
+		}
+		flag, value := step.Flag, reflect.Indirect(step.Flag.Target)
+		low, _ := flag.Tag.GetFloat("min")
+		high, _ := flag.Tag.GetFloat("max")
+		switch {
+		case value.Kind() == reflect.String && value.IsZero() && (flag.Required || flag.Default != ""):
+			return fmt.Errorf("--%s must not be empty", flag.Name)
+		case !flag.Tag.Has("min"):
+			continue
+		}
+		x := value.Convert(reflect.TypeFor[float64]()).Float()
+		if flag.Tag.Has("max") && !(x >= low && x <= high) {
+			return fmt.Errorf("--%s must be from %v to %v", flag.Name, low, high)
+		} else if x < low {
+			return fmt.Errorf("--%s must be at least %v", flag.Name, low)
+		}
+	}
+	return nil
 }

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/job/kinds"
+
 	"github.com/alecthomas/kong"
 
 	"github.com/kiln/kiln/internal/bench"
@@ -18,7 +21,7 @@ import (
 var completionScripts embed.FS
 
 func init() {
-	register("completion", "Print a script that lets a shell complete kiln's commands and flags.", func() command { return &completionCommand{} })
+	register[completionCommand]("completion", "Print a script that lets a shell complete kiln's commands and flags.")
 }
 
 type completionCommand struct {
@@ -37,10 +40,10 @@ For bash, put this in ~/.bashrc. For zsh, put the like in ~/.zshrc, after compin
   eval "$(kiln completion bash)"`
 }
 
-func (c *completionCommand) run(_ context.Context, con *console) error {
+func (c *completionCommand) run(_ context.Context, con *job.Console) error {
 	script, err := completionScripts.ReadFile("completion/kiln." + c.Shell)
 	if err == nil {
-		_, err = con.stdout.Write(script)
+		_, err = con.Stdout.Write(script)
 	}
 	return err
 }
@@ -54,7 +57,7 @@ type completeCommand []string
 
 type candidate struct{ word, description string }
 
-func (c completeCommand) run(ctx context.Context, con *console) error {
+func (c completeCommand) run(ctx context.Context, con *job.Console) error {
 	if len(c) == 0 {
 		return nil
 	}
@@ -66,12 +69,12 @@ func (c completeCommand) run(ctx context.Context, con *console) error {
 			lines.WriteString(strings.TrimSuffix(found.word+"\t"+strings.TrimSuffix(sentence, "."), "\t") + "\n")
 		}
 	}
-	_, err := io.WriteString(con.stdout, lines.String())
+	_, err := io.WriteString(con.Stdout, lines.String())
 	return err
 }
 
 func candidates(ctx context.Context, before []string, last string) (found []candidate) {
-	parser, _ := newParser(io.Discard, io.Discard, func() {})
+	parser, byName := newParser(before, io.Discard, io.Discard, func() {})
 	all := parser.Model.Children
 	if len(before) == 0 && strings.HasPrefix(last, "-") {
 		return []candidate{{"--help", "List the commands"}, {"--version", "Print kiln's version"}}
@@ -85,11 +88,17 @@ func candidates(ctx context.Context, before []string, last string) (found []cand
 	if tools.Summary(before[0]) != "" {
 		return kaldiToolFlags(ctx, before[0], last)
 	}
-	i := slices.IndexFunc(all, func(cmd *kong.Node) bool { return cmd.Name == before[0] })
-	if i < 0 || slices.Contains(before, "--") {
+	node := findCommand(parser, before[0])
+	if node == nil || slices.Contains(before, "--") {
 		return nil
 	}
-	for _, flag := range slices.Concat(all[i].Flags, parser.Model.Flags) {
+	flags := slices.Concat(node.Flags, parser.Model.Flags)
+	if cmd, ok := byName[node.Name].(jobCommand); ok && cmd.kindFlags().kind == nil {
+		for _, kind := range cmd.kindFlags().kinds {
+			flags = append(flags, cmd.kindFlags().flagsOf(kind)...)
+		}
+	}
+	for _, flag := range flags {
 		switch name := "--" + flag.Name; {
 		case before[len(before)-1] == name && !flag.IsBool():
 			return choices(before[0], "", flag.Value)
@@ -99,7 +108,7 @@ func candidates(ctx context.Context, before []string, last string) (found []cand
 			found = append(found, candidate{name, flag.Help})
 		}
 	}
-	if arguments := all[i].Positional; len(arguments) > 0 && !strings.HasPrefix(last, "-") {
+	if arguments := node.Positional; len(arguments) > 0 && !strings.HasPrefix(last, "-") {
 		return choices(before[0], "", arguments[0])
 	}
 	return found
@@ -108,11 +117,16 @@ func candidates(ctx context.Context, before []string, last string) (found []cand
 // usualValues are for the flags and arguments that check their own values, in any command or in one.
 var usualValues = map[string][]string{
 	"device": {"auto", "cpu", "cuda"}, "precision": {"fp32", "tf32", "bf16"},
-	"train network": {"cnn", "resnet18", "resnet50"}, "bench cases": bench.Names(),
+	"bench cases": bench.Names(),
 }
 
 func choices(command, prefix string, v *kong.Value) (found []candidate) {
 	values := slices.Concat(usualValues[v.Name], usualValues[command+" "+v.Name])
+	if command == "train" && v.Name == "network" {
+		for _, kind := range kinds.All() {
+			values = append(values, kind.About().Networks...)
+		}
+	}
 	if v.Enum != "" {
 		values = v.EnumSlice()
 	}

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kiln/kiln/internal/job"
+
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend/cpu"
 )
 
-func init() {
-	register("devices", "List the CPU, the GPUs and NVIDIA's libraries.", func() command { return &devicesCommand{} })
-}
+func init() { register[devicesCommand]("devices", "List the CPU, the GPUs and NVIDIA's libraries.") }
 
 type devicesCommand struct {
 	JSON      bool `help:"Print the list as JSON."`
@@ -74,7 +74,7 @@ type libraryEntry struct {
 	Error   string `json:"error,omitempty"`
 }
 
-func (c *devicesCommand) run(ctx context.Context, con *console) error {
+func (c *devicesCommand) run(ctx context.Context, con *job.Console) error {
 	gpus, err := cuda.Devices()
 	all := inventory{Devices: []deviceEntry{{ID: "cpu", Name: cpu.Hardware(), Threads: runtime.GOMAXPROCS(0)}}, NoGPU: errorText(err)}
 	for _, d := range gpus {
@@ -91,9 +91,9 @@ func (c *devicesCommand) run(ctx context.Context, con *console) error {
 		all.Libraries = append(all.Libraries, libraryEntry{lib.Name, lib.Version, lib.Path, errorText(lib.Err)})
 	}
 	if c.JSON {
-		return json.NewEncoder(con.stdout).Encode(all)
+		return json.NewEncoder(con.Stdout).Encode(all)
 	}
-	_, err = io.WriteString(con.stdout, all.String())
+	_, err = io.WriteString(con.Stdout, all.String())
 	return err
 }
 

@@ -9,28 +9,24 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
-	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/job/kinds"
+
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/format/safetensors"
-	"github.com/kiln/kiln/internal/job/imagejob"
-	"github.com/kiln/kiln/internal/kaldi/kio"
-	"github.com/kiln/kiln/internal/kaldi/nnet"
 	"github.com/kiln/kiln/internal/onnx/ops"
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
 
-func init() {
-	register("info", "Describe a model or a weights file.", func() command { return &infoCommand{} })
-}
+func init() { register[infoCommand]("info", "Describe a model or a weights file.") }
 
 type infoCommand struct {
-	File string `arg:"" help:"An ONNX model, an nnet1 model or prototype, a safetensors file, a checkpoint or a run's folder."`
+	File string `arg:"" help:"An ONNX model, a model that kiln trains, a safetensors file, a checkpoint or a run's folder."`
 }
 
 // Help gives the long description.
@@ -42,9 +38,9 @@ Example:
   kiln info model.onnx`
 }
 
-func (c *infoCommand) run(ctx context.Context, con *console) error {
-	describe, table := describeFile, tabwriter.NewWriter(con.stdout, 0, 0, 2, ' ', 0)
-	if isFolder(c.File) {
+func (c *infoCommand) run(ctx context.Context, con *job.Console) error {
+	describe, table := describeFile, tabwriter.NewWriter(con.Stdout, 0, 0, 2, ' ', 0)
+	if job.IsFolder(c.File) {
 		describe = describeRun
 	}
 	if err := describe(ctx, table, c.File); err != nil {
@@ -54,41 +50,28 @@ func (c *infoCommand) run(ctx context.Context, con *console) error {
 }
 
 func describeRun(ctx context.Context, w io.Writer, dir string) error {
-	images, files, err := runContents(dir)
-	if images {
-		err = describeClassifier(w, dir)
-	}
-	for _, path := range []string{files.Transform, files.Network} {
-		if path != "" && err == nil {
-			fmt.Fprintf(w, "file\t%s\n", path)
-			err = describeFile(ctx, w, path)
+	err := notAModel(dir)
+	for _, kind := range kinds.All() {
+		if !job.Exists(filepath.Join(dir, kind.About().Model)) {
+			continue
+		}
+		if err = kind.Describe(ctx, w, dir, nil); err != nil {
+			break
 		}
 	}
 	return err
 }
 
-func describeClassifier(w io.Writer, dir string) error {
-	eng, err := kiln.Open("cpu")
-	if err != nil {
-		return err
+// headSize is how much of a file's start tells its format.
+const headSize = 512
+
+// recognize returns the kind whose model a file is, or nil.
+func recognize(path string, head []byte) job.Kind {
+	for _, kind := range kinds.All() {
+		if kind.Recognizes(path, head) {
+			return kind
+		}
 	}
-	defer eng.Close()
-	c, err := imagejob.Load(eng, dir)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(w, "format\timage classifier, %s\n", c.Architecture())
-	fmt.Fprintf(w, "input\timage\tu8[batch %d %d %d]\n", c.Channels, c.Height, c.Width)
-	fmt.Fprintf(w, "output\tprobabilities\tf32[batch %d]\n", len(c.Classes))
-	for i, class := range c.Classes {
-		fmt.Fprintf(w, "class\t%d\t%q\n", i, class)
-	}
-	total, params := 0, c.Weights().Params()
-	for name, v := range params.All() {
-		fmt.Fprintf(w, "tensor\t%s\t%v%v\n", name, v.DType(), v.Shape())
-		total += ir.Shape(v.Shape()).Size()
-	}
-	fmt.Fprintf(w, "parameters\t%d in %d tensors\n", total, params.Len())
 	return nil
 }
 
@@ -100,21 +83,20 @@ func describeFile(ctx context.Context, w io.Writer, path string) error {
 	}
 	defer file.Close()
 	r := bufio.NewReader(file)
-	head, _ := r.Peek(256) // a shorter file fails below
-	begins := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
-	switch {
+	head, _ := r.Peek(headSize) // a shorter file fails below
+	switch kind := recognize(path, head); {
 	case isWeights(head), filepath.Ext(path) == ".safetensors":
 		err = describeWeights(w, r)
-	case begins("kilnckpt"), filepath.Ext(path) == ".ckpt":
+	case bytes.HasPrefix(head, []byte("kilnckpt")), filepath.Ext(path) == ".ckpt":
 		err = describeCheckpoint(w, r)
-	case isNnet1(head), begins("\x1f\x8b"), bytes.HasPrefix(bytes.TrimSpace(head), []byte("<")), filepath.Ext(path) == ".nnet":
-		err = describeNnet1(ctx, w, r)
+	case kind != nil:
+		err = kind.Describe(ctx, w, path, r)
 	default:
-		var m *wire.Model
-		if m, err = wire.ReadFile(path); err != nil && filepath.Ext(path) != ".onnx" {
-			return fmt.Errorf("%w. Nor is it an nnet1 model or prototype, a safetensors file or a checkpoint", err)
-		} else if err != nil {
-			return err
+		m, unread := wire.ReadFile(path)
+		if unread != nil && filepath.Ext(path) != ".onnx" {
+			return fmt.Errorf("%w. Nor is it a model that kiln trains, a safetensors file or a checkpoint", unread)
+		} else if unread != nil {
+			return unread
 		}
 		err = describeONNX(w, m)
 	}
@@ -123,10 +105,6 @@ func describeFile(ctx context.Context, w io.Writer, path string) error {
 	}
 	return nil
 }
-
-var nnet1Start = regexp.MustCompile(`^(\x00B|\s*<[A-Z][a-z]\w+>)`)
-
-func isNnet1(head []byte) bool { return nnet1Start.Match(head) }
 
 func isWeights(head []byte) bool { return len(head) > 8 && head[8] == '{' && head[7] == 0 }
 
@@ -165,26 +143,6 @@ func describeWeights(w io.Writer, r io.Reader) error {
 		total += ir.Shape(t.Shape).Size()
 	}
 	fmt.Fprintf(w, "elements\t%d in %d tensors\n", total, len(tensors))
-	return nil
-}
-
-func describeNnet1(ctx context.Context, w io.Writer, r io.Reader) error {
-	net, prototype, err := nnet.LoadFrom(ctx, r, 1, kio.Env{})
-	if err != nil {
-		return err
-	}
-	if prototype {
-		fmt.Fprintln(w, "format\tKaldi nnet1 prototype")
-	} else {
-		fmt.Fprintln(w, "format\tKaldi nnet1")
-	}
-	if len(net.Components) > 0 {
-		fmt.Fprintf(w, "input\tf32[frames %d]\noutput\tf32[frames %d]\n", net.InputDim(), net.OutputDim())
-	}
-	for _, c := range net.Components {
-		fmt.Fprintf(w, "layer\t%s\t%d to %d\n", c.Type, c.In, c.Out)
-	}
-	fmt.Fprintf(w, "parameters\t%d\n", net.NumParams())
 	return nil
 }
 

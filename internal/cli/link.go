@@ -10,14 +10,14 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/kiln/kiln/internal/job"
+
 	"github.com/alecthomas/kong"
 
 	"github.com/kiln/kiln/internal/kaldi/tools"
 )
 
-func init() {
-	register("link", "Make links to kiln under the names of Kaldi's tools.", func() command { return &linkCommand{} })
-}
+func init() { register[linkCommand]("link", "Make links to kiln under the names of Kaldi's tools.") }
 
 // kaldiTool finds the tool that a command line names, through a link or as its first argument.
 func kaldiTool(args []string) (name string, rest []string, found bool) {
@@ -58,7 +58,7 @@ Example:
   export PATH=~/kiln-tools:$PATH    # at the end of the recipe's path.sh`
 }
 
-func (c *linkCommand) run(_ context.Context, con *console) error {
+func (c *linkCommand) run(_ context.Context, con *job.Console) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (c *linkCommand) run(_ context.Context, con *console) error {
 			return err
 		}
 	}
-	_, err = fmt.Fprintf(con.stdout, "%d links in %s; put it before Kaldi's folders on PATH\n", len(paths), c.Dir)
+	_, err = fmt.Fprintf(con.Stdout, "%d links in %s; put it before Kaldi's folders on PATH\n", len(paths), c.Dir)
 	return err
 }
 

@@ -8,13 +8,13 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/kiln/kiln/internal/job"
+
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/job/report"
 )
 
-func init() {
-	register("report", "Lay training runs side by side in one HTML page.", func() command { return &reportCommand{} })
-}
+func init() { register[reportCommand]("report", "Lay training runs side by side in one HTML page.") }
 
 type reportCommand struct {
 	Out       string   `default:"runs.html" placeholder:"FILE" help:"The page to write, or - for standard output (default: runs.html)."`
@@ -30,7 +30,7 @@ Example:
   kiln report --out rates.html exp/fast exp/slow`
 }
 
-func (c *reportCommand) run(_ context.Context, con *console) error {
+func (c *reportCommand) run(_ context.Context, con *job.Console) error {
 	var runs []report.Run
 	for _, dir := range c.Dirs {
 		run, err := report.Read(dir)
@@ -41,21 +41,21 @@ func (c *reportCommand) run(_ context.Context, con *console) error {
 	}
 	write := func(w io.Writer) error { return report.WritePage(w, runs...) }
 	if c.Out == "-" {
-		return write(con.stdout)
+		return write(con.Stdout)
 	}
-	page := output{flag: "--out", path: c.Out, overwrite: c.Overwrite, what: "an HTML page", earlier: c.isPage}
-	if err := page.write(write); err != nil {
+	page := job.Output{Flag: "--out", Path: c.Out, Overwrite: c.Overwrite, What: "an HTML page", Matches: c.isPage}
+	if err := page.Write(write); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintln(con.stdout, c.Out)
+	_, err := fmt.Fprintln(con.Stdout, c.Out)
 	return err
 }
 
 // isPage goes by the file's start or, for other text, by its name at the end of any links.
 func (c *reportCommand) isPage(r *bufio.Reader) bool {
-	head, _ := r.Peek(512)
+	head, _ := r.Peek(headSize)
 	if bytes.HasPrefix(bytes.ToLower(head), []byte("<!doctype html")) {
 		return true
 	}
-	return filepath.Ext(atomicfile.Resolve(c.Out)) == ".html" && !isNnet1(head) && !bytes.Contains(head, []byte{0})
+	return filepath.Ext(atomicfile.Resolve(c.Out)) == ".html" && recognize(c.Out, head) == nil && !bytes.Contains(head, []byte{0})
 }

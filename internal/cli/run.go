@@ -7,42 +7,42 @@ import (
 	"io"
 	"slices"
 
+	"github.com/kiln/kiln/internal/job"
+
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/onnx/arrays"
 	"github.com/kiln/kiln/onnx"
 )
 
-func init() {
-	register("run", "Run an ONNX model on the tensors of a file.", func() command { return &runCommand{} })
-}
+func init() { register[runCommand]("run", "Run an ONNX model on the tensors of a file.") }
 
 type runCommand struct {
-	Model      string         `arg:"" help:"An ONNX file."`
-	Inputs     string         `placeholder:"FILE" help:"A safetensors file with a tensor for each input, under the graph's names."`
-	Outputs    string         `required:"" placeholder:"FILE" help:"The safetensors file to write."`
-	Overwrite  bool           `help:"Let --outputs replace a model, an input or any other file."`
-	Device     deviceName     `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
-	Precision  kiln.Precision `default:"fp32" placeholder:"P" help:"fp32, tf32 or bf16 (default: fp32)."`
-	Algorithms tuningFlags    `embed:""`
+	Model     string          `arg:"" help:"An ONNX file."`
+	Inputs    string          `placeholder:"FILE" help:"A safetensors file with a tensor for each input, under the graph's names."`
+	Outputs   string          `required:"" placeholder:"FILE" help:"The safetensors file to write."`
+	Overwrite bool            `help:"Let --outputs replace a model, an input or any other file."`
+	Engine    job.EngineFlags `embed:""`
 }
 
 // Help gives the long description.
 func (*runCommand) Help() string {
-	return `Example:
+	return `The default precision is fp32, on a GPU too.
+
+Example:
 
   kiln run model.onnx --inputs in.safetensors --outputs out.safetensors`
 }
 
-func (c *runCommand) run(ctx context.Context, con *console) error {
+func (c *runCommand) run(ctx context.Context, con *job.Console) error {
 	model, err := onnx.Load(c.Model)
 	if err != nil {
 		return err
 	}
-	file := output{
-		flag: "--outputs", path: c.Outputs, overwrite: c.Overwrite, inputs: []string{c.Model, c.Inputs},
-		what: "a file of outputs", earlier: func(r *bufio.Reader) bool { return holdsOutputs(r, model) },
+	file := job.Output{
+		Flag: "--outputs", Path: c.Outputs, Overwrite: c.Overwrite, Inputs: []string{c.Model, c.Inputs},
+		What: "a file of outputs", Matches: func(r *bufio.Reader) bool { return holdsOutputs(r, model) },
 	}
-	if err := file.check(); err != nil {
+	if err := file.Check(); err != nil {
 		return err
 	}
 	var inputs map[string]*kiln.Array
@@ -51,13 +51,12 @@ func (c *runCommand) run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	flags := engineFlags{Device: c.Device, Precision: &c.Precision, Algorithms: c.Algorithms}
-	eng, precision, err := flags.open(con)
+	eng, err := c.Engine.Open(con, kiln.FP32)
 	if err != nil {
 		return err
 	}
 	defer eng.Close()
-	outputs, err := model.Compile(eng, flags.compile(precision)...).Run(ctx, inputs)
+	outputs, err := model.Compile(eng, c.Engine.Compile()...).Run(ctx, inputs)
 	if err != nil {
 		return err
 	}
@@ -66,7 +65,7 @@ func (c *runCommand) run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	return file.write(func(w io.Writer) error { return arrays.Write(w, outputs, map[string]string{outputsKey: "1"}) })
+	return file.Write(func(w io.Writer) error { return arrays.Write(w, outputs, map[string]string{outputsKey: "1"}) })
 }
 
 // outputsKey is the metadata that tells a file of outputs from one of weights. Its value is a version.

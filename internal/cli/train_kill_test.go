@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kiln/kiln/internal/job"
+
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/internal/testing/enginetest"
@@ -196,7 +198,7 @@ func TestAReaderIsKeptOutOfAFolderThatAnotherRunWrites(t *testing.T) {
 func TestAReadOnlyFolderIsRefusedAtOnce(t *testing.T) {
 	t.Parallel()
 	dir, args := smallData(t), unprivileged(t, trainArgs(endless, "run"))
-	folder := checkpointsIn(filepath.Join(dir, "run"))
+	folder := job.CheckpointsIn(filepath.Join(dir, "run"))
 	if err := errors.Join(os.MkdirAll(folder, 0o777), os.Chmod(folder, 0o555)); err != nil {
 		t.Fatal(err)
 	}

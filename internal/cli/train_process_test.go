@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/kiln/kiln/internal/job"
 )
 
 const (
@@ -101,7 +103,7 @@ func (p *process) wait(t *testing.T, status int, patterns ...string) {
 // await returns once a run has written so many more checkpoints, or has ended.
 func (p *process) await(out string, more int) {
 	newest := func() (number int) {
-		paths, _ := filepath.Glob(filepath.Join(checkpointsIn(filepath.Join(p.Dir, out)), "*.ckpt"))
+		paths, _ := filepath.Glob(filepath.Join(job.CheckpointsIn(filepath.Join(p.Dir, out)), "*.ckpt"))
 		if paths != nil {
 			_, _ = fmt.Sscanf(filepath.Base(slices.Max(paths)), "%d", &number)
 		}

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+
+	"github.com/kiln/kiln/internal/job"
 )
 
-func init() {
-	register("version", "Print kiln's version.", func() command { return &versionCommand{} })
-}
+func init() { register[versionCommand]("version", "Print kiln's version.") }
 
 type versionCommand struct{}
 
@@ -21,11 +21,11 @@ Example:
   kiln version`
 }
 
-func (*versionCommand) run(_ context.Context, con *console) error {
+func (*versionCommand) run(_ context.Context, con *job.Console) error {
 	version := "(devel)"
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		version = info.Main.Version
 	}
-	_, err := fmt.Fprintf(con.stdout, "kiln %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	_, err := fmt.Fprintf(con.Stdout, "kiln %s %s %s/%s\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	return err
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/kiln/kiln/internal/job"
+
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/job/report"
 )
@@ -25,11 +27,11 @@ var version1Jobs = map[string]string{
 // Each folder in testdata/version1 is of a run that was killed inside its second epoch. Its subfolder "whole" has the
 // metrics of the same run when it was left to finish.
 func TestARunWithCheckpointsOfVersion1Continues(t *testing.T) {
-	for name, job := range version1Jobs {
+	for name, flags := range version1Jobs {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir, stored := smallData(t), filepath.Join("testdata", "version1", name)
-			args := trainArgs(job, "run", "--device", "cpu")
+			args := trainArgs(flags, "run", "--device", "cpu")
 			if *version1Program != "" {
 				recordVersion1(t, args, stored)
 			}
@@ -53,7 +55,7 @@ func TestARunWithCheckpointsOfVersion1Continues(t *testing.T) {
 				}
 			}
 			start(t, dir, args...).wait(t, 0, "nothing to do$")
-			if exists(filepath.Join(dir, "run", transformFile)) != (name == "frames") {
+			if job.Exists(filepath.Join(dir, "run", "final.feature_transform")) != (name == "frames") {
 				t.Error("the run has gained or lost a transform")
 			}
 		})
@@ -84,7 +86,7 @@ func recordVersion1(t *testing.T, args []string, stored string) {
 	whole, dir := smallData(t), smallData(t)
 	start(t, whole, args...).wait(t, 0)
 	p := start(t, dir, append(args, "--checkpoint-every", "1ns")...)
-	for !exists(filepath.Join(dir, "run", report.PageFile)) {
+	for !job.Exists(filepath.Join(dir, "run", report.PageFile)) {
 		p.await("run", 1)
 	}
 	p.await("run", 2)

@@ -1,4 +1,7 @@
-// Package optset applies options of one type that several functions share, refusing those that would have no effect.
+// Package optset backs the named options of kiln's packages. Several functions share one type of option, and each
+// refuses those that would have no effect on it.
+//
+// A package declares "type Option optset.Option[config]", and makes each option with [New].
 package optset
 
 import (
@@ -7,32 +10,48 @@ import (
 )
 
 // Option changes a configuration of type C. The zero Option does nothing.
-type Option[C any] struct {
-	name string
-	set  func(*C) error
+type Option[C any] struct{ setting *setting[C] }
+
+type setting[C any] struct {
+	name    string
+	invalid error
+	set     func(*C)
 }
 
-// New returns an option with the name that its user wrote. An error from set says what is wrong with its value.
-func New[C any](name string, set func(*C) error) Option[C] { return Option[C]{name, set} }
+// New returns an option with the name that its user wrote. Unless it is nil, invalid says what is wrong with its value.
+func New[O ~struct{ setting *setting[C] }, C any](name string, invalid error, set func(*C)) O {
+	return O{&setting[C]{name, invalid, set}}
+}
 
-// Apply sets the option in config, if it is among those that the function allows.
-func (o Option[C]) Apply(config *C, function string, allowed ...string) error {
-	if o.set == nil {
-		return nil
-	}
-	if !slices.Contains(allowed, o.name) {
-		return fmt.Errorf("%s has no option %s", function, o.name)
-	}
-	if err := o.set(config); err != nil {
-		return fmt.Errorf("%s: %s: %w", function, o.name, err)
+// Apply sets the options in config, if they are valid and among those that the function allows.
+func Apply[O ~struct{ setting *setting[C] }, C any](config *C, function string, opts []O, allowed ...string) error {
+	for _, opt := range opts {
+		switch s := Option[C](opt).setting; {
+		case s == nil:
+		case !slices.Contains(allowed, s.name):
+			return fmt.Errorf("%s has no option %s", function, s.name)
+		case s.invalid != nil:
+			return fmt.Errorf("%s: %s: %w", function, s.name, s.invalid)
+		default:
+			s.set(config)
+		}
 	}
 	return nil
+}
+
+// Require returns an error with the message, unless ok.
+func Require(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
 }
 
 // Positive reports a count that is less than 1.
-func Positive(n int) error {
-	if n < 1 {
-		return fmt.Errorf("%d is less than 1", n)
-	}
-	return nil
-}
+func Positive(n int) error { return Require(n >= 1, "%d is less than 1", n) }
+
+// Fraction reports a share that is less than 0, or is 1 or more.
+func Fraction(x float64) error { return Require(x >= 0 && x < 1, "%v is not from 0 up to 1", x) }
+
+// NotNil reports an argument that is nil.
+func NotNil(isSet bool) error { return Require(isSet, "its argument is nil") }

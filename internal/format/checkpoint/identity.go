@@ -46,8 +46,11 @@ func (e *OtherRun) Explain(changes []string, startAgain string) string {
 		"for a new one, %s", e.Dir, strings.Join(changes, "; "), startAgain)
 }
 
-// Change is a field that differs. Its path has dots between the names, and its values are JSON or "not set".
+// Change is a field that differs. Its path has dots between the names, and its values are JSON or [NotSet].
 type Change struct{ Path, Was, Now string }
+
+// NotSet is the value of a field that is left out or null.
+const NotSet = "not set"
 
 func (c Change) String() string {
 	return fmt.Sprintf("%s was %s and is now %s", cmp.Or(c.Path, "it"), c.Was, c.Now)
@@ -78,7 +81,7 @@ func changesIn(name string, before, now json.RawMessage) (changes []Change) {
 // show makes a field that is left out equal to one that is null, so that a later version may add options.
 func show(value json.RawMessage) string {
 	if value == nil || string(value) == "null" {
-		return "not set"
+		return NotSet
 	}
 	return string(value)
 }

@@ -3,6 +3,7 @@ package imagejob
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
@@ -78,21 +79,16 @@ func (d *description) measure(ctx context.Context, images *data.Images) error {
 	return nil
 }
 
-// Fitting returns the options with which [data.OpenImages] gives the classifier's shape and labels.
-func (c *Classifier) Fitting() []data.Option {
-	return []data.Option{data.Channels(c.Channels), data.ImageSize(c.Height, c.Width), data.Classes(c.Classes...)}
-}
-
 // logits applies the network to pixels, which in training mode it first augments as s says.
 func (c *Classifier) logits(x kiln.Tensor, s Settings) kiln.Tensor {
-	if s.Crop {
+	if slices.Contains(s.Augment, "crop") {
 		x = data.RandomCrop(max(min(c.Height, c.Width)/10, 1)).Forward(x)
 	}
-	if s.Flip {
+	if slices.Contains(s.Augment, "flip") {
 		x = data.RandomFlip(0.5).Forward(x)
 	}
 	x = data.Normalize{Mean: c.Mean, Deviation: c.Deviation}.Forward(x)
-	if s.Erase {
+	if slices.Contains(s.Augment, "erase") {
 		x = data.RandomErase(0.5).Forward(x)
 	}
 	return c.model.Forward(x)
@@ -114,7 +110,8 @@ func (c *Classifier) loss(s Settings) train.Loss {
 	}
 }
 
-// Evaluate scores the classifier on images that fit it.
-func (c *Classifier) Evaluate(ctx context.Context, eng *kiln.Engine, images *data.Images, opts ...train.Option) (train.Totals, error) {
-	return train.Evaluate(ctx, eng, c.loss(Settings{}), batches(images, scoringBatch), opts...)
+// Probabilities maps pixels [N, channels, height, width] to the probability of each class, [N, classes].
+// It is a [kiln.Step].
+func (c *Classifier) Probabilities(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+	return []kiln.Tensor{c.logits(in[0], Settings{}).Cast(kiln.Float32).Softmax(1)}
 }

@@ -1,6 +1,7 @@
 package imagejob
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,36 +12,34 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/format/safetensors"
 )
 
 // The files of a run folder, and the version of its format.
 const (
-	DescriptionFile = "run.json"
+	descriptionFile = "run.json"
 	weightsFile     = "model.safetensors"
 	version         = 1
 
 	maxDescription = 64 << 20
 )
 
-// Description returns the contents of DescriptionFile.
-func (c *Classifier) Description() ([]byte, error) {
-	text, err := json.MarshalIndent(c.description, "", "  ")
-	return append(text, '\n'), err
+// reread is a [job.Task.Reread].
+func reread(name string, contents []byte) (_ []byte, err error) {
+	if name == descriptionFile {
+		return contents, new(description).read(bytes.NewReader(contents))
+	}
+	_, _, err = safetensors.Read(bytes.NewReader(contents))
+	return contents, err
 }
-
-// CheckDescription reports why the contents of a DescriptionFile cannot be read.
-func CheckDescription(r io.Reader) error { return new(description).read(r) }
-
-// WeightsPath returns the file of a run folder that holds the weights.
-func WeightsPath(dir string) string { return filepath.Join(dir, weightsFile) }
 
 // Load reads a run folder, and puts its weights on an engine.
 func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-		return nil, fmt.Errorf("%s is a file; give the folder of a run that trained on images, which holds %s and %s", dir, weightsFile, DescriptionFile)
+		return nil, fmt.Errorf("%s is a file; give the folder of a run that trained on images, which holds %s and %s", dir, weightsFile, descriptionFile)
 	}
 	var d description
-	err := readFile(filepath.Join(dir, DescriptionFile), d.read)
+	err := readFile(filepath.Join(dir, descriptionFile), d.read)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is not the folder of a run that trained on images: %w", dir, err)
 	} else if err != nil {
@@ -48,7 +47,7 @@ func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	}
 	n, _ := Lookup(d.Network)
 	c := &Classifier{d, n, n.build(d)}
-	return c, readFile(WeightsPath(dir), func(r io.Reader) error { return eng.Load(r, c.Weights()) })
+	return c, readFile(filepath.Join(dir, weightsFile), func(r io.Reader) error { return eng.Load(r, kiln.Vars(c.model)) })
 }
 
 func readFile(path string, read func(io.Reader) error) error {

@@ -58,7 +58,7 @@ func resNet(name string, build func(classes int, opts ...models.ResNetOption) *m
 			}
 			return optim.NewSGD(vars, s.LearnRate, opts...)
 		},
-		defaults:  Settings{Epochs: 30, BatchSize: 128, LearnRate: 0.1, Momentum: 0.9, Crop: true, Flip: true, Erase: true},
+		defaults:  Settings{Epochs: 30, BatchSize: 128, LearnRate: 0.1, Momentum: 0.9, Augment: augmentations},
 		ratePower: 1,
 	}
 }
@@ -77,9 +77,10 @@ func Lookup(name string) (Network, bool) {
 type Settings struct {
 	Epochs, BatchSize   int
 	LearnRate, Momentum float64
-	Crop, Flip, Erase   bool
-	Seed                uint64
+	Augment             []string // some of augmentations, in their order
 }
+
+var augmentations = []string{"crop", "flip", "erase"}
 
 // BatchSize returns the batch for a number of images: a smaller one than usual if an epoch would have few steps.
 func (n Network) BatchSize(images int) int {

@@ -106,7 +106,7 @@ func (n Network) Try(ctx context.Context, device string, o *Outline, s Settings,
 	d := n.describe(o)
 	d.Mean, d.Deviation = []float64{0.5}, []float64{0.25}
 	c := &Classifier{d, n, n.build(d)}
-	opt := n.optimizer(c.Weights(), s, optim.Option{})
+	opt := n.optimizer(kiln.Vars(c.model), s, optim.Option{})
 	// As variables they are counted before they are made. An array of that size might be more than the host has.
 	pixels := kiln.NewBuffer(kiln.Uint8, kiln.Init{}, s.BatchSize, o.Channels, o.Height, o.Width)
 	labels := kiln.NewBuffer(kiln.Int32, kiln.Init{}, s.BatchSize)

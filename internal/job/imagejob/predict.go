@@ -3,8 +3,10 @@ package imagejob
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/job"
 )
 
 // Guess is a class, and how likely an image is to be of it.
@@ -20,17 +23,76 @@ type Guess struct {
 	Probability float32 `json:"probability"`
 }
 
-// Prediction is every class for one file, the likeliest first, or else why the file is missing or broken.
-type Prediction struct {
-	Path    string
-	Guesses []Guess
-	Err     error
+type predictFlags struct {
+	Top    int         `min:"1" default:"1" help:"How many of the likeliest classes to print."`
+	JSON   bool        `help:"Print a line of JSON for each image."`
+	Broken brokenFlags `embed:""`
+	Images []string    `arg:"" help:"Image files, or folders to search for them."`
 }
 
-// Predict passes a prediction for each file to use, in order, until that returns an error.
-func (c *Classifier) Predict(ctx context.Context, eng *kiln.Engine, paths []string, use func(Prediction) error, opts ...kiln.CompileOption) error {
-	program := eng.Compile(c.Probabilities, opts...)
-	defer program.Close()
+// files returns the arguments, with each folder replaced by its images.
+func (f *predictFlags) files(con *job.Console) (paths []string, err error) {
+	for _, path := range f.Images {
+		found := []string{path}
+		if job.IsFolder(path) {
+			var others []string
+			if found, others, err = imagefile.Find(path); err != nil {
+				return nil, err
+			}
+			warnUnknown(con, others)
+		}
+		if len(found) == 0 {
+			return nil, fmt.Errorf("%s: it has no %s files", path, imagefile.Formats)
+		}
+		paths = append(paths, found...)
+	}
+	return paths, nil
+}
+
+// Predict implements [job.Predictor].
+func (k *Kind) Predict(ctx context.Context, req job.Request) error {
+	f, labelled := &k.predict, false
+	paths, err := f.files(req.Console)
+	if err != nil {
+		return err
+	}
+	err = withClassifier(&req, func(eng *kiln.Engine, c *Classifier) error {
+		return c.predict(ctx, eng.Compile(c.Probabilities, req.Engine.Compile()...), paths, func(path string, guesses []Guess, err error) error {
+			switch {
+			case err == nil:
+				labelled = true
+				return f.print(req.Stdout, path, guesses[:min(f.Top, len(guesses))])
+			case f.Broken.SkipBroken:
+				warnSkipped(req.Console, err)
+				return nil
+			}
+			return adviseSkipping(err)
+		})
+	})
+	if err == nil && !labelled {
+		return errors.New("no image could be read")
+	}
+	return err
+}
+
+func (f *predictFlags) print(w io.Writer, path string, guesses []Guess) error {
+	if f.JSON {
+		return json.NewEncoder(w).Encode(struct {
+			File string `json:"file"`
+			Guess
+			Top []Guess `json:"top"`
+		}{path, guesses[0], guesses})
+	}
+	line := quoted(path)
+	for _, guess := range guesses {
+		line += fmt.Sprintf("\t%s\t%.4f", quoted(guess.Class), guess.Probability)
+	}
+	_, err := fmt.Fprintln(w, line)
+	return err
+}
+
+// predict calls use for each file, in order, with every class, the likeliest first, or with why it cannot be read.
+func (c *Classifier) predict(ctx context.Context, program *kiln.Program, paths []string, use func(string, []Guess, error) error) error {
 	// Every batch has one size, so that there is one compile. The rows of missing and broken files are not looked at.
 	shape, rows := c.shape(), min(len(paths), scoringBatch)
 	pixels := make([]uint8, rows*shape.Size())
@@ -58,11 +120,7 @@ func (c *Classifier) Predict(ctx context.Context, eng *kiln.Engine, paths []stri
 			return err
 		}
 		for i, path := range batch {
-			p := Prediction{Path: path, Err: failures[i]}
-			if p.Err == nil {
-				p.Guesses = c.rank(probabilities[i*len(c.Classes):])
-			}
-			if err := use(p); err != nil {
+			if err := use(path, c.rank(probabilities[i*len(c.Classes):]), failures[i]); err != nil {
 				return err
 			}
 		}

@@ -21,19 +21,19 @@ func batches(src data.Source, size int, opts ...data.Option) data.Source {
 // scheduled is a worker's batches to train on. Each epoch puts the schedule at that epoch's start, so that it holds
 // for a run that goes on with another number of steps in an epoch.
 type scheduled struct {
-	Training
+	*training
 	eng *kiln.Engine
 	opt *optim.Optimizer
 }
 
 func (s scheduled) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
-	src := batches(data.Shuffle(s.Images), s.BatchSize, data.DropShort())
-	if e.Shards > 1 && s.Apart == 0 {
-		src = data.Prefetch(parts{data.Shuffle(s.Images), s.BatchSize, s.Steps()}, prefetched)
+	src := batches(data.Shuffle(s.images), s.BatchSize, data.DropShort())
+	if e.Shards > 1 && !s.run.Workers.Async() {
+		src = data.Prefetch(parts{data.Shuffle(s.images), s.BatchSize, s.steps()}, prefetched)
 	}
 	return func(yield func([]*kiln.Array, error) bool) {
 		steps := s.opt.State().Filter(func(name string, _ *kiln.Var) bool { return name == "steps" }).At(0)
-		if err := s.eng.Set(steps, kiln.Scalar(int64((e.Number-1)*s.Steps())+e.Position)); err != nil {
+		if err := s.eng.Set(steps, kiln.Scalar(int64((e.Number-1)*s.steps())+e.Position)); err != nil {
 			yield(nil, err)
 			return
 		}

@@ -1,73 +1,195 @@
 package imagejob
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )
 
-// Holdout returns how many of some images to keep out of training: a tenth, up to a whole number of batches.
-func Holdout(images int) int { return min(max(images/10, 1), 16*scoringBatch) }
-
-// Training is a run to be made, as one of its workers sees it.
-type Training struct {
-	Settings
-	// Images are trained on. Held are only scored, which says what to keep of a run that does not finish.
-	Images, Held *data.Images
-	// Apart is the number of workers that each take whole batches of their own. If it is 0, they share every batch.
-	Apart int
-	// Compile holds options for every program.
-	Compile []kiln.CompileOption
-
-	// Dir is the run folder, which must exist. It is "" for a worker that writes nothing, and has none of the hooks.
-	Dir string
-	// Save writes the weights to the folder.
-	Save func(weights func(io.Writer) error) error
-	// OnSave gets the report of the epoch whose weights the folder has come to hold, maybe on another goroutine.
-	OnSave func(train.Report)
-	// AfterEpoch gets each report, and OnResume those of a checkpoint, with the rate that the middle of its epoch had.
-	// Best says that the folder took that epoch's weights.
-	AfterEpoch func(train.Report) error
-	OnResume   func([]train.Report) error
+type trainFlags struct {
+	Data      string      `required:"" input:"" placeholder:"DIR" help:"Images as IDX, .npy or CIFAR files, or a folder of image files for each class."`
+	ImageSize *int        `min:"1" max:"8192" placeholder:"N" help:"Fit every image to N x N (default: their own size, up to 64 for cnn and 224 for the ResNets)."`
+	Augment   []string    `enum:"none,crop,flip,erase" placeholder:"KIND" help:"Random changes to the images: any of crop, flip and erase, or none (default: none for cnn, all for the ResNets)."`
+	Holdout   *int        `min:"1" placeholder:"N" help:"Images to keep out of training and score after each epoch (default: a tenth, up to 2048)."`
+	Broken    brokenFlags `embed:""`
 }
 
-// Steps returns the number of a worker's steps in an epoch, which leaves out the images that would not fill a batch.
-func (t Training) Steps() int { return t.Images.Len() / max(t.Apart, 1) / t.BatchSize }
+// holdout returns how many of some images are only scored: by default a tenth, up to a whole number of batches.
+func (f *trainFlags) holdout(images int) int {
+	return job.Or(f.Holdout, min(max(images/10, 1), 16*scoringBatch))
+}
 
-// Train follows a fixed schedule, in which the rate rises for a tenth of the steps and falls to nothing along a
-// cosine. The folder holds the epoch with the lowest held-out loss so far, also after an error, and in the end the last.
-func (c *Classifier) Train(ctx context.Context, eng *kiln.Engine, t Training, opts ...train.Option) (_ []train.Report, err error) {
-	if t.Steps() == 0 && t.Apart > 1 {
-		return nil, fmt.Errorf("a batch of %d for each of %d workers is more than the %d images to train on", t.BatchSize, t.Apart, t.Images.Len())
-	} else if t.Steps() == 0 {
-		return nil, fmt.Errorf("a batch of %d is more than the %d images to train on", t.BatchSize, t.Images.Len())
+// training is a run, and what it has read.
+type training struct {
+	Settings
+	run          *job.Run
+	flags        *trainFlags
+	network      Network
+	images, held *data.Images // to train on, and only to score
+}
+
+// Train implements [job.Kind]. The rate rises for a tenth of the steps, and falls to nothing along a cosine.
+func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
+	defer job.AdviseOnMemory(&err, "--batch-size, --image-size and --network")
+	network, known := Lookup(run.Network)
+	switch {
+	case !known:
+		return job.Usagef("--data is for images, and needs a --network that is one of %s", strings.Join(k.About().Networks, ", "))
+	case len(k.train.Augment) > 1 && slices.Contains(k.train.Augment, "none"):
+		return job.Usagef("--augment none cannot go with any other")
 	}
-	epochs := min(t.Epochs, 1<<62/t.Steps())
-	total := epochs * t.Steps()
+	t := &training{run: run, flags: &k.train, network: network}
+	if err := run.Start(ctx, network.OnGPU); err != nil {
+		return err
+	}
+	if err := t.read(ctx); err != nil {
+		return err
+	}
+	c, err := New(ctx, network, t.images)
+	if err != nil {
+		return fmt.Errorf("%s: %w", t.flags.Data, err)
+	}
+	t.Settings = t.settle(t.images.Len())
+	switch {
+	case t.BatchSize < run.Workers.Sharing():
+		return fmt.Errorf("a batch of %d images cannot be split among %d workers", t.BatchSize, run.Workers.Count())
+	case t.steps() == 0 && t.batchesAtOnce() > 1:
+		return fmt.Errorf("a batch of %d for each of %d workers is more than the %d images to train on",
+			t.BatchSize, t.batchesAtOnce(), t.images.Len())
+	case t.steps() == 0:
+		return fmt.Errorf("a batch of %d is more than the %d images to train on", t.BatchSize, t.images.Len())
+	}
+	run.Printf("%s: %d epochs in batches of %d, at a rate of up to %.4g, with %d images held out as cv",
+		network.Name, t.Epochs, t.BatchSize, t.LearnRate, t.held.Len())
+	return t.fit(ctx, c)
+}
+
+// batchesAtOnce is the number of workers that take whole batches of their own.
+func (t *training) batchesAtOnce() int { return t.run.Workers.Count() / t.run.Workers.Sharing() }
+
+// steps returns the number of a worker's steps in an epoch, which leaves out the images that would not fill a batch.
+func (t *training) steps() int { return t.images.Len() / t.batchesAtOnce() / t.BatchSize }
+
+// settle returns the network's recipe for a number of images, with the changes that the flags make.
+func (t *training) settle(images int) Settings {
+	run := t.run
+	s := t.network.Defaults(job.Settle(run, "batch-size", run.BatchSize, t.network.BatchSize(images)))
+	s.Epochs = job.Settle(run, "max-epochs", run.MaxEpochs, s.Epochs)
+	s.LearnRate = job.Settle(run, "learn-rate", run.LearnRate, s.LearnRate)
+	s.Momentum = job.Settle(run, "momentum", run.Momentum, s.Momentum)
+	if given := t.flags.Augment; given != nil {
+		s.Augment = slices.DeleteFunc(slices.Clone(augmentations), func(name string) bool { return !slices.Contains(given, name) })
+	}
+	job.Settle(run, "augment", nil, cmp.Or(strings.Join(s.Augment, ","), "none"))
+	job.Settle(run, "network", nil, t.network.Name)
+	return s
+}
+
+// read opens the images. Before it decodes or scales any, it refuses a network that does not suit them or the device.
+func (t *training) read(ctx context.Context) error {
+	f, side, fitting := t.flags, job.Or(t.flags.ImageSize, 0), []data.Option{data.MaxSide(t.network.MaxSide)}
+	if side > 0 {
+		fitting = []data.Option{data.ImageSize(side, side)}
+	}
+	if t.run.Earlier == nil { // or else it has taken steps already, and may need no more
+		if o := t.network.Survey(ctx, f.Data, side); o != nil {
+			if err := t.dryRun(ctx, o); err != nil {
+				return err
+			}
+			fitting = []data.Option{data.Channels(o.Channels), data.ImageSize(o.Height, o.Width)} // so no header is read twice
+		}
+	}
+	all, _, err := f.Broken.openImages(ctx, t.run.Console, "train", f.Data, fitting...)
+	if err == nil {
+		t.images, t.held, err = all.Split(job.Settle(t.run, "holdout", nil, f.holdout(all.Len())))
+	}
+	return err
+}
+
+// dryRun has one worker's step take its memory, and give it back.
+func (t *training) dryRun(ctx context.Context, o *Outline) error {
+	if err := t.network.Check(o); err != nil {
+		return fmt.Errorf("%s: %w", t.flags.Data, err)
+	}
+	run, images := t.run, o.Images-t.flags.holdout(o.Images)
+	s := t.settle(images)
+	batch := s.BatchSize
+	if batch < 1 || batch > images { // which is refused later, whatever the memory
+		return nil
+	}
+	s.BatchSize = (batch + run.Workers.Sharing() - 1) / run.Workers.Sharing()
+	opts := append(run.CompileOptions(), kiln.WithPrecision(*run.Engine.Precision))
+	if err := t.network.Try(ctx, run.FirstEngine().Device(), o, s, opts...); err != nil {
+		return fmt.Errorf("%s, on batches of %d images of %d x %d x %d in %d classes: %w",
+			t.network.Name, batch, o.Channels, o.Height, o.Width, len(o.Classes), err)
+	}
+	return nil
+}
+
+func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
+	inputs := readingInputs(t.images)
+	for key, images := range map[string]*data.Images{"train": t.images, "cv": t.held} {
+		digest, err := Digest(ctx, images)
+		if err != nil {
+			return nil, err
+		}
+		labels := sha256.New()
+		fmt.Fprint(labels, images.Labels())
+		inputs[key] = job.Input{
+			Name: job.DataNames[key], Causes: []string{"--holdout", "--image-size"},
+			Value: map[string]any{"images": images.Len(), "digest": digest, "targets": checkpoint.Digest(labels)},
+		}
+	}
+	return inputs, nil
+}
+
+func (t *training) fit(ctx context.Context, c *Classifier) error {
+	inputs, err := t.inputs(ctx)
+	if err != nil {
+		return err
+	}
+	description, err := json.MarshalIndent(c.description, "", "  ")
+	if err != nil {
+		return err
+	}
+	t.run.Show("image-size", strings.Join(slices.Compact([]string{strconv.Itoa(c.Height), strconv.Itoa(c.Width)}), " x "))
+	total, weights := min(t.Epochs, 1<<62/t.steps())*t.steps(), kiln.Vars(c.model)
 	schedule := func(steps kiln.Tensor) kiln.Tensor {
 		return optim.WarmUp(max(total/10, 1))(steps).Mul(optim.Cosine(total, 0)(steps))
 	}
-	opt := c.network.optimizer(c.Weights(), t.Settings, optim.WithSchedule(schedule))
-	loop := []train.Option{
-		train.Epochs(epochs), train.Seed(t.Seed), train.Validate(batches(t.Held, scoringBatch)), train.Compile(t.Compile...),
-	}
-	if t.Dir != "" {
-		k := &keeper{Training: t, classifier: c, eng: eng}
-		k.factor = eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{schedule(in[0])} }, t.Compile...)
-		defer k.factor.Close()
-		defer func() {
-			if saving := k.writer.Wait(); saving != nil && !errors.Is(err, saving) {
-				err = errors.Join(err, saving)
+	factor := t.run.FirstEngine().Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{schedule(in[0])}
+	})
+	return t.run.Fit(ctx, job.Task{
+		Model: weights, Inputs: inputs, Epochs: t.Epochs,
+		Unit: "images", Training: int64(t.steps() * t.BatchSize * t.batchesAtOnce()), Scoring: int64(t.held.Len()),
+		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, weights) },
+		Companions: map[string][]byte{descriptionFile: append(description, '\n')}, Reread: reread, Result: t.run.Out,
+		Train: func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
+			opt := t.network.optimizer(weights, t.Settings, optim.WithSchedule(schedule))
+			return train.Fit(ctx, eng, train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt}, scheduled{t, eng, opt},
+				append(loop, train.Seed(uint64(t.run.Seed)), train.Validate(batches(t.held, scoringBatch)))...)
+		},
+		Rate: func(epoch train.Report) (float64, error) { // in its middle
+			out, err := factor.Run(context.WithoutCancel(ctx), kiln.Scalar(float64((epoch.Epoch-1)*t.steps()+t.steps()/2)))
+			if err != nil {
+				return 0, err
 			}
-		}()
-		loop = append(loop, train.OnResume(k.resume), train.AfterEpoch(k.afterEpoch))
-	}
-	task := train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt}
-	return train.Fit(ctx, eng, task, scheduled{t, eng, opt}, append(loop, opts...)...)
+			share, err := out[0].Float()
+			return epoch.Rate * share, err
+		},
+	})
 }

@@ -4,9 +4,11 @@
 package report
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -122,6 +124,29 @@ func SaveMetrics(dir string, epochs []Epoch) error {
 		}
 		return nil
 	})
+}
+
+// Restore writes the files of a finished run that are missing or damaged, and names them, also with an error.
+func Restore(dir string, run Run) (names []string, _ error) {
+	if epochs, err := ReadMetrics(dir); len(epochs) < len(run.Epochs) && !errors.Is(err, ErrNewer) {
+		names = append(names, MetricsFile)
+		if err := SaveMetrics(dir, run.Epochs); err != nil {
+			return names, err
+		}
+	}
+	found, err := Read(dir) // which has the hardware that trained
+	if errors.Is(err, ErrNewer) {
+		return names, nil
+	} else if found.Unit == "" {
+		found, names = run, append(names, DescriptionFile)
+	}
+	if page, _ := os.ReadFile(filepath.Join(dir, PageFile)); !bytes.Contains(page, []byte("</html>")) {
+		names = append(names, PageFile)
+	}
+	if names == nil {
+		return nil, nil
+	}
+	return names, Save(dir, found)
 }
 
 func replace(dir, name string, fill func(io.Writer) error) error {

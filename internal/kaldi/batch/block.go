@@ -136,3 +136,10 @@ func (b *Block) placePairs(pairs []kio.Pair, row int) {
 		ids[i], shares[i] = layers.Vacant, 0
 	}
 }
+
+// The usual sizes.
+const (
+	DefaultFrames  = 256   // in a batch
+	DefaultBuffer  = 32768 // frames that are shuffled at a time
+	DefaultStreams = 8
+)

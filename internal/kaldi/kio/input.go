@@ -10,6 +10,9 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Input is an opened name. It undoes gzip and UTF-16, which it tells by their first bytes.
@@ -133,7 +136,7 @@ func decode(src io.Reader) (r io.Reader, plain bool, err error) {
 	case !Encoded(start):
 		return buffered, true, nil
 	case string(start) != gzipMark:
-		return &utf16Reader{src: buffered, bigEndian: start[0] == 0xfe}, false, nil
+		return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), false, nil
 	}
 	unzipped, err := gzip.NewReader(buffered)
 	if err != nil {

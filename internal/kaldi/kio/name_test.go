@@ -59,9 +59,9 @@ func TestRanges(t *testing.T) {
 }
 
 func TestUTF16(t *testing.T) {
-	const want = "\ufeffü𝄞 1\r\n"
+	const want = "ü𝄞 1\r\n"
 	var little, big []byte
-	for _, unit := range utf16.Encode([]rune(want)) {
+	for _, unit := range utf16.Encode([]rune("\ufeff" + want)) {
 		little, big = append(little, byte(unit), byte(unit>>8)), append(big, byte(unit>>8), byte(unit))
 	}
 	for _, data := range [][]byte{little, big} {

@@ -1,4 +1,4 @@
-package cli
+package job
 
 import (
 	"context"
@@ -12,34 +12,35 @@ import (
 	"golang.org/x/term"
 )
 
-// console is where a command writes. Its methods and its logger are safe from many goroutines.
-type console struct {
-	stdout   io.Writer
-	log      *slog.Logger // writes plain lines, as printf does
+// Console is where a command writes. Its methods and its logger are safe from many goroutines.
+type Console struct {
+	Stdout   io.Writer
+	Log      *slog.Logger // writes plain lines, as Printf does
 	terminal bool         // standard error is one
 
 	mu     sync.Mutex
 	stderr io.Writer
 }
 
-func newConsole(stdout, stderr io.Writer) *console {
-	con := &console{stdout: stdout, stderr: stderr}
-	con.log = slog.New(lineHandler{con: con})
+// NewConsole returns a console on two streams.
+func NewConsole(stdout, stderr io.Writer) *Console {
+	con := &Console{Stdout: stdout, stderr: stderr}
+	con.Log = slog.New(lineHandler{con: con})
 	if file, ok := stderr.(*os.File); ok {
 		con.terminal = term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 	}
 	return con
 }
 
-// printf writes a line of progress.
-func (con *console) printf(format string, args ...any) {
+// Printf writes a line of progress.
+func (con *Console) Printf(format string, args ...any) {
 	con.mu.Lock()
 	defer con.mu.Unlock()
 	fmt.Fprintf(con.stderr, format+"\n", args...)
 }
 
 // divert sends progress to w, and returns where it went before.
-func (con *console) divert(w io.Writer) (old io.Writer) {
+func (con *Console) divert(w io.Writer) (old io.Writer) {
 	con.mu.Lock()
 	defer con.mu.Unlock()
 	old, con.stderr = con.stderr, w
@@ -48,7 +49,7 @@ func (con *console) divert(w io.Writer) (old io.Writer) {
 
 // lineHandler writes log records for people: the message, then any attributes, with no time and no groups.
 type lineHandler struct {
-	con   *console
+	con   *Console
 	attrs []slog.Attr
 }
 
@@ -70,6 +71,6 @@ func (h lineHandler) Handle(_ context.Context, record slog.Record) error {
 	for attr := range record.Attrs {
 		line += " " + attr.String()
 	}
-	h.con.printf("%s", line)
+	h.con.Printf("%s", line)
 	return nil
 }

@@ -1,4 +1,4 @@
-package cli
+package job
 
 import (
 	"bytes"
@@ -33,9 +33,9 @@ func quarterDone(t *testing.T) train.Progress {
 func TestALogGetsALineNowAndThen(t *testing.T) {
 	var log bytes.Buffer
 	state := quarterDone(t)
-	p := &progress{con: newConsole(io.Discard, &log), unit: "frames", training: 100}
+	p := &Progress{con: NewConsole(io.Discard, &log), unit: "frames", training: 100}
 	for _, state.Elapsed = range []time.Duration{time.Second, lineInterval, lineInterval + time.Second} {
-		p.show(state)
+		p.Show(state)
 	}
 	if want := "epoch  3  25%  loss 2.0000  1 frames/s  1m30s left\n"; log.String() != want {
 		t.Errorf("got %q, want %q", &log, want)
@@ -46,16 +46,16 @@ func TestATerminalGetsABar(t *testing.T) {
 	state := quarterDone(t)
 	synctest.Test(t, func(t *testing.T) {
 		var screen bytes.Buffer
-		con := newConsole(io.Discard, &screen)
+		con := NewConsole(io.Discard, &screen)
 		con.terminal = true
-		p := &progress{con: con, unit: "frames", training: 100}
+		p := &Progress{con: con, unit: "frames", training: 100}
 		state.Elapsed = time.Second
-		p.show(state)
-		con.log.Warn("meanwhile")
+		p.Show(state)
+		con.Log.Warn("meanwhile")
 		time.Sleep(time.Second) // on the test's own clock
 		state.Done = true
-		p.show(state)
-		con.printf("after")
+		p.Show(state)
+		con.Printf("after")
 		for _, want := range []string{"epoch  3 [==", "25%  loss 2.0000  25 frames/s  3s left", "warning: meanwhile\n", "after\n"} {
 			if !strings.Contains(screen.String(), want) {
 				t.Errorf("the screen lacks %q: %q", want, &screen)

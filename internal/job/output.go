@@ -1,4 +1,4 @@
-package cli
+package job
 
 import (
 	"bufio"
@@ -10,66 +10,68 @@ import (
 	"github.com/kiln/kiln/internal/format/atomicfile"
 )
 
-// output is a file that a flag tells a command to write.
+// Output is a file that a flag tells a command to write.
 //
 // Models come in too many formats to be recognised, so the rule is the other way round: without --overwrite, a file is
 // replaced only if it is empty, or is what this flag writes.
-type output struct {
-	flag, path string
-	overwrite  bool
-	inputs     []string // the files that the command reads
-	// earlier reports whether a file holds an earlier output of this kind, which is what describes.
-	earlier func(r *bufio.Reader) bool
-	what    string
+type Output struct {
+	Flag, Path string
+	Overwrite  bool
+	Inputs     []string                      // the files that the command reads
+	What       string                        // the flag writes, as in "a trace"
+	Matches    func(file *bufio.Reader) bool // reports whether a file is that
 }
 
-// check reports why the file may not be replaced, if it may not.
-func (o output) check() error {
-	found, err := os.Stat(o.path)
-	if o.overwrite || err != nil || !found.Mode().IsRegular() || found.Size() == 0 {
+// Check reports why the file may not be replaced, if it may not.
+func (o Output) Check() error {
+	found, err := os.Stat(o.Path)
+	if o.Overwrite || err != nil || !found.Mode().IsRegular() || found.Size() == 0 {
 		return nil
 	}
-	if err := checkApart(o.flag, o.path, o.inputs); err != nil {
+	if err := checkApart(o.Flag, o.Path, o.Inputs); err != nil {
 		return err
 	}
-	file, err := os.Open(o.path)
+	file, err := os.Open(o.Path)
 	if err != nil {
-		return fmt.Errorf("%s: %w", o.flag, err)
+		return fmt.Errorf("%s: %w", o.Flag, err)
 	}
 	defer file.Close()
-	if o.earlier(bufio.NewReader(file)) {
+	if o.Matches(bufio.NewReader(file)) {
 		return nil
 	}
-	return fmt.Errorf("%s would replace %s, which is not %s; choose another name, or add --overwrite", o.flag, o.path, o.what)
+	return fmt.Errorf("%s would replace %s, which is not %s; choose another name, or add --overwrite", o.Flag, o.Path, o.What)
 }
 
-// checkWritable is check for a command that has long work to do first.
-func (o output) checkWritable() error {
-	path := o.path
+// CheckWritable is Check for a command that has long work to do first. An empty path passes.
+func (o Output) CheckWritable() error {
+	path := o.Path
+	if path == "" {
+		return nil
+	}
 	if o.followsLinks() {
 		path = atomicfile.Resolve(path)
 	}
 	if err := atomicfile.Check(path); err != nil {
-		return fmt.Errorf("%s: %w", o.flag, err)
+		return fmt.Errorf("%s: %w", o.Flag, err)
 	}
-	return o.check()
+	return o.Check()
 }
 
 // followsLinks is true of /dev/stdout and the like even under --overwrite.
-func (o output) followsLinks() bool {
-	dir := filepath.Dir(o.path)
-	return !o.overwrite || dir == "/dev" || dir == "/dev/fd"
+func (o Output) followsLinks() bool {
+	dir := filepath.Dir(o.Path)
+	return !o.Overwrite || dir == "/dev" || dir == "/dev/fd"
 }
 
-// write writes the file whole or not at all.
-func (o output) write(fill func(io.Writer) error) error {
-	if err := o.check(); err != nil {
+// Write writes the file whole or not at all.
+func (o Output) Write(fill func(io.Writer) error) error {
+	if err := o.Check(); err != nil {
 		return err
 	}
 	if o.followsLinks() {
-		return atomicfile.Write(o.path, fill)
+		return atomicfile.Write(o.Path, fill)
 	}
-	return atomicfile.Replace(atomicfile.File{Path: o.path, Fill: fill})
+	return atomicfile.Replace(atomicfile.File{Path: o.Path, Fill: fill})
 }
 
 // checkApart returns an error if a flag's file is one that the command reads, under any name.

@@ -1,4 +1,4 @@
-package cli
+package imagejob
 
 import (
 	"context"
@@ -7,7 +7,11 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/kiln/kiln/internal/job"
 
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/format/imagefile"
@@ -15,14 +19,14 @@ import (
 
 // brokenFlags are embedded by the commands that read image files.
 type brokenFlags struct {
-	SkipBroken bool `help:"Name each image that cannot be read, and go on without it."`
+	SkipBroken bool `vary:"" help:"Name each image that cannot be read, and go on without it."`
 }
 
-func warnSkipped(con *console, err error) {
+func warnSkipped(con *job.Console, err error) {
 	if errors.Is(err, data.ErrBrokenImage) {
-		con.log.Warn("skipping a " + err.Error())
+		con.Log.Warn("skipping a " + err.Error())
 	} else {
-		con.log.Warn("skipping " + err.Error())
+		con.Log.Warn("skipping " + err.Error())
 	}
 }
 
@@ -35,14 +39,14 @@ func adviseSkipping(err error) error {
 }
 
 // warnLeftOut counts some paths, and names the first few.
-func warnLeftOut(con *console, paths []string, noun, why string) {
+func warnLeftOut(con *job.Console, paths []string, noun, why string) {
 	const named = 10
 	if len(paths) == 0 {
 		return
 	}
 	var names []string
 	for _, path := range paths[:min(len(paths), named)] {
-		names = append(names, field(path))
+		names = append(names, quoted(path))
 	}
 	if len(paths) > named {
 		names = append(names, fmt.Sprintf("and %d more", len(paths)-named))
@@ -50,11 +54,11 @@ func warnLeftOut(con *console, paths []string, noun, why string) {
 	if len(paths) > 1 {
 		noun += "s"
 	}
-	con.log.Warn(fmt.Sprintf("leaving out %d %s %s: %s", len(paths), noun, why, strings.Join(names, ", ")))
+	con.Log.Warn(fmt.Sprintf("leaving out %d %s %s: %s", len(paths), noun, why, strings.Join(names, ", ")))
 }
 
 // warnUnknown has a line for each ending, so that a thousand notes do not hide one photo.
-func warnUnknown(con *console, paths []string) {
+func warnUnknown(con *job.Console, paths []string) {
 	byEnding := map[string][]string{}
 	for _, path := range paths {
 		ending := strings.ToLower(filepath.Ext(path))
@@ -66,7 +70,7 @@ func warnUnknown(con *console, paths []string) {
 }
 
 // openImages opens a set of images, and says what it holds.
-func (f brokenFlags) openImages(ctx context.Context, con *console, label, dir string, opts ...data.Option) (_ *data.Images, skipped int, _ error) {
+func (f brokenFlags) openImages(ctx context.Context, con *job.Console, label, dir string, opts ...data.Option) (_ *data.Images, skipped int, _ error) {
 	if f.SkipBroken {
 		opts = append(opts, data.SkipBroken(func(err error) {
 			skipped++
@@ -81,12 +85,20 @@ func (f brokenFlags) openImages(ctx context.Context, con *console, label, dir st
 	warnUnknown(con, files.Unknown)
 	warnLeftOut(con, files.Unlabelled, "file", "outside the classes' folders")
 	for _, folder := range files.EmptyFolders {
-		con.log.Warn(fmt.Sprintf("%s has no images, so it is not a class", field(folder)))
+		con.Log.Warn(fmt.Sprintf("%s has no images, so it is not a class", quoted(folder)))
 	}
 	if skipped > 0 {
-		con.log.Warn(fmt.Sprintf("skipping %d of %d images", skipped, skipped+images.Len()))
+		con.Log.Warn(fmt.Sprintf("skipping %d of %d images", skipped, skipped+images.Len()))
 	}
 	channels, height, width := images.Shape()
-	con.printf("%s: %d images of %d x %d x %d, in %d classes", label, images.Len(), channels, height, width, len(images.Classes()))
+	con.Printf("%s: %d images of %d x %d x %d, in %d classes", label, images.Len(), channels, height, width, len(images.Classes()))
 	return images, skipped, nil
+}
+
+// quoted quotes a name that would break its line, reach the terminal as a command, or be taken for a quoted one.
+func quoted(name string) string {
+	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+		return strconv.Quote(name)
+	}
+	return name
 }

@@ -1,4 +1,4 @@
-package cli
+package job
 
 import (
 	"fmt"
@@ -16,10 +16,10 @@ import (
 // lineInterval is the time between lines of progress in a log.
 const lineInterval = 30 * time.Second
 
-// progress shows a pass that is under way: as a bar on a terminal, and otherwise as a line now and then.
+// Progress shows a pass that is under way: as a bar on a terminal, and otherwise as a line now and then.
 // A pass that ends before it first reports shows nothing.
-type progress struct {
-	con               *console
+type Progress struct {
+	con               *Console
 	unit              string // what an example is, in the plural
 	training, scoring int64  // examples in each kind of pass
 
@@ -30,10 +30,15 @@ type progress struct {
 	figures atomic.Pointer[string]
 }
 
-// show is a hook for [train.OnProgress].
-func (p *progress) show(state train.Progress) {
+// ScoringProgress returns the display for a pass that scores so many examples. It must be cleared.
+func ScoringProgress(con *Console, unit string, examples int64) *Progress {
+	return &Progress{con: con, unit: unit, scoring: examples}
+}
+
+// Show is a hook for [train.OnProgress].
+func (p *Progress) Show(state train.Progress) {
 	if state.Done {
-		p.clear()
+		p.Clear()
 		return
 	}
 	label, total, done := "scoring", p.scoring, state.Totals.Examples()
@@ -46,7 +51,7 @@ func (p *progress) show(state train.Progress) {
 	if !p.con.terminal {
 		if state.Elapsed >= p.printed+lineInterval {
 			p.printed = state.Elapsed
-			p.con.printf("%s %s", label, figures)
+			p.con.Printf("%s %s", label, figures)
 		}
 		return
 	}
@@ -62,8 +67,8 @@ func (p *progress) show(state train.Progress) {
 	p.bar.SetCurrent(done)
 }
 
-// clear ends the display of a pass.
-func (p *progress) clear() {
+// Clear ends the display of a pass.
+func (p *Progress) Clear() {
 	p.printed = 0
 	if p.bar == nil {
 		return
@@ -80,4 +85,24 @@ func lossText(loss float64) string {
 		return fmt.Sprintf("%.4g", loss)
 	}
 	return fmt.Sprintf("%.4f", loss)
+}
+
+// Summary gives the loss of some totals, and their accuracy if they have one.
+func Summary(t train.Totals) string {
+	if accuracy(t) == nil {
+		return "loss " + lossText(t.Loss())
+	}
+	return fmt.Sprintf("loss %s, accuracy %.2f%%", lossText(t.Loss()), 100**accuracy(t))
+}
+
+// accuracy returns nil if the objective has none.
+func accuracy(t train.Totals) *float64 {
+	if share := t.Mean("accuracy"); !math.IsNaN(share) {
+		return &share
+	}
+	return nil
+}
+
+func perSecond(t train.Totals, elapsed time.Duration) float64 {
+	return float64(t.Examples()) / max(elapsed, time.Microsecond).Seconds() // a coarse clock may measure nothing
 }

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/job/kinds"
+)
+
+func init() {
+	register[trainCommand]("train", "Train a model. Run again, the same command continues where it stopped.")
+	register[evalCommand]("eval", "Score a trained model.")
+	register[predictCommand]("predict", "Label inputs with a trained model.")
+	register[exportCommand]("export", "Write a trained model as ONNX.")
+}
+
+type trainCommand struct {
+	Common job.TrainFlags `embed:""`
+	KindFlags
+}
+
+func (c *trainCommand) run(ctx context.Context, con *job.Console) error {
+	return job.Train(ctx, con, &c.Common, c.kind, kinds.All())
+}
+
+type evalCommand struct {
+	Network string          `required:"" placeholder:"MODEL" help:"A run's folder, or a model's file."`
+	Data    string          `required:"" placeholder:"DATA" help:"What to score it on."`
+	JSON    bool            `help:"Print the number of examples, the loss, the accuracy (from 0 to 1) and the number skipped, as JSON."`
+	Engine  job.EngineFlags `embed:""`
+	KindFlags
+}
+
+func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
+	score, err := c.kind.Score(ctx, job.Request{Console: con, Network: c.Network, Engine: c.Engine}, c.Data)
+	if err != nil {
+		return err
+	}
+	line := fmt.Sprintf("%d %s, %s", score.Totals.Examples(), score.Unit, job.Summary(score.Totals))
+	if c.JSON {
+		line = fmt.Sprintf(`{%q:%d,"loss":%v`, score.Unit, score.Totals.Examples(), score.Totals.Loss())
+		for name, mean := range score.Totals.All() {
+			if name != "loss" {
+				line += fmt.Sprintf(",%q:%v", name, mean)
+			}
+		}
+		line += fmt.Sprintf(`,"skipped":%d}`, score.Skipped)
+	}
+	_, err = fmt.Fprintln(con.Stdout, line)
+	return err
+}
+
+type predictCommand struct {
+	Network string          `required:"" placeholder:"DIR" help:"A run's folder."`
+	Engine  job.EngineFlags `embed:""`
+	KindFlags
+}
+
+func (c *predictCommand) run(ctx context.Context, con *job.Console) error {
+	return c.kind.(job.Predictor).Predict(ctx, job.Request{Console: con, Network: c.Network, Engine: c.Engine})
+}
+
+type exportCommand struct {
+	Model     string `arg:"" help:"A run's folder, or a model's file."`
+	Out       string `required:"" placeholder:"FILE" help:"The ONNX file to write."`
+	Overwrite bool   `help:"Let --out replace a file that holds anything but this same export."`
+	KindFlags
+}
+
+func (c *exportCommand) run(ctx context.Context, con *job.Console) error {
+	eng, err := kiln.Open("cpu")
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	var model bytes.Buffer
+	if err := c.kind.Export(ctx, job.Request{Console: con, Network: c.Model}, eng, &model); err != nil {
+		return err
+	}
+	file := job.Output{Flag: "--out", Path: c.Out, Overwrite: c.Overwrite, What: "this model", Matches: func(r *bufio.Reader) bool {
+		found, _ := io.ReadAll(io.LimitReader(r, int64(model.Len())+1))
+		return bytes.Equal(found, model.Bytes())
+	}}
+	return file.Write(atomicfile.Bytes(c.Out, model.Bytes()).Fill)
+}

@@ -1,0 +1,75 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/cuda"
+)
+
+// Device is a flag that has the form of a name for [kiln.Open]. The machine may still lack that device.
+type Device string
+
+var deviceForm = regexp.MustCompile(`^(auto|cpu|ref|cuda(:\d+|:(?i:gpu-).+)?)$`)
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Device) UnmarshalText(text []byte) error {
+	if !deviceForm.Match(text) {
+		return fmt.Errorf("unknown device %q: use auto, cpu, cuda, or cuda:N for one GPU", text)
+	}
+	*d = Device(text)
+	return nil
+}
+
+// EngineFlags are embedded, with the tag `embed:""`, by the commands that compute.
+type EngineFlags struct {
+	Device     Device          `default:"auto" vary:"" placeholder:"NAME" help:"auto (the default), cpu, cuda or cuda:N."`
+	Precision  *kiln.Precision `placeholder:"P" help:"fp32, tf32 or bf16 (default: by the device)."`
+	Algorithms TuningFlags     `embed:""`
+}
+
+// Open starts the engine, and says what it runs on. It settles the precision, for which it is told a GPU's default.
+func (f *EngineFlags) Open(con *Console, onGPU kiln.Precision, opts ...kiln.OpenOption) (*kiln.Engine, error) {
+	eng, err := kiln.Open(string(f.Device), append(opts, kiln.Logger(con.Log))...)
+	if err != nil {
+		return nil, err
+	}
+	if eng.GPU() == nil {
+		onGPU = kiln.FP32
+	}
+	f.Precision = cmp.Or(f.Precision, &onGPU)
+	con.Printf("device %s (%s), precision %v", eng.Device(), eng.Hardware(), *f.Precision)
+	return eng, nil
+}
+
+// Compile returns the options for a command's programs, once the engine is open.
+func (f *EngineFlags) Compile() []kiln.CompileOption {
+	return append(f.Algorithms.Options(), kiln.WithPrecision(*f.Precision))
+}
+
+// AdviseOnMemory names the flags to change in an error for a lack of memory.
+func AdviseOnMemory(err *error, flags string) {
+	if errors.Is(*err, cuda.ErrOutOfMemory) {
+		*err = fmt.Errorf("%w. The flags that set the size are %s", *err, flags)
+	}
+}
+
+// TuningFlags say how a GPU chooses its algorithms.
+type TuningFlags struct {
+	Tuning         string  `group:"GPU algorithms" vary:"" enum:"measured,heuristic,deterministic" default:"measured" placeholder:"HOW" help:"measured (the default) times the algorithms once, heuristic starts sooner, and deterministic makes runs agree bit for bit."`
+	WorkspaceLimit *uint32 `group:"GPU algorithms" vary:"" placeholder:"MIB" help:"The most scratch memory, in MiB, that one call into a GPU library may use."`
+}
+
+var tunings = map[string]kiln.Tuning{"measured": kiln.Measured, "heuristic": kiln.Heuristic, "deterministic": kiln.Deterministic}
+
+// Options returns the flags as options.
+func (f TuningFlags) Options() []kiln.CompileOption {
+	opts := []kiln.CompileOption{tunings[f.Tuning]}
+	if f.WorkspaceLimit != nil {
+		opts = append(opts, kiln.WorkspaceLimit(int64(*f.WorkspaceLimit)<<20))
+	}
+	return opts
+}

@@ -1,0 +1,60 @@
+package job
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/job/report"
+)
+
+// restore puts back what a finished run's folder has lost, from the weights of its checkpoint.
+func (f *folder) restore() error {
+	var model bytes.Buffer
+	if err := f.task.Write(&model, f.FirstEngine()); err != nil {
+		return err
+	}
+	files, listed := maps.Clone(f.task.Companions), report.Described(f.Out).Files
+	files[f.about.Model] = model.Bytes()
+	ending := ", so there is nothing to do"
+	note := func(name string, err error) error {
+		ending = ""
+		if err != nil {
+			return fmt.Errorf("%s is missing or damaged, and cannot be restored: %w", f.path(name), err)
+		}
+		f.Printf("restored %s, which was missing or damaged", f.path(name))
+		return nil
+	}
+	for _, name := range namesOf(files) {
+		if f.holds(name, files[name]) {
+			continue
+		}
+		found, err := os.ReadFile(f.path(name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if _, err := f.task.Reread(name, found); err == nil && !bytes.HasPrefix(files[name], found) {
+			f.Log.Warn(f.path(name) + " is not what the run wrote, and is left as it is; remove it to have it restored")
+			continue
+		}
+		err = note(name, atomicfile.Replace(atomicfile.Bytes(f.path(name), files[name])))
+		if err != nil && (name == f.about.Model || slices.Contains(listed, name)) {
+			return err
+		} else if err != nil { // the run may never have saved it
+			f.Log.Warn(err.Error())
+		}
+	}
+	names, failure := report.Restore(f.Out, f.history)
+	for _, name := range names {
+		if err := note(name, failure); err != nil { // the model is of use without them
+			f.Log.Warn(err.Error())
+		}
+	}
+	f.Printf("the run in %s is finished, after %d epochs%s", f.Out, len(f.history.Epochs), ending)
+	return nil
+}
