@@ -1,18 +1,16 @@
 package dist
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/comm"
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/format/jsondiff"
 	"github.com/kiln/kiln/internal/raw"
 )
 
@@ -28,76 +26,13 @@ func (g *Group) Agree(ctx context.Context, what string, value any) error {
 		return err
 	}
 	for rank, text := range texts {
-		if bytes.Equal(text, texts[0]) {
-			continue
-		}
-		if path, got, want, found := difference("", decode(text), decode(texts[0])); found {
-			field := strings.TrimPrefix(path+" = ", " = ")
-			return comm.Failf("%s: rank %d has %s%s, but rank 0 has %s", what, rank, strings.TrimPrefix(field, "."), show(got), show(want))
+		if changes := jsondiff.Changes(texts[0], text); changes != nil {
+			c := changes[0]
+			return comm.Failf("%s: rank %d has %s%.200s, but rank 0 has %.200s",
+				what, rank, strings.TrimPrefix(c.Path+" = ", " = "), cmp.Or(c.Now, "nothing"), cmp.Or(c.Was, "nothing"))
 		}
 	}
 	return nil
-}
-
-// decode keeps every digit of a number.
-func decode(text []byte) (value any) {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	if decoder.Decode(&value) != nil {
-		return string(text)
-	}
-	return value
-}
-
-// absent stands for a field that one side lacks.
-type absent struct{}
-
-// difference finds the first place where two decoded values differ.
-func difference(path string, a, b any) (at string, got, want any, found bool) {
-	fieldsA, fieldsB := fieldsOf(a), fieldsOf(b)
-	if fieldsA == nil || reflect.TypeOf(a) != reflect.TypeOf(b) {
-		return path, a, b, !reflect.DeepEqual(a, b)
-	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(fieldsA)), maps.Keys(fieldsB))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		field := func(fields map[string]any) any {
-			if value, ok := fields[name]; ok {
-				return value
-			}
-			return absent{}
-		}
-		if at, got, want, found = difference(path+name, field(fieldsA), field(fieldsB)); found {
-			break
-		}
-	}
-	return at, got, want, found
-}
-
-// fieldsOf returns the members of an object or a list, by what each adds to a path.
-func fieldsOf(value any) map[string]any {
-	fields := map[string]any{}
-	switch value := value.(type) {
-	case map[string]any:
-		for name, member := range value {
-			fields["."+name] = member
-		}
-	case []any:
-		for i, member := range value {
-			fields[fmt.Sprintf("[%d]", i)] = member
-		}
-	default:
-		return nil
-	}
-	return fields
-}
-
-func show(value any) string {
-	if value == (absent{}) {
-		return "nothing"
-	}
-	text, _ := json.Marshal(value) // it came from JSON
-	return fmt.Sprintf("%.200s", text)
 }
 
 // Share gives every rank's variables the values that rank 0's have. First it checks that all have the same names,

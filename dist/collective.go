@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/comm"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
@@ -124,42 +125,20 @@ func blockOf(ctx context.Context, a *kiln.Array) (block, error) {
 		return block{}, err
 	}
 	t := ir.Type{DType: ir.DType(a.DType()), Shape: a.Shape()}
-	data, err := carriers[t.DType].read(a)
 	b := block{t, raw.Make(t.Bytes())}
-	copy(b.data, ir.ConvertData(data, carriers[t.DType].dtype, t.DType))
-	return b, err
+	return b, readers[t.DType](a, b)
 }
 
-func (b block) array() *kiln.Array {
-	c := carriers[b.DType]
-	data := ir.ConvertData(b.data, b.DType, c.dtype)
-	return c.wrap(data, b.Shape).Cast(kiln.DType(b.DType))
+func (b block) array() *kiln.Array { return bridge.Array(b.Type, b.data).(*kiln.Array) }
+
+// readers copy an array into a block, through a Go type that loses nothing.
+var readers = map[ir.DType]func(*kiln.Array, block) error{
+	ir.Bool: readAs[bool], ir.U8: readAs[uint8], ir.I32: readAs[int32], ir.I64: readAs[int64],
+	ir.F16: readAs[float32], ir.BF16: readAs[float32], ir.F32: readAs[float32], ir.F64: readAs[float64],
 }
 
-// carrier is the Go type through which elements pass without loss.
-type carrier struct {
-	dtype ir.DType
-	read  func(*kiln.Array) ([]byte, error)
-	wrap  func(data []byte, shape []int) *kiln.Array
-}
-
-var carriers = map[ir.DType]carrier{
-	ir.Bool: carrierOf[bool](), ir.U8: carrierOf[uint8](), ir.I32: carrierOf[int32](), ir.I64: carrierOf[int64](),
-	ir.F16: carrierOf[float32](), ir.BF16: carrierOf[float32](), ir.F32: carrierOf[float32](), ir.F64: carrierOf[float64](),
-}
-
-func carrierOf[T kiln.Element]() carrier {
-	return carrier{
-		dtype: ir.DType(kiln.Scalar(*new(T)).DType()),
-		read: func(a *kiln.Array) ([]byte, error) {
-			values, err := kiln.Data[T](a)
-			return raw.Bytes(values), err
-		},
-		wrap: func(data []byte, shape []int) *kiln.Array {
-			if len(shape) == 0 {
-				return kiln.Scalar(raw.As[T](data)[0])
-			}
-			return kiln.NewArray(raw.As[T](data), shape...)
-		},
-	}
+func readAs[T kiln.Element](a *kiln.Array, b block) error {
+	values, err := kiln.Data[T](a)
+	copy(b.data, ir.ConvertData(raw.Bytes(values), ir.DType(kiln.Scalar(*new(T)).DType()), b.DType))
+	return err
 }

@@ -134,7 +134,8 @@ func (c *Corpus) tuple(u *batch.Utterance) ([]*kiln.Array, error) {
 		labels[i] = pair.ID
 	}
 	tuple := []*kiln.Array{kiln.NewArray(u.Features.Data, u.Len(), c.dim), kiln.NewArray(labels)}
-	if copy(weights, u.Weights); c.weighted {
+	if c.weighted {
+		copy(weights, u.Weights)
 		tuple = append(tuple, kiln.NewArray(weights))
 	}
 	return tuple, nil

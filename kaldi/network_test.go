@@ -80,7 +80,7 @@ func TestWriteTakesAClonesOwnValues(t *testing.T) {
 		if err := twin.Write(&file, eng); err != nil {
 			t.Fatal(err)
 		}
-		want := net.stored.Clone()
+		want := must(net.layers().Snapshot(enginetest.Open(t, "cpu")))(t)
 		wantNear(t, "the original", weightsOf(t, net, eng), want)
 		want.Components[2].Param("bias").Data = []float32{3, 4}
 		got, _, err := nnet.LoadFrom(t.Context(), &file, 0, kio.Env{})

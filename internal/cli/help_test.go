@@ -6,12 +6,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/internal/job/kinds"
 	"github.com/kiln/kiln/internal/kaldi/tools"
 	"github.com/kiln/kiln/internal/testing/repotest"
 )
@@ -173,6 +175,58 @@ func TestVersion(t *testing.T) {
 		want := regexp.MustCompile(`^kiln (v\S+|\(devel\)) go.* ` + runtime.GOOS + "/" + runtime.GOARCH + "\n$")
 		if status, stdout, stderr := call(t, arg); status != 0 || !want.MatchString(stdout) || stderr != "" {
 			t.Errorf("kiln %s exits with %d, and prints %q and %q", arg, status, stdout, stderr)
+		}
+	}
+}
+
+func TestTrainHelpIsShortAndShowsOneKindsFlags(t *testing.T) {
+	if _, help, _ := call(t, "train", "--help"); strings.Count(help, "\n") > 50 || strings.Count(help, "    kiln train ") != len(kinds.All()) {
+		t.Errorf("want at most 50 lines, with an example of each kind:\n%s", help)
+	}
+	for network, want := range map[string][2]string{
+		"--network=cnn": {"--augment=", "--splice="}, "--network=a.proto": {"--splice=", "--augment="}, "--hidden=1x4": {"--cv=", "--data="},
+	} {
+		if _, help, _ := call(t, "train", network, "--help"); !strings.Contains(help, want[0]) || strings.Contains(help, want[1]) {
+			t.Errorf("want %s and not %s in:\n%s", want[0], want[1], help)
+		}
+	}
+}
+
+func TestOtherProgramsFlagsGetASuggestion(t *testing.T) {
+	for flag, want := range map[string]string{
+		"--epochs": "--max-epochs?", "--lr=1": "--learn-rate?", "--minibatch-size": "--batch-size?",
+		"--learning_rate": "--learn-rate?", "--resume": "run the same command again",
+	} {
+		for _, kind := range []string{"--network=cnn", "--hidden=1x4", "--out=run"} {
+			if status, _, stderr := call(t, "train", kind, flag, "1"); status != exitUsage || !strings.Contains(stderr, want) {
+				t.Errorf("%s %s exits with %d, and prints %q", kind, flag, status, stderr)
+			}
+		}
+	}
+}
+
+func TestTheKindFollowsFromTheNetwork(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, path := range []string{"model", "cnn/final.nnet", "run/model.safetensors", "both/final.nnet", "both/model.safetensors"} {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, []byte("<Nnet>"), 0o666)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const images, nnet1 = "images", "nnet1 models"
+	for line, want := range map[string]string{
+		"train --network cnn": images, "train --network model": nnet1, "train --out x": "",
+		"eval --network cnn": nnet1, "eval --network=run": images,
+		"eval --network both": images, "eval --network both --targets ark:-": nnet1, "export both": "",
+		"export --out model --overwrite run": images, "export --out=run model": nnet1, "export cat|": nnet1,
+	} {
+		var flags KindFlags
+		args, got := strings.Fields(line), ""
+		flags.choose(args[0], args[1:])
+		if flags.kind != nil {
+			got = flags.kind.About().Name
+		}
+		if got != want {
+			t.Errorf("kiln %s is for %q, want %q", line, got, want)
 		}
 	}
 }

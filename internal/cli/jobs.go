@@ -21,8 +21,8 @@ func init() {
 }
 
 type trainCommand struct {
-	Common job.TrainFlags `embed:""`
 	KindFlags
+	Common job.TrainFlags `embed:""`
 }
 
 func (c *trainCommand) run(ctx context.Context, con *job.Console) error {
@@ -30,11 +30,11 @@ func (c *trainCommand) run(ctx context.Context, con *job.Console) error {
 }
 
 type evalCommand struct {
+	KindFlags
 	Network string          `required:"" placeholder:"MODEL" help:"A run's folder, or a model's file."`
 	Data    string          `required:"" placeholder:"DATA" help:"What to score it on."`
 	JSON    bool            `help:"Print the number of examples, the loss, the accuracy (from 0 to 1) and the number skipped, as JSON."`
 	Engine  job.EngineFlags `embed:""`
-	KindFlags
 }
 
 func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
@@ -57,9 +57,9 @@ func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
 }
 
 type predictCommand struct {
+	KindFlags
 	Network string          `required:"" placeholder:"DIR" help:"A run's folder."`
 	Engine  job.EngineFlags `embed:""`
-	KindFlags
 }
 
 func (c *predictCommand) run(ctx context.Context, con *job.Console) error {
@@ -67,10 +67,10 @@ func (c *predictCommand) run(ctx context.Context, con *job.Console) error {
 }
 
 type exportCommand struct {
+	KindFlags
 	Model     string `arg:"" help:"A run's folder, or a model's file."`
 	Out       string `required:"" placeholder:"FILE" help:"The ONNX file to write."`
 	Overwrite bool   `help:"Let --out replace a file that holds anything but this same export."`
-	KindFlags
 }
 
 func (c *exportCommand) run(ctx context.Context, con *job.Console) error {

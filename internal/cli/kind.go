@@ -17,7 +17,7 @@ import (
 // KindFlags is embedded by the commands that work on any kind of job. It holds the kind that the command line is for,
 // and that kind's flags.
 type KindFlags struct {
-	kong.Plugins `group:"Flags of this kind of network"`
+	kong.Plugins `group:"For this kind of network"`
 
 	command string
 	kinds   []job.Kind // that have the command
@@ -34,6 +34,7 @@ func (k *KindFlags) kindFlags() *KindFlags { return k }
 const (
 	hasCompanion = 1000
 	isModel      = 2000
+	isBuiltIn    = 3000
 )
 
 // choose finds the kind, by the network or else by the flags.
@@ -42,10 +43,13 @@ func (k *KindFlags) choose(command string, args []string) {
 	network, given := networkIn(args), flagNames(args)
 	best, tied := 0, false
 	for _, kind := range kinds.All() {
-		score, about := fit(kind, network, headOf(network)), kind.About()
+		score, about := fit(kind, network), kind.About()
+		if command == "train" && slices.Contains(about.Networks, network) {
+			score = isBuiltIn
+		}
 		if kind.Flags(command) == nil {
 			if score == isModel {
-				k.refusal = fmt.Errorf("%s is one of the %s, which kiln %s does not take", network, about.Name, command)
+				k.refusal = fmt.Errorf("%s is one of the %s, which kiln %s does not take. %s", network, about.Name, command, about.Help[command].Text)
 			}
 			continue
 		}
@@ -76,15 +80,13 @@ func (k *KindFlags) choose(command string, args []string) {
 	}
 }
 
-// fit says how well a network, which is a name, a file with the given start or a folder, fits a kind.
-func fit(kind job.Kind, network string, head []byte) int {
+// fit says how well a file or a folder fits a kind.
+func fit(kind job.Kind, network string) int {
 	about := kind.About()
 	inFolder := func(name string) bool { return job.Exists(filepath.Join(network, name)) }
 	switch {
 	case network == "":
-	case slices.Contains(about.Networks, network):
-		return 2 * isModel // a folder may have that name too
-	case inFolder(about.Model) || !job.IsFolder(network) && kind.Recognizes(network, head):
+	case inFolder(about.Model) || !job.IsFolder(network) && kind.Recognizes(network, headOf(network)):
 		return isModel
 	case slices.ContainsFunc(about.Companions, inFolder) || filepath.Base(network) == about.Model:
 		return hasCompanion

@@ -27,7 +27,7 @@ type TrainFlags struct {
 	Engine          EngineFlags   `embed:""`
 	Profile         string        `vary:"" placeholder:"FILE" help:"Profile the first epoch only, and write a trace."`
 	CheckpointEvery time.Duration `group:"Checks" vary:"" default:"10m" placeholder:"TIME" help:"Save a checkpoint this often inside an epoch, as well as at its end (default: 10m; 0 for only then)."`
-	Checked         bool          `group:"Checks" vary:"" help:"Stop at the first op that makes a NaN, and name it. It is slow."`
+	Checked         bool          `group:"Checks" vary:"" help:"Stop at the first op that makes a NaN or overflows, and name it. It is slow."`
 	Workers         WorkerFlags   `group:"Workers" embed:""`
 
 	args   []string       // of the command line

@@ -46,7 +46,7 @@ type About struct {
 	Help       map[string]Help // by command
 }
 
-// Help is a kind's part of a command's help.
+// Help is a kind's part of a command's help. For a command that the kind lacks, Text says what to use instead.
 type Help struct{ Text, Example string }
 
 // Request is a trained model, and where to compute with it.

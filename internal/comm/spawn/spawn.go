@@ -21,15 +21,6 @@ import (
 	"github.com/kiln/kiln/internal/comm"
 )
 
-// ExitError says how the first rank to fail ended.
-type ExitError struct {
-	Rank int
-	Code int // 128 plus the signal's number, if one ended it
-	how  string
-}
-
-func (e *ExitError) Error() string { return fmt.Sprintf("rank %d ended with %s", e.Rank, e.how) }
-
 // grace is how long ranks get to notice that one has failed, and to say so, before they are killed.
 var grace = 10 * time.Second
 
@@ -130,11 +121,7 @@ func outcome(rank int, state *os.ProcessState) error {
 	if state.Success() {
 		return nil
 	}
-	code := state.ExitCode()
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		code = 128 + int(status.Signal())
-	}
-	return &ExitError{rank, code, state.String()}
+	return fmt.Errorf("rank %d ended with %v", rank, state)
 }
 
 // shared makes a writer safe for all ranks. A file is handed to them as it is, so that a terminal stays one.

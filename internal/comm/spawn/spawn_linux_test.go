@@ -3,10 +3,11 @@ package spawn
 import (
 	"bufio"
 	"context"
-	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,9 +20,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) != 3 || os.Args[1] != "parent" {
 		os.Exit(m.Run())
 	}
-	if failure, ok := errors.AsType[*ExitError](Run(context.Background(), 2, shell(os.Args[2]), os.Stdout, os.Stderr)); ok {
-		os.Exit(failure.Code)
-	}
+	fmt.Println(Run(context.Background(), 2, shell(os.Args[2]), os.Stdout, os.Stderr))
 }
 
 func shell(script string) []string { return []string{"sh", "-c", script} }
@@ -64,10 +63,10 @@ func rest(t *testing.T, r io.Reader, w *os.File) string {
 func TestAFailureEndsAllRanksAndTheirChildren(t *testing.T) {
 	defer func(usual time.Duration) { grace = usual }(grace)
 	grace = 50 * time.Millisecond
-	for script, code := range map[string]int{"exit 3": 3, "kill -9 $$": 137} {
+	for script, how := range map[string]string{"exit 3": "exit status 3", "kill -9 $$": "signal: killed"} {
 		r, w := output(t)
 		err := Run(t.Context(), 3, shell(`sleep 60 & [ $KILN_RANK = 1 ] && `+script+`; wait`), w, w)
-		if failure, ok := errors.AsType[*ExitError](err); !ok || failure.Rank != 1 || failure.Code != code {
+		if fmt.Sprint(err) != "rank 1 ended with "+how {
 			t.Errorf("%s gave %v", script, err)
 		}
 		rest(t, r, w)
@@ -85,7 +84,10 @@ func awaitRanks(t *testing.T, r *bufio.Reader) {
 }
 
 func TestSignalsReachTheRanks(t *testing.T) {
-	for sig, want := range map[syscall.Signal]string{syscall.SIGINT: "INT\nINT\n", syscall.SIGTERM: "TERM\nTERM\n", syscall.SIGKILL: ""} {
+	for sig, want := range map[syscall.Signal]string{
+		syscall.SIGINT: "^INT\nINT\nrank . ended with exit status 130\n$", syscall.SIGKILL: "^$",
+		syscall.SIGTERM: "^TERM\nTERM\nrank . ended with exit status 143\n$",
+	} {
 		r, w := output(t)
 		parent := exec.Command(os.Args[0], "parent", patient)
 		parent.Stdout = w
@@ -96,10 +98,10 @@ func TestSignalsReachTheRanks(t *testing.T) {
 		if err := parent.Process.Signal(sig); err != nil {
 			t.Fatal(err)
 		}
-		if err := parent.Wait(); sig != syscall.SIGKILL && parent.ProcessState.ExitCode() != 128+int(sig) {
+		if err := parent.Wait(); sig != syscall.SIGKILL && err != nil {
 			t.Errorf("after %v the parent ended with %v", sig, err)
 		}
-		if got := rest(t, r, w); got != want {
+		if got := rest(t, r, w); !regexp.MustCompile(want).MatchString(got) {
 			t.Errorf("after %v the ranks said %q", sig, got)
 		}
 	}

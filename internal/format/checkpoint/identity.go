@@ -1,14 +1,12 @@
 package checkpoint
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"hash"
-	"maps"
-	"slices"
 	"strings"
+
+	"github.com/kiln/kiln/internal/format/jsondiff"
 )
 
 // Sampled is how many bytes of a run's features or pixels go into a digest, so that a run on many starts soon.
@@ -56,32 +54,14 @@ func (c Change) String() string {
 	return fmt.Sprintf("%s was %s and is now %s", cmp.Or(c.Path, "it"), c.Was, c.Now)
 }
 
-// Changes returns each field in which two JSON values differ.
-func Changes(before, now []byte) []Change { return changesIn("", before, now) }
-
-func changesIn(name string, before, now json.RawMessage) (changes []Change) {
-	if bytes.Equal(before, now) {
-		return nil
-	}
-	var old, fresh map[string]json.RawMessage
-	if json.Unmarshal(before, &old) != nil || json.Unmarshal(now, &fresh) != nil || old == nil || fresh == nil {
-		if show(before) == show(now) {
-			return nil
+// Changes returns each field in which two identities differ. One that is left out equals one that is null, so that a
+// later version may add options.
+func Changes(before, now []byte) (changes []Change) {
+	show := func(value string) string { return cmp.Or(strings.TrimPrefix(value, "null"), NotSet) }
+	for _, c := range jsondiff.Changes(before, now) {
+		if show(c.Was) != show(c.Now) {
+			changes = append(changes, Change{c.Path, show(c.Was), show(c.Now)})
 		}
-		return []Change{{name, show(before), show(now)}}
-	}
-	fields := maps.Clone(old)
-	maps.Copy(fields, fresh)
-	for _, field := range slices.Sorted(maps.Keys(fields)) {
-		changes = append(changes, changesIn(strings.TrimPrefix(name+"."+field, "."), old[field], fresh[field])...)
 	}
 	return changes
-}
-
-// show makes a field that is left out equal to one that is null, so that a later version may add options.
-func show(value json.RawMessage) string {
-	if value == nil || string(value) == "null" {
-		return NotSet
-	}
-	return string(value)
 }

@@ -51,28 +51,13 @@ func (f *predictFlags) files(con *job.Console) (paths []string, err error) {
 
 // Predict implements [job.Predictor].
 func (k *Kind) Predict(ctx context.Context, req job.Request) error {
-	f, labelled := &k.predict, false
-	paths, err := f.files(req.Console)
+	paths, err := k.predict.files(req.Console)
 	if err != nil {
 		return err
 	}
-	err = withClassifier(&req, func(eng *kiln.Engine, c *Classifier) error {
-		return c.predict(ctx, eng.Compile(c.Probabilities, req.Engine.Compile()...), paths, func(path string, guesses []Guess, err error) error {
-			switch {
-			case err == nil:
-				labelled = true
-				return f.print(req.Stdout, path, guesses[:min(f.Top, len(guesses))])
-			case f.Broken.SkipBroken:
-				warnSkipped(req.Console, err)
-				return nil
-			}
-			return adviseSkipping(err)
-		})
+	return withClassifier(&req, func(eng *kiln.Engine, c *Classifier) error {
+		return k.predict.label(ctx, req.Console, c, eng.Compile(c.Probabilities, req.Engine.Compile()...), paths)
 	})
-	if err == nil && !labelled {
-		return errors.New("no image could be read")
-	}
-	return err
 }
 
 func (f *predictFlags) print(w io.Writer, path string, guesses []Guess) error {
@@ -91,8 +76,9 @@ func (f *predictFlags) print(w io.Writer, path string, guesses []Guess) error {
 	return err
 }
 
-// predict calls use for each file, in order, with every class, the likeliest first, or with why it cannot be read.
-func (c *Classifier) predict(ctx context.Context, program *kiln.Program, paths []string, use func(string, []Guess, error) error) error {
+// label prints a line for each file, in order.
+func (f *predictFlags) label(ctx context.Context, con *job.Console, c *Classifier, program *kiln.Program, paths []string) error {
+	result := errors.New("no image could be read")
 	// Every batch has one size, so that there is one compile. The rows of missing and broken files are not looked at.
 	shape, rows := c.shape(), min(len(paths), scoringBatch)
 	pixels := make([]uint8, rows*shape.Size())
@@ -120,12 +106,20 @@ func (c *Classifier) predict(ctx context.Context, program *kiln.Program, paths [
 			return err
 		}
 		for i, path := range batch {
-			if err := use(path, c.rank(probabilities[i*len(c.Classes):]), failures[i]); err != nil {
+			switch {
+			case failures[i] == nil:
+				result, err = nil, f.print(con.Stdout, path, c.rank(probabilities[i*len(c.Classes):])[:min(f.Top, len(c.Classes))])
+			case f.Broken.SkipBroken:
+				warnSkipped(con, failures[i])
+			default:
+				err = adviseSkipping(failures[i])
+			}
+			if err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return result
 }
 
 func (c *Classifier) rank(probabilities []float32) []Guess {

@@ -50,6 +50,7 @@ func (*Kind) About() job.About {
 				"stands for its final.nnet and final.feature_transform.",
 				Example: "kiln eval --network exp/final.nnet --transform exp/final.feature_transform \\\n" +
 					"    --data scp:cv/feats.scp --targets ark:cv/ali.ark"},
+			"predict": {Text: "Run its final.nnet with kiln nnet-forward"},
 			"export": {Text: `The input, "features", holds the frames of one utterance, and "output" has a row for each.`,
 				Example: "kiln export exp/final.nnet --transform feature_transform.nnet --out final.onnx"},
 		},

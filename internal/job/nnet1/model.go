@@ -116,7 +116,7 @@ func digest(net *kaldi.Network) string {
 func folderError(dir string) error {
 	model, transform := filepath.Join(dir, modelFile), filepath.Join(dir, transformFile)
 	if !job.Exists(model) {
-		return fmt.Errorf("%s is a folder with no %s; for Kaldi's tables, --network is the file of an nnet1 model", dir, modelFile)
+		return job.Usagef("%s is a folder with no %s; for Kaldi's tables, --network is the file of an nnet1 model", dir, modelFile)
 	}
 	advice := "--network " + model
 	if job.Exists(transform) {

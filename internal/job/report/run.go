@@ -5,13 +5,15 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/format/tensorboard"
@@ -98,20 +100,13 @@ func Save(dir string, run Run) error {
 		d.Ended = append(d.Ended, time.Now().UnixMilli())
 	}
 
-	var writers sync.WaitGroup // each spends most of its time waiting for the disk
-	var errs [3]error
-	writers.Go(func() { errs[0] = tensorboard.Replace(dir, d.steps()) })
-	writers.Go(func() {
-		errs[1] = replace(dir, DescriptionFile, func(w io.Writer) error { return json.NewEncoder(w).Encode(d) })
+	var writers errgroup.Group // each spends most of its time waiting for the disk
+	writers.Go(func() error { return tensorboard.Replace(dir, d.steps()) })
+	writers.Go(func() error {
+		return replace(dir, DescriptionFile, func(w io.Writer) error { return json.NewEncoder(w).Encode(d) })
 	})
-	errs[2] = replace(dir, PageFile, func(w io.Writer) error { return WritePage(w, d.Run) })
-	writers.Wait()
-	for _, err := range errs {
-		if err != nil {
-			return err // the others would mostly repeat it
-		}
-	}
-	return nil
+	writers.Go(func() error { return replace(dir, PageFile, func(w io.Writer) error { return WritePage(w, d.Run) }) })
+	return writers.Wait()
 }
 
 // SaveMetrics replaces the MetricsFile in dir.
@@ -173,16 +168,11 @@ func (d description) steps() []tensorboard.Step {
 	return steps
 }
 
-func (r Run) unit() string {
-	if r.Unit == "" {
-		return "examples"
-	}
-	return r.Unit
-}
-
 func folderName(dir string) string {
 	if whole, err := filepath.Abs(dir); err == nil {
 		dir = whole
 	}
 	return filepath.Base(dir)
 }
+
+func (r Run) unit() string { return cmp.Or(r.Unit, "examples") }

@@ -26,8 +26,6 @@ type Codec[T any] struct {
 var (
 	// Matrices reads every stored form, and writes single precision.
 	Matrices = matrices[float32]()
-	// DoubleMatrices keeps the precision of statistics.
-	DoubleMatrices = matrices[float64]()
 	// Vectors reads both precisions, and writes single.
 	Vectors = vectors[float32]()
 	// DoubleVectors keeps the precision of statistics.

@@ -94,7 +94,7 @@ func roundTrip[T any](t *testing.T, name string, codec *Codec[T], gen *rapid.Gen
 
 func TestRoundTrips(t *testing.T) {
 	roundTrip(t, "matrix", Matrices, matrixOf(anyFloat))
-	roundTrip(t, "double matrix", DoubleMatrices, matrixOf(rapid.Float64Range(-1e300, 1e300)))
+	roundTrip(t, "double matrix", matrices[float64](), matrixOf(rapid.Float64Range(-1e300, 1e300)))
 	roundTrip(t, "vector", Vectors, rapid.SliceOf(anyFloat))
 	roundTrip(t, "double vector", DoubleVectors, rapid.SliceOf(rapid.Float64Range(-1e300, 1e300)))
 	roundTrip(t, "integers", IntVectors, rapid.SliceOf(rapid.Int32()))

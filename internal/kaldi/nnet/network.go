@@ -142,21 +142,3 @@ func (n *Network) NumParams() (total int) {
 	}
 	return total
 }
-
-// Clone returns a copy that shares no memory with n.
-func (n *Network) Clone() *Network {
-	clone := &Network{slices.Clone(n.Components)}
-	for i, original := range n.Components {
-		c := *original
-		c.Offsets, c.Columns, c.BlockDims = slices.Clone(c.Offsets), slices.Clone(c.Columns), slices.Clone(c.BlockDims)
-		c.Stats, c.Params, c.Nested = slices.Clone(c.Stats), slices.Clone(c.Params), slices.Clone(c.Nested)
-		for j, p := range c.Params {
-			c.Params[j] = Param{p.Name, slices.Clone(p.Shape), slices.Clone(p.Data)}
-		}
-		for j, nested := range c.Nested {
-			c.Nested[j] = nested.Clone()
-		}
-		clone.Components[i] = &c
-	}
-	return clone
-}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -105,35 +106,6 @@ func TestRoundTripOfEveryType(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestCloneSharesNothing(t *testing.T) {
-	inFolder(t)
-	original := load(t, everyType, 1)
-	clone := original.Clone()
-	if diff := cmp.Diff(original, clone); diff != "" {
-		t.Fatal(diff)
-	}
-	var wipe func(*Network)
-	wipe = func(n *Network) {
-		for _, c := range n.Components {
-			for _, p := range c.Params {
-				clear(p.Data)
-				clear(p.Shape)
-			}
-			for _, nested := range c.Nested {
-				wipe(nested)
-			}
-			clear(c.Offsets)
-			clear(c.Columns)
-			clear(c.BlockDims)
-			*c = Component{}
-		}
-	}
-	wipe(clone)
-	if diff := cmp.Diff(load(t, everyType, 1), original); diff != "" {
-		t.Error(diff)
-	}
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -318,4 +290,22 @@ func TestAgreesWithKaldi(t *testing.T) {
 	if diff := cmp.Diff(split(kaldi("nnet-info", "model")), split(n.Info()), cmpopts.EquateApprox(1e-4, 1e-4), cmpopts.EquateNaNs()); diff != "" {
 		t.Errorf("nnet-info: %s", diff)
 	}
+}
+
+// Clone returns a copy that shares no memory with n.
+func (n *Network) Clone() *Network {
+	clone := &Network{slices.Clone(n.Components)}
+	for i, original := range n.Components {
+		c := *original
+		c.Offsets, c.Columns, c.BlockDims = slices.Clone(c.Offsets), slices.Clone(c.Columns), slices.Clone(c.BlockDims)
+		c.Stats, c.Params, c.Nested = slices.Clone(c.Stats), slices.Clone(c.Params), slices.Clone(c.Nested)
+		for j, p := range c.Params {
+			c.Params[j] = Param{p.Name, slices.Clone(p.Shape), slices.Clone(p.Data)}
+		}
+		for j, nested := range c.Nested {
+			c.Nested[j] = nested.Clone()
+		}
+		clone.Components[i] = &c
+	}
+	return clone
 }

@@ -86,8 +86,11 @@ func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
 }
 
 // Finish reads the rest of the table. Only its end shows that a command succeeded, that gzipped data was sound, and that
-// no key comes twice.
+// no key comes twice. A nil table has nothing to read.
 func (l *Lookup[T]) Finish() error {
+	if l == nil {
+		return nil
+	}
 	for more := true; more && l.err == nil; {
 		more, l.err = l.finder.next()
 	}

@@ -10,10 +10,6 @@ import (
 	"github.com/kiln/kiln"
 )
 
-func init() {
-	all["cuda-gpu-available"] = tool{"Compute on a GPU, and exit with 1 if that fails.", "", gpuAvailable, ""}
-}
-
 // deviceFlags say where and how a tool computes.
 type deviceFlags struct {
 	useGPU, precision string
@@ -68,9 +64,6 @@ func (h logHandler) Handle(_ context.Context, record slog.Record) error {
 
 func gpuAvailable(*flags) func(*session) error {
 	return func(s *session) error {
-		if len(s.args) != 0 {
-			return errUsage
-		}
 		hardware, err := tryGPU(s)
 		if err != nil {
 			s.print("### NO CUDA GPU CAN BE USED ###\n%v\n", err)

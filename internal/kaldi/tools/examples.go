@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -43,13 +44,13 @@ func (p *pairer) all(ctx context.Context, yield func(*batch.Utterance, error) bo
 	defer p.targets.Close()
 	if p.frameWeights != "" {
 		if p.frames, err = table.OpenLookup(ctx, p.frameWeights, kio.Vectors, p.env); err != nil {
-			return fmt.Errorf("--frame-weights: %w", err)
+			return about("--frame-weights", err)
 		}
 		defer p.frames.Close()
 	}
 	if p.uttWeights != "" {
 		if p.whole, err = table.OpenLookup(ctx, p.uttWeights, kio.Floats, p.env); err != nil {
-			return fmt.Errorf("--utt-weights: %w", err)
+			return about("--utt-weights", err)
 		}
 		defer p.whole.Close()
 	}
@@ -63,29 +64,20 @@ func (p *pairer) all(ctx context.Context, yield func(*batch.Utterance, error) bo
 			return err
 		}
 	}
-	return p.finishTables()
+	// A table may turn out only at its end not to be sound.
+	return cmp.Or(targetsError(p.targets.Finish()), about("--frame-weights", p.frames.Finish()), about("--utt-weights", p.whole.Finish()))
 }
 
-// finishTables fails if a table that was used turns out, at its end, not to be sound.
-func (p *pairer) finishTables() error {
-	if err := p.targets.Finish(); err != nil {
-		return targetsError(err)
+// about says what an error, unless it is nil, is about.
+func about(subject string, err error) error {
+	if err == nil {
+		return nil
 	}
-	if p.frames != nil {
-		if err := p.frames.Finish(); err != nil {
-			return fmt.Errorf("--frame-weights: %w", err)
-		}
-	}
-	if p.whole != nil {
-		if err := p.whole.Finish(); err != nil {
-			return fmt.Errorf("--utt-weights: %w", err)
-		}
-	}
-	return nil
+	return fmt.Errorf("%s: %w", subject, err)
 }
 
 func targetsError(err error) error {
-	return fmt.Errorf("reading the targets, which are posteriors such as ali-to-post makes: %w", err)
+	return about("reading the targets, which are posteriors such as ali-to-post makes", err)
 }
 
 func (p *pairer) skip(format string, args ...any) (used bool, err error) {

@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,11 +21,6 @@ const patience = 2 * time.Millisecond
 
 // tiny is what Kaldi adds to a probability before it takes the logarithm.
 const tiny = 1e-20
-
-func init() {
-	all["nnet-forward"] = tool{"Take features through a model.", "<model> <features-rspecifier> <wspecifier>", nnetForward,
-		"--feature-transform=final.feature_transform final.nnet scp:feats.scp ark:posteriors.ark"}
-}
 
 type forwarder struct {
 	*session
@@ -47,9 +43,7 @@ func nnetForward(f *flags) func(*session) error {
 }
 
 func (t *forwarder) run(s *session) error {
-	if t.session = s; len(s.args) != 3 {
-		return errUsage
-	}
+	t.session = s
 	if t.applyLog && t.noSoftmax {
 		return errors.New("give only one of --apply-log=true and --no-softmax=true")
 	}
@@ -71,14 +65,15 @@ func (t *forwarder) run(s *session) error {
 		return err
 	}
 	mapper := batch.NewMapper(eng, slices.Concat(m.transform, m.model), finish, precision)
-	return firstError(t.write(w, mapper.Map(s.ctx, t.arrivals(m), false)), w.Close())
+	return cmp.Or(t.write(w, mapper.Map(s.ctx, t.arrivals(m), false)), w.Close())
 }
 
 // shapeOutput takes a final softmax off the model if asked to, and returns what follows the model.
 func (t *forwarder) shapeOutput(m *models) (func(kiln.Tensor) kiln.Tensor, error) {
 	last := m.model[len(m.model)-1]
-	if removed := false; t.noSoftmax {
-		if m.model, removed = m.model.WithoutLast(nnet.Softmax, nnet.BlockSoftmax); removed {
+	if t.noSoftmax {
+		if body, removed := m.model.WithoutLast(nnet.Softmax, nnet.BlockSoftmax); removed {
+			m.model = body
 			t.logf("Removing <%s> from the nnet %s", last.Type, t.args[0])
 		} else {
 			t.warnf("Last component 'NOT-REMOVED' by --no-softmax=true, the component was <%s>", last.Type)

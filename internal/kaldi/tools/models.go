@@ -13,17 +13,6 @@ import (
 
 const binaryModelHelp = "Write the model in binary"
 
-func init() {
-	all["nnet-initialize"] = tool{"Make a model from a prototype.", "<prototype> <model-out>", nnetInitialize,
-		"--seed=777 nnet.proto nnet.init"}
-	all["nnet-copy"] = tool{"Copy a model or a part of it, and change its form.", "<model-in> <model-out>", nnetCopy,
-		"--binary=false final.nnet final.txt"}
-	all["nnet-concat"] = tool{"Join models end to end.", "<model-in> <model-in>... <model-out>", nnetConcat,
-		"final.feature_transform final.nnet whole.nnet"}
-	all["nnet-info"] = tool{"Describe a model's components and weights.", "<model-in>", nnetInfo,
-		"final.nnet"}
-}
-
 func (s *session) writeModel(n *nnet.Network, binary bool) error {
 	name := s.args[len(s.args)-1]
 	err := n.WriteFile(s.ctx, name, binary, s.env)
@@ -41,9 +30,6 @@ func nnetInitialize(f *flags) func(*session) error {
 	f.bool(&binary, "binary", true, binaryModelHelp)
 	f.int(&seed, "seed", 777, "Decides the random weights")
 	return func(s *session) error {
-		if len(s.args) != 2 {
-			return errUsage
-		}
 		n, prototype, err := nnet.Load(s.ctx, s.args[0], seed, s.env)
 		if err != nil {
 			return err
@@ -70,9 +56,6 @@ func nnetCopy(f *flags) func(*session) error {
 	f.float(&dropout, "dropout-rate", -1, "Give each <Dropout> this rate; -1 keeps its own")
 	f.string(&nested, "from-parallel-component", "", "Take network N of the first <ParallelComponent>, or with C:N of component C")
 	return func(s *session) error {
-		if len(s.args) != 2 {
-			return errUsage
-		}
 		n, err := nnet.ReadFile(s.ctx, s.args[0], s.env)
 		if err == nil && nested != "" {
 			n, err = nestedNetwork(n, nested)
@@ -115,9 +98,6 @@ func nnetConcat(f *flags) func(*session) error {
 	var binary bool
 	f.bool(&binary, "binary", true, binaryModelHelp)
 	return func(s *session) error {
-		if len(s.args) < 3 {
-			return errUsage
-		}
 		joined := &nnet.Network{}
 		for _, name := range s.args[:len(s.args)-1] {
 			n, err := nnet.ReadFile(s.ctx, name, s.env)
@@ -135,9 +115,6 @@ func nnetConcat(f *flags) func(*session) error {
 
 func nnetInfo(*flags) func(*session) error {
 	return func(s *session) error {
-		if len(s.args) != 1 {
-			return errUsage
-		}
 		n, err := nnet.ReadFile(s.ctx, s.args[0], s.env)
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,19 +14,6 @@ const (
 	tableOrFile = "(<rspecifier> <wspecifier> | <file-in> <file-out>)"
 	binaryHelp  = "Write a single file in binary; a table's form is in its wspecifier"
 )
-
-func init() {
-	all["copy-feats"] = tool{"Copy feature matrices, and change their form.", tableOrFile, copyFeats,
-		"--compress=true scp:feats.scp ark:feats.ark"}
-	all["copy-vector"] = tool{"Copy vectors, and scale or resize them.", tableOrFile, copyVector,
-		"ark:weights.ark ark,t:-"}
-	all["copy-int-vector"] = tool{"Copy vectors of integers, such as alignments.", tableOrFile, copyIntVector,
-		"ark:ali.ark ark,t:-"}
-	all["copy-post"] = tool{"Copy posteriors, and scale them.", "<rspecifier> <wspecifier>", copyPost,
-		"--scale=0.5 ark:post.ark ark:half.ark"}
-	all["ali-to-post"] = tool{"Turn alignments into posteriors of weight 1.", "<rspecifier> <wspecifier>", aliToPost,
-		"ark:ali.ark ark:post.ark"}
-}
 
 // copier copies the first argument to the second.
 type copier[In, Out any] struct {
@@ -57,13 +45,10 @@ func (c copier[In, Out]) tableOrFile(s *session, binary bool) error {
 }
 
 func (s *session) singleFiles() bool {
-	return len(s.args) == 2 && !table.IsSpecifier(s.args[0]) && !table.IsSpecifier(s.args[1])
+	return !table.IsSpecifier(s.args[0]) && !table.IsSpecifier(s.args[1])
 }
 
 func (c copier[In, Out]) table(s *session) error {
-	if len(s.args) != 2 {
-		return errUsage
-	}
 	r, err := table.Open(s.ctx, s.args[0], c.from, s.env)
 	if err != nil {
 		return err
@@ -74,7 +59,7 @@ func (c copier[In, Out]) table(s *session) error {
 		return err
 	}
 	count, err := c.entries(s, r, w)
-	if err = firstError(err, w.Close()); err != nil {
+	if err = cmp.Or(err, w.Close()); err != nil {
 		return err
 	}
 	if s.logf(c.done, count); count == 0 {
@@ -103,14 +88,6 @@ func (c copier[In, Out]) entries(s *session, r *table.Reader[In], w *table.Write
 	}
 }
 
-// firstError is for a failure and the closing after it, which may only repeat it.
-func firstError(err, later error) error {
-	if err != nil {
-		return err
-	}
-	return later
-}
-
 func copyFeats(f *flags) func(*session) error {
 	var (
 		binary, htk, sphinx, compress bool
@@ -126,8 +103,6 @@ func copyFeats(f *flags) func(*session) error {
 	return func(s *session) error {
 		c := copier[kio.Matrix, kio.Matrix]{kio.Matrices, kio.Matrices, unchanged[kio.Matrix], "Copied %d feature matrices."}
 		switch {
-		case len(s.args) != 2:
-			return errUsage
 		case htk && sphinx:
 			return errors.New("give only one of --htk-in and --sphinx-in")
 		case htk:
@@ -155,7 +130,7 @@ func copyFeats(f *flags) func(*session) error {
 			rows := int32(m.Rows)
 			return m, w.Write(key, &rows)
 		}
-		return firstError(c.table(s), w.Close())
+		return cmp.Or(c.table(s), w.Close())
 	}
 }
 

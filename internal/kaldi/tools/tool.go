@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -28,11 +29,40 @@ type tool struct {
 	summary   string
 	arguments string
 	// define declares the tool's flags, and returns what runs once they are set.
-	define  func(f *flags) func(s *session) error
-	example string // of flags and arguments
+	define           func(f *flags) func(s *session) error
+	example          string // of flags and arguments
+	minArgs, maxArgs int
 }
 
-var all = map[string]tool{}
+var all = map[string]tool{
+	"nnet-train-frmshuff": {"Train for an epoch on shuffled frames.", trainerArguments, trainShuffled,
+		"--learn-rate=0.008 scp:feats.scp ark:post.ark nnet.init nnet.1", 3, 4},
+	"nnet-train-perutt": {"Train for an epoch, with an update for each utterance.", trainerArguments, trainPerUtterance,
+		"--learn-rate=0.0001 scp:feats.scp ark:post.ark nnet.init nnet.1", 3, 4},
+	"nnet-train-multistream": {"Train for an epoch by truncated back-propagation through time.", trainerArguments, trainStreams,
+		"--num-streams=8 scp:feats.scp ark:post.ark lstm.init lstm.1", 3, 4},
+	"nnet-forward": {"Take features through a model.", "<model> <features-rspecifier> <wspecifier>", nnetForward,
+		"--feature-transform=final.feature_transform final.nnet scp:feats.scp ark:posteriors.ark", 3, 3},
+	"nnet-initialize": {"Make a model from a prototype.", "<prototype> <model-out>", nnetInitialize,
+		"--seed=777 nnet.proto nnet.init", 2, 2},
+	"nnet-copy": {"Copy a model or a part of it, and change its form.", "<model-in> <model-out>", nnetCopy,
+		"--binary=false final.nnet final.txt", 2, 2},
+	"nnet-concat": {"Join models end to end.", "<model-in> <model-in>... <model-out>", nnetConcat,
+		"final.feature_transform final.nnet whole.nnet", 3, math.MaxInt},
+	"nnet-info": {"Describe a model's components and weights.", "<model-in>", nnetInfo,
+		"final.nnet", 1, 1},
+	"copy-feats": {"Copy feature matrices, and change their form.", tableOrFile, copyFeats,
+		"--compress=true scp:feats.scp ark:feats.ark", 2, 2},
+	"copy-vector": {"Copy vectors, and scale or resize them.", tableOrFile, copyVector,
+		"ark:weights.ark ark,t:-", 2, 2},
+	"copy-int-vector": {"Copy vectors of integers, such as alignments.", tableOrFile, copyIntVector,
+		"ark:ali.ark ark,t:-", 2, 2},
+	"copy-post": {"Copy posteriors, and scale them.", "<rspecifier> <wspecifier>", copyPost,
+		"--scale=0.5 ark:post.ark ark:half.ark", 2, 2},
+	"ali-to-post": {"Turn alignments into posteriors of weight 1.", "<rspecifier> <wspecifier>", aliToPost,
+		"ark:ali.ark ark:post.ark", 2, 2},
+	"cuda-gpu-available": {"Compute on a GPU, and exit with 1 if that fails.", "", gpuAvailable, "", 0, 0},
+}
 
 // Names returns the names of the tools, in order.
 func Names() []string { return slices.Sorted(maps.Keys(all)) }
@@ -76,7 +106,7 @@ type session struct {
 func (s *session) run(args []string) (err error) {
 	t, found := all[s.name]
 	if !found {
-		return fmt.Errorf("there is no such tool; there are %v", Names())
+		return errors.New("there is no such tool")
 	}
 	f := newFlags()
 	f.int(&s.verbose, "verbose", 0, "Log more, the higher it is")
@@ -97,7 +127,11 @@ func (s *session) run(args []string) (err error) {
 	if printArgs {
 		s.print("%s \n", commandLine(s.name, args))
 	}
-	if err = run(s); errors.Is(err, errUsage) {
+	err = errUsage
+	if len(s.args) >= t.minArgs && len(s.args) <= t.maxArgs {
+		err = run(s)
+	}
+	if errors.Is(err, errUsage) {
 		usage()
 	}
 	return err

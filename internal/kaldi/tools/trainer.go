@@ -64,7 +64,7 @@ func newTrainer(f *flags) *trainer {
 // runWith returns the tool that runs an epoch between reading the model and writing it.
 func (t *trainer) runWith(epoch func() error) func(*session) error {
 	return func(s *session) (err error) {
-		if t.session = s; t.crossValidate && len(s.args) != 3 || !t.crossValidate && len(s.args) != 4 {
+		if t.session = s; t.crossValidate != (len(s.args) == 3) {
 			return errUsage
 		}
 		if t.models, err = s.readModels(t.transformName, s.args[2]); err != nil {

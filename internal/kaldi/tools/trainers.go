@@ -16,15 +16,6 @@ const (
 	inOrderHelp   = "Accepted for train_scheduler.sh; as in Kaldi, utterances are taken in the table's order"
 )
 
-func init() {
-	all["nnet-train-frmshuff"] = tool{"Train for an epoch on shuffled frames.", trainerArguments, trainShuffled,
-		"--learn-rate=0.008 scp:feats.scp ark:post.ark nnet.init nnet.1"}
-	all["nnet-train-perutt"] = tool{"Train for an epoch, with an update for each utterance.", trainerArguments, trainPerUtterance,
-		"--learn-rate=0.0001 scp:feats.scp ark:post.ark nnet.init nnet.1"}
-	all["nnet-train-multistream"] = tool{"Train for an epoch by truncated back-propagation through time.", trainerArguments, trainStreams,
-		"--num-streams=8 scp:feats.scp ark:post.ark lstm.init lstm.1"}
-}
-
 func trainPerUtterance(f *flags) func(*session) error {
 	t := newTrainer(f)
 	f.bool(new(bool), "randomize", false, inOrderHelp)
