@@ -70,7 +70,8 @@ func each(t *testing.T, device string, workers int, work func(eng *kiln.Engine, 
 // run returns rank 0's outcome, having checked that a finished run leaves the others with the same.
 func (j job) run(t *testing.T) outcome {
 	t.Helper()
-	model := nn.Sequential{nn.NewLinear(3, 4), nn.NewBatchNorm(4), nn.Dropout(0.3), nn.NewLinear(4, 2)}
+	// A bias before the norm would have only rounding errors for a gradient, which Adam would turn into whole steps.
+	model := nn.Sequential{nn.NewLinear(3, 4, nn.NoBias()), nn.NewBatchNorm(4), nn.Dropout(0.3), nn.NewLinear(4, 2)}
 	opts, outcomes := slices.Clip(j.opts), make([]outcome, j.workers)
 	if j.async {
 		master, err := dist.NewMaster(kiln.Vars(model))
