@@ -30,7 +30,7 @@ func Join(ctx context.Context, eng *kiln.Engine, opts ...Option) (*Group, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(c.meetingFromEnvironment(), eng.Wait(ctx)); err != nil {
+	if err := cmp.Or(c.addressFromEnvironment(), eng.Wait(ctx)); err != nil {
 		return nil, fmt.Errorf("dist.Join: %w", err)
 	}
 	c.GPU, c.Device = eng.GPU(), describe(eng)

@@ -75,7 +75,8 @@ func TestAContextThatEndsInACollectiveFailsTheGroup(t *testing.T) {
 		defer cancel()
 		return g.Barrier(ctx)
 	})
-	if wantText(t, err, "rank 1"); !errors.Is(err, context.DeadlineExceeded) {
+	wantText(t, err, "rank 1")
+	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got the error %v", err)
 	}
 }

@@ -29,14 +29,14 @@ type Master struct {
 	known  map[*kiln.Var]bool
 	device string
 
-	life   context.Context // ends with Close
-	end    context.CancelFunc
-	filled chan struct{}
-	count  atomic.Int64 // of workers
+	lifetime context.Context // ends with Close
+	end      context.CancelFunc
+	filled   chan struct{}
+	count    atomic.Int64 // of workers
 
 	// Readers' and writers' locks, taken in this order. An exchange has a share of both.
-	hold *semaphore.Weighted // Lock has it whole
-	busy *semaphore.Weighted // what must not meet an exchange has it whole, and may change the rest
+	userLock  *semaphore.Weighted // Lock has it whole
+	storeLock *semaphore.Weighted // held exclusively to change the fields below, or to keep exchanges out
 
 	store   *share.Store // nil until it is filled
 	workers map[*kiln.Engine]*Worker
@@ -44,8 +44,8 @@ type Master struct {
 
 // The weights of a share of a master's lock, and of all of it.
 const (
-	sharedTurn = 1
-	soleTurn   = math.MaxInt64
+	shared    = 1
+	exclusive = math.MaxInt64
 )
 
 var errMasterClosed = errors.New("the master is closed")
@@ -67,7 +67,7 @@ func NewMaster(vars *kiln.VarSet, opts ...MasterOption) (*Master, error) {
 	}
 	m := &Master{
 		vars: vars, known: map[*kiln.Var]bool{}, filled: make(chan struct{}), workers: map[*kiln.Engine]*Worker{},
-		hold: semaphore.NewWeighted(soleTurn), busy: semaphore.NewWeighted(soleTurn),
+		userLock: semaphore.NewWeighted(exclusive), storeLock: semaphore.NewWeighted(exclusive),
 	}
 	for _, v := range vars.All() {
 		m.known[v] = true
@@ -80,7 +80,7 @@ func NewMaster(vars *kiln.VarSet, opts ...MasterOption) (*Master, error) {
 	if m.device != "" && m.device != "cpu" && m.device != "cuda" && !strings.HasPrefix(m.device, "cuda:") {
 		return nil, fmt.Errorf("a master cannot be on %q: give cpu, cuda, or a GPU such as cuda:1", m.device)
 	}
-	m.life, m.end = context.WithCancel(context.Background())
+	m.lifetime, m.end = context.WithCancel(context.Background())
 	return m, nil
 }
 
@@ -92,12 +92,12 @@ func (m *Master) acquire(ctx context.Context, lock *semaphore.Weighted, weight i
 	if !lock.TryAcquire(weight) {
 		either, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(m.life, cancel)()
+		defer context.AfterFunc(m.lifetime, cancel)()
 		if lock.Acquire(either, weight) != nil {
 			return cmp.Or(ctx.Err(), errMasterClosed)
 		}
 	}
-	if m.life.Err() != nil {
+	if m.lifetime.Err() != nil {
 		lock.Release(weight)
 		return errMasterClosed
 	}
@@ -113,16 +113,16 @@ func (m *Master) with(ctx context.Context, lock *semaphore.Weighted, weight int6
 	return f()
 }
 
-// turn calls f for a worker, once nobody holds [Master.Lock].
-func (m *Master) turn(ctx context.Context, weight int64, f func() error) error {
-	return m.with(ctx, m.hold, sharedTurn, func() error { return m.with(ctx, m.busy, weight, f) })
+// asWorker calls f for a worker, once nobody holds [Master.Lock].
+func (m *Master) asWorker(ctx context.Context, weight int64, f func() error) error {
+	return m.with(ctx, m.userLock, shared, func() error { return m.with(ctx, m.storeLock, weight, f) })
 }
 
 // Join makes an engine a worker. The first to join fills the master with its engine's values. Any later one waits for
 // that, and its engine's values are replaced by the master's. The worker needs room for a second copy of them.
 func (m *Master) Join(ctx context.Context, eng *kiln.Engine) (*Worker, error) {
 	w := &Worker{master: m, eng: eng}
-	err := m.turn(ctx, soleTurn, func() (err error) {
+	err := m.asWorker(ctx, exclusive, func() (err error) {
 		if m.workers[eng] != nil {
 			return errors.New("the engine has joined this master already: each worker needs its own")
 		}
@@ -182,8 +182,8 @@ func (m *Master) newStore(ctx context.Context, eng *kiln.Engine) (*share.Store, 
 	return store, nil
 }
 
-// visit does one op with an engine that is not a worker's.
-func (m *Master) visit(ctx context.Context, eng *kiln.Engine, op share.Op) error {
+// applyOnce does one op with an engine that is not a worker's.
+func (m *Master) applyOnce(ctx context.Context, eng *kiln.Engine, op share.Op) error {
 	port, err := m.connect(ctx, eng, op, false)
 	if err != nil {
 		return err
@@ -195,11 +195,11 @@ func (m *Master) visit(ctx context.Context, eng *kiln.Engine, op share.Op) error
 func (m *Master) WaitFilled(ctx context.Context) error {
 	select {
 	case <-m.filled:
-	case <-m.life.Done():
+	case <-m.lifetime.Done():
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if m.life.Err() != nil {
+	if m.lifetime.Err() != nil {
 		return errMasterClosed
 	}
 	return nil
@@ -212,23 +212,23 @@ func (m *Master) Workers() int { return int(m.count.Load()) }
 // until unlock is called. Workers' engines go on running steps. The master's other methods still work, from any
 // goroutine, so a [Master.Snapshot] and a [Master.Reset] can have no exchange between them.
 func (m *Master) Lock(ctx context.Context) (unlock func(), err error) {
-	if err := m.acquire(ctx, m.hold, soleTurn); err != nil {
+	if err := m.acquire(ctx, m.userLock, exclusive); err != nil {
 		return nil, err
 	}
-	return sync.OnceFunc(func() { m.hold.Release(soleTurn) }), nil
+	return sync.OnceFunc(func() { m.userLock.Release(exclusive) }), nil
 }
 
 // Snapshot gives an engine the master's values, with every exchange in them whole or not at all. If the engine is a
 // worker's, that worker's change goes into the master first, so that it is not lost.
 func (m *Master) Snapshot(ctx context.Context, eng *kiln.Engine) error {
-	return m.with(ctx, m.busy, soleTurn, func() error {
+	return m.with(ctx, m.storeLock, exclusive, func() error {
 		if m.store == nil {
 			return errors.New("the master has no values yet: no worker has joined")
 		}
 		if w := m.workers[eng]; w != nil {
 			return w.port.Apply(ctx, share.Exchange, nil)
 		}
-		return m.visit(ctx, eng, share.Take)
+		return m.applyOnce(ctx, eng, share.Take)
 	})
 }
 
@@ -236,11 +236,11 @@ func (m *Master) Snapshot(ctx context.Context, eng *kiln.Engine) error {
 // loading a checkpoint or going back to a better model: the other workers' changes are dropped. It fills a master
 // that has no values yet.
 func (m *Master) Reset(ctx context.Context, eng *kiln.Engine) error {
-	return m.with(ctx, m.busy, soleTurn, func() (err error) {
+	return m.with(ctx, m.storeLock, exclusive, func() (err error) {
 		if w := m.workers[eng]; w != nil {
 			err = w.port.Apply(ctx, share.Give, nil)
 		} else {
-			err = m.visit(ctx, eng, share.Give)
+			err = m.applyOnce(ctx, eng, share.Give)
 		}
 		if err != nil {
 			return err
@@ -258,11 +258,11 @@ func (m *Master) Reset(ctx context.Context, eng *kiln.Engine) error {
 // and stay open. Calls that are waiting return an error. Closing again does nothing.
 func (m *Master) Close() error {
 	m.end()
-	err := m.busy.Acquire(context.Background(), soleTurn)
+	err := m.storeLock.Acquire(context.Background(), exclusive)
 	if err != nil {
 		return err
 	}
-	defer m.busy.Release(soleTurn)
+	defer m.storeLock.Release(exclusive)
 	for _, w := range m.workers {
 		err = errors.Join(err, w.remove())
 	}

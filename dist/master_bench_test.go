@@ -58,7 +58,8 @@ func speechWorkers(b *testing.B, precision kiln.Precision) []speechWorker {
 // train runs one block, with an exchange every few steps or, for 0, none.
 func (w speechWorker) train(ctx context.Context, every int) (err error) {
 	for i := 1; i <= speechSteps && err == nil; i++ {
-		if _, err = w.step.Run(ctx, w.in...); err == nil && every > 0 && i%every == 0 {
+		_, err = w.step.Run(ctx, w.in...)
+		if err == nil && every > 0 && i%every == 0 {
 			err = w.Exchange(ctx)
 		}
 	}

@@ -37,7 +37,8 @@ func ExampleMaster() {
 			return nil
 		})
 		for i := 1; i <= 1000 && err == nil; i++ {
-			if _, err = step.Run(ctx); err == nil && i%8 == 0 {
+			_, err = step.Run(ctx)
+			if err == nil && i%8 == 0 {
 				err = worker.Exchange(ctx)
 			}
 		}

@@ -142,7 +142,8 @@ func TestMasterLosesNoStep(t *testing.T) {
 				add := adder(t, w.eng, vars)
 				var err error
 				for step := 1; step <= steps && err == nil; step++ {
-					switch err = add(float64(i + 1)); {
+					err = add(float64(i + 1))
+					switch {
 					case err != nil:
 					case step == 7+i:
 						if err = w.Leave(ctx); err == nil {
@@ -220,7 +221,8 @@ func TestMasterWaits(t *testing.T) {
 		t.Helper()
 		result := make(chan error, 1)
 		go func() { result <- call(t.Context()) }()
-		if synctest.Wait(); len(result) > 0 {
+		synctest.Wait()
+		if len(result) > 0 {
 			t.Fatalf("the call did not wait, and returned %v", <-result)
 		}
 		return result
@@ -237,7 +239,8 @@ func TestMasterWaits(t *testing.T) {
 		exchanged, viewer := waiting(t, w.Exchange), et.Open(t, "ref")
 		brief, cancel := context.WithCancel(ctx)
 		left := waiting(t, func(context.Context) error { return w.Leave(brief) })
-		if cancel(); !errors.Is(<-left, context.Canceled) || m.Workers() != 1 {
+		cancel()
+		if !errors.Is(<-left, context.Canceled) || m.Workers() != 1 {
 			t.Error("a Leave that is cancelled must say so, and keep the worker")
 		}
 		succeed(t, m.Snapshot(ctx, viewer))

@@ -46,7 +46,7 @@ func configureGroup(function string, opts []Option, allowed ...string) (*config,
 	return c, nil
 }
 
-func (c *config) meetingFromEnvironment() error {
+func (c *config) addressFromEnvironment() error {
 	if text := os.Getenv(comm.AddressVar); text != "" && c.Address == "" {
 		c.Address = text
 		if err := checkAddress(text); err != nil {
@@ -69,7 +69,7 @@ func Timeout(d time.Duration) Option {
 }
 
 func checkTimeout(d time.Duration) error {
-	return optset.Require(d >= comm.LeastTimeout, "%v is less than %v", d, comm.LeastTimeout)
+	return optset.Require(d >= comm.MinTimeout, "%v is less than %v", d, comm.MinTimeout)
 }
 
 // Logger sets where rank 0 lists the workers and their devices. The default is slog's; nil is nowhere.

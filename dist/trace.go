@@ -45,13 +45,15 @@ func (g *Group) reduceGrads(scale float64) kiln.Mode {
 			if g.config.bf16 && grad.DType() == kiln.Float32 {
 				sums[i] = grad.Cast(kiln.BFloat16)
 			}
-			if bytes += grad.Size() * ir.DType(sums[i].DType()).Size(); bytes >= g.config.bucketBytes || i == 0 {
+			bytes += grad.Size() * ir.DType(sums[i].DType()).Size()
+			if bytes >= g.config.bucketBytes || i == 0 {
 				copy(sums[i:end], g.Sum(sums[i:end]...))
 				end, bytes = i, 0
 			}
 		}
 		for i, grad := range grads {
-			if sums[i] = sums[i].Cast(grad.DType()); scale != 1 {
+			sums[i] = sums[i].Cast(grad.DType())
+			if scale != 1 {
 				sums[i] = sums[i].Mul(scale)
 			}
 		}

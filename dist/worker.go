@@ -17,7 +17,7 @@ import (
 type Worker struct {
 	master *Master
 	eng    *kiln.Engine
-	port   *share.Port // nil once it has left. The master's busy lock guards it
+	port   *share.Port // nil once it has left. The master's storeLock guards it
 }
 
 var errWorkerLeft = errors.New("the worker has left its master")
@@ -58,7 +58,8 @@ func (w *Worker) applyTo(ctx context.Context, op share.Op, vars *kiln.VarSet) er
 	}
 	only := make(map[*kiln.Var]bool, vars.Len())
 	for name, v := range vars.All() {
-		if only[v] = true; !w.master.known[v] {
+		only[v] = true
+		if !w.master.known[v] {
 			return fmt.Errorf("the variable %q is not one of the master's", name)
 		}
 	}
@@ -70,7 +71,7 @@ func (w *Worker) apply(ctx context.Context, op share.Op, only map[*kiln.Var]bool
 }
 
 func (w *Worker) withPort(ctx context.Context, use func() error) error {
-	return w.master.turn(ctx, sharedTurn, func() error {
+	return w.master.asWorker(ctx, shared, func() error {
 		if w.port == nil {
 			return errWorkerLeft
 		}
@@ -81,7 +82,7 @@ func (w *Worker) withPort(ctx context.Context, use func() error) error {
 // Leave pushes the worker's change and frees what it holds. The engine keeps its values, and may join again or be
 // closed. If ctx ends first the worker stays; after any other error it has left. Leaving again does nothing.
 func (w *Worker) Leave(ctx context.Context) error {
-	return w.master.turn(ctx, soleTurn, func() error {
+	return w.master.asWorker(ctx, exclusive, func() error {
 		if w.port == nil {
 			return nil
 		}

@@ -174,7 +174,8 @@ func TestWorkerFreesWhatItHeld(t *testing.T) {
 		}
 		succeed(t, members[0].Exchange(ctx), members[1].Exchange(ctx), members[0].Leave(ctx), m.Close())
 		for i, w := range members {
-			if succeed(t, w.eng.Release(vars)); held(w.eng) != 0 {
+			succeed(t, w.eng.Release(vars))
+			if held(w.eng) != 0 {
 				t.Errorf("worker %d still holds %d bytes", i, held(w.eng))
 			}
 		}

@@ -210,7 +210,8 @@ func (c *Corpus) readTargets(i, classes int, u *batch.Utterance) error {
 		if err := c.weights.Read(int(e.weights), &u.Weights); err != nil {
 			return err
 		}
-		if err = errChanged; len(u.Weights) >= frames {
+		err = errChanged
+		if len(u.Weights) >= frames {
 			u.Weights = u.Weights[:frames]
 			err = batch.CheckWeights(u.Weights...)
 		}

@@ -30,7 +30,8 @@ func TestCorpusIsASource(t *testing.T) {
 	first := must(labelsOf(t, c, data.Epoch{Shards: 2}))(t)
 	second := must(labelsOf(t, c, data.Epoch{Shard: 1, Shards: 2}))(t)
 	all := slices.Concat(slices.Concat(first, second)...)
-	if slices.Sort(all); len(all) != 120 || len(slices.Compact(all)) != 120 || c.Frames() != 120 || c.Len() != 60 {
+	slices.Sort(all)
+	if len(all) != 120 || len(slices.Compact(all)) != 120 || c.Frames() != 120 || c.Len() != 60 {
 		t.Errorf("the shards hold %v", all)
 	}
 	wantNear(t, "the rest", must(labelsOf(t, c, data.Epoch{Shards: 2, Position: 7}))(t), first[7:])

@@ -17,14 +17,13 @@ type shuffler struct {
 	layout
 	*batch.Shuffler
 	batch int
-	left  feed.Left
-	dice  *dice
+	rng   *transformRNG
 	spare [3]*buffer // one goes to the device, one waits, and one is being read
 }
 
 // newShuffler returns a shuffler, which must be closed.
 func newShuffler(eng *kiln.Engine, l layout, frames int, transform layers.Chain, opts ...kiln.CompileOption) *shuffler {
-	return &shuffler{layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform, opts...), batch: frames, dice: newDice(eng, transform)}
+	return &shuffler{layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform, opts...), batch: frames, rng: newTransformRNG(eng, transform)}
 }
 
 // steps is a source with an empty tuple for each batch of a corpus. It fills the shuffler as it goes, so that the step
@@ -33,6 +32,7 @@ type steps struct {
 	*shuffler
 	corpus   *Corpus
 	training bool // it is shuffled
+	left     *feed.Left
 }
 
 func (s steps) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
@@ -49,7 +49,7 @@ func (s steps) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, 
 				return
 			}
 			for left := b.Frames - b.used; left > 0; left -= s.batch {
-				s.left = feed.Left((b.later + int64(left+s.batch-1)) / int64(s.batch))
+				*s.left = feed.Left((b.later + int64(left+s.batch-1)) / int64(s.batch))
 				if !yield(nil, nil) {
 					return
 				}
@@ -59,15 +59,15 @@ func (s steps) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, 
 }
 
 func (s steps) fill(ctx context.Context, e data.Epoch, b *buffer) error {
-	s.dice.set(e.Number, b.number)
-	if err := s.dice.swap(func() error { return s.Fill(ctx, b.Block, s.training) }); err != nil || b.used == 0 {
+	s.rng.set(e.Number, b.number)
+	if err := s.rng.swap(func() error { return s.Fill(ctx, b.Block, s.training) }); err != nil || b.used == 0 {
 		return err
 	}
 	return s.Seek(b.used)
 }
 
 // load reads and sends the buffers of an epoch. The one that is not full comes first: at the end, its few utterances
-// would pull the model towards themselves just before it is judged.
+// would pull the model towards themselves just before it is validated.
 func (s steps) load(ctx context.Context, e feed.Epoch, send func(*buffer) bool) error {
 	if err := e.Check(); err != nil {
 		return err

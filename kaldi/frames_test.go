@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/kaldi/layers"
 	"github.com/kiln/kiln/internal/testing/enginetest"
 )
@@ -50,7 +51,7 @@ func newProbe(t *testing.T, eng *kiln.Engine, lengths []int, size, batch int) pr
 		frames, targets := s.Next(g)
 		return []kiln.Tensor{frames, targets.IDs}
 	})
-	return probe{steps{s, corpus, true}, step, splicedTwice(lengths)}
+	return probe{steps{s, corpus, true, new(feed.Left)}, step, splicedTwice(lengths)}
 }
 
 // epoch returns the labels of each batch, without the padding, having checked their frames.

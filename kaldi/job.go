@@ -29,9 +29,9 @@ type job struct {
 
 	shuffler *shuffler // nil if utterances are taken in order
 	mapper   *batch.Mapper
-	dice     *dice // the mapper's
+	rng      *transformRNG // the mapper's
 	carry    layers.Carry
-	left     feed.Left // of a pass over utterances
+	left     feed.Left // of the pass that is under way
 }
 
 func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (_ *job, err error) {
@@ -77,7 +77,7 @@ func (j *job) takeUtterances(net *Network, transform layers.Chain) error {
 	case j.streams > maxStreams || j.truncate > batch.MaxFrames/j.streams:
 		return fmt.Errorf("a step has at most %d streams and %d frames", maxStreams, batch.MaxFrames)
 	case len(transform) > 0:
-		j.mapper, j.dice = batch.NewMapper(j.eng, transform, nil, j.compile...), newDice(j.eng, transform)
+		j.mapper, j.rng = batch.NewMapper(j.eng, transform, nil, j.compile...), newTransformRNG(j.eng, transform)
 	}
 	if j.truncate > 0 {
 		j.carry = layers.NewCarry(j.model, j.streams)
@@ -106,7 +106,7 @@ func (j *job) takeFrames(transform layers.Chain, l layout, corpora []*Corpus) er
 func (j *job) source(c *Corpus, training bool) data.Source {
 	var src data.Source = sequences{j, c, training}
 	if j.shuffler != nil {
-		src = steps{j.shuffler, c, training}
+		src = steps{j.shuffler, c, training, &j.left}
 	}
 	if j.scales != nil {
 		src = &scaled{Source: src, job: j, corpus: c}
@@ -120,12 +120,7 @@ type counted struct {
 	job *job
 }
 
-func (c counted) Left() feed.Left {
-	if s := c.job.shuffler; s != nil {
-		return s.left
-	}
-	return c.job.left
-}
+func (c counted) Left() feed.Left { return c.job.left }
 
 // close releases all that the job has put on the device, and returns the earlier error, if any, or its own.
 func (j *job) close(earlier error) error {

@@ -22,7 +22,10 @@ func (j *job) loss(m *train.Meter, arrays ...kiln.Tensor) kiln.Tensor {
 	var in batch.Inputs
 	if j.shuffler != nil {
 		in.Features, in.Targets = j.shuffler.Next(m.Graph())
-	} else if in = batch.Unpack(arrays); j.truncate > 0 {
+	} else {
+		in = batch.Unpack(arrays)
+	}
+	if j.truncate > 0 {
 		in.Rows.Carry, in.Rows.Resumes = &j.carry, in.Marked
 	}
 	m.Count(in.Targets.Frames())
@@ -35,11 +38,13 @@ func (j *job) loss(m *train.Meter, arrays ...kiln.Tensor) kiln.Tensor {
 		}
 		if j.scales != nil {
 			scale := m.Graph().Read(j.scales).At(0, i)
-			if s.Loss = s.Loss.Mul(scale.Mul(j.objective.Tasks[i].Weight)); !s.Correct.IsZero() {
+			s.Loss = s.Loss.Mul(scale.Mul(j.objective.Tasks[i].Weight))
+			if !s.Correct.IsZero() {
 				s.Correct = s.Correct.Cast(kiln.Float32).Mul(scale)
 			}
 		}
-		if m.Add("loss", s.Loss); !hasAccuracy && !s.Correct.IsZero() {
+		m.Add("loss", s.Loss)
+		if !hasAccuracy && !s.Correct.IsZero() {
 			hasAccuracy = true
 			m.Add("accuracy", s.Correct)
 		}

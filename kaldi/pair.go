@@ -40,7 +40,8 @@ func (c *Corpus) pair(ctx context.Context, config *config) (err error) {
 	}
 	matches := make([]match, c.features.Len())
 	err = feed.Parallel(ctx, len(matches), func(i int) (err error) {
-		if matches[i], err = c.match(i); err == nil && weights != nil {
+		matches[i], err = c.match(i)
+		if err == nil && weights != nil {
 			err = matches[i].weigh(weights, c.features.Key(i))
 		}
 		return err
@@ -74,10 +75,12 @@ func (c *Corpus) match(i int) (match, error) {
 	}
 	u.Weights = u.Weights[:0]
 	m.targets, m.targeted, m.form = int32(at), int32(u.Targets.Len()), u.Form()
-	if m.rows, m.weighted = int32(rows), int32(rows); c.weights == nil {
+	m.rows, m.weighted = int32(rows), int32(rows)
+	if c.weights == nil {
 		return m, nil
 	}
-	if at, found = c.weights.Find(key); !found {
+	at, found = c.weights.Find(key)
+	if !found {
 		m.weighted = -1
 		return m, nil
 	}
@@ -112,7 +115,8 @@ func (c *Corpus) choose(matches []match, config *config) error {
 			if skipped[reason] == 0 {
 				first[reason] = skipping{i, fmt.Sprintf(format, args...)}
 			}
-			if skipped[reason], total = skipped[reason]+1, total+1; skipped[reason] <= named {
+			skipped[reason], total = skipped[reason]+1, total+1
+			if skipped[reason] <= named {
 				config.logger.Warn(fmt.Sprintf("%v: skipping utterance %s: %s", c.features, c.features.Key(i), fmt.Sprintf(format, args...)))
 			}
 		}

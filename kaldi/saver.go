@@ -1,14 +1,11 @@
 package kaldi
 
 import (
-	"context"
 	"io"
-	"iter"
 	"os"
 	"slices"
 
 	"github.com/kiln/kiln"
-	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/train"
 )
@@ -20,14 +17,6 @@ type modelSaver struct {
 	net        *Network
 	path       string
 	unwritable error // why the file cannot be made
-}
-
-// failingSource is a source that has only an error.
-type failingSource struct{ err error }
-
-// Open implements [data.Source].
-func (r failingSource) Open(context.Context, data.Epoch) iter.Seq2[[]*kiln.Array, error] {
-	return func(yield func([]*kiln.Array, error) bool) { yield(nil, r.err) }
 }
 
 // save takes the weights of an accepted epoch off the engine, and returns without waiting for the file.

@@ -55,11 +55,12 @@ func (s sequences) countDown(blocks iter.Seq2[*batch.Block, error], frames int64
 
 // yieldFrom finds the position by making the blocks before it again. The transform runs between the steps.
 func (s sequences) yieldFrom(e data.Epoch, blocks iter.Seq2[*batch.Block, error], yield func([]*kiln.Array, error) bool) error {
-	d, used, wanted := s.job.dice, e.Position, true
+	d, used, wanted := s.job.rng, e.Position, true
 	d.set(e.Number, 0)
 	err := d.swap(func() error {
 		for b, err := range blocks {
-			if used--; err == nil && used < 0 {
+			used--
+			if err == nil && used < 0 {
 				err = d.swap(func() error {
 					wanted = yield(b.Arrays, nil)
 					return nil

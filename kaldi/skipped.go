@@ -21,7 +21,8 @@ func (c *Corpus) tooManySkipped(config *config, counts [reasons]int, first [reas
 	counts[tooLong] = 0
 	total, earliest := 0, skipping{utterance: c.features.Len()}
 	for reason, count := range counts {
-		if total += count; count > 0 && first[reason].utterance < earliest.utterance {
+		total += count
+		if count > 0 && first[reason].utterance < earliest.utterance {
 			earliest = first[reason]
 		}
 	}

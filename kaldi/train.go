@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/train"
 )
@@ -43,7 +44,7 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 	}
 	s := &modelSaver{eng: eng, net: net, path: c.path, unwritable: atomicfile.Check(atomicfile.Resolve(c.path))}
 	if s.unwritable != nil { // A finished run needs no file. Any other fails at once, on the validation that it starts with.
-		loop = append(loop, train.Validate(failingSource{s.unwritable}))
+		loop = append(loop, train.Validate(data.FromSeq(func(yield func([]*kiln.Array, error) bool) { yield(nil, s.unwritable) })))
 	}
 	loop = append(loop, train.OnResume(s.catchUp), train.AfterEpoch(s.save))
 	reports, err := train.Fit(ctx, eng, j.task(net), j.source(corpus, true), append(slices.Concat(loop, c.loop), train.AfterEpoch(s.finish))...)

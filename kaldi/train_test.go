@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 	"github.com/kiln/kiln/internal/testing/enginetest"
@@ -52,7 +53,7 @@ func TestPaddingChangesNoWeight(t *testing.T) {
 			c := must(configure("test", []Option{BatchSize(batch)}, "BatchSize"))(t)
 			j := must(newJob(eng, net, c, corpus, longer))(t)
 			task := j.task(net)
-			must(train.Fit(t.Context(), eng, task, steps{j.shuffler, corpus, true}))(t)
+			must(train.Fit(t.Context(), eng, task, steps{j.shuffler, corpus, true, new(feed.Left)}))(t)
 			models = append(models, weightsOf(t, net, eng))
 		}
 		wantNear(t, "the model", models[1], models[0])

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 	"github.com/kiln/kiln/internal/testing/enginetest"
@@ -25,7 +26,8 @@ func (s wholeBatches) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.
 	return func(yield func([]*kiln.Array, error) bool) {
 		left := s.corpus.Frames() / int64(s.batch)
 		for tuple, err := range s.steps.Open(ctx, e) {
-			if left--; left < 0 || !yield(tuple, err) {
+			left--
+			if left < 0 || !yield(tuple, err) {
 				return
 			}
 		}
@@ -39,7 +41,7 @@ func epochInOrder(t *testing.T, eng *kiln.Engine, net *Network, corpus *Corpus, 
 	c := must(configure("test", opts, "BatchSize", "BufferSize", "LearnRate", "Momentum", "Transform", "Penalties"))(t)
 	j := must(newJob(eng, net, c, corpus))(t)
 	task := j.task(net)
-	return must(train.Fit(t.Context(), eng, task, wholeBatches{steps{j.shuffler, corpus, false}}))(t)[0].Training
+	return must(train.Fit(t.Context(), eng, task, wholeBatches{steps{j.shuffler, corpus, false, new(feed.Left)}}))(t)[0].Training
 }
 
 var lossLines = regexp.MustCompile(`(?s)After (\d+) frames.*AvgLoss: (\S+) .*FRAME_ACCURACY >> (\S+)%`)

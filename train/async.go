@@ -11,9 +11,9 @@ import (
 	"github.com/kiln/kiln/internal/feed"
 )
 
-// exchanging workers go at their own pace, and blend their changes into a master.
-type exchanging struct {
-	alone
+// asyncSharing workers go at their own pace, and blend their changes into a master.
+type asyncSharing struct {
+	noSharing
 	fit    *fit
 	worker *dist.Worker
 	steps  int // since the last exchange
@@ -22,8 +22,8 @@ type exchanging struct {
 	ahead *backup
 }
 
-func newExchanging(ctx context.Context, f *fit) (_ sharing, err error) {
-	e := &exchanging{alone: alone{f.task}, fit: f}
+func newAsyncSharing(ctx context.Context, f *fit) (_ sharing, err error) {
+	e := &asyncSharing{noSharing: noSharing{f.task}, fit: f}
 	// Joining takes the master's values, which may be those of an earlier run.
 	if err := e.reset(ctx); err != nil {
 		return nil, err
@@ -31,15 +31,16 @@ func newExchanging(ctx context.Context, f *fit) (_ sharing, err error) {
 	if e.worker, err = f.master.Join(ctx, f.eng); err != nil {
 		return nil, err
 	}
-	if err = f.team.group.Barrier(ctx); err == nil && f.master.Workers() != f.team.size() {
+	err = f.workers.group.Barrier(ctx)
+	if err == nil && f.master.Workers() != f.workers.size() {
 		err = fmt.Errorf("Async: %d of the %d workers have joined this master; they must all be in one process, with the same master",
-			f.master.Workers(), f.team.size())
+			f.master.Workers(), f.workers.size())
 	}
 	if err == nil {
 		e.ahead, err = newBackup(f.eng, f.model.Params())
 	}
 	if err == nil {
-		err = e.forget()
+		err = e.resetChange()
 	}
 	if err != nil {
 		e.close()
@@ -49,23 +50,24 @@ func newExchanging(ctx context.Context, f *fit) (_ sharing, err error) {
 }
 
 // reset gives the master and every worker rank 0's model. It writes to their engines, so none may be using its own.
-func (e *exchanging) reset(ctx context.Context) error {
-	if err := e.fit.team.group.Barrier(ctx); err != nil {
+func (e *asyncSharing) reset(ctx context.Context) error {
+	if err := e.fit.workers.group.Barrier(ctx); err != nil {
 		return err
 	}
-	_, err := e.fit.team.lead(ctx, func() ([]byte, error) { return nil, e.fit.master.Reset(ctx, e.fit.eng) })
+	_, err := e.fit.workers.onRankZero(ctx, func() ([]byte, error) { return nil, e.fit.master.Reset(ctx, e.fit.eng) })
 	return err
 }
 
-func (e *exchanging) start(ctx context.Context, _ bool) error {
+func (e *asyncSharing) start(ctx context.Context, _ bool) error {
 	if err := e.reset(ctx); err != nil {
 		return err
 	}
 	return e.ahead.restore()
 }
 
-func (e *exchanging) stepped(ctx context.Context) (bool, error) {
-	if e.steps++; e.steps < e.fit.kind.Every {
+func (e *asyncSharing) stepped(ctx context.Context) (bool, error) {
+	e.steps++
+	if e.steps < e.fit.kind.Every {
 		return true, nil
 	}
 	e.steps = 0
@@ -73,13 +75,13 @@ func (e *exchanging) stepped(ctx context.Context) (bool, error) {
 }
 
 // idle gives the whole change, so that an epoch's model has every step in it.
-func (e *exchanging) idle(ctx context.Context) (bool, error) { return false, e.worker.Exchange(ctx) }
+func (e *asyncSharing) idle(ctx context.Context) (bool, error) { return false, e.worker.Exchange(ctx) }
 
-// closing returns a worker's batches, and what to call after each step, which holds rank 0 back before its last
+// holdLastSteps returns a worker's batches, and what to call after each step, which holds rank 0 back before its last
 // [feed.ClosingSteps].
-func (w *walk) closing(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*kiln.Array, error], stepped func() error) {
-	e, async := w.sharing.(*exchanging)
-	if !async || w.team.rank() != 0 || w.team.size() == 1 {
+func (w *passRun) holdLastSteps(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*kiln.Array, error], stepped func() error) {
+	e, async := w.sharing.(*asyncSharing)
+	if !async || w.workers.rank() != 0 || w.workers.size() == 1 {
 		return batches, func() error { return nil }
 	}
 	near, alone := false, false
@@ -92,7 +94,7 @@ func (w *walk) closing(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*
 			return nil
 		}
 		for err == nil && !alone {
-			err = w.look(false)
+			err = w.syncPoint(false)
 			alone = w.busy == 1
 		}
 		if err != nil {
@@ -102,26 +104,26 @@ func (w *walk) closing(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*
 	}
 }
 
-func (e *exchanging) end(ctx context.Context) error {
+func (e *asyncSharing) end(ctx context.Context) error {
 	if err := e.worker.Pull(ctx, e.ahead.live); err != nil {
 		return err
 	}
-	return errors.Join(e.ahead.keep(), e.worker.Discard(ctx))
+	return errors.Join(e.ahead.save(), e.worker.Discard(ctx))
 }
 
-func (e *exchanging) pause(ctx context.Context, save func(context.Context) error) error {
+func (e *asyncSharing) pause(ctx context.Context, save func(context.Context) error) error {
 	if err := e.end(ctx); err != nil {
 		return err
 	}
 	return errors.Join(save(ctx), e.ahead.restore())
 }
 
-func (e *exchanging) kept() *kiln.VarSet { return e.ahead.kept }
+func (e *asyncSharing) kept() *kiln.VarSet { return e.ahead.kept }
 
-func (e *exchanging) forget() error { return e.ahead.keep() }
+func (e *asyncSharing) resetChange() error { return e.ahead.save() }
 
 // close leaves the master. If that fails, so has the engine or the master, and its next use says so.
-func (e *exchanging) close() {
+func (e *asyncSharing) close() {
 	e.ahead.release()
 	_ = e.worker.Leave(context.Background())
 }

@@ -90,7 +90,8 @@ func climb(t *testing.T, device, dir string, stopAfter int) (height float64, fin
 		src := sourceFunc(func(reading context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
 			return func(yield func([]*kiln.Array, error) bool) {
 				for batch, err := range batches(1, make([]float32, 30)...).Open(reading, e) {
-					if taken++; taken == stopAfter {
+					taken++
+					if taken == stopAfter {
 						cancel()
 					}
 					if stopAfter == 0 && taken > 10 { // a failure saves nothing, so the first epoch's checkpoint is the last

@@ -20,7 +20,7 @@ import (
 //
 // Pass it to [Fit] with [Checkpoint], or call Save and Load in a loop of your own. It serves one goroutine at a time.
 type Checkpoints struct {
-	team     team
+	workers  workerGroup
 	log      *slog.Logger
 	identity []byte
 	folder   *checkpoint.Folder // only rank 0 has it
@@ -49,7 +49,7 @@ func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, er
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoints{team: config.team, log: config.logger, open: true}
+	c := &Checkpoints{workers: config.workers, log: config.logger, open: true}
 	if c.log == nil {
 		c.log = slog.Default()
 	}
@@ -61,10 +61,10 @@ func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, er
 		return nil, fmt.Errorf("OpenCheckpoints: the identity: %w", err)
 	}
 	ctx := context.Background()
-	if err := c.team.agree(ctx, "options and data", json.RawMessage(c.identity)); err != nil {
+	if err := c.workers.agree(ctx, "options and data", json.RawMessage(c.identity)); err != nil {
 		return nil, err
 	}
-	if _, err = c.team.lead(ctx, func() ([]byte, error) { return nil, c.claim(dir, claim) }); err != nil {
+	if _, err = c.workers.onRankZero(ctx, func() ([]byte, error) { return nil, c.claim(dir, claim) }); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -104,7 +104,7 @@ func (c *Checkpoints) claim(dir string, claim checkpoint.Claim) (err error) {
 
 // writable tells every worker why a checkpoint could not be saved, if it could not.
 func (c *Checkpoints) writable(ctx context.Context) error {
-	_, err := c.team.lead(ctx, func() ([]byte, error) { return nil, c.folder.Check() })
+	_, err := c.workers.onRankZero(ctx, func() ([]byte, error) { return nil, c.folder.Check() })
 	return err
 }
 
@@ -120,7 +120,8 @@ func (c *Checkpoints) Close() error {
 	if c.check() != nil {
 		return nil
 	}
-	if c.open = false; c.folder == nil {
+	c.open = false
+	if c.folder == nil {
 		return nil
 	}
 	return c.folder.Close()
@@ -135,7 +136,7 @@ func (c *Checkpoints) Save(eng *kiln.Engine, vars *kiln.VarSet, state any) error
 	if err := c.save(context.Background(), eng, withRandom(eng, vars), state, false); err != nil {
 		return err
 	}
-	_, err := c.team.lead(context.Background(), func() ([]byte, error) { return nil, c.flush() })
+	_, err := c.workers.onRankZero(context.Background(), func() ([]byte, error) { return nil, c.flush() })
 	return err
 }
 
@@ -154,7 +155,7 @@ func (c *Checkpoints) Load(eng *kiln.Engine, vars *kiln.VarSet, state any) (foun
 			c.log.Warn(fmt.Sprintf("%v; no checkpoint can be saved", err))
 		}
 	}
-	err = latest.restore(eng, withRandom(eng, vars), c.team.rank(), true)
+	err = latest.restore(eng, withRandom(eng, vars), c.workers.rank(), true)
 	return err == nil, err
 }
 
@@ -165,14 +166,14 @@ func (c *Checkpoints) checkWith(eng *kiln.Engine, vars *kiln.VarSet) error {
 	return errors.Join(c.check(), vars.Err())
 }
 
-// holdings are the variables of a checkpoint, in groups by name: those that all workers have alike, and each one's own.
-type holdings struct{ shared, own map[string]any }
+// checkpointVars are the variables of a checkpoint, in groups by name: those that all workers have alike, and each one's own.
+type checkpointVars struct{ shared, own map[string]any }
 
-func withRandom(eng *kiln.Engine, vars *kiln.VarSet) holdings {
-	return holdings{map[string]any{"vars": vars}, map[string]any{"random": eng.RandomState()}}
+func withRandom(eng *kiln.Engine, vars *kiln.VarSet) checkpointVars {
+	return checkpointVars{map[string]any{"vars": vars}, map[string]any{"random": eng.RandomState()}}
 }
 
-func (h holdings) all() *kiln.VarSet {
+func (h checkpointVars) all() *kiln.VarSet {
 	return kiln.Vars(struct {
 		Own    any `kiln:",inline"`
 		Shared any `kiln:",inline"`
@@ -180,7 +181,7 @@ func (h holdings) all() *kiln.VarSet {
 }
 
 // save takes the values off the engine, and leaves the file to be written in the background.
-func (c *Checkpoints) save(ctx context.Context, eng *kiln.Engine, h holdings, state any, partial bool) error {
+func (c *Checkpoints) save(ctx context.Context, eng *kiln.Engine, h checkpointVars, state any, partial bool) error {
 	text, err := json.Marshal(state)
 	if err != nil {
 		return fmt.Errorf("a checkpoint's state: %w", err)
@@ -191,7 +192,7 @@ func (c *Checkpoints) save(ctx context.Context, eng *kiln.Engine, h holdings, st
 			return err
 		}
 	}
-	others, err := c.team.gatherBytes(ctx, own.Bytes())
+	others, err := c.workers.gatherBytes(ctx, own.Bytes())
 	if err != nil || c.folder == nil {
 		return err
 	}
@@ -238,7 +239,7 @@ func decodeCheckpoint(path string, file []byte) (*loaded, error) {
 // latest gives every worker the newest checkpoint, or nil, and reads its state.
 func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loaded, error) {
 	path := "the checkpoint"
-	file, err := c.team.lead(ctx, func() (file []byte, err error) {
+	file, err := c.workers.onRankZero(ctx, func() (file []byte, err error) {
 		path, file, err = c.folder.Latest(partial)
 		return file, err
 	})
@@ -256,7 +257,7 @@ func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loa
 }
 
 // restore sets a worker's variables. One whose own are not there, or not wanted, takes rank 0's, with other random numbers.
-func (l *loaded) restore(eng *kiln.Engine, h holdings, rank int, own bool) error {
+func (l *loaded) restore(eng *kiln.Engine, h checkpointVars, rank int, own bool) error {
 	var opts []kiln.LoadOption
 	if !own {
 		opts = append(opts, kiln.AllowExtra()) // those of another way of sharing the model

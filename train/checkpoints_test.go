@@ -145,7 +145,8 @@ func TestAFolderThatCannotBeWrittenServesOnlyAFinishedRun(t *testing.T) {
 	for _, workers := range []int{1, 2} {
 		j := job{device: "cpu", workers: workers, dir: t.TempDir()}
 		want := j.run(t)
-		if protect(j.dir); !j.run(t).same(want) {
+		protect(j.dir)
+		if !j.run(t).same(want) {
 			t.Errorf("the finished run of %d workers has changed", workers)
 		}
 	}
@@ -161,7 +162,8 @@ func TestAFolderThatCannotBeWrittenServesOnlyAFinishedRun(t *testing.T) {
 	}
 	protect(dir)
 	reports, err := fit(2)
-	if wantError(t, err, "cannot write to "+dir); len(reports) > 1 {
+	wantError(t, err, "cannot write to "+dir)
+	if len(reports) > 1 {
 		t.Error("it ran an epoch that it could not save")
 	}
 	_, err = train.OpenCheckpoints(protect(t.TempDir()), nil)

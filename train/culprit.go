@@ -60,21 +60,21 @@ func (c culprit) describe(eng *kiln.Engine) (string, error) {
 }
 
 // diverged returns the error of a pass whose loss is not finite. It is a collective.
-func (w *walk) diverged() error {
+func (w *passRun) diverged() error {
 	mine, err := w.culprit.describe(w.eng)
 	if err != nil {
 		return err
 	}
-	causes, err := gather(w.ctx, w.team, mine)
+	causes, err := gather(w.ctx, w.workers, mine)
 	if err != nil {
 		return err
 	}
 	rank := slices.IndexFunc(causes, func(cause string) bool { return cause != "" })
 	switch {
 	case rank < 0:
-		return common(ErrDiverged)
+		return onAllWorkers(ErrDiverged)
 	case len(causes) > 1:
-		return common(fmt.Errorf("%w: on rank %d, %s", ErrDiverged, rank, causes[rank]), errBadInput)
+		return onAllWorkers(fmt.Errorf("%w: on rank %d, %s", ErrDiverged, rank, causes[rank]), errBadInput)
 	}
-	return common(fmt.Errorf("%w: %s", ErrDiverged, causes[rank]), errBadInput)
+	return onAllWorkers(fmt.Errorf("%w: %s", ErrDiverged, causes[rank]), errBadInput)
 }

@@ -30,7 +30,8 @@ func TestAFatalGPUErrorLeavesTheLastCheckpoint(t *testing.T) {
 		}
 		return gpu.GPU().Stream().Launch(stray, cuda.Elementwise(1), nil)
 	}))
-	if wantError(t, err, "epoch 3: "); !strings.Contains(strings.ToLower(err.Error()), "illegal") {
+	wantError(t, err, "epoch 3: ")
+	if !strings.Contains(strings.ToLower(err.Error()), "illegal") {
 		t.Errorf("got %v", err)
 	}
 	cpu := enginetest.Open(t, "cpu")

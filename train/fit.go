@@ -48,7 +48,7 @@ func Fit(ctx context.Context, eng *kiln.Engine, task Task, src data.Source, opts
 	if err != nil {
 		return nil, err
 	}
-	defer func() { c.team.fail(err) }()
+	defer func() { c.workers.fail(err) }()
 	if eng == nil || src == nil || task.Model == nil || task.Optimizer == nil || task.Loss == nil {
 		return nil, errors.New("Fit needs an engine, a source, and a task with a model, an optimizer and a loss; one is nil")
 	}
@@ -116,38 +116,39 @@ func (f *fit) reserve(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	meet := f.eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+	readAll := f.eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
 		for _, v := range kiln.Vars(all).All() {
 			g.Read(v)
 		}
 		return nil
 	})
-	defer meet.Close()
-	return meet.Prepare(ctx)
+	defer readAll.Close()
+	return readAll.Prepare(ctx)
 }
 
 func (f *fit) begin(ctx context.Context, src data.Source) (err error) {
-	steady := context.WithoutCancel(ctx) // the workers stop together, at a look
-	if err := f.reserve(steady); err != nil {
+	uncancelled := context.WithoutCancel(ctx) // the workers stop together, at a sync point
+	if err := f.reserve(uncancelled); err != nil {
 		return err
 	}
-	if err := f.unite(steady); err != nil {
+	if err := f.startTogether(uncancelled); err != nil {
 		return err
 	}
-	if err := errors.Join(f.firstState.keep(), f.bestWeights.keep()); err != nil {
+	if err := errors.Join(f.firstState.save(), f.bestWeights.save()); err != nil {
 		return err
 	}
-	shared, err := newSharing(steady, f)
+	shared, err := newSharing(uncancelled, f)
 	if err != nil {
 		return err
 	}
-	if f.training = newPass(f.eng, f.task, shared, src, f.config); f.checkpoints != nil {
+	f.training = newPass(f.eng, f.task, shared, src, f.config)
+	if f.checkpoints != nil {
 		f.training.save = func(ctx context.Context) error { return f.save(ctx, true) }
 	}
 	if f.validation != nil {
 		f.scoring = newPass(f.eng, f.task, nil, f.validation, f.config)
 	}
-	if resumed, err := f.resume(steady); resumed || err != nil || f.halving == nil {
+	if resumed, err := f.resume(uncancelled); resumed || err != nil || f.halving == nil {
 		return err
 	}
 	start, err := f.scoring.run(ctx, 0)
@@ -160,19 +161,19 @@ func (f *fit) begin(ctx context.Context, src data.Source) (err error) {
 
 // end leaves the model with its best weights, and the last checkpoint on the disk.
 func (f *fit) end(ctx context.Context, err error) error {
-	f.team.fail(err)
-	together := err == nil || errors.Is(err, errCommon)
+	f.workers.fail(err)
+	together := err == nil || errors.Is(err, errOnAllWorkers)
 	closing := f.bestWeights.restore()
-	if e, ok := f.training.sharing.(*exchanging); ok && closing == nil && together {
+	if e, ok := f.training.sharing.(*asyncSharing); ok && closing == nil && together {
 		closing = e.reset(ctx) // so that the master has those weights too
 	}
 	if f.checkpoints != nil {
-		workers := f.team
+		workers := f.workers
 		if !together || closing != nil {
-			workers = team{}
+			workers = workerGroup{}
 		}
 		// The others wait for rank 0's file, since a launcher kills every rank when one ends with an error.
-		_, saving := workers.lead(ctx, func() ([]byte, error) {
+		_, saving := workers.onRankZero(ctx, func() ([]byte, error) {
 			if err := f.checkpoints.flush(); err != nil {
 				return nil, fmt.Errorf("saving a checkpoint: %w", err)
 			}
@@ -217,15 +218,15 @@ func (f *fit) epoch(ctx context.Context, number int) (err error) {
 	}
 	f.reports = append(f.reports, r)
 	ctx = context.WithoutCancel(ctx) // a finished epoch is not given up
-	if err := f.tell(ctx, &f.reports[number-1]); err != nil {
+	if err := f.finishEpoch(ctx, &f.reports[number-1]); err != nil {
 		return err
 	}
 	return f.save(ctx, false)
 }
 
-// tell logs an epoch, and calls the hooks, any of which, on any worker, may stop the run.
-func (f *fit) tell(ctx context.Context, r *Report) error {
-	if f.logger != nil && f.team.rank() == 0 {
+// finishEpoch logs an epoch, and calls the hooks, any of which, on any worker, may stop the run.
+func (f *fit) finishEpoch(ctx context.Context, r *Report) error {
+	if f.logger != nil && f.workers.rank() == 0 {
 		r.log(ctx, f.logger)
 	}
 	for _, hook := range f.afterEpoch {
@@ -236,7 +237,7 @@ func (f *fit) tell(ctx context.Context, r *Report) error {
 			return err
 		}
 	}
-	stopped, err := gather(ctx, f.team, f.stopped)
+	stopped, err := gather(ctx, f.workers, f.stopped)
 	f.stopped = slices.Contains(stopped, true)
 	r.Last = f.finished()
 	return err
@@ -244,7 +245,7 @@ func (f *fit) tell(ctx context.Context, r *Report) error {
 
 // validate scores the model into r, and applies the schedule.
 func (f *fit) validate(ctx context.Context, r *Report) error {
-	if err := f.trained.keep(); err != nil {
+	if err := f.trained.save(); err != nil {
 		return err
 	}
 	end, err := f.scoring.run(ctx, r.Epoch)
@@ -261,16 +262,17 @@ func (f *fit) validate(ctx context.Context, r *Report) error {
 	f.sinceBest++
 	if r.Best {
 		f.bestLoss, f.sinceBest = r.Validation.Loss(), 0
-		err = f.bestWeights.keep()
+		err = f.bestWeights.save()
 	} else if f.halving != nil {
-		err = errors.Join(f.bestWeights.restore(), f.training.sharing.forget())
+		err = errors.Join(f.bestWeights.restore(), f.training.sharing.resetChange())
 	}
 	f.stopped = f.patience > 0 && f.sinceBest >= f.patience
 	if err != nil || f.halving == nil {
 		return err
 	}
 	halve, stop := f.halving.next(before, f.bestLoss)
-	if err = f.firstState.restore(); err == nil && halve {
+	err = f.firstState.restore()
+	if err == nil && halve {
 		err = halveRate(f.eng, f.task.Optimizer.Rate())
 	}
 	f.stopped = f.stopped || stop

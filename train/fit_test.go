@@ -57,7 +57,8 @@ func newScripted(losses []float32, opts ...optim.Option) *scripted {
 	s := &scripted{weight: kiln.NewParam(kiln.Float32, kiln.Constant(0))}
 	s.task = train.Task{Model: s.weight, Optimizer: optim.NewSGD(kiln.Vars(s.weight), 0.008, opts...)}
 	s.task.Loss = func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor {
-		if s.traces++; m.Graph().Training() {
+		s.traces++
+		if m.Graph().Training() {
 			return in[0].Mul(s.weight).Mean()
 		}
 		return in[0].Mean()

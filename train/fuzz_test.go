@@ -32,7 +32,8 @@ func fitUntil(tb testing.TB, dir string, interruptAt int) error {
 	defer interrupt()
 	src := data.FromSeq(func(yield func([]*kiln.Array, error) bool) {
 		for i := 0; i < 3 && yield([]*kiln.Array{kiln.NewArray([]float32{1, 2})}, nil); i++ {
-			if interruptAt--; interruptAt == 0 {
+			interruptAt--
+			if interruptAt == 0 {
 				interrupt()
 			}
 		}

@@ -25,6 +25,7 @@ type job struct {
 	async   bool
 	dir     string // for checkpoints, or ""
 	opts    []train.Option
+	first   nn.Option // of the first layer
 	// stopAfter cancels the last worker's context once it has taken that many batches, those of validation included.
 	stopAfter int
 }
@@ -70,8 +71,7 @@ func each(t *testing.T, device string, workers int, work func(eng *kiln.Engine, 
 // run returns rank 0's outcome, having checked that a finished run leaves the others with the same.
 func (j job) run(t *testing.T) outcome {
 	t.Helper()
-	// A bias before the norm would have only rounding errors for a gradient, which Adam would turn into whole steps.
-	model := nn.Sequential{nn.NewLinear(3, 4, nn.NoBias()), nn.NewBatchNorm(4), nn.Dropout(0.3), nn.NewLinear(4, 2)}
+	model := nn.Sequential{nn.NewLinear(3, 4, j.first), nn.NewBatchNorm(4), nn.Dropout(0.3), nn.NewLinear(4, 2)}
 	opts, outcomes := slices.Clip(j.opts), make([]outcome, j.workers)
 	if j.async {
 		master, err := dist.NewMaster(kiln.Vars(model))
@@ -122,7 +122,8 @@ func (j job) fit(ctx context.Context, eng *kiln.Engine, model nn.Layer, rank int
 		return sourceFunc(func(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
 			return func(yield func([]*kiln.Array, error) bool) {
 				for batch, err := range src.Open(ctx, e) {
-					if taken++; taken == j.stopAfter && rank == j.workers-1 {
+					taken++
+					if taken == j.stopAfter && rank == j.workers-1 {
 						cancel()
 					}
 					if !yield(batch, err) {

@@ -7,24 +7,24 @@ import (
 	"github.com/kiln/kiln/dist"
 )
 
-// inStep is what workers in lockstep have in common. Each round begins with a census, inside the graph. A worker that
+// lockstepSharing is what workers in lockstep have in common. Each round begins by counting the workers that have data, inside the graph. A worker that
 // has data never reads it, and so never waits for the device. One that has none does, to learn whether to go on.
-type inStep struct {
-	alone
+type lockstepSharing struct {
+	noSharing
 	group   *dist.Group
 	buffers *kiln.VarSet
-	census  *kiln.Program
+	counter *kiln.Program
 }
 
-func newInStep(f *fit) inStep {
-	s := inStep{alone: alone{f.task}, group: f.team.group, buffers: buffersOf(f.model)}
-	s.census = f.eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return s.group.Sum(in[0]) })
+func newLockstepSharing(f *fit) lockstepSharing {
+	s := lockstepSharing{noSharing: noSharing{f.task}, group: f.workers.group, buffers: buffersOf(f.model)}
+	s.counter = f.eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return s.group.Sum(in[0]) })
 	return s
 }
 
-// count takes part in a census, which adds up the workers that have data, and the examples in their batches.
-func (s inStep) count(ctx context.Context, working int64) (*kiln.Array, error) {
-	out, err := s.census.Run(ctx, kiln.NewArray([]int64{working, 0}))
+// count is the collective that adds up the workers that have data, and the examples in their batches.
+func (s lockstepSharing) count(ctx context.Context, working int64) (*kiln.Array, error) {
+	out, err := s.counter.Run(ctx, kiln.NewArray([]int64{working, 0}))
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (s inStep) count(ctx context.Context, working int64) (*kiln.Array, error) {
 }
 
 // countOthers is count for a worker with no data.
-func (s inStep) countOthers(ctx context.Context) (working, examples int64, err error) {
+func (s lockstepSharing) countOthers(ctx context.Context) (working, examples int64, err error) {
 	a, err := s.count(ctx, 0)
 	if err != nil {
 		return 0, 0, err
@@ -44,21 +44,21 @@ func (s inStep) countOthers(ctx context.Context) (working, examples int64, err e
 	return totals[0], totals[1], nil
 }
 
-func (inStep) lockstep() bool { return true }
+func (lockstepSharing) lockstep() bool { return true }
 
 // end takes rank 0's buffers, such as a batch norm's statistics.
-func (s inStep) end(ctx context.Context) error { return s.group.Share(ctx, s.buffers) }
+func (s lockstepSharing) end(ctx context.Context) error { return s.group.Share(ctx, s.buffers) }
 
-func (s inStep) close() { s.census.Close() }
+func (s lockstepSharing) close() { s.counter.Close() }
 
-// reducing workers add up their gradients in every step.
-type reducing struct {
-	inStep
+// gradientSharing workers add up their gradients in every step.
+type gradientSharing struct {
+	lockstepSharing
 	empty *kiln.Program // the update of a worker with no batch
 }
 
-func newReducing(f *fit) sharing {
-	r := &reducing{inStep: newInStep(f)}
+func newGradientSharing(f *fit) sharing {
+	r := &gradientSharing{lockstepSharing: newLockstepSharing(f)}
 	r.empty = f.eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		r.update(g.Full(kiln.Float32, 0), in[0])
 		return nil
@@ -66,7 +66,7 @@ func newReducing(f *fit) sharing {
 	return r
 }
 
-func (r *reducing) minimize(loss, examples kiln.Tensor) {
+func (r *gradientSharing) minimize(loss, examples kiln.Tensor) {
 	total := r.group.Sum(kiln.Stack(0, loss.Graph().Full(kiln.Int64, 1), examples))[0].At(0, 1)
 	if !r.task.Summed {
 		loss = loss.Mul(examples.Cast(kiln.Float64).Div(total.Maximum(1)).Cast(loss.DType()))
@@ -74,11 +74,11 @@ func (r *reducing) minimize(loss, examples kiln.Tensor) {
 	r.update(loss, total)
 }
 
-func (r *reducing) update(loss, examples kiln.Tensor) {
-	loss.Graph().With(func() { r.alone.minimize(loss, examples) }, r.group.SumGrads())
+func (r *gradientSharing) update(loss, examples kiln.Tensor) {
+	loss.Graph().With(func() { r.noSharing.minimize(loss, examples) }, r.group.SumGrads())
 }
 
-func (r *reducing) idle(ctx context.Context) (bool, error) {
+func (r *gradientSharing) idle(ctx context.Context) (bool, error) {
 	working, examples, err := r.countOthers(ctx)
 	if working == 0 {
 		return false, err
@@ -87,41 +87,42 @@ func (r *reducing) idle(ctx context.Context) (bool, error) {
 	return true, err
 }
 
-func (r *reducing) close() {
-	r.inStep.close()
+func (r *gradientSharing) close() {
+	r.lockstepSharing.close()
 	r.empty.Close()
 }
 
-// averaging workers each take some steps, and then average their parameters.
-type averaging struct {
-	inStep
+// averageSharing workers each take some steps, and then average their parameters.
+type averageSharing struct {
+	lockstepSharing
 	averager     *dist.Averager
 	steps, every int // in this round, and in a full one
 }
 
-func newAveraging(f *fit) (sharing, error) {
-	averager, err := dist.NewAverager(f.team.group, f.model.Params())
+func newAverageSharing(f *fit) (sharing, error) {
+	averager, err := dist.NewAverager(f.workers.group, f.model.Params())
 	if err != nil {
 		return nil, err
 	}
-	return &averaging{inStep: newInStep(f), averager: averager, every: f.kind.Every}, nil
+	return &averageSharing{lockstepSharing: newLockstepSharing(f), averager: averager, every: f.kind.Every}, nil
 }
 
-func (a *averaging) start(_ context.Context, resumed bool) error {
+func (a *averageSharing) start(_ context.Context, resumed bool) error {
 	if resumed {
 		return nil
 	}
 	return a.averager.Reset()
 }
 
-func (a *averaging) stepped(ctx context.Context) (bool, error) {
-	if a.steps++; a.steps < a.every {
+func (a *averageSharing) stepped(ctx context.Context) (bool, error) {
+	a.steps++
+	if a.steps < a.every {
 		return false, nil
 	}
 	return true, a.contribute(ctx)
 }
 
-func (a *averaging) contribute(ctx context.Context) error {
+func (a *averageSharing) contribute(ctx context.Context) error {
 	if _, err := a.count(ctx, 1); err != nil {
 		return err
 	}
@@ -130,7 +131,7 @@ func (a *averaging) contribute(ctx context.Context) error {
 	return a.averager.Average(ctx, weight)
 }
 
-func (a *averaging) idle(ctx context.Context) (bool, error) {
+func (a *averageSharing) idle(ctx context.Context) (bool, error) {
 	if a.steps > 0 {
 		return true, a.contribute(ctx)
 	}
@@ -140,17 +141,17 @@ func (a *averaging) idle(ctx context.Context) (bool, error) {
 	return true, a.averager.Average(ctx, 0)
 }
 
-func (a *averaging) vars() *kiln.VarSet { return a.averager.State() }
+func (a *averageSharing) vars() *kiln.VarSet { return a.averager.State() }
 
-func (a *averaging) end(ctx context.Context) error {
+func (a *averageSharing) end(ctx context.Context) error {
 	if err := a.averager.Finish(ctx, 0); err != nil {
 		return err
 	}
-	return a.inStep.end(ctx)
+	return a.lockstepSharing.end(ctx)
 }
 
 // close frees the last average. If that fails, so has the engine, and its next use says so.
-func (a *averaging) close() {
-	a.inStep.close()
+func (a *averageSharing) close() {
+	a.lockstepSharing.close()
 	_ = a.averager.Close()
 }

@@ -25,13 +25,13 @@ type config struct {
 	logger     *slog.Logger
 	afterEpoch []func(Report) error
 	progress   []func(Progress)
-	interval   time.Duration // between looks at the totals
+	interval   time.Duration // between sync points
 
 	checkpoints *Checkpoints
 	saveEvery   time.Duration
 	onResume    []func([]Report) error
 
-	team      team
+	workers   workerGroup
 	syncEvery int // 0 if it was not given
 	master    *dist.Master
 }
@@ -41,11 +41,11 @@ func (c *config) checkForFit() error {
 	switch {
 	case c.validation == nil && (c.halving != nil || c.patience > 0):
 		return errors.New("Halving and EarlyStop follow the validation loss, and need the option Validate")
-	case c.team == team{} && (c.syncEvery > 0 || c.master != nil):
+	case c.workers == workerGroup{} && (c.syncEvery > 0 || c.master != nil):
 		return errors.New("SyncEvery and Async need the option Workers")
 	case c.checkpoints != nil && !c.checkpoints.open:
 		return c.checkpoints.check()
-	case c.checkpoints != nil && c.checkpoints.team != c.team:
+	case c.checkpoints != nil && c.checkpoints.workers != c.workers:
 		return errors.New("it must have the same Workers as OpenCheckpoints had")
 	}
 	return nil
@@ -141,7 +141,7 @@ func OnResume(hook func(earlier []Report) error) Option {
 // workers' gradients, so its batch is all of theirs together, and shards may be of any lengths. The model's buffers,
 // such as a batch norm's statistics, become rank 0's after each epoch.
 func Workers(g *dist.Group) Option {
-	return option("Workers", optset.NotNil(g != nil), func(c *config) { c.team = team{g} })
+	return option("Workers", optset.NotNil(g != nil), func(c *config) { c.workers = workerGroup{g} })
 }
 
 // SyncEvery lets each of the [Workers] take this many steps alone, with its own optimizer's state. Their parameters are

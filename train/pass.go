@@ -22,7 +22,7 @@ type pass struct {
 	tally    tally
 	culprit  culprit
 	save     func(context.Context) error // a checkpoint inside the pass, or nil
-	stride   int64                       // rounds between looks, for workers in lockstep
+	stride   int64                       // rounds between sync points, for workers in lockstep
 
 	position int64 // batches so far
 	elapsed  time.Duration
@@ -33,7 +33,7 @@ type pass struct {
 func newPass(eng *kiln.Engine, task Task, s sharing, src data.Source, c *config) *pass {
 	p := &pass{config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1, culprit: newCulprit()}
 	if !p.training {
-		p.sharing = alone{}
+		p.sharing = noSharing{}
 	}
 	p.program = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		value, examples := p.tally.measure(g, task, in)
@@ -94,7 +94,7 @@ func Evaluate(ctx context.Context, eng *kiln.Engine, loss Loss, src data.Source,
 	if err != nil {
 		return Totals{}, err
 	}
-	defer func() { c.team.fail(err) }()
+	defer func() { c.workers.fail(err) }()
 	if eng == nil || loss == nil || src == nil {
 		return Totals{}, errors.New("Evaluate needs an engine, a loss and a source, and one is nil")
 	}

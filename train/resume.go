@@ -9,31 +9,32 @@ import (
 	"github.com/kiln/kiln"
 )
 
-// holdings returns the variables that a checkpoint must hold, inside an epoch or after the last of f's reports.
-func (f *fit) holdings(partial bool) holdings {
-	h := holdings{
+// checkpointVars returns the variables that a checkpoint must hold, inside an epoch or after the last of f's reports.
+func (f *fit) checkpointVars(partial bool) checkpointVars {
+	h := checkpointVars{
 		shared: map[string]any{"model": f.model, "rate": f.task.Optimizer.Rate()},
 		own:    map[string]any{"random": f.eng.RandomState(), "state": f.task.State},
 	}
 	if kept := f.training.sharing.kept(); kept != nil {
 		h.own["kept"] = kept
 	}
-	if partial && f.team.size() > 1 {
+	if partial && f.workers.size() > 1 {
 		h.own["model"], h.shared["sharing"] = buffersOf(f.model), f.training.sharing.vars()
 	}
 	if partial || f.halving == nil { // or else it is back at its start
-		if h.shared["optimizer"] = f.optimizerState(); f.kind.apart() {
+		h.shared["optimizer"] = f.optimizerState()
+		if f.kind.ownOptimizerState() {
 			h.own["optimizer"] = h.shared["optimizer"]
 		}
 	}
-	if f.bestApart(partial) {
+	if f.hasSeparateBest(partial) {
 		h.shared["best"] = f.bestWeights.kept
 	}
 	return h
 }
 
-// bestApart reports whether there are best weights that the model may not have.
-func (f *fit) bestApart(partial bool) bool {
+// hasSeparateBest reports whether there are best weights that the model may not have.
+func (f *fit) hasSeparateBest(partial bool) bool {
 	return f.bestWeights != nil && (partial || f.halving == nil && f.sinceBest > 0)
 }
 
@@ -53,10 +54,10 @@ func (f *fit) save(ctx context.Context, partial bool) error {
 	if err != nil {
 		return err
 	}
-	if s.Workers, err = gather(ctx, f.team, mine); err != nil {
+	if s.Workers, err = gather(ctx, f.workers, mine); err != nil {
 		return err
 	}
-	if err := f.checkpoints.save(ctx, f.eng, f.holdings(partial), s, partial); err != nil {
+	if err := f.checkpoints.save(ctx, f.eng, f.checkpointVars(partial), s, partial); err != nil {
 		return fmt.Errorf("saving a checkpoint: %w", err)
 	}
 	return nil
@@ -73,7 +74,7 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 		if err := c.writable(ctx); err != nil { // there may be no earlier checkpoint
 			return false, err
 		}
-		f.note("%s is from inside epoch %d, with %v, so with %v that epoch begins again", found.path, len(s.Reports)+1, s.Sharing, f.kind)
+		f.logf("%s is from inside epoch %d, with %v, so with %v that epoch begins again", found.path, len(s.Reports)+1, s.Sharing, f.kind)
 		s = storedFit{}
 		found, err = c.latest(ctx, false, &s)
 	}
@@ -88,20 +89,20 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 			return false, err
 		}
 	}
-	h := f.holdings(s.Partial)
+	h := f.checkpointVars(s.Partial)
 	load := func() error {
 		if s.Sharing == f.kind {
-			return found.restore(f.eng, h, f.team.rank(), true)
+			return found.restore(f.eng, h, f.workers.rank(), true)
 		}
 		delete(h.own, "kept")
-		return errors.Join(found.restore(f.eng, h, f.team.rank(), false), f.training.sharing.forget())
+		return errors.Join(found.restore(f.eng, h, f.workers.rank(), false), f.training.sharing.resetChange())
 	}
 	if err := load(); err != nil {
 		return false, err
 	}
 	f.announce(found.path, s)
-	if !f.bestApart(s.Partial) {
-		return true, errors.Join(f.bestWeights.keep(), f.callOnResume())
+	if !f.hasSeparateBest(s.Partial) {
+		return true, errors.Join(f.bestWeights.save(), f.callOnResume())
 	}
 	if err := errors.Join(f.bestWeights.restore(), f.callOnResume()); err != nil {
 		return false, err
@@ -128,23 +129,23 @@ func (f *fit) takeState(s storedFit) error {
 		return nil
 	}
 	f.training.resumed, f.training.elapsed = s.Partial, s.Elapsed
-	return f.training.restore(s.Workers[f.team.rank()])
+	return f.training.restore(s.Workers[f.workers.rank()])
 }
 
 func (f *fit) announce(path string, s storedFit) {
 	switch {
 	case f.finished():
 	case s.Partial:
-		f.note("continuing from %s, after step %d of epoch %d", path, s.Workers[0].Position, len(f.reports)+1)
+		f.logf("continuing from %s, after step %d of epoch %d", path, s.Workers[0].Position, len(f.reports)+1)
 	case s.Sharing != f.kind:
-		f.note("continuing from %s, after epoch %d, with %v in place of %v", path, len(f.reports), f.kind, s.Sharing)
+		f.logf("continuing from %s, after epoch %d, with %v in place of %v", path, len(f.reports), f.kind, s.Sharing)
 	default:
-		f.note("continuing from %s, after epoch %d", path, len(f.reports))
+		f.logf("continuing from %s, after epoch %d", path, len(f.reports))
 	}
 }
 
-func (f *fit) note(format string, args ...any) {
-	if f.team.rank() == 0 {
+func (f *fit) logf(format string, args ...any) {
+	if f.workers.rank() == 0 {
 		f.checkpoints.log.Info(fmt.Sprintf(format, args...))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/train"
 )
 
@@ -58,7 +59,8 @@ func TestOnlyEpochsCanBeRaised(t *testing.T) {
 		earlier = len(reports)
 		return nil
 	}), train.AfterEpoch(func(r train.Report) error {
-		if calls++; r.Epoch == 4 {
+		calls++
+		if r.Epoch == 4 {
 			return train.ErrStop
 		}
 		return nil
@@ -81,7 +83,8 @@ func TestOtherWorkersGoOnFromTheEndOfAnEpoch(t *testing.T) {
 	two.dir, two.opts, two.stopAfter = t.TempDir(), nil, 9
 	two.run(t)
 	two.stopAfter = 1
-	if two.run(t); len(two.run(t).reports) != 1 {
+	two.run(t)
+	if len(two.run(t).reports) != 1 {
 		t.Fatal("the run is not inside its second epoch")
 	}
 	three.dir = two.dir
@@ -111,7 +114,8 @@ var makeVersion = flag.String("make-checkpoints", "", "write the checkpoints of 
 
 // The files are of two workers that average their models, stopped inside the third epoch.
 func TestVersion1GoesOn(t *testing.T) {
-	j := job{device: "cpu", workers: 2, opts: []train.Option{earlyStop, train.SyncEvery(2)}}
+	// A bias before the norm would have only rounding errors for a gradient, which Adam would turn into whole steps.
+	j := job{device: "cpu", workers: 2, first: nn.NoBias(), opts: []train.Option{earlyStop, train.SyncEvery(2)}}
 	want := j.run(t)
 	if *makeVersion != "" {
 		j.dir, j.stopAfter = *makeVersion, 17

@@ -66,7 +66,7 @@ func (b *backup) release() {
 	}
 }
 
-func (b *backup) keep() error {
+func (b *backup) save() error {
 	if b == nil {
 		return nil
 	}

@@ -30,8 +30,8 @@ type sharing interface {
 	pause(ctx context.Context, save func(context.Context) error) error
 	// end gives every worker the same model, after the last round.
 	end(ctx context.Context) error
-	// forget says that the model has been put back to earlier weights.
-	forget() error
+	// resetChange says that the model has been put back to earlier weights.
+	resetChange() error
 	close()
 }
 
@@ -45,15 +45,15 @@ type sharingKind struct {
 func (c *config) sharingKind() sharingKind {
 	switch {
 	case c.master != nil:
-		return sharingKind{c.team.size(), true, cmp.Or(c.syncEvery, feed.ExchangeEvery)}
-	case c.team.size() > 1:
-		return sharingKind{c.team.size(), false, max(c.syncEvery, 1)}
+		return sharingKind{c.workers.size(), true, cmp.Or(c.syncEvery, feed.ExchangeEvery)}
+	case c.workers.size() > 1:
+		return sharingKind{c.workers.size(), false, max(c.syncEvery, 1)}
 	}
 	return sharingKind{1, false, 1}
 }
 
-// apart reports whether each worker's optimizer has a state of its own.
-func (k sharingKind) apart() bool { return k.Async || k.Every > 1 }
+// ownOptimizerState reports whether each worker's optimizer has a state of its own.
+func (k sharingKind) ownOptimizerState() bool { return k.Async || k.Every > 1 }
 
 func (k sharingKind) String() string {
 	switch {
@@ -70,33 +70,33 @@ func (k sharingKind) String() string {
 func newSharing(ctx context.Context, f *fit) (sharing, error) {
 	switch {
 	case f.kind.Async:
-		return newExchanging(ctx, f)
+		return newAsyncSharing(ctx, f)
 	case f.kind.Every > 1:
-		return newAveraging(f)
+		return newAverageSharing(f)
 	case f.kind.Workers > 1:
-		return newReducing(f), nil
+		return newGradientSharing(f), nil
 	}
-	return alone{f.task}, nil
+	return noSharing{f.task}, nil
 }
 
-// alone is a worker that needs no other, and the base of those that do.
-type alone struct{ task Task }
+// noSharing is a worker that needs no other, and the base of those that do.
+type noSharing struct{ task Task }
 
-func (a alone) minimize(loss, examples kiln.Tensor) {
+func (a noSharing) minimize(loss, examples kiln.Tensor) {
 	if a.task.BeforeUpdate != nil {
 		a.task.BeforeUpdate(examples)
 	}
 	a.task.Optimizer.Minimize(loss)
 }
 
-func (alone) pause(ctx context.Context, save func(context.Context) error) error { return save(ctx) }
+func (noSharing) pause(ctx context.Context, save func(context.Context) error) error { return save(ctx) }
 
-func (alone) lockstep() bool                        { return false }
-func (alone) start(context.Context, bool) error     { return nil }
-func (alone) stepped(context.Context) (bool, error) { return true, nil }
-func (alone) idle(context.Context) (bool, error)    { return false, nil }
-func (alone) vars() *kiln.VarSet                    { return nil }
-func (alone) end(context.Context) error             { return nil }
-func (alone) kept() *kiln.VarSet                    { return nil }
-func (alone) forget() error                         { return nil }
-func (alone) close()                                {}
+func (noSharing) lockstep() bool                        { return false }
+func (noSharing) start(context.Context, bool) error     { return nil }
+func (noSharing) stepped(context.Context) (bool, error) { return true, nil }
+func (noSharing) idle(context.Context) (bool, error)    { return false, nil }
+func (noSharing) vars() *kiln.VarSet                    { return nil }
+func (noSharing) end(context.Context) error             { return nil }
+func (noSharing) kept() *kiln.VarSet                    { return nil }
+func (noSharing) resetChange() error                    { return nil }
+func (noSharing) close()                                {}

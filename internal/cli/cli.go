@@ -45,7 +45,7 @@ func register[T any, P interface {
 
 // Main runs the command that the process's arguments name, and returns its exit status.
 func Main() int {
-	args := respell(os.Args)
+	args := normalizeArgs(os.Args)
 	if name, args, found := kaldiTool(args); found {
 		return runKaldiTool(name, args)
 	}

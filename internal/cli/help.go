@@ -8,8 +8,8 @@ To see it learn, with no download and no GPU:
 
   kiln demo`
 
-// respell accepts the other common ways to ask for help and for the version. The first argument is the program.
-func respell(args []string) []string {
+// normalizeArgs accepts the other common ways to ask for help and for the version. The first argument is the program.
+func normalizeArgs(args []string) []string {
 	if _, _, tool := kaldiTool(args); tool || len(args) < 2 {
 		return args
 	}

@@ -50,7 +50,7 @@ func parses(t *testing.T, args []string) error {
 		}
 		return errors.New(stderr.String())
 	}
-	args = respell(append([]string{"kiln"}, args...))[1:]
+	args = normalizeArgs(append([]string{"kiln"}, args...))[1:]
 	whole := len(args) == 0 || args[len(args)-1] != "..."
 	if !whole {
 		args = args[:len(args)-1]
@@ -63,7 +63,7 @@ func parses(t *testing.T, args []string) error {
 
 func call(t *testing.T, args ...string) (status int, stdout, stderr string) {
 	var out, errs strings.Builder
-	args = respell(append([]string{"kiln"}, args...))
+	args = normalizeArgs(append([]string{"kiln"}, args...))
 	if name, rest, found := kaldiTool(args); found {
 		status = tools.Run(t.Context(), name, rest, nil, &out, &errs)
 	} else {

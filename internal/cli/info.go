@@ -154,7 +154,8 @@ func describeONNX(w io.Writer, m *wire.Model) error {
 	fmt.Fprintf(w, "format\tONNX, opset %d, written by %q\n", m.Opset, m.Producer)
 	stored, total, tensors := map[string]bool{}, 0, 0
 	for _, t := range m.Graph.Initializers {
-		if stored[t.Name] = true; t.DType.IsFloat() {
+		stored[t.Name] = true
+		if t.DType.IsFloat() {
 			total, tensors = total+t.Shape.Size(), tensors+1
 		}
 	}

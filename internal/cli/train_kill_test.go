@@ -52,7 +52,8 @@ func TestAKilledRunEndsWithTheSameBytes(t *testing.T) {
 					continued += p.output.String()
 				}
 				start(t, dir, args...).wait(t, 0)
-				if wantSameRun(t, dir, "killed", "whole"); !strings.Contains(continued, "after step") {
+				wantSameRun(t, dir, "killed", "whole")
+				if !strings.Contains(continued, "after step") {
 					t.Errorf("no run went on inside an epoch:\n%s", continued)
 				}
 			})
@@ -175,7 +176,8 @@ func TestAnUnfinishedRunInAReadOnlyFolderIsRefusedBeforeAnEpoch(t *testing.T) {
 			refused := func(pattern string) {
 				t.Helper()
 				p := start(t, dir, unprivileged(t, args)...)
-				if p.wait(t, 1, pattern); strings.Contains(p.output.String(), "train loss") {
+				p.wait(t, 1, pattern)
+				if strings.Contains(p.output.String(), "train loss") {
 					t.Errorf("it trained:\n%s", &p.output)
 				}
 			}

@@ -38,7 +38,8 @@ func pidOf(t *testing.T, dir string, rank int) int {
 
 // TestMPIRanksEndAsGoroutinesDo has each fault stop a job, which then goes on. Rank 1 cannot see rank 0's folder.
 func TestMPIRanksEndAsGoroutinesDo(t *testing.T) {
-	if testenv.Program(t, "mpi", "mpirun"); testing.Short() {
+	testenv.Program(t, "mpi", "mpirun")
+	if testing.Short() {
 		t.Skip("it waits for a timeout")
 	}
 	t.Parallel()
@@ -60,7 +61,8 @@ func TestMPIRanksEndAsGoroutinesDo(t *testing.T) {
 		if err := syscall.Kill(pidOf(t, dir, 1), fault.signal); err != nil {
 			t.Fatal(err)
 		}
-		if <-p.ended; p.ProcessState.Success() {
+		<-p.ended
+		if p.ProcessState.Success() {
 			t.Errorf("the job ended well after %v", fault.signal)
 		}
 		p.wait(t, p.ProcessState.ExitCode(), fault.want)

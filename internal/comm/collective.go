@@ -32,34 +32,34 @@ const (
 	textAt      = 12
 )
 
-// collect runs one collective. Its body gets the length that each rank gave.
-func (w *Worker) collect(ctx context.Context, call string, length int, body func(ctx context.Context, lengths []int) error) error {
+// runCollective runs one collective. Its body gets the length that each rank gave.
+func (w *Worker) runCollective(ctx context.Context, call string, length int, body func(ctx context.Context, lengths []int) error) error {
 	if err := ctx.Err(); err != nil {
 		return cmp.Or(w.Err(), err)
 	}
-	w.turn.Lock()
-	defer w.turn.Unlock()
+	w.hostLock.Lock()
+	defer w.hostLock.Unlock()
 	if err := w.Begin(); err != nil {
 		return err
 	}
 	w.onHost.start()
 	defer w.onHost.stop()
-	ctx, release := w.during(ctx)
+	ctx, release := w.jobContext(ctx)
 	defer release()
-	lengths, err := w.announce(ctx, call, length)
+	lengths, err := w.exchangeHeaders(ctx, call, length)
 	if err == nil {
 		err = body(ctx, lengths)
 	}
 	switch {
 	case err == nil:
 		return nil
-	case !named(err):
+	case !namesRank(err):
 		err = fmt.Errorf("%s: %w", call, err)
 	}
-	return w.lost(err)
+	return w.transportFailed(err)
 }
 
-func (w *Worker) announce(ctx context.Context, call string, length int) ([]int, error) {
+func (w *Worker) exchangeHeaders(ctx context.Context, call string, length int) ([]int, error) {
 	all := raw.Make(w.Size * headerBytes)
 	header := func(rank int) []byte { return all[rank*headerBytes:][:headerBytes] }
 	text := func(rank int) []byte { return bytes.TrimRight(header(rank)[textAt:], "\x00") }
@@ -82,13 +82,13 @@ func (w *Worker) announce(ctx context.Context, call string, length int) ([]int, 
 
 // Barrier returns when every rank has called it.
 func (w *Worker) Barrier(ctx context.Context) error {
-	return w.collect(ctx, "Barrier", 0, func(context.Context, []int) error { return nil })
+	return w.runCollective(ctx, "Barrier", 0, func(context.Context, []int) error { return nil })
 }
 
 // AllReduce combines a part with those of the other ranks, in place. Here and below, call describes the collective
 // in a way that must be the same on every rank.
 func (w *Worker) AllReduce(ctx context.Context, call string, op Op, part backend.Part) error {
-	return w.collect(ctx, call, 0, func(ctx context.Context, _ []int) error { return w.reduce(ctx, op, []backend.Part{part}) })
+	return w.runCollective(ctx, call, 0, func(ctx context.Context, _ []int) error { return w.reduce(ctx, op, []backend.Part{part}) })
 }
 
 // Sum implements [backend.Peers].
@@ -97,7 +97,7 @@ func (w *Worker) Sum(parts []backend.Part) error {
 	for i, p := range parts {
 		types[i] = ir.Type{DType: p.DType, Shape: ir.Shape{len(p.Data) / p.DType.Size()}}
 	}
-	return w.collect(context.Background(), fmt.Sprint("a step's sum of ", types), 0,
+	return w.runCollective(context.Background(), fmt.Sprint("a step's sum of ", types), 0,
 		func(ctx context.Context, _ []int) error { return w.reduce(ctx, Sum, parts) })
 }
 
@@ -106,7 +106,7 @@ const pieceBytes = 32 << 20
 
 // Broadcast overwrites data with the root's, which has the same length.
 func (w *Worker) Broadcast(ctx context.Context, call string, root int, data []byte) error {
-	return w.collect(ctx, call, 0, func(ctx context.Context, _ []int) error {
+	return w.runCollective(ctx, call, 0, func(ctx context.Context, _ []int) error {
 		for piece := range slices.Chunk(data, pieceBytes) {
 			if err := w.link.broadcast(ctx, piece, root); err != nil {
 				return err
@@ -119,7 +119,7 @@ func (w *Worker) Broadcast(ctx context.Context, call string, root int, data []by
 // AllGather returns every rank's bytes, whose lengths may differ. Each is aligned for any element.
 func (w *Worker) AllGather(ctx context.Context, call string, data []byte) ([][]byte, error) {
 	each := make([][]byte, w.Size)
-	return each, w.collect(ctx, call, len(data), func(ctx context.Context, lengths []int) error {
+	return each, w.runCollective(ctx, call, len(data), func(ctx context.Context, lengths []int) error {
 		for rank, length := range lengths {
 			each[rank] = raw.Make(length)
 		}

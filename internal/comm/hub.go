@@ -20,16 +20,16 @@ type hub struct {
 	done     chan struct{}
 
 	// These belong to the goroutine of run.
-	roster []member
-	wires  []*wire // by rank; nil until it has come
-	extra  *wire   // that was turned away
-	absent int
-	judge  *judge
+	roster   []member
+	conns    []*connection // by rank; nil until it has come
+	rejected *connection   // of a rank that was not admitted
+	absent   int
+	detector *failureDetector
 }
 
 // event is a message from a rank, or the end of its connection.
 type event struct {
-	from *wire
+	from *connection
 	rank int
 	message
 	err error
@@ -43,7 +43,7 @@ func startHub(listener net.Listener, secret string, size int, timeout time.Durat
 	ctx, stop := context.WithCancel(context.Background())
 	h := &hub{
 		listener: listener, timeout: timeout, events: make(chan event), stop: stop, done: make(chan struct{}),
-		roster: make([]member, size), wires: make([]*wire, size), absent: size, judge: newJudge(size, timeout, true),
+		roster: make([]member, size), conns: make([]*connection, size), absent: size, detector: newFailureDetector(size, timeout, true),
 	}
 	context.AfterFunc(ctx, h.stopListening)
 	go h.accept(ctx, config)
@@ -60,15 +60,15 @@ func (h *hub) accept(ctx context.Context, config *tls.Config) {
 			return
 		}
 		if err != nil { // such as too many open files
-			time.Sleep(beat)
+			time.Sleep(heartbeatInterval)
 			continue
 		}
-		go h.listen(ctx, tls.Server(conn, config))
+		go h.receiveFrom(ctx, tls.Server(conn, config))
 	}
 }
 
-// listen passes on what a member says. Anyone else is dropped, and the job never hears of it.
-func (h *hub) listen(ctx context.Context, conn *tls.Conn) {
+// receiveFrom turns a rank's messages into events. A peer that lacks the secret is dropped silently.
+func (h *hub) receiveFrom(ctx context.Context, conn *tls.Conn) {
 	w, err := handshake(ctx, conn, h.timeout)
 	if err != nil {
 		return
@@ -93,42 +93,44 @@ func (h *hub) listen(ctx context.Context, conn *tls.Conn) {
 func (h *hub) run(ctx context.Context) {
 	defer close(h.done)
 	defer h.stop()
-	ticker := time.NewTicker(beat)
+	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
 	var err error
-	for patience := h.timeout / beat; err == nil && !h.judge.allLeft(); {
+	for ticks := h.timeout / heartbeatInterval; err == nil && !h.detector.allLeft(); {
 		select {
 		case <-ctx.Done():
 			return
 		case e := <-h.events:
 			err = h.handle(e)
 		case <-ticker.C:
-			h.tell(message{})
+			h.broadcast(message{})
 			if h.absent == 0 {
-				_, err = h.judge.tick()
-			} else if patience--; patience == 0 {
+				_, err = h.detector.tick()
+			} else if ticks == 1 {
 				err = Failf("%s did not join within %v", h.missing(), h.timeout)
 			}
+			ticks--
 		}
 	}
 	if err == nil {
-		_, err = h.judge.deserter()
+		_, err = h.detector.leftEarly()
 	}
 	last := message{Done: true}
 	if err != nil {
-		last = message{Verdict: err.Error()}
+		last = message{Failure: err.Error()}
 	}
-	if h.tell(last); h.extra != nil {
-		h.extra.send(last)
+	h.broadcast(last)
+	if h.rejected != nil {
+		h.rejected.send(last)
 	}
 	if h.absent > 0 {
-		h.tellLatecomers(last)
+		h.notifyLateRanks(last)
 	}
 }
 
-// tellLatecomers passes a verdict on to ranks that were about to join.
-func (h *hub) tellLatecomers(last message) {
-	for limit := time.After(linger / 2); ; {
+// notifyLateRanks reports a failure to ranks that were about to join.
+func (h *hub) notifyLateRanks(last message) {
+	for limit := time.After(closeTimeout / 2); ; {
 		select {
 		case e := <-h.events:
 			if e.Hello != nil {
@@ -144,44 +146,45 @@ func (h *hub) handle(e event) error {
 	switch {
 	case e.err != nil:
 		m := h.roster[e.rank]
-		return death(e.rank, m.PID, m.Host)
+		return goneError(e.rank, m.PID, m.Host)
 	case e.Hello != nil:
 		return h.admit(e.from, *e.Hello)
-	case e.Verdict != "":
-		return errors.New(e.Verdict)
+	case e.Failure != "":
+		return errors.New(e.Failure)
 	case e.ID != nil:
-		h.tell(e.message)
-	case e.Pulse != nil:
-		h.judge.hear(e.rank, *e.Pulse)
+		h.broadcast(e.message)
+	case e.Heartbeat != nil:
+		h.detector.record(e.rank, *e.Heartbeat)
 	}
 	return nil
 }
 
-func death(rank, pid int, host string) error {
+func goneError(rank, pid int, host string) error {
 	return Failf("rank %d (process %d on %s) is gone: it died, or exited without closing its group", rank, pid, host)
 }
 
-func (h *hub) admit(w *wire, m member) error {
-	h.extra = w
-	switch size := len(h.wires); {
+func (h *hub) admit(w *connection, m member) error {
+	h.rejected = w
+	switch size := len(h.conns); {
 	case m.Version != version:
 		return Failf("rank %d on %s runs another version of kiln than rank 0", m.Rank, m.Host)
 	case m.Size != size || m.Rank < 0 || m.Rank >= size:
 		return Failf("rank %d on %s expects %d ranks, and rank 0 expects %d", m.Rank, m.Host, m.Size, size)
-	case h.wires[m.Rank] != nil:
+	case h.conns[m.Rank] != nil:
 		other := h.roster[m.Rank]
 		return Failf("rank %d was started twice: as process %d on %s, and %d on %s", m.Rank, other.PID, other.Host, m.PID, m.Host)
 	}
-	h.extra, h.wires[m.Rank], h.roster[m.Rank] = nil, w, m
-	if h.absent--; h.absent == 0 {
+	h.rejected, h.conns[m.Rank], h.roster[m.Rank] = nil, w, m
+	h.absent--
+	if h.absent == 0 {
 		h.stopListening()
-		h.tell(message{Roster: h.roster})
+		h.broadcast(message{Roster: h.roster})
 	}
 	return nil
 }
 
-func (h *hub) tell(m message) {
-	for _, w := range h.wires {
+func (h *hub) broadcast(m message) {
+	for _, w := range h.conns {
 		if w != nil {
 			w.send(m)
 		}
@@ -191,7 +194,7 @@ func (h *hub) tell(m message) {
 func (h *hub) missing() string {
 	const shown = 8
 	var ranks []string
-	for rank, w := range h.wires {
+	for rank, w := range h.conns {
 		if w == nil && len(ranks) < shown {
 			ranks = append(ranks, "rank "+strconv.Itoa(rank))
 		}

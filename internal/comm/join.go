@@ -29,43 +29,43 @@ func Join(ctx context.Context, c Config) (*Worker, error) {
 		return nil, err
 	}
 	if l.Size == 1 {
-		return together(1, c.Timeout)[0], nil
+		return newLocalWorkers(1, c.Timeout)[0], nil
 	}
-	return join(ctx, l, c, func(ctx context.Context, w *Worker, m *meeting, roster []member) error {
+	return join(ctx, l, c, func(ctx context.Context, w *Worker, m *rendezvous, roster []member) error {
 		return w.connect(ctx, m, roster, c)
 	})
 }
 
 // join brings the ranks together on the control plane, and then has connect give the worker its transport.
-func join(ctx context.Context, l Launch, c Config, connect func(context.Context, *Worker, *meeting, []member) error) (*Worker, error) {
-	w, self := newWorker(l.Rank, l.Size, c.Timeout), introduce(l, c)
-	m, err := planMeeting(l, c, self.Host)
+func join(ctx context.Context, l Launch, c Config, connect func(context.Context, *Worker, *rendezvous, []member) error) (*Worker, error) {
+	w, self := newWorker(l.Rank, l.Size, c.Timeout), describeSelf(l, c)
+	m, err := newRendezvous(l, c, self.Host)
 	if err != nil {
-		return nil, w.blame(err)
+		return nil, w.withRank(err)
 	}
-	defer m.tidy()
-	wire, hub, err := m.meet(ctx)
+	defer m.removeFile()
+	conn, hub, err := m.connect(ctx)
 	if err != nil {
-		return nil, w.blame(err)
+		return nil, w.withRank(err)
 	}
-	w.attend(wire, hub, self)
-	ctx, release := w.during(ctx)
+	w.startSession(conn, hub, self)
+	ctx, release := w.jobContext(ctx)
 	defer release()
-	roster, err := expect(ctx, w.session.roster)
+	roster, err := receive(ctx, w.session.roster)
 	if err == nil {
-		m.tidy()
+		m.removeFile()
 		w.onHost.start()
 		defer w.onHost.stop()
 		w.begun.Add(1)
 		err = connect(ctx, w, m, roster)
 	}
 	if err != nil {
-		return nil, w.lost(err)
+		return nil, w.transportFailed(err)
 	}
 	return w, nil
 }
 
-func introduce(l Launch, c Config) member {
+func describeSelf(l Launch, c Config) member {
 	host, _ := os.Hostname() // it is only a label
 	self := member{Version: version, Rank: l.Rank, Size: l.Size, Host: host, PID: os.Getpid(), Device: c.Device}
 	if c.GPU == nil {
@@ -82,7 +82,7 @@ func introduce(l Launch, c Config) member {
 }
 
 // connect starts the transport that all ranks can use.
-func (w *Worker) connect(ctx context.Context, m *meeting, roster []member, c Config) (err error) {
+func (w *Worker) connect(ctx context.Context, m *rendezvous, roster []member, c Config) (err error) {
 	if w.Rank == 0 {
 		for _, m := range roster {
 			c.Logger.Info("worker", "rank", m.Rank, "host", m.Host, "pid", m.PID, "device", m.Device)
@@ -115,7 +115,7 @@ func (w *Worker) connectGPUs(ctx context.Context, roster []member, c Config, one
 		oneHost = isLoopback(c.Address)
 	}
 	err := setDefaults(ncclSettings(oneHost))
-	if a, b, found := sharing(roster); found {
+	if a, b, found := findSharedGPU(roster); found {
 		// NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
 		err = errors.Join(err, os.Setenv("NCCL_HOSTID", fmt.Sprint("kiln-rank-", w.Rank)))
 		if w.Rank == 0 {
@@ -130,9 +130,9 @@ func (w *Worker) connectGPUs(ctx context.Context, roster []member, c Config, one
 		if id, err = nccl.NewID(); err != nil {
 			return err
 		}
-		w.session.wire.send(message{ID: id.Bytes[:]})
+		w.session.conn.send(message{ID: id.Bytes[:]})
 	}
-	bytes, err := expect(ctx, w.session.id)
+	bytes, err := receive(ctx, w.session.id)
 	if err != nil {
 		return err
 	}
@@ -140,8 +140,8 @@ func (w *Worker) connectGPUs(ctx context.Context, roster []member, c Config, one
 	return w.startNCCL(ctx, c.GPU, id)
 }
 
-// sharing finds two ranks on one GPU.
-func sharing(roster []member) (a, b int, found bool) {
+// findSharedGPU finds two ranks on one GPU.
+func findSharedGPU(roster []member) (a, b int, found bool) {
 	first := map[string]int{}
 	for _, m := range roster {
 		if other, taken := first[m.Host+m.UUID]; taken {

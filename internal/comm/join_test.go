@@ -21,7 +21,7 @@ type cluster struct {
 	t      *testing.T
 	launch Launch
 	config Config
-	table  *table
+	table  *sharedSlots
 }
 
 func newCluster(t *testing.T, size int, timeout time.Duration) cluster {
@@ -30,7 +30,7 @@ func newCluster(t *testing.T, size int, timeout time.Duration) cluster {
 		t.Fatal(err)
 	}
 	config := Config{Timeout: timeout, Address: listener.Addr().String(), Token: token, Logger: slog.New(slog.DiscardHandler)}
-	return cluster{t, Launch{Launcher: "torchrun", Size: size, Local: size, id: "job"}, config, &table{size: size}}
+	return cluster{t, Launch{Launcher: "torchrun", Size: size, Local: size, id: "job"}, config, &sharedSlots{size: size}}
 }
 
 // start has a rank join, meet the others at a barrier, and leave. With no table it looks for a real transport.
@@ -38,7 +38,7 @@ func (c cluster) start(rank int) <-chan error {
 	outcome := make(chan error, 1)
 	c.launch.Rank = rank
 	go func() {
-		w, err := join(c.t.Context(), c.launch, c.config, func(ctx context.Context, w *Worker, m *meeting, roster []member) error {
+		w, err := join(c.t.Context(), c.launch, c.config, func(ctx context.Context, w *Worker, m *rendezvous, roster []member) error {
 			if c.table == nil {
 				return w.connect(ctx, m, roster, c.config)
 			}
@@ -116,12 +116,12 @@ func TestASilentHubIsNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	go func() { _, _ = io.Copy(io.Discard, tls.Server(theirs, config)) }()
-	wire, err := handshake(t.Context(), tls.Client(ours, config), time.Minute)
+	conn, err := handshake(t.Context(), tls.Client(ours, config), time.Minute)
 	if err != nil {
 		t.Fatal(err)
 	}
 	w := newWorker(1, 2, time.Second)
-	w.attend(wire, nil, member{})
+	w.startSession(conn, nil, member{})
 	<-w.job.Done()
 	wantText(t, w.Err(), "rank 0 has been silent for 1s")
 }
@@ -131,13 +131,13 @@ func TestMeetingThroughAFile(t *testing.T) {
 		t.Setenv(name, t.TempDir())
 	}
 	c := newCluster(t, 3, time.Minute)
-	stale := card{version, []string{c.config.Address}, token}
+	stale := hubAddress{version, []string{c.config.Address}, token}
 	c.config.Address, c.config.Token = "", ""
-	m, err := planMeeting(c.launch, c.config, introduce(c.launch, c.config).Host)
+	m, err := newRendezvous(c.launch, c.config, describeSelf(c.launch, c.config).Host)
 	if err != nil {
 		t.Fatal(err)
 	}
-	m.card = stale
+	m.hub = stale
 	if err := m.writeFile(); err != nil {
 		t.Fatal(err)
 	}

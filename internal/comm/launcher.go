@@ -21,7 +21,7 @@ const (
 // DefaultTimeout applies where neither an option nor TimeoutVar gives one.
 const DefaultTimeout = 5 * time.Minute
 
-// Launch is what a process can learn of its job from the environment.
+// Launch is what a process can learn about its job from the environment.
 type Launch struct {
 	Launcher   string // "" if there is none
 	Rank, Size int
@@ -95,7 +95,8 @@ func launched(env func(string) string) (Launch, error) {
 		}
 		l := Launch{Launcher: from.name, Size: count(size)}
 		var err error
-		if l.Rank, err = strconv.Atoi(rank); err != nil || l.Rank < 0 || l.Rank >= l.Size {
+		l.Rank, err = strconv.Atoi(rank)
+		if err != nil || l.Rank < 0 || l.Rank >= l.Size {
 			return l, fmt.Errorf("%s=%q and %s=%q are not a rank, from 0, and the number of ranks", from.rank, rank, from.size, size)
 		}
 		from.more(&l, env)

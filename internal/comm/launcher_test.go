@@ -58,7 +58,7 @@ func TestOnlyAJobThatSpansHostsListensOnTheNetwork(t *testing.T) {
 	}{
 		{2, "", "127.0.0.1:0"}, {1, "", ":0"}, {0, "localhost:5", "localhost:5"}, {0, "127.0.0.1:5", "127.0.0.1:5"}, {1, "first:5", ":5"},
 	} {
-		m, err := planMeeting(Launch{Size: 2, Local: c.local, id: "job"}, Config{Address: c.address, Token: "secret"}, "first")
+		m, err := newRendezvous(Launch{Size: 2, Local: c.local, id: "job"}, Config{Address: c.address, Token: "secret"}, "first")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -66,8 +66,8 @@ func TestOnlyAJobThatSpansHostsListensOnTheNetwork(t *testing.T) {
 			t.Errorf("%+v listens at %q", c, got)
 		}
 	}
-	_, err := planMeeting(Launch{Size: 2}, Config{Address: "first:5"}, "first")
+	_, err := newRendezvous(Launch{Size: 2}, Config{Address: "first:5"}, "first")
 	wantText(t, err, TokenVar)
-	_, err = planMeeting(Launch{Size: 2}, Config{}, "first")
+	_, err = newRendezvous(Launch{Size: 2}, Config{}, "first")
 	wantText(t, err, AddressVar)
 }

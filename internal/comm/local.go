@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-func together(size int, timeout time.Duration) []*Worker {
-	workers, t := make([]*Worker, size), &table{size: size}
+func newLocalWorkers(size int, timeout time.Duration) []*Worker {
+	workers, t := make([]*Worker, size), &sharedSlots{size: size}
 	for rank := range workers {
 		w := newWorker(rank, size, timeout)
 		w.link, workers[rank] = memory{t, rank}, w
@@ -21,7 +21,7 @@ func together(size int, timeout time.Duration) []*Worker {
 // Run calls work on a goroutine for each rank, and returns the first failure. After one it waits for the others, up
 // to the timeout, but not for a rank that was found stuck.
 func Run(ctx context.Context, size int, timeout time.Duration, work func(context.Context, *Worker) error) error {
-	workers, ended := together(size, timeout), make(chan int, size)
+	workers, ended := newLocalWorkers(size, timeout), make(chan int, size)
 	running := map[int]bool{}
 	for rank, w := range workers {
 		running[rank] = true
@@ -30,7 +30,7 @@ func Run(ctx context.Context, size int, timeout time.Duration, work func(context
 			w.serve(ctx, work)
 		}()
 	}
-	ticker, j, grace := time.NewTicker(beat), newJudge(size, timeout, false), timeout/beat
+	ticker, j, grace := time.NewTicker(heartbeatInterval), newFailureDetector(size, timeout, false), timeout/heartbeatInterval
 	defer ticker.Stop()
 	for len(running) > 0 && grace > 0 {
 		select {
@@ -42,10 +42,11 @@ func Run(ctx context.Context, size int, timeout time.Duration, work func(context
 				continue
 			}
 			for rank, w := range workers {
-				j.hear(rank, w.pulse())
+				j.record(rank, w.heartbeat())
 			}
 			if rank, err := j.tick(); err != nil {
-				if workers[0].fail(err); !j.pulses[rank].Left {
+				workers[0].fail(err)
+				if !j.heartbeats[rank].Left {
 					delete(running, rank)
 				}
 			}
@@ -55,7 +56,7 @@ func Run(ctx context.Context, size int, timeout time.Duration, work func(context
 }
 
 func (w *Worker) serve(ctx context.Context, work func(context.Context, *Worker) error) {
-	ctx, release := w.during(ctx)
+	ctx, release := w.jobContext(ctx)
 	defer release()
 	err := errors.New("its goroutine exited")
 	defer func() {

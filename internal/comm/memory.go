@@ -9,16 +9,16 @@ import (
 	"github.com/kiln/kiln/internal/raw"
 )
 
-// table is where the workers of one process lay out their memory for each other.
-type table struct {
+// sharedSlots is where the workers of one process show each other their buffers.
+type sharedSlots struct {
 	size int
 
-	mu    sync.Mutex
-	round *round // that is filling
+	mu      sync.Mutex
+	current *exchange // that is filling
 }
 
-// round is one meeting at the table.
-type round struct {
+// exchange holds every rank's part of one collective.
+type exchange struct {
 	parts   [][]backend.Part // by rank
 	arrived int
 	full    chan struct{}
@@ -27,23 +27,24 @@ type round struct {
 
 // memory is the transport inside a process.
 type memory struct {
-	table *table
+	slots *sharedSlots
 	rank  int
 }
 
-// meet waits for all ranks, and then has each do its share of the work on everyone's parts. A round that has filled
-// is seen through, so nobody's memory is touched after its call has returned.
-func (m memory) meet(ctx context.Context, own []backend.Part, work func(all [][]backend.Part)) error {
-	t := m.table
+// exchange waits for all ranks, and then has each do its share of the work on everyone's parts. An exchange that has
+// filled is completed, so nobody's memory is touched after its call has returned.
+func (m memory) exchange(ctx context.Context, own []backend.Part, work func(all [][]backend.Part)) error {
+	t := m.slots
 	t.mu.Lock()
-	if t.round == nil {
-		t.round = &round{parts: make([][]backend.Part, t.size), full: make(chan struct{})}
-		t.round.working.Add(t.size)
+	if t.current == nil {
+		t.current = &exchange{parts: make([][]backend.Part, t.size), full: make(chan struct{})}
+		t.current.working.Add(t.size)
 	}
-	r := t.round
+	r := t.current
 	r.parts[m.rank] = own
-	if r.arrived++; r.arrived == t.size {
-		t.round = nil
+	r.arrived++
+	if r.arrived == t.size {
+		t.current = nil
 		close(r.full)
 	}
 	t.mu.Unlock()
@@ -60,10 +61,10 @@ func (m memory) meet(ctx context.Context, own []backend.Part, work func(all [][]
 	return nil
 }
 
-func (t *table) withdraw(r *round) bool {
+func (t *sharedSlots) withdraw(r *exchange) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r != t.round {
+	if r != t.current {
 		return false
 	}
 	r.arrived--
@@ -71,7 +72,7 @@ func (t *table) withdraw(r *round) bool {
 }
 
 func (m memory) allReduce(ctx context.Context, op Op, parts []backend.Part) error {
-	return m.meet(ctx, parts, func(all [][]backend.Part) {
+	return m.exchange(ctx, parts, func(all [][]backend.Part) {
 		for i, p := range parts {
 			combiners[p.DType](op, all, i, m.rank)
 		}
@@ -99,7 +100,8 @@ func combine[T int32 | int64 | float32 | float64](op Op, all [][]backend.Part, p
 }
 
 func fold[T int32 | int64 | float32 | float64](op Op, total, terms []T) {
-	switch total = total[:len(terms)]; op {
+	total = total[:len(terms)]
+	switch op {
 	case Sum:
 		for i, x := range terms {
 			total[i] += x
@@ -116,7 +118,7 @@ func fold[T int32 | int64 | float32 | float64](op Op, total, terms []T) {
 }
 
 func (m memory) broadcast(ctx context.Context, data []byte, root int) error {
-	return m.meet(ctx, []backend.Part{{Data: data}}, func(all [][]backend.Part) {
+	return m.exchange(ctx, []backend.Part{{Data: data}}, func(all [][]backend.Part) {
 		if m.rank != root {
 			copy(data, all[root][0].Data)
 		}
@@ -124,7 +126,7 @@ func (m memory) broadcast(ctx context.Context, data []byte, root int) error {
 }
 
 func (m memory) allGather(ctx context.Context, data []byte) error {
-	return m.meet(ctx, []backend.Part{{Data: data}}, func(all [][]backend.Part) {
+	return m.exchange(ctx, []backend.Part{{Data: data}}, func(all [][]backend.Part) {
 		share := len(data) / len(all)
 		for rank, other := range all {
 			if rank != m.rank {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/comm/mpi"
-	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // mpiLink is the transport between processes that are not all on GPUs.
@@ -44,14 +43,11 @@ func setDefaults(settings map[string]string) (err error) {
 	return err
 }
 
-var (
-	mpiTypes = map[ir.DType]mpi.Type{ir.I32: mpi.Int32, ir.I64: mpi.Int64, ir.F32: mpi.Float32, ir.F64: mpi.Float64}
-	mpiOps   = map[Op]mpi.Op{Sum: mpi.Sum, Max: mpi.Max, Min: mpi.Min}
-)
+var mpiOps = map[Op]mpi.Op{Sum: mpi.Sum, Max: mpi.Max, Min: mpi.Min}
 
 func (m *mpiLink) allReduce(ctx context.Context, op Op, parts []backend.Part) error {
 	for _, p := range parts {
-		if err := m.world.AllReduce(ctx, p.Data, len(p.Data)/p.DType.Size(), mpiTypes[p.DType], mpiOps[op]); err != nil {
+		if err := m.world.AllReduce(ctx, p.Data, len(p.Data)/p.DType.Size(), p.DType, mpiOps[op]); err != nil {
 			return err
 		}
 	}

@@ -22,8 +22,8 @@ type gpuLink struct {
 	stream *cuda.Stream
 	comm   nccl.Comm
 
-	using    chan struct{} // a lock, held through a call that queues work
-	over     context.Context
+	callLock chan struct{} // a lock, held through a call that queues work
+	lifetime context.Context
 	end      func()
 	released chan struct{}
 	captured atomic.Bool // a graph may hold the communicator
@@ -42,8 +42,8 @@ func ncclSettings(oneHost bool) map[string]string {
 }
 
 func (w *Worker) startNCCL(ctx context.Context, gpu *cuda.Context, id nccl.ID) error {
-	l := &gpuLink{Worker: w, stream: gpu.Stream(), using: make(chan struct{}, 1), released: make(chan struct{})}
-	l.over, l.end = w.during(context.Background())
+	l := &gpuLink{Worker: w, stream: gpu.Stream(), callLock: make(chan struct{}, 1), released: make(chan struct{})}
+	l.lifetime, l.end = w.jobContext(context.Background())
 	err := await(ctx, func() error {
 		return l.stream.Do(func(*cuda.Raw) (err error) {
 			if l.comm, err = nccl.NewComm(id, w.Rank, w.Size); err == nil {
@@ -59,29 +59,29 @@ func (w *Worker) startNCCL(ctx context.Context, gpu *cuda.Context, id nccl.ID) e
 	return err
 }
 
-// watch looks out for NCCL's errors until the job ends, and then aborts the communicator, which frees any kernel
+// watch polls for NCCL's errors until the job ends, and then aborts the communicator, which frees any kernel
 // that waits for a lost rank.
 func (l *gpuLink) watch() {
 	defer close(l.released)
 	runtime.LockOSThread() // for good: NCCL leaves a context current
-	for l.rest() {
+	for l.sleep() {
 		if err := l.comm.Err(); err != nil && !l.left.Load() {
-			_ = l.lost(err) // the job has it now
+			_ = l.transportFailed(err) // the job has it now
 		}
 	}
 	select {
-	case l.using <- struct{}{}:
-	case <-time.After(linger): // that call waits for a lost rank too
+	case l.callLock <- struct{}{}:
+	case <-time.After(closeTimeout): // that call waits for a lost rank too
 	}
 	_ = l.comm.Abort() // nothing more can be done for it
 }
 
-// rest waits for a beat, and reports whether the job goes on.
-func (l *gpuLink) rest() bool {
+// sleep waits for a heartbeat interval, and reports whether the job goes on.
+func (l *gpuLink) sleep() bool {
 	select {
-	case <-l.over.Done():
+	case <-l.lifetime.Done():
 		return false
-	case <-time.After(beat):
+	case <-time.After(heartbeatInterval):
 		return true
 	}
 }
@@ -94,7 +94,7 @@ func (l *gpuLink) probe(gpu *cuda.Context) {
 	}
 	defer mark.Close()
 	defer l.onGPU.stop()
-	for reached := true; err == nil && l.rest(); {
+	for reached := true; err == nil && l.sleep(); {
 		if reached {
 			l.onGPU.start()
 			err = l.stream.Record(mark)
@@ -108,11 +108,11 @@ func (l *gpuLink) probe(gpu *cuda.Context) {
 // use calls NCCL, unless the communicator is being aborted.
 func (l *gpuLink) use(call func() error) error {
 	select {
-	case l.using <- struct{}{}:
-		defer func() { <-l.using }()
-	case <-l.over.Done():
+	case l.callLock <- struct{}{}:
+		defer func() { <-l.callLock }()
+	case <-l.lifetime.Done():
 	}
-	if l.over.Err() != nil {
+	if l.lifetime.Err() != nil {
 		return cmp.Or(l.Err(), errClosed)
 	}
 	return call()
@@ -138,7 +138,7 @@ func (l *gpuLink) Launch(stream uintptr, parts []backend.DevicePart) error {
 		})
 	})
 	if err != nil {
-		return l.lost(err)
+		return l.transportFailed(err)
 	}
 	return nil
 }
@@ -194,17 +194,18 @@ func (l *gpuLink) allGather(ctx context.Context, all []byte) error {
 
 // drain waits for queued collectives, which the other ranks need finished.
 func (l *gpuLink) drain() {
-	if err := l.stream.Wait(l.over); err != nil && l.over.Err() == nil && !errors.Is(err, cuda.ErrClosed) {
+	if err := l.stream.Wait(l.lifetime); err != nil && l.lifetime.Err() == nil && !errors.Is(err, cuda.ErrClosed) {
 		l.Abort(err)
 	}
 }
 
 // close does not wait for graphs: the communicator goes when the last program that has one is closed.
 func (l *gpuLink) close(bool) error {
-	if l.end(); !l.captured.Load() {
+	l.end()
+	if !l.captured.Load() {
 		select {
 		case <-l.released:
-		case <-time.After(linger):
+		case <-time.After(closeTimeout):
 		}
 	}
 	return nil

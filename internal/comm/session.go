@@ -8,7 +8,7 @@ import (
 
 // session is a rank's connection to the hub.
 type session struct {
-	wire   *wire
+	conn   *connection
 	hub    *hub // on rank 0
 	roster chan []member
 	id     chan []byte
@@ -16,68 +16,70 @@ type session struct {
 	ended  chan struct{}
 }
 
-// attend has the worker report to the hub, and heed it, until the job ends.
-func (w *Worker) attend(wire *wire, hub *hub, self member) {
-	s := &session{wire, hub, make(chan []member, 1), make(chan []byte, 1), make(chan struct{}, 1), make(chan struct{})}
+// startSession sends heartbeats to the hub, and handles its messages, until the job ends.
+func (w *Worker) startSession(conn *connection, hub *hub, self member) {
+	s := &session{conn, hub, make(chan []member, 1), make(chan []byte, 1), make(chan struct{}, 1), make(chan struct{})}
 	w.session = s
-	wire.send(message{Hello: &self})
+	conn.send(message{Hello: &self})
 	go func() {
 		defer close(s.ended)
-		defer wire.close()
-		s.converse(w)
+		defer conn.close()
+		s.run(w)
 		if hub != nil { // it may still be telling the others
 			select {
 			case <-hub.done:
-			case <-time.After(linger):
+			case <-time.After(closeTimeout):
 				hub.stop()
 			}
 		}
 	}()
 }
 
-func (s *session) converse(w *Worker) {
-	heard, ticker := s.hear(), time.NewTicker(beat)
+func (s *session) run(w *Worker) {
+	heard, ticker := s.receiveAll(), time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
 	gone := Failf("rank 0 is gone: it died, or exited without closing its group")
 	for silent := time.Duration(0); ; {
 		select {
 		case m, open := <-heard:
-			switch silent = 0; {
+			silent = 0
+			switch {
 			case !open:
 				w.fail(gone)
 				return
-			case m.Verdict != "":
-				w.fail(Failure{errors.New(m.Verdict)})
+			case m.Failure != "":
+				w.fail(Failure{errors.New(m.Failure)})
 				return
 			case m.Done:
 				return
 			case m.Roster != nil:
-				gone = death(0, m.Roster[0].PID, m.Roster[0].Host)
+				gone = goneError(0, m.Roster[0].PID, m.Roster[0].Host)
 				s.roster <- m.Roster
 			case m.ID != nil:
 				s.id <- m.ID
 			}
 		case <-ticker.C:
-			if silent += beat; silent >= w.timeout {
-				w.fail(silence(0, w.timeout))
+			silent += heartbeatInterval
+			if silent >= w.timeout {
+				w.fail(silentError(0, w.timeout))
 			}
-			s.wire.send(message{Pulse: new(w.pulse())})
+			s.conn.send(message{Heartbeat: new(w.heartbeat())})
 		case <-s.leaves:
-			s.wire.send(message{Pulse: new(w.pulse())})
+			s.conn.send(message{Heartbeat: new(w.heartbeat())})
 		case <-w.job.Done():
-			s.wire.send(message{Verdict: w.Err().Error()})
-			s.awaitEcho(heard)
+			s.conn.send(message{Failure: w.Err().Error()})
+			s.awaitHubFailure(heard)
 			return
 		}
 	}
 }
 
-// awaitEcho keeps the connection open until the hub has a verdict: closing it sooner could discard the one just sent.
-func (s *session) awaitEcho(heard <-chan message) {
-	for limit := time.After(linger / 2); ; {
+// awaitHubFailure keeps the connection open until the hub has announced a failure: closing it sooner could discard the one just sent.
+func (s *session) awaitHubFailure(heard <-chan message) {
+	for limit := time.After(closeTimeout / 2); ; {
 		select {
 		case m, open := <-heard:
-			if !open || m.Verdict != "" {
+			if !open || m.Failure != "" {
 				return
 			}
 		case <-limit:
@@ -86,11 +88,11 @@ func (s *session) awaitEcho(heard <-chan message) {
 	}
 }
 
-func (s *session) hear() <-chan message {
+func (s *session) receiveAll() <-chan message {
 	heard := make(chan message)
 	go func() {
 		defer close(heard)
-		for m, err := s.wire.receive(); err == nil; m, err = s.wire.receive() {
+		for m, err := s.conn.receive(); err == nil; m, err = s.conn.receive() {
 			select {
 			case heard <- m:
 			case <-s.ended:
@@ -110,8 +112,8 @@ func (s *session) leave() {
 	<-s.ended
 }
 
-// expect waits for something from the hub.
-func expect[T any](ctx context.Context, from <-chan T) (value T, err error) {
+// receive waits for something from the hub.
+func receive[T any](ctx context.Context, from <-chan T) (value T, err error) {
 	select {
 	case value = <-from:
 	case <-ctx.Done():

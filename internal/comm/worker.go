@@ -46,13 +46,13 @@ type Worker struct {
 	peers   backend.Peers
 	session *session // nil inside one process
 
-	turn    sync.Mutex   // held through a collective on the host
-	begun   atomic.Int64 // collectives, and runs that have some
-	onHost  stopwatch
-	onGPU   stopwatch
-	left    atomic.Bool
-	closing sync.Once
-	outcome error // of closing
+	hostLock sync.Mutex   // held through a collective on the host
+	begun    atomic.Int64 // collectives, and runs that have some
+	onHost   stopwatch
+	onGPU    stopwatch
+	left     atomic.Bool
+	closing  sync.Once
+	closeErr error // of closing
 }
 
 // stopwatch times a wait that another goroutine looks at.
@@ -92,38 +92,38 @@ func (w *Worker) Begin() error {
 	return nil
 }
 
-func (w *Worker) pulse() pulse {
+func (w *Worker) heartbeat() heartbeat {
 	left := w.left.Load() // first, so that the count is the final one
-	return pulse{Begun: w.begun.Load(), Left: left, Stalled: w.onHost.over(w.timeout) || w.onGPU.over(w.timeout)}
+	return heartbeat{Begun: w.begun.Load(), Left: left, Stalled: w.onHost.over(w.timeout) || w.onGPU.over(w.timeout)}
 }
 
 // Abort fails the job on every rank, unless it has failed already.
 func (w *Worker) Abort(cause error) {
-	w.fail(w.blame(cause))
+	w.fail(w.withRank(cause))
 	if w.session != nil {
 		w.session.flush()
 	}
 }
 
-// blame puts this rank's number on an error that has none.
-func (w *Worker) blame(err error) error {
-	if named(err) {
+// withRank puts this rank's number on an error that has none.
+func (w *Worker) withRank(err error) error {
+	if namesRank(err) {
 		return err
 	}
 	return Failf("rank %d: %w", w.Rank, err)
 }
 
-func named(err error) bool {
+func namesRank(err error) bool {
 	_, is := errors.AsType[Failure](err)
 	return is
 }
 
-// lost handles a transport's error. That is often the echo of another rank's death, so the verdict gets time to come.
-func (w *Worker) lost(err error) error {
-	if w.session != nil && !named(err) && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
+// transportFailed handles a transport's error. That often follows from another rank's death, so it first waits for the hub to name that rank.
+func (w *Worker) transportFailed(err error) error {
+	if w.session != nil && !namesRank(err) && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
 		select {
 		case <-w.job.Done():
-		case <-time.After(linger):
+		case <-time.After(closeTimeout):
 		}
 	}
 	w.Abort(err)
@@ -142,8 +142,8 @@ func await(ctx context.Context, call func() error) error {
 	}
 }
 
-// during returns a context that also ends when the job fails.
-func (w *Worker) during(ctx context.Context) (context.Context, func()) {
+// jobContext returns a context that also ends when the job fails.
+func (w *Worker) jobContext(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(w.job, func() { cancel(w.Err()) })
 	return ctx, func() {
@@ -162,13 +162,13 @@ func (w *Worker) Close() error {
 		if w.session != nil {
 			w.session.leave()
 		}
-		w.turn.Lock()
-		defer w.turn.Unlock()
+		w.hostLock.Lock()
+		defer w.hostLock.Unlock()
 		failure := w.Err()
-		w.outcome = cmp.Or(failure, w.link.close(failure == nil))
+		w.closeErr = cmp.Or(failure, w.link.close(failure == nil))
 		if w.mpi != nil {
-			w.outcome = cmp.Or(w.outcome, w.mpi.close(failure == nil))
+			w.closeErr = cmp.Or(w.closeErr, w.mpi.close(failure == nil))
 		}
 	})
-	return w.outcome
+	return w.closeErr
 }

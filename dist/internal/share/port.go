@@ -19,9 +19,9 @@ type Port struct {
 	eng     *kiln.Engine
 	hasRefs bool
 
-	stream *cuda.Stream  // the engine's, if it is on a GPU
-	beside bool          // that is the store's GPU, so a kernel can use the store's addresses
-	events []*cuda.Event // for each slice, if both are on GPUs
+	stream  *cuda.Stream  // the engine's, if it is on a GPU
+	sameGPU bool          // that is the store's GPU, so a kernel can use the store's addresses
+	events  []*cuda.Event // for each slice, if both are on GPUs
 
 	// Room for one entry, on the engine's device, if the store is elsewhere. The engine's lock guards them.
 	hostStage []byte
@@ -47,7 +47,7 @@ func (p *Port) prepare() (err error) {
 		}
 		return nil
 	}
-	p.stream, p.beside = device.Stream(), s.gpu != nil && s.gpu.Device().Index == device.Device().Index
+	p.stream, p.sameGPU = device.Stream(), s.gpu != nil && s.gpu.Device().Index == device.Device().Index
 	for _, sl := range s.slices {
 		for _, e := range sl.entries {
 			if err := device.Load(e.rule.kernel()); err != nil {
@@ -62,14 +62,14 @@ func (p *Port) prepare() (err error) {
 			p.events = append(p.events, event)
 		}
 	}
-	if !p.beside {
+	if !p.sameGPU {
 		p.gpuStage, err = cuda.Alloc[byte](p.stream, s.largest)
 	}
 	return err
 }
 
-// meeting is an entry with the engine's memory for it.
-type meeting struct {
+// transfer is an entry with the engine's memory for it.
+type transfer struct {
 	*entry
 	own  *engine.Value
 	ref  backend.Buffer // nil for a port without references
@@ -89,7 +89,7 @@ func (p *Port) Blend(ctx context.Context, kept float32) error {
 
 func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept float32) error {
 	return bridge.Engine(p.eng).Do(ctx, func(values *engine.Store) (err error) {
-		work := make([][]meeting, len(p.store.slices))
+		work := make([][]transfer, len(p.store.slices))
 		for i, sl := range p.store.slices {
 			if work[i], err = p.find(values, sl, op, only, kept); err != nil {
 				return err
@@ -100,9 +100,9 @@ func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept f
 				return err
 			}
 		}
-		for i, meetings := range work {
-			if len(meetings) > 0 {
-				if err := p.applyToSlice(i, op, meetings); err != nil {
+		for i, transfers := range work {
+			if len(transfers) > 0 {
+				if err := p.applyToSlice(i, op, transfers); err != nil {
 					return err
 				}
 			}
@@ -111,12 +111,12 @@ func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept f
 	})
 }
 
-func (p *Port) find(values *engine.Store, sl *slice, op Op, only map[*kiln.Var]bool, kept float32) (meetings []meeting, err error) {
+func (p *Port) find(values *engine.Store, sl *slice, op Op, only map[*kiln.Var]bool, kept float32) (transfers []transfer, err error) {
 	for _, e := range sl.entries {
 		if only != nil && !only[e.v] {
 			continue
 		}
-		m := meeting{entry: e}
+		m := transfer{entry: e}
 		if e.v.IsParam() {
 			m.kept = kept
 		}
@@ -130,12 +130,12 @@ func (p *Port) find(values *engine.Store, sl *slice, op Op, only map[*kiln.Var]b
 			}
 			m.ref = ref.Buffer
 		}
-		meetings = append(meetings, m)
+		transfers = append(transfers, m)
 	}
-	return meetings, nil
+	return transfers, nil
 }
 
-func (p *Port) applyToSlice(i int, op Op, meetings []meeting) (err error) {
+func (p *Port) applyToSlice(i int, op Op, transfers []transfer) (err error) {
 	sl, apply := p.store.slices[i], p.onHost
 	sl.mu.Lock()
 	defer sl.mu.Unlock()
@@ -152,10 +152,11 @@ func (p *Port) applyToSlice(i int, op Op, meetings []meeting) (err error) {
 	if err = unlessClosed(err); err != nil {
 		return err
 	}
-	for j := 0; j < len(meetings) && err == nil; j++ {
-		err = apply(op, meetings[j])
+	for j := 0; j < len(transfers) && err == nil; j++ {
+		err = apply(op, transfers[j])
 	}
-	if sl.last = nil; p.events != nil {
+	sl.last = nil
+	if p.events != nil {
 		sl.last, err = p.events[i], errors.Join(err, p.stream.Record(p.events[i]))
 	}
 	return err
@@ -169,7 +170,7 @@ func unlessClosed(err error) error {
 	return err
 }
 
-func (p *Port) onHost(op Op, m meeting) error {
+func (p *Port) onHost(op Op, m transfer) error {
 	own, ref := backend.Value{Device: m.own.Buffer}.Bytes(), backend.Value{Device: m.ref}.Bytes()
 	if op&toEngine != 0 {
 		m.own.Fresh = false
@@ -184,14 +185,15 @@ func (p *Port) onHost(op Op, m meeting) error {
 			return err
 		}
 	}
-	if m.rule.onHost(op, m.kept, stage, own, ref); op&toStore == 0 {
+	m.rule.onHost(op, m.kept, stage, own, ref)
+	if op&toStore == 0 {
 		return nil
 	}
 	return m.device.Write(ctx, stream, stage)
 }
 
-func (p *Port) onGPU(op Op, m meeting) error {
-	if p.beside {
+func (p *Port) onGPU(op Op, m transfer) error {
+	if p.sameGPU {
 		return p.launch(op, m, m.address)
 	}
 	stage, err := p.gpuStage.Slice(0, m.bytes)
@@ -215,7 +217,7 @@ func (p *Port) onGPU(op Op, m meeting) error {
 }
 
 // launch queues the kernel. shared is an address or a buffer.
-func (p *Port) launch(op Op, m meeting, shared any) error {
+func (p *Port) launch(op Op, m transfer, shared any) error {
 	var ref, narrow any
 	if m.ref != nil {
 		ref = gpu.Memory(m.ref)

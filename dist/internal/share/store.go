@@ -1,7 +1,7 @@
 // Package share keeps one copy of a model's variables, on a GPU or on the host, and merges engines' changes with it.
 //
 // It works on variables as they are stored, in place, so nothing is transposed or staged between engines on one
-// device. An engine's reference is what its variables were when they last met the store; its change is the
+// device. An engine's reference is what its variables were at its last exchange with the store; its change is the
 // difference from that.
 //
 // The variables are grouped into slices, each with a lock, and every engine takes them in the same order. On a GPU a
@@ -23,8 +23,8 @@ import (
 
 // A slice is closed once it has an eighth of the bytes, and at least leastSlice.
 const (
-	sliceShare = 8
-	leastSlice = 1 << 16
+	sliceShare    = 8
+	minSliceBytes = 1 << 16
 )
 
 // Store is the shared copy.
@@ -64,14 +64,15 @@ func New(vars *kiln.VarSet, gpu string) (_ *Store, err error) {
 	for i := range vars.Len() {
 		v := vars.At(i)
 		e := &entry{v: v, ref: s.refs.At(i), rule: ruleFor(v), count: ir.Shape(v.Shape()).Size()}
-		if e.bytes = e.count * ir.DType(v.DType()).Size(); e.bytes > 0 {
+		e.bytes = e.count * ir.DType(v.DType()).Size()
+		if e.bytes > 0 {
 			entries, total, s.largest = append(entries, e), total+e.bytes, max(s.largest, e.bytes)
 		}
 	}
 	room := 0
 	for _, e := range entries {
 		if room <= 0 {
-			s.slices, room = append(s.slices, &slice{}), max(total/sliceShare, leastSlice)
+			s.slices, room = append(s.slices, &slice{}), max(total/sliceShare, minSliceBytes)
 		}
 		last := s.slices[len(s.slices)-1]
 		last.entries, room = append(last.entries, e), room-e.bytes

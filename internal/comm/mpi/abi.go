@@ -4,19 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/nv/dynlib"
-)
-
-// Type is an element type.
-type Type int
-
-// The element types.
-const (
-	Byte Type = iota
-	Int32
-	Int64
-	Float32
-	Float64
 )
 
 // Op is a reduction.
@@ -34,7 +23,7 @@ type abi struct {
 	path                  string
 	world, errorsReturn   uintptr
 	inPlace, statusIgnore uintptr
-	types                 [Float64 + 1]uintptr
+	types                 map[ir.DType]uintptr
 	ops                   [Min + 1]uintptr
 }
 
@@ -60,7 +49,7 @@ func load(openMPI bool) (*abi, error) {
 	}
 	return &abi{
 		path: lib.Path, world: 0x44000000, errorsReturn: 0x54000001, inPlace: ^uintptr(0), statusIgnore: 1,
-		types: [...]uintptr{Byte: 0x4c00010d, Int32: 0x4c000439, Int64: 0x4c00083a, Float32: 0x4c00040a, Float64: 0x4c00080b},
+		types: map[ir.DType]uintptr{ir.U8: 0x4c00010d, ir.I32: 0x4c000439, ir.I64: 0x4c00083a, ir.F32: 0x4c00040a, ir.F64: 0x4c00080b},
 		ops:   [...]uintptr{Sum: 0x58000003, Max: 0x58000001, Min: 0x58000002},
 	}, nil
 }
@@ -75,7 +64,7 @@ func openMPIHandles(path string) (*abi, error) {
 	}
 	handles := &abi{
 		path: path, world: at("comm_world"), errorsReturn: at("errors_return"), inPlace: 1, statusIgnore: 0,
-		types: [...]uintptr{Byte: at("byte"), Int32: at("int32_t"), Int64: at("int64_t"), Float32: at("float"), Float64: at("double")},
+		types: map[ir.DType]uintptr{ir.U8: at("byte"), ir.I32: at("int32_t"), ir.I64: at("int64_t"), ir.F32: at("float"), ir.F64: at("double")},
 		ops:   [...]uintptr{Sum: at("op_sum"), Max: at("op_max"), Min: at("op_min")},
 	}
 	if err := errors.Join(errs...); err != nil {

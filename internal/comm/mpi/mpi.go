@@ -13,6 +13,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
@@ -143,7 +144,7 @@ func pause(waited time.Duration) {
 }
 
 // AllReduce combines count elements in place. Here and below, data is not empty and is under 2 GiB.
-func (w *World) AllReduce(ctx context.Context, data []byte, count int, t Type, op Op) error {
+func (w *World) AllReduce(ctx context.Context, data []byte, count int, t ir.DType, op Op) error {
 	return w.collective(ctx, mpiIallreduce, data, func(data, request uintptr) int32 {
 		return mpiIallreduce.Fast(w.abi.inPlace, data, uintptr(count), w.abi.types[t], w.abi.ops[op], w.abi.world, request)
 	})
@@ -152,14 +153,14 @@ func (w *World) AllReduce(ctx context.Context, data []byte, count int, t Type, o
 // Broadcast overwrites data with the root's.
 func (w *World) Broadcast(ctx context.Context, data []byte, root int) error {
 	return w.collective(ctx, mpiIbcast, data, func(address, request uintptr) int32 {
-		return mpiIbcast.Fast(address, uintptr(len(data)), w.abi.types[Byte], uintptr(root), w.abi.world, request)
+		return mpiIbcast.Fast(address, uintptr(len(data)), w.abi.types[ir.U8], uintptr(root), w.abi.world, request)
 	})
 }
 
 // AllGather fills in the other ranks' shares of data.
 func (w *World) AllGather(ctx context.Context, data []byte, share int) error {
 	return w.collective(ctx, mpiIallgather, data, func(data, request uintptr) int32 {
-		bytes := w.abi.types[Byte]
+		bytes := w.abi.types[ir.U8]
 		return mpiIallgather.Fast(w.abi.inPlace, 0, bytes, data, uintptr(share), bytes, w.abi.world, request)
 	})
 }

@@ -81,7 +81,8 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal) error {
 	for len(j.running) > 0 {
 		select {
 		case sig := <-signals:
-			if received++; received > sent {
+			received++
+			if received > sent {
 				sent++
 				j.signal(sig)
 			}
@@ -98,7 +99,8 @@ func (j *job) wait(ctx context.Context, signals <-chan os.Signal) error {
 			cmd := j.running[rank]
 			delete(j.running, rank)
 			sweep(cmd.Process)
-			if j.failure = cmp.Or(j.failure, outcome(rank, cmd.ProcessState)); j.failure != nil && deadline == nil {
+			j.failure = cmp.Or(j.failure, outcome(rank, cmd.ProcessState))
+			if j.failure != nil && deadline == nil {
 				deadline = time.After(grace)
 			}
 		}

@@ -16,7 +16,8 @@ type Background struct {
 func (b *Background) Start(write func() error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.waiting = write; !b.busy {
+	b.waiting = write
+	if !b.busy {
 		b.busy = true
 		b.done.Go(b.work)
 	}
@@ -31,7 +32,8 @@ func (b *Background) work() {
 		b.waiting = nil
 		b.mu.Unlock()
 		err := write()
-		if b.mu.Lock(); b.err == nil {
+		b.mu.Lock()
+		if b.err == nil {
 			b.err = err
 		}
 	}

@@ -59,7 +59,8 @@ func TestBackgroundSkipsToTheLatest(t *testing.T) {
 	began, release := make(chan struct{}), make(chan struct{})
 	for i := range 4 {
 		if err := b.Start(func() error {
-			if written = append(written, i); i == 0 {
+			written = append(written, i)
+			if i == 0 {
 				close(began)
 				<-release
 				return io.ErrShortWrite

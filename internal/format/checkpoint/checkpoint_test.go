@@ -66,7 +66,8 @@ func TestTheLastTwoAndTheLastWholeOneAreKept(t *testing.T) {
 	}
 	check(t, f.Close())
 	check(t, os.WriteFile(filepath.Join(dir, "mine.ckpt"), nil, 0o666))
-	if Remove(dir); !slices.Equal(names(t, dir), []string{"mine.ckpt"}) || Any(dir) {
+	Remove(dir)
+	if !slices.Equal(names(t, dir), []string{"mine.ckpt"}) || Any(dir) {
 		t.Errorf("Remove leaves %v", names(t, dir))
 	}
 }

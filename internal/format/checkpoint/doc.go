@@ -1,5 +1,5 @@
 // Package checkpoint keeps a run's checkpoints in a folder: it locks the folder, writes each one whole, finds the
-// latest that is not damaged, and removes those that are no longer needed. What they hold is package train's affair.
+// latest that is not damaged, and removes those that are no longer needed. Package train decides what they hold.
 //
 // A file is "kilnckpt", a version of 4 bytes, the sections, and the CRC-32C of all that. Each section has its length
 // in 8 bytes in front. Numbers are little-endian. Every later version must begin and end the same way.

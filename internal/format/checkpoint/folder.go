@@ -129,7 +129,8 @@ func (f *Folder) acquire() error {
 		f.refused = fmt.Errorf("cannot write to %s: %w", f.dir, failed.Err)
 		// Readers share the lock, since another user may be able to write. If there is none to take, they do without.
 		f.lock = flock.New(path, flock.SetFlag(os.O_RDONLY))
-		if _, err = f.lock.TryRLockContext(ctx, patience/20); !errors.Is(err, context.DeadlineExceeded) {
+		_, err = f.lock.TryRLockContext(ctx, patience/20)
+		if !errors.Is(err, context.DeadlineExceeded) {
 			return nil
 		}
 	}
@@ -169,7 +170,8 @@ func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 		if file, err = os.ReadFile(f.path(e)); err != nil {
 			return "", nil, err
 		}
-		switch _, err = Decode(file); {
+		_, err = Decode(file)
+		switch {
 		case err == nil:
 			return f.path(e), file, nil
 		case errors.Is(err, errVersion):

@@ -95,9 +95,9 @@ func (n Network) describe(o *Outline) description {
 	return description{Version: version, Network: n.Name, Channels: o.Channels, Height: o.Height, Width: o.Width, Classes: o.Classes}
 }
 
-// Try compiles a training step for images that have passed [Network.Check], and takes its memory, without running it.
+// DryRun compiles a training step for images that have passed [Network.Check], and takes its memory, without running it.
 // It has an engine of its own on the device, since another model would change a run's first weights.
-func (n Network) Try(ctx context.Context, device string, o *Outline, s Settings, opts ...kiln.CompileOption) error {
+func (n Network) DryRun(ctx context.Context, device string, o *Outline, s Settings, opts ...kiln.CompileOption) error {
 	eng, err := kiln.Open(device, kiln.Logger(nil))
 	if err != nil {
 		return err

@@ -62,7 +62,8 @@ func TestASurveyAgreesWithOpenImages(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			if writePictures(t, dir, 2, lines...); strings.HasPrefix(name, "arrays") {
+			writePictures(t, dir, 2, lines...)
+			if strings.HasPrefix(name, "arrays") {
 				check(t, os.WriteFile(filepath.Join(dir, "train-images-idx3-ubyte"), []byte{0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 7}, 0o666))
 				check(t, os.WriteFile(filepath.Join(dir, "train-labels-idx1-ubyte"), []byte{0, 0, 8, 1, 0, 0, 0, 1, 4}, 0o666))
 			}

@@ -63,7 +63,8 @@ func (p parts) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, 
 				yield(nil, err)
 				return
 			}
-			if part = append(part, example); int64(len(part)) < before(batch+1)-before(batch) {
+			part = append(part, example)
+			if int64(len(part)) < before(batch+1)-before(batch) {
 				continue
 			}
 			held := data.FromSlice(part, func(example []*kiln.Array) ([]*kiln.Array, error) { return example, nil })

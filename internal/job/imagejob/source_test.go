@@ -29,7 +29,8 @@ func TestPartsMakeUpOneWorkersBatches(t *testing.T) {
 		}
 	}
 	for step := position; step < count; step++ {
-		if slices.Sort(got[step]); !slices.Equal(got[step], numbers[step*size:][:size]) {
+		slices.Sort(got[step])
+		if !slices.Equal(got[step], numbers[step*size:][:size]) {
 			t.Errorf("batch %d is %v", step, got[step])
 		}
 	}

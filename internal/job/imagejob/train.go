@@ -132,7 +132,7 @@ func (t *training) dryRun(ctx context.Context, o *Outline) error {
 	}
 	s.BatchSize = (batch + run.Workers.Sharing() - 1) / run.Workers.Sharing()
 	opts := append(run.CompileOptions(), kiln.WithPrecision(*run.Engine.Precision))
-	if err := t.network.Try(ctx, run.FirstEngine().Device(), o, s, opts...); err != nil {
+	if err := t.network.DryRun(ctx, run.FirstEngine().Device(), o, s, opts...); err != nil {
 		return fmt.Errorf("%s, on batches of %d images of %d x %d x %d in %d classes: %w",
 			t.network.Name, batch, o.Channels, o.Height, o.Width, len(o.Classes), err)
 	}

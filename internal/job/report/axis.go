@@ -52,7 +52,8 @@ func logAxis(low, high float64) axis {
 			if tick <= low {
 				ticks = ticks[:0]
 			}
-			if ticks = append(ticks, tick); tick >= high {
+			ticks = append(ticks, tick)
+			if tick >= high {
 				return axis{low: ticks[0], high: tick, log: true, ticks: ticks}
 			}
 		}

@@ -65,7 +65,8 @@ func (b *browser) read() message {
 	check(b.t, err)
 	var m message
 	check(b.t, json.Unmarshal(text[:len(text)-1], &m))
-	if b.events = append(b.events, m); m.Method == "Page.javascriptDialogOpening" {
+	b.events = append(b.events, m)
+	if m.Method == "Page.javascriptDialogOpening" {
 		b.t.Fatalf("the page opened a dialog: %s", m.Params)
 	}
 	return m
@@ -121,7 +122,8 @@ func eval[T any](b *browser, expression string) T {
 		ExceptionDetails json.RawMessage
 	}
 	expression = "(all => " + expression + ")(selector => [...document.querySelectorAll(selector)])"
-	if b.call("Runtime.evaluate", object{"expression": expression, "returnByValue": true}, &reply); reply.ExceptionDetails != nil {
+	b.call("Runtime.evaluate", object{"expression": expression, "returnByValue": true}, &reply)
+	if reply.ExceptionDetails != nil {
 		b.t.Fatalf("%s: %s", expression, reply.ExceptionDetails)
 	}
 	return reply.Result.Value

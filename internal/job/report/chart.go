@@ -124,7 +124,8 @@ func (t topic) draw(runs []Run) (chart, bool) {
 			}
 			s.Label, s.Colour, s.Dashed = m.label, i%colours, j < len(t.measures)-1
 			if len(runs) > 1 {
-				if s.Label = run.Name; s.Dashed {
+				s.Label = run.Name
+				if s.Dashed {
 					s.Label = m.label
 				}
 			}

@@ -101,7 +101,8 @@ func summarize(run Run, colour int) summary {
 	var speeds []float64
 	var kept *Epoch
 	for i, e := range run.Epochs {
-		if speeds = append(speeds, e.FramesPerSecond); !e.Accepted {
+		speeds = append(speeds, e.FramesPerSecond)
+		if !e.Accepted {
 			s.Rejected++
 		}
 		if e.Kept == e.Epoch || e.Kept == 0 && e.Accepted {
@@ -161,7 +162,8 @@ func settings(runs []Run) []setting {
 				values[s.Values[i]] = true
 			}
 		}
-		if s.Differs = len(values) > 1; s.Differs {
+		s.Differs = len(values) > 1
+		if s.Differs {
 			different = append(different, s)
 		} else {
 			same = append(same, s)

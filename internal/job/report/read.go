@@ -63,7 +63,8 @@ func ReadMetrics(dir string) ([]Epoch, error) {
 	var epochs []Epoch
 	number, last := 0, 0
 	for line := range bytes.Lines(text) {
-		if number++; len(bytes.TrimSpace(line)) == 0 {
+		number++
+		if len(bytes.TrimSpace(line)) == 0 {
 			continue
 		}
 		var e Epoch

@@ -87,7 +87,8 @@ func TestContinuedRun(t *testing.T) {
 		t.Errorf("want metrics, a page, a description and one event file, got %v", files)
 	}
 
-	if d = save(t, dir, sample(dir, 2)); d.Profile != "" || d.Ended[0] == 10 {
+	d = save(t, dir, sample(dir, 2))
+	if d.Profile != "" || d.Ended[0] == 10 {
 		t.Errorf("another run took over the profile %q and the times %v", d.Profile, d.Ended)
 	}
 }

@@ -109,7 +109,8 @@ func (b *Block) Place(u *Utterance, from, to, row int) {
 		switch {
 		case b.Weighted:
 			b.placePairs(u.Targets.Frame(frame), row)
-			if b.weights[row] = 1; len(u.Weights) > 0 {
+			b.weights[row] = 1
+			if len(u.Weights) > 0 {
 				b.weights[row] = u.Weights[frame]
 			}
 		case b.Pairs > 0:

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -88,13 +89,13 @@ func (p *mapping) all(src Utterances) error {
 		var err error
 		if failure == nil && u != nil && u.Len() > 0 {
 			err = p.add(u)
-		} else if err = p.flush(); err == nil && u != nil && !p.yield(u, nil) {
-			err = errStopped
+		} else {
+			err = p.flush()
+			if err == nil && u != nil && !p.yield(u, nil) {
+				return errStopped
+			}
 		}
-		if err == nil {
-			err = failure
-		}
-		if err != nil {
+		if err := cmp.Or(err, failure); err != nil {
 			return err
 		}
 	}
@@ -176,7 +177,8 @@ func (p *mapping) collect(part piece, row, stride int) error {
 		return nil
 	}
 	mapped := *part.Utterance
-	if mapped.Features = (kio.Matrix{Rows: part.Len(), Cols: width, Data: p.output}); !p.yield(&mapped, nil) {
+	mapped.Features = (kio.Matrix{Rows: part.Len(), Cols: width, Data: p.output})
+	if !p.yield(&mapped, nil) {
 		return errStopped
 	}
 	return nil

@@ -19,7 +19,8 @@ func compileModes(eng *kiln.Engine, c layers.Chain, step kiln.Step, opts []kiln.
 }
 
 func closeModes(programs map[bool]*kiln.Program) {
-	if programs[false].Close(); programs[true] != programs[false] {
+	programs[false].Close()
+	if programs[true] != programs[false] {
 		programs[true].Close()
 	}
 }

@@ -37,7 +37,8 @@ func (q *queue) take(frames int) (pieces []piece, rows int) {
 				frames--
 			}
 		}
-		if q.taken = p.to; p.to == p.Len() {
+		q.taken = p.to
+		if p.to == p.Len() {
 			q.waiting[0] = nil
 			q.waiting, q.taken = q.waiting[1:], 0
 		}

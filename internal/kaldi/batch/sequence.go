@@ -29,7 +29,10 @@ func (l *lanes) add(u *Utterance) bool {
 	steps, stream := max(l.steps, powerOfTwo(max(u.Len(), minSteps))), len(l.filled)
 	if stream < l.streams(steps) {
 		l.steps, l.filled = steps, append(l.filled, 0)
-	} else if stream = slices.Index(l.filled, slices.Min(l.filled)); l.filled[stream]+u.Len() > l.steps {
+	} else {
+		stream = slices.Index(l.filled, slices.Min(l.filled))
+	}
+	if l.filled[stream]+u.Len() > l.steps {
 		return false
 	}
 	l.placed = append(l.placed, placement{u, stream, l.filled[stream]})
@@ -100,7 +103,8 @@ func Chunks(src Utterances, least Form, streams, steps int, drain bool) iter.Seq
 					yield(nil, err)
 					return
 				}
-				if current[s] = (piece{Utterance: u}); more {
+				current[s] = (piece{Utterance: u})
+				if more {
 					shape.Dim, shape.Form = u.Features.Cols, shape.Join(u.Form())
 				} else {
 					idle++
@@ -127,7 +131,8 @@ func (p *piece) advance(b *Block, stream int) {
 	}
 	p.from, p.to = p.to, min(p.to+b.Rows/b.Streams, p.Len())
 	b.Place(p.Utterance, p.from, p.to, stream)
-	if b.Frames += p.to - p.from; p.from == 0 {
+	b.Frames += p.to - p.from
+	if p.from == 0 {
 		b.Begun++
 	} else {
 		b.Marked[stream] = 1

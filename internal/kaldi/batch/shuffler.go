@@ -84,12 +84,14 @@ func Pools(ctx context.Context, src func(context.Context) Utterances, transform 
 		q.before, q.after = transform.Context()
 		emit := func(frames int) bool {
 			pieces, rows := q.take(frames)
-			if shape.Marks = max(shape.Marks, frames); rows > shape.Rows {
+			shape.Marks = max(shape.Marks, frames)
+			if rows > shape.Rows {
 				shape.Rows = rows + rows/8 // so that few later blocks need a new program
 			}
 			slot := &spare[sent%len(spare)]
 			*slot, sent = (*slot).reset(shape), sent+1
-			if q.lay(*slot, pieces); random != nil {
+			q.lay(*slot, pieces)
+			if random != nil {
 				feed.Shuffle(random, (*slot).Marked[:frames])
 			}
 			return send(*slot)

@@ -72,7 +72,8 @@ func roundTrip[T any](t *testing.T, name string, codec *Codec[T], gen *rapid.Gen
 		for i, r := range []*Reader{NewReader(iotest.OneByteReader(bytes.NewReader(data))), readerAt(data), NewReader(bytes.NewReader(data)), readerAt(data)} {
 			if i < 2 {
 				err := codec.Read(r, &got)
-				if codec.Copy(&copied, &got); err != nil || !cmp.Equal(want, copied, same) {
+				codec.Copy(&copied, &got)
+				if err != nil || !cmp.Equal(want, copied, same) {
 					t.Fatalf("got %v, %v", copied, err)
 				}
 			} else if rows, err := codec.Skip(r); err != nil || rows != codec.rows(&want) {
@@ -124,7 +125,8 @@ func TestCheckPosterior(t *testing.T) {
 		"negative label": {-1, 1}, "the weight NaN": {0, float32(math.NaN())},
 	} {
 		var p Posterior
-		if p.Append(Pair{2, 0.5}); p.Check(3) != nil || p.Hard() {
+		p.Append(Pair{2, 0.5})
+		if p.Check(3) != nil || p.Hard() {
 			t.Errorf("%v: check gave %v, and hard %v", p, p.Check(3), p.Hard())
 		}
 		p.Append(pair)

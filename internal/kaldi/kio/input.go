@@ -72,7 +72,8 @@ func (in *Input) open(n Name, env Env) (err error) {
 	case in.Seekable:
 		return PastEnd(n.Offset, size)
 	default:
-		if size, err = io.CopyN(io.Discard, in.r, n.Offset); errors.Is(err, io.EOF) {
+		size, err = io.CopyN(io.Discard, in.r, n.Offset)
+		if errors.Is(err, io.EOF) {
 			return PastEnd(n.Offset, size)
 		}
 	}

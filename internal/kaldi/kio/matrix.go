@@ -204,7 +204,10 @@ func ReadVector[F Real](r *Reader, v *[]F) (err error) {
 	m := Dense[F]{Data: *v}
 	if r.Binary {
 		err = readBinary(r, "vector", &m)
-	} else if err = readText(r, &m); err == nil && m.Rows > 1 {
+	} else {
+		err = readText(r, &m)
+	}
+	if err == nil && !r.Binary && m.Rows > 1 {
 		err = errors.New("found a matrix in place of a vector")
 	}
 	*v = m.Data

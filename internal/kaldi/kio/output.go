@@ -65,7 +65,8 @@ func (o *Output) Write(p []byte) (int, error) {
 // Close finishes the output: it waits for a command, and reports its failure. Standard output stays open.
 func (o *Output) Close() error {
 	finish := o.close
-	if o.close = nil; finish == nil {
+	o.close = nil
+	if finish == nil {
 		return nil
 	}
 	return o.explain(finish())

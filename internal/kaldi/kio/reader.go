@@ -79,9 +79,10 @@ func (r *Reader) refill(n int) bool {
 		}
 		got := r.read(r.buf[have : have+want])
 		r.buf, r.end, r.ahead = r.buf[:have+got], r.end+int64(got), min(2*r.ahead, maxRead)
+		idle++
 		if got > 0 {
 			idle = 0
-		} else if idle++; idle == 100 && r.err == nil {
+		} else if idle == 100 && r.err == nil {
 			r.err = io.ErrNoProgress
 		}
 	}
@@ -185,7 +186,8 @@ func (r *Reader) Line() ([]byte, error) {
 		if i := bytes.IndexByte(r.buf[r.pos+n:], '\n'); i >= 0 {
 			return r.cutLine(n + i + 1), nil
 		}
-		if n = r.buffered(); n > maxLine {
+		n = r.buffered()
+		if n > maxLine {
 			return nil, fmt.Errorf("a line is longer than %d bytes", maxLine)
 		}
 	}

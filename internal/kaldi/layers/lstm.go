@@ -55,7 +55,8 @@ func lstm(l Layer, x kiln.Tensor, r Rows) kiln.Tensor {
 func blstm(l Layer, x kiln.Tensor, r Rows) kiln.Tensor {
 	follows, precedes := r.inner(x)
 	f, b := newDirection(l, x.Graph(), "f_", r.streams()), newDirection(l, x.Graph(), "b_", r.streams())
-	if b.backwards = true; r.Literal {
+	b.backwards = true
+	if r.Literal {
 		b.mispaired = follows
 	}
 	forward, _ := f.run(x, follows, f.zero)

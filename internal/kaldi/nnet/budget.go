@@ -14,7 +14,8 @@ const (
 type budget int64
 
 func (b *budget) spend(n int64) error {
-	if *b -= budget(n); *b < 0 {
+	*b -= budget(n)
+	if *b < 0 {
 		return fmt.Errorf("the network would have more than %d weights; check its sizes", maxValues)
 	}
 	return nil

@@ -176,7 +176,8 @@ func readStats(d *decoder, c *Component) error {
 	if err := kio.ReadMatrix(d.Reader, &m); err != nil {
 		return err
 	}
-	if c.Stats = m.Data; m.Rows != c.Out || m.Cols != c.In {
+	c.Stats = m.Data
+	if m.Rows != c.Out || m.Cols != c.In {
 		return fmt.Errorf("the statistics are %d x %d, but its sizes call for %d x %d", m.Rows, m.Cols, c.Out, c.In)
 	}
 	return nil

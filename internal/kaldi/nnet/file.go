@@ -83,7 +83,8 @@ func (l *loader) either(r *kio.Reader, initialize bool) (n *Network, prototype b
 	if err := r.Begin(); err != nil {
 		return nil, false, fmt.Errorf("this is neither an nnet1 model nor a prototype: %w", err)
 	}
-	switch prototype = !r.Binary && isPrototype(r.Window(4096)); {
+	prototype = !r.Binary && isPrototype(r.Window(4096))
+	switch {
 	case !prototype:
 		n, err = (&decoder{Reader: r, depth: l.depth, budget: &l.budget}).network()
 	case initialize:

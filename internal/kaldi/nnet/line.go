@@ -105,7 +105,8 @@ func (l *line) scalar(option string, into any) bool {
 }
 
 func (l *line) float(option string, otherwise float32) float32 {
-	if l.scalar(option, &otherwise); !finite(otherwise) {
+	l.scalar(option, &otherwise)
+	if !finite(otherwise) {
 		l.fail(fmt.Errorf("<%s> is %v", option, otherwise))
 	}
 	return otherwise

@@ -62,7 +62,8 @@ func (l *line) component(k *kind, c *Component, n *Network) error {
 	if !l.scalar("InputDim", &c.In) || !l.scalar("OutputDim", &c.Out) {
 		l.fail(errors.New("it needs an <InputDim> and an <OutputDim>"))
 	}
-	if l.fail(n.checkFit(c)); !l.spend(componentCost) {
+	l.fail(n.checkFit(c))
+	if !l.spend(componentCost) {
 		return l.err
 	}
 	var params []field

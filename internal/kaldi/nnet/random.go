@@ -14,7 +14,8 @@ func newRandom(seed uint32) *random {
 	x := int64(int32(max(seed, 1)))
 	for i := range r.state {
 		r.state[i] = uint32(x)
-		if x = x * 16807 % math.MaxInt32; x < 0 {
+		x = x * 16807 % math.MaxInt32
+		if x < 0 {
 			x += math.MaxInt32
 		}
 	}

@@ -87,7 +87,8 @@ func TestSpeechFramesMatchTheirTargets(t *testing.T) {
 	for i := range features.Len() {
 		j, _ := targets.Find(features.Key(i))
 		rows, err := features.Rows(i)
-		if err = errors.Join(err, targets.Read(j, &p), p.Check(103)); err != nil || p.Len() != rows || !p.Hard() {
+		err = errors.Join(err, targets.Read(j, &p), p.Check(103))
+		if err != nil || p.Len() != rows || !p.Hard() {
 			t.Fatalf("%s: %d rows, %d targets, %v", features.Key(i), rows, p.Len(), err)
 		}
 		frames += rows

@@ -40,7 +40,8 @@ func TestManyGoroutinesShareFewFiles(t *testing.T) {
 			for _, n := range rand.New(rand.NewPCG(seed, 0)).Perm(5 * files) {
 				i := n % files
 				rows, err := ix.Rows(i)
-				if err = errors.Join(err, ix.Read(i, &v)); err != nil || rows != i || !slices.Equal(v, slices.Repeat([]int32{int32(i)}, i)) {
+				err = errors.Join(err, ix.Read(i, &v))
+				if err != nil || rows != i || !slices.Equal(v, slices.Repeat([]int32{int32(i)}, i)) {
 					t.Errorf("entry %d: %d rows, %v, %v", i, rows, v, err)
 				}
 				ix.store.mu.Lock()
@@ -96,7 +97,8 @@ func TestRowsOfARange(t *testing.T) {
 	for i, want := range []int{2, 3} {
 		var m kio.Matrix
 		rows, err := ix.Rows(i)
-		if err = errors.Join(err, ix.Read(i, &m)); err != nil || rows != want || m.Rows != want || len(warned) != i {
+		err = errors.Join(err, ix.Read(i, &m))
+		if err != nil || rows != want || m.Rows != want || len(warned) != i {
 			t.Errorf("entry %d: %d rows, %v, %v, warnings %q", i, rows, m, err, warned)
 		}
 	}
@@ -149,7 +151,8 @@ func TestLookupOptions(t *testing.T) {
 		for key := range strings.FieldsSeq(c.keys) {
 			var v int32
 			var found bool
-			if found, err = l.Read(key, &v); found {
+			found, err = l.Read(key, &v)
+			if found {
 				got = append(got, fmt.Sprint(v))
 			} else if err == nil {
 				got = append(got, "-")

@@ -76,10 +76,12 @@ func (l *Lookup[T]) Has(key string) (found bool, err error) {
 
 // Read reads the entry for key into v, and reports whether there is one.
 func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
-	if found, err = l.Has(key); !found {
+	found, err = l.Has(key)
+	if !found {
 		return false, err
 	}
-	if err = l.finder.Read(v); err == nil && l.spec.once {
+	err = l.finder.Read(v)
+	if err == nil && l.spec.once {
 		err = l.taken.add(key)
 	}
 	return err == nil, err
@@ -115,7 +117,8 @@ func (s *seeker[T]) next() (bool, error) {
 		return false, nil
 	}
 	err := s.step()
-	if s.done = errors.Is(err, io.EOF); s.done {
+	s.done = errors.Is(err, io.EOF)
+	if s.done {
 		s.finish()
 		return false, nil
 	}
@@ -124,7 +127,8 @@ func (s *seeker[T]) next() (bool, error) {
 
 func (s *seeker[T]) Find(key string) (found bool, err error) {
 	for err == nil {
-		if s.found, found = s.index.Find(key); found || s.done || s.scan.spec.sorted && s.scan.key > key {
+		s.found, found = s.index.Find(key)
+		if found || s.done || s.scan.spec.sorted && s.scan.key > key {
 			return found, nil
 		}
 		_, err = s.next()
@@ -148,7 +152,8 @@ func (m *merger[T]) next() (bool, error) {
 	}
 	previous := m.scan.key
 	err := m.scan.nextEntry(func() error { return m.codec.Read(m.scan.r, &m.value) })
-	if m.done = errors.Is(err, io.EOF); m.done {
+	m.done = errors.Is(err, io.EOF)
+	if m.done {
 		return false, nil
 	}
 	if err != nil {

@@ -82,7 +82,8 @@ func parseRead(s string) (spec readSpec, err error) {
 	if kinds > 1 {
 		return spec, fmt.Errorf(`%q must be read as either "ark:" or "scp:"`, s)
 	}
-	if spec.name, err = kio.ParseInput(rest); err == nil && spec.name.Range != (kio.Range{}) {
+	spec.name, err = kio.ParseInput(rest)
+	if err == nil && spec.name.Range != (kio.Range{}) {
 		err = fmt.Errorf("%q has a range, which belongs on a line of an scp list", s)
 	}
 	return spec, err
@@ -113,7 +114,8 @@ func parseWrite(s string) (spec writeSpec, err error) {
 	spec.archive, spec.list = rest, rest
 	if spec.hasArchive && spec.hasList {
 		var found bool
-		if spec.archive, spec.list, found = strings.Cut(rest, ","); !found {
+		spec.archive, spec.list, found = strings.Cut(rest, ",")
+		if !found {
 			return spec, fmt.Errorf(`%q needs two names, as in "ark,scp:feats.ark,feats.scp"`, s)
 		}
 	}

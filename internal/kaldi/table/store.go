@@ -79,7 +79,8 @@ func (s *store) read(src *source, offset int64, read func(*kio.Reader) error) er
 	if kept == nil {
 		defer s.release(src)
 	} else {
-		if kept.once.Do(func() { s.keep(src, kept) }); kept.err != nil {
+		kept.once.Do(func() { s.keep(src, kept) })
+		if kept.err != nil {
 			return kept.err
 		}
 		at, base, size = &s.spool, kept.base, kept.size
@@ -117,7 +118,8 @@ func (s *store) acquire(src *source) (*os.File, int64, *spooled, error) {
 func (s *store) release(src *source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if src.users--; src.users == 0 {
+	src.users--
+	if src.users == 0 {
 		s.idle.Broadcast()
 	}
 }
@@ -176,7 +178,8 @@ func (s *store) keep(src *source, kept *spooled) {
 	s.spoolMu.Lock()
 	defer s.spoolMu.Unlock()
 	in, err := kio.Open(s.ctx, src.name(0), s.env)
-	if kept.err = err; err == nil {
+	kept.err = err
+	if err == nil {
 		defer in.Close()
 		kept.base = s.spool.size
 		kept.size, kept.err = io.Copy(&s.spool, in)

@@ -90,7 +90,8 @@ func readInOrder[T any](t tester, rspecifier string, codec *kio.Codec[T], env ki
 	defer r.Close()
 	for {
 		var it item[T]
-		if it.Key, err = r.Next(&it.Value); errors.Is(err, io.EOF) {
+		it.Key, err = r.Next(&it.Value)
+		if errors.Is(err, io.EOF) {
 			return items, nil
 		} else if err != nil {
 			return items, err

@@ -155,7 +155,8 @@ func (f *flags) readConfig(path string) error {
 			return nil
 		}
 		line, _, _ := strings.Cut(string(raw), "#")
-		switch line = strings.TrimSpace(line); {
+		line = strings.TrimSpace(line)
+		switch {
 		case err != nil, line == "":
 		case !strings.HasPrefix(line, "--"):
 			err = fmt.Errorf("%.40q is not of the form --name=value", line)

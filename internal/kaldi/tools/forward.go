@@ -16,8 +16,8 @@ import (
 	"github.com/kiln/kiln/internal/kaldi/table"
 )
 
-// patience is how long nnet-forward waits for another utterance before it answers those that it has.
-const patience = 2 * time.Millisecond
+// maxPause is how long nnet-forward waits for another utterance before it answers those that it has.
+const maxPause = 2 * time.Millisecond
 
 // tiny is what Kaldi adds to a probability before it takes the logarithm.
 const tiny = 1e-20
@@ -65,7 +65,7 @@ func (t *forwarder) run(s *session) error {
 		return err
 	}
 	mapper := batch.NewMapper(eng, slices.Concat(m.transform, m.model), finish, precision)
-	return cmp.Or(t.write(w, mapper.Map(s.ctx, t.arrivals(m), false)), w.Close())
+	return cmp.Or(t.write(w, mapper.Map(s.ctx, t.readFeatures(m), false)), w.Close())
 }
 
 // shapeOutput takes a final softmax off the model if asked to, and returns what follows the model.
@@ -127,8 +127,8 @@ func (t *forwarder) logPriors(classes int) ([]float32, error) {
 	return priors, nil
 }
 
-// arrivals yields the features as they come, and nil whenever they pause.
-func (t *forwarder) arrivals(m *models) batch.Utterances {
+// readFeatures yields the features as they come, and nil whenever they pause.
+func (t *forwarder) readFeatures(m *models) batch.Utterances {
 	type arrival struct {
 		u   *batch.Utterance
 		err error
@@ -155,7 +155,7 @@ func (t *forwarder) arrivals(m *models) batch.Utterances {
 			var open bool
 			select {
 			case a, open = <-ready:
-			case <-time.After(patience):
+			case <-time.After(maxPause):
 				if !yield(nil, nil) {
 					return
 				}
@@ -187,11 +187,13 @@ func (t *forwarder) write(w *table.Writer[kio.Matrix], results batch.Utterances)
 			return err
 		}
 		done, frames = done+1, frames+u.Len()
-		if t.vlogf(2, "Processed utterance %d, %s, %dfrm", done, u.Key, u.Len()); done%100 == 1 {
+		t.vlogf(2, "Processed utterance %d, %s, %dfrm", done, u.Key, u.Len())
+		if done%100 == 1 {
 			t.vlogf(1, "After %d utterances: %s", done, speed(began, int64(frames)))
 		}
 	}
-	if t.logf("Done %d files in %s", done, speed(began, int64(frames))); done == 0 {
+	t.logf("Done %d files in %s", done, speed(began, int64(frames)))
+	if done == 0 {
 		return fmt.Errorf("%s has no utterances", t.args[1])
 	}
 	return nil

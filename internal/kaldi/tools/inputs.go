@@ -68,7 +68,8 @@ func (s *session) features(ctx context.Context, rspecifier string) batch.Utteran
 		defer r.Close()
 		for more := true; more; {
 			u := &batch.Utterance{}
-			if u.Key, err = r.Next(&u.Features); errors.Is(err, io.EOF) {
+			u.Key, err = r.Next(&u.Features)
+			if errors.Is(err, io.EOF) {
 				return
 			}
 			more = yield(u, err) && err == nil

@@ -182,7 +182,8 @@ func TestSmallToolsWriteKaldisBytes(t *testing.T) {
 		var results []string
 		for _, runner := range []func(*testing.T, ...string) string{runKaldi, run} {
 			check(t, os.RemoveAll("OUT"))
-			if runner(t, words(command)...); strings.Contains(command, "OUT") {
+			runner(t, words(command)...)
+			if strings.Contains(command, "OUT") {
 				results = append(results, read(t, "OUT"))
 			}
 		}

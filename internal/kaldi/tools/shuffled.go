@@ -33,7 +33,8 @@ func trainShuffled(f *flags) func(*session) error {
 	f.string(&workers, "num-workers", cmp.Or(os.Getenv("KILN_WORKERS"), "1"), "Workers that share the batches, each on a GPU or on some cores; KILN_WORKERS sets the default")
 	run := t.runWith(func() error { return t.shuffledEpoch(size, t.lanes) })
 	return func(s *session) error {
-		if t.workers, _ = strconv.Atoi(workers); t.workers < 1 || t.workers > maxWorkers {
+		t.workers, _ = strconv.Atoi(workers)
+		if t.workers < 1 || t.workers > maxWorkers {
 			return fmt.Errorf("--num-workers or KILN_WORKERS: %q is not a number from 1 to %d", workers, maxWorkers)
 		}
 		return run(s)
@@ -63,7 +64,7 @@ func (t *trainer) shuffledEpoch(size, frames int) error {
 		workers = append(workers, &frameWorker{trainer: t, eng: eng, frames: frames})
 	}
 	if t.workers == 1 || t.crossValidate {
-		return t.deal(workers, size, frames)
+		return t.distribute(workers, size, frames)
 	}
 	master, err := dist.NewMaster(t.model.Vars())
 	if err != nil {
@@ -75,15 +76,15 @@ func (t *trainer) shuffledEpoch(size, frames int) error {
 			return err
 		}
 	}
-	if err := t.deal(workers, size, frames); err != nil {
+	if err := t.distribute(workers, size, frames); err != nil {
 		return err
 	}
-	return settle(workers)
+	return mergeWorkers(workers)
 }
 
-// settle gives the first worker all the change that the others have kept, and has it go on alone with the
+// mergeWorkers gives the first worker all the change that the others have kept, and has it go on alone with the
 // [feed.ClosingSteps] that it has put off.
-func settle(workers []*frameWorker) error {
+func mergeWorkers(workers []*frameWorker) error {
 	first := workers[0]
 	if first.shared == nil {
 		return nil
@@ -97,8 +98,8 @@ func settle(workers []*frameWorker) error {
 	return first.run(0)
 }
 
-// deal shuffles the frames, and has the workers take the batches.
-func (t *trainer) deal(workers []*frameWorker, size, frames int) error {
+// distribute shuffles the frames, and has the workers take the batches.
+func (t *trainer) distribute(workers []*frameWorker, size, frames int) error {
 	var random *rand.Rand
 	if t.randomize && !t.crossValidate {
 		random = feed.Epoch{Seed: uint64(t.seed)}.Random(0)
@@ -114,7 +115,7 @@ func (t *trainer) deal(workers []*frameWorker, size, frames int) error {
 		var running sync.WaitGroup
 		batches, n := b.Frames/frames, len(workers)
 		if (batches+n-1)/n < hold { // the last block, and too short to share
-			if err := settle(workers); err != nil {
+			if err := mergeWorkers(workers); err != nil {
 				return err
 			}
 			n, hold = 1, 0
@@ -125,7 +126,8 @@ func (t *trainer) deal(workers []*frameWorker, size, frames int) error {
 		}
 		errs[0] = workers[0].take(b, 0, cut(1), hold)
 		running.Wait()
-		if err = cmp.Or(errs...); err == nil && t.workers > 1 {
+		err = cmp.Or(errs...)
+		if err == nil && t.workers > 1 {
 			err = t.count(b.Frames)
 		}
 		if err != nil {
@@ -157,10 +159,12 @@ func (w *frameWorker) take(b *batch.Block, from, to, hold int) error {
 // run takes steps until only so many of its batches are left.
 func (w *frameWorker) run(hold int) (err error) {
 	for ; w.held > hold && err == nil; w.held-- {
-		switch _, err = w.program.Run(w.ctx); {
+		_, err = w.program.Run(w.ctx)
+		switch {
 		case err != nil:
 		case w.shared != nil:
-			if w.steps++; w.steps%feed.ExchangeEvery == 0 {
+			w.steps++
+			if w.steps%feed.ExchangeEvery == 0 {
 				err = w.shared.Blend(w.ctx, 1/float64(w.workers))
 			}
 		case w.workers == 1:

@@ -62,7 +62,8 @@ func (c copier[In, Out]) table(s *session) error {
 	if err = cmp.Or(err, w.Close()); err != nil {
 		return err
 	}
-	if s.logf(c.done, count); count == 0 {
+	s.logf(c.done, count)
+	if count == 0 {
 		return errNothing
 	}
 	return nil

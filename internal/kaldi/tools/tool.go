@@ -117,7 +117,8 @@ func (s *session) run(args []string) (err error) {
 		s.print("\n%s\nUsage: %s [options] %s\n\nOptions:\n%s\nExample:\n  %s\n\n",
 			t.summary, s.name, t.arguments, f.describe(), strings.TrimSpace("kiln "+s.name+" "+t.example))
 	}
-	if s.args, err = f.parse(args); errors.Is(err, errHelp) {
+	s.args, err = f.parse(args)
+	if errors.Is(err, errHelp) {
 		usage()
 		return nil
 	}

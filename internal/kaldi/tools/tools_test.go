@@ -142,7 +142,8 @@ func TestTakingANestedNetwork(t *testing.T) {
 	initialize(t, "b", affine(4, 1))
 	initialize(t, "model", line("Tanh", 6, 6, "")+line("ParallelComponent", 6, 4, "<NestedNnetFilename> a b </NestedNnetFilename>"))
 	for path, want := range map[string]string{"1": "a", "2:2": "b"} {
-		if run(t, "nnet-copy", "--from-parallel-component="+path, "model", "out"); read(t, "out") != read(t, want) {
+		run(t, "nnet-copy", "--from-parallel-component="+path, "model", "out")
+		if read(t, "out") != read(t, want) {
 			t.Errorf("%s is not %s", path, want)
 		}
 	}
@@ -248,7 +249,8 @@ func TestAThousandLengthsNeedFewPrograms(t *testing.T) {
 		t.Setenv("KILN_DUMP", dumps)
 		run(t, words(command)...)
 		programs, err := filepath.Glob(filepath.Join(dumps, "*"))
-		if check(t, err); len(programs) < 1 || len(programs) > 10 {
+		check(t, err)
+		if len(programs) < 1 || len(programs) > 10 {
 			t.Errorf("%s compiled %d programs", command, len(programs))
 		}
 		t.Logf("%d programs: %s", len(programs), command)

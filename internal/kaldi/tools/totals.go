@@ -48,7 +48,8 @@ func (t *totals) add(g *kiln.Graph, scores []layers.Score) {
 			if values.IsZero() {
 				continue
 			}
-			if values = values.Detach().Cast(kiln.Float64); values.Size() != t.lanes {
+			values = values.Detach().Cast(kiln.Float64)
+			if values.Size() != t.lanes {
 				values = values.Sum()
 			}
 			v := &t.vars[i][kind]
@@ -127,7 +128,8 @@ func (t *totals) report(all []sums) string {
 	overall := 0.0
 	for i, s := range all {
 		text += fmt.Sprintf("Loss %d, %s\n", i+1, t.taskReport(i, s))
-		if weights[i] = t.objective.Tasks[i].Weight; s[sumMass] != 0 {
+		weights[i] = t.objective.Tasks[i].Weight
+		if s[sumMass] != 0 {
 			values[i] = s.mean()
 		}
 		overall += weights[i] * values[i]

@@ -15,7 +15,7 @@ import (
 const trainerArguments = "<features-rspecifier> <targets-rspecifier> <model-in> [<model-out>]"
 
 const (
-	// watchInterval is the time between looks at the loss, which leave a GPU idle.
+	// watchInterval is the time between reads of the loss, which leave a GPU idle.
 	watchInterval = 500 * time.Millisecond
 	// verboseFrames is the distance between the running losses of --verbose=2.
 	verboseFrames = 25_000
@@ -41,7 +41,7 @@ type trainer struct {
 	totals     *totals
 	seen       int64 // frames
 	reportedAt int64
-	looked     time.Time
+	lastRead   time.Time
 }
 
 func newTrainer(f *flags) *trainer {
@@ -64,7 +64,8 @@ func newTrainer(f *flags) *trainer {
 // runWith returns the tool that runs an epoch between reading the model and writing it.
 func (t *trainer) runWith(epoch func() error) func(*session) error {
 	return func(s *session) (err error) {
-		if t.session = s; t.crossValidate != (len(s.args) == 3) {
+		t.session = s
+		if t.crossValidate != (len(s.args) == 3) {
 			return errUsage
 		}
 		if t.models, err = s.readModels(t.transformName, s.args[2]); err != nil {
@@ -121,7 +122,8 @@ func (t *trainer) compile(eng *kiln.Engine, take func(g *kiln.Graph, in []kiln.T
 		b := take(g, in)
 		b.rows.Literal = true
 		loss, scores := t.totals.objective.Measure(t.model, b.features, b.rows, b.targets)
-		if t.totals.add(g, scores); !t.crossValidate {
+		t.totals.add(g, scores)
+		if !t.crossValidate {
 			t.descent.Frames = b.frames
 			t.descent.Minimize(loss)
 		}
@@ -129,16 +131,17 @@ func (t *trainer) compile(eng *kiln.Engine, take func(g *kiln.Graph, in []kiln.T
 	}, mode, t.precision)
 }
 
-// count follows steps on so many frames, and looks at the loss when that is due.
+// count follows steps on so many frames, and reads the loss when that is due.
 func (t *trainer) count(frames int) error {
 	t.seen += int64(frames)
 	report := t.reportFrames > 0 && t.seen-t.reportedAt > int64(t.reportFrames)
 	verbose := t.verbose >= 2 && t.seen%verboseFrames < int64(frames)
-	if !report && !verbose && time.Since(t.looked) < watchInterval {
+	if !report && !verbose && time.Since(t.lastRead) < watchInterval {
 		return nil
 	}
 	now, err := t.totals.read(t.engines)
-	if t.looked = time.Now(); err != nil {
+	t.lastRead = time.Now()
+	if err != nil {
 		return err
 	}
 	if verbose {

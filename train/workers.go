@@ -10,25 +10,25 @@ import (
 	"github.com/kiln/kiln/dist"
 )
 
-// team is the workers of a run, as their hosts talk to each other. The zero team is one worker.
-type team struct{ group *dist.Group }
+// workerGroup passes small values between the hosts of a run's workers. The zero value is one worker.
+type workerGroup struct{ group *dist.Group }
 
-func (t team) rank() int {
+func (t workerGroup) rank() int {
 	if t.group == nil {
 		return 0
 	}
 	return t.group.Rank()
 }
 
-func (t team) size() int {
+func (t workerGroup) size() int {
 	if t.group == nil {
 		return 1
 	}
 	return t.group.Size()
 }
 
-// errCommon matches an error that every worker has got at the same point, so that their group is still sound.
-var errCommon = errors.New("on every worker")
+// errOnAllWorkers matches an error that every worker has got at the same point, so that their group is still sound.
+var errOnAllWorkers = errors.New("on every worker")
 
 // marked is an error that also matches some others, and reads the same.
 type marked struct {
@@ -38,16 +38,18 @@ type marked struct {
 
 func (m marked) Unwrap() []error { return append([]error{m.error}, m.marks...) }
 
-func common(err error, marks ...error) error { return marked{err, append(marks, errCommon)} }
+func onAllWorkers(err error, marks ...error) error {
+	return marked{err, append(marks, errOnAllWorkers)}
+}
 
 // fail keeps the other workers from waiting for one that has an error of its own.
-func (t team) fail(err error) {
-	if t.size() > 1 && !errors.Is(err, errCommon) {
+func (t workerGroup) fail(err error) {
+	if t.size() > 1 && !errors.Is(err, errOnAllWorkers) {
 		t.group.Abort(err)
 	}
 }
 
-func (t team) agree(ctx context.Context, what string, value any) error {
+func (t workerGroup) agree(ctx context.Context, what string, value any) error {
 	if t.size() == 1 {
 		return nil
 	}
@@ -55,7 +57,7 @@ func (t team) agree(ctx context.Context, what string, value any) error {
 }
 
 // gatherBytes returns every worker's bytes, by rank.
-func (t team) gatherBytes(ctx context.Context, mine []byte) ([][]byte, error) {
+func (t workerGroup) gatherBytes(ctx context.Context, mine []byte) ([][]byte, error) {
 	if t.size() == 1 {
 		return [][]byte{mine}, nil
 	}
@@ -68,7 +70,7 @@ func (t team) gatherBytes(ctx context.Context, mine []byte) ([][]byte, error) {
 }
 
 // gather returns every worker's value, by rank.
-func gather[T any](ctx context.Context, t team, mine T) ([]T, error) {
+func gather[T any](ctx context.Context, t workerGroup, mine T) ([]T, error) {
 	if t.size() == 1 {
 		return []T{mine}, nil
 	}
@@ -84,8 +86,8 @@ func gather[T any](ctx context.Context, t team, mine T) ([]T, error) {
 	return all, err
 }
 
-// lead calls work on rank 0, and gives every worker its result.
-func (t team) lead(ctx context.Context, work func() ([]byte, error)) (result []byte, failure error) {
+// onRankZero calls work on rank 0, and gives every worker its result.
+func (t workerGroup) onRankZero(ctx context.Context, work func() ([]byte, error)) (result []byte, failure error) {
 	if t.rank() == 0 {
 		result, failure = work()
 	}
@@ -99,11 +101,11 @@ func (t team) lead(ctx context.Context, work func() ([]byte, error)) (result []b
 	messages, err := gather(ctx, t, message)
 	switch {
 	case failure != nil:
-		return nil, common(failure)
+		return nil, onAllWorkers(failure)
 	case err != nil:
 		return nil, err
 	case messages[0] != "":
-		return nil, common(fmt.Errorf("rank 0: %s", messages[0]))
+		return nil, onAllWorkers(fmt.Errorf("rank 0: %s", messages[0]))
 	}
 	a, err := t.group.Broadcast(ctx, kiln.NewArray(result), 0)
 	if err != nil {
@@ -112,9 +114,9 @@ func (t team) lead(ctx context.Context, work func() ([]byte, error)) (result []b
 	return kiln.Data[uint8](a)
 }
 
-// unite checks that the workers are making the same run, and gives them the same start.
-func (f *fit) unite(ctx context.Context) error {
-	if f.team.size() == 1 {
+// startTogether checks that the workers are making the same run, and gives them the same start.
+func (f *fit) startTogether(ctx context.Context) error {
+	if f.workers.size() == 1 {
 		return nil
 	}
 	rate, err := readRate(f.eng, f.task.Optimizer.Rate())
@@ -128,11 +130,11 @@ func (f *fit) unite(ctx context.Context) error {
 	if f.halving != nil {
 		options["Halving"] = []number{number(f.halving.start), number(f.halving.stop)}
 	}
-	if err := f.team.agree(ctx, "options", options); err != nil {
+	if err := f.workers.agree(ctx, "options", options); err != nil {
 		return err
 	}
 	for _, vars := range []*kiln.VarSet{f.model, f.optimizerState()} {
-		if err := f.team.group.Share(ctx, vars); err != nil {
+		if err := f.workers.group.Share(ctx, vars); err != nil {
 			return err
 		}
 	}

@@ -19,12 +19,12 @@ const version = 1
 
 // message is one line of JSON between a rank and the hub. An empty one is the hub's heartbeat.
 type message struct {
-	Hello   *member  `json:",omitempty"` // a rank's first
-	Roster  []member `json:",omitempty"` // once all have come
-	ID      []byte   `json:",omitempty"` // NCCL's, from rank 0 to all
-	Pulse   *pulse   `json:",omitempty"`
-	Verdict string   `json:",omitempty"` // the job has failed
-	Done    bool     `json:",omitempty"` // every rank has left
+	Hello     *member    `json:",omitempty"` // a rank's first
+	Roster    []member   `json:",omitempty"` // once all have come
+	ID        []byte     `json:",omitempty"` // NCCL's, from rank 0 to all
+	Heartbeat *heartbeat `json:",omitempty"`
+	Failure   string     `json:",omitempty"` // the job has failed
+	Done      bool       `json:",omitempty"` // every rank has left
 }
 
 // member is what a rank tells the others of itself.
@@ -37,8 +37,8 @@ type member struct {
 	NoNCCL, NoMPI       string // why it cannot use these
 }
 
-// wire is a connection between a rank and the hub. Any goroutine may send, and one receives.
-type wire struct {
+// connection is a connection between a rank and the hub. Any goroutine may send, and one receives.
+type connection struct {
 	conn    *tls.Conn
 	timeout time.Duration
 	in      *json.Decoder
@@ -46,32 +46,32 @@ type wire struct {
 }
 
 // handshake proves to each end that the other knows the secret.
-func handshake(ctx context.Context, conn *tls.Conn, timeout time.Duration) (*wire, error) {
+func handshake(ctx context.Context, conn *tls.Conn, timeout time.Duration) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(timeout, 10*time.Second))
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = conn.NetConn().Close() // it has failed already
 		return nil, err
 	}
-	return &wire{conn: conn, timeout: timeout, in: json.NewDecoder(conn)}, nil
+	return &connection{conn: conn, timeout: timeout, in: json.NewDecoder(conn)}, nil
 }
 
 // send reports no error: a broken connection shows where it is read.
-func (w *wire) send(m message) {
+func (w *connection) send(m message) {
 	w.sending.Lock()
 	defer w.sending.Unlock()
 	_ = w.conn.SetWriteDeadline(time.Now().Add(w.timeout))
 	_ = json.NewEncoder(w.conn).Encode(m)
 }
 
-func (w *wire) receive() (m message, err error) {
+func (w *connection) receive() (m message, err error) {
 	err = w.in.Decode(&m)
 	return m, err
 }
 
-func (w *wire) close() { _ = w.conn.NetConn().Close() } // all that matters has been said
+func (w *connection) close() { _ = w.conn.NetConn().Close() } // nothing is left to send
 
-var errStranger = errors.New("it belongs to another job, or has another token")
+var errWrongJob = errors.New("it belongs to another job, or has another token")
 
 // credentials returns TLS settings for both ends. All members derive the same key from the job's secret, and accept
 // only a peer that holds it.
@@ -88,19 +88,19 @@ func credentials(secret string) (*tls.Config, error) {
 		InsecureSkipVerify:     true, // there is no authority and no name: the key itself is checked
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 || !key.Public().(ed25519.PublicKey).Equal(state.PeerCertificates[0].PublicKey) {
-				return errStranger
+				return errWrongJob
 			}
 			return nil
 		},
 	}, err
 }
 
-func dial(ctx context.Context, address, secret string, timeout time.Duration) (*wire, error) {
+func dial(ctx context.Context, address, secret string, timeout time.Duration) (*connection, error) {
 	config, err := credentials(secret)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := (&net.Dialer{Timeout: linger}).DialContext(ctx, "tcp", address)
+	conn, err := (&net.Dialer{Timeout: closeTimeout}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

@@ -30,23 +30,23 @@ type Progress struct {
 	Elapsed time.Duration
 }
 
-// walk is one run of a pass. Between steps the host looks at the totals now and then. Only at a look do the workers
+// passRun is one run of a pass. Now and then, at a sync point between steps, the host reads the totals. Only there do the workers
 // wait for each other's hosts, so only there do they save or stop.
-type walk struct {
+type passRun struct {
 	*pass
-	asked context.Context // the caller's
-	ctx   context.Context // of the work, which may have to outlast that
-	state Progress
+	callerCtx context.Context // the caller's
+	ctx       context.Context // of the work, which may have to outlast that
+	state     Progress
 
-	began, looked, saved time.Time
-	rounds               int64 // since the last look
-	savedAt              int64 // a position
-	busy                 int   // workers that had batches left at the last look
+	began, lastSync, saved time.Time
+	rounds                 int64 // since the last sync point
+	savedAt                int64 // a position
+	busy                   int   // workers that had batches left at the last sync point
 }
 
 func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
-	w := &walk{pass: p, asked: ctx, ctx: ctx, state: Progress{Epoch: epoch, Training: p.training}}
-	if p.checkpoints != nil || p.team.size() > 1 {
+	w := &passRun{pass: p, callerCtx: ctx, ctx: ctx, state: Progress{Epoch: epoch, Training: p.training}}
+	if p.checkpoints != nil || p.workers.size() > 1 {
 		w.ctx = context.WithoutCancel(ctx)
 	}
 	if !p.resumed {
@@ -62,7 +62,7 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 		return w.state, err
 	}
 	now := time.Now()
-	p.resumed, w.began, w.looked, w.saved, w.savedAt = false, now.Add(-p.elapsed), now, now, p.position
+	p.resumed, w.began, w.lastSync, w.saved, w.savedAt = false, now.Add(-p.elapsed), now, now, p.position
 	err := w.batches()
 	if err == nil {
 		err = w.finish()
@@ -70,14 +70,14 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 	return w.state, err
 }
 
-// reading returns the context for the source. A worker must read on to the next look, but not wait for ever.
-func (w *walk) reading() (context.Context, context.CancelFunc) {
+// sourceContext returns the context for the source. A worker must read on to the next sync point, but not wait for ever.
+func (w *passRun) sourceContext() (context.Context, context.CancelFunc) {
 	const patience = 20 * time.Second
-	if w.team.size() == 1 {
-		return context.WithCancel(w.asked)
+	if w.workers.size() == 1 {
+		return context.WithCancel(w.callerCtx)
 	}
 	ctx, cancel := context.WithCancel(w.ctx)
-	stop := context.AfterFunc(w.asked, func() {
+	stop := context.AfterFunc(w.callerCtx, func() {
 		select {
 		case <-ctx.Done():
 		case <-time.After(patience):
@@ -87,17 +87,17 @@ func (w *walk) reading() (context.Context, context.CancelFunc) {
 	return ctx, func() { stop(); cancel() }
 }
 
-func (w *walk) batches() error {
+func (w *passRun) batches() error {
 	e := data.Epoch{Seed: w.seed, Position: w.position}
-	if w.team.size() > 1 {
-		e.Shard, e.Shards = w.team.rank(), w.team.size()
+	if w.workers.size() > 1 {
+		e.Shard, e.Shards = w.workers.rank(), w.workers.size()
 	}
 	if w.training { // every validation sees the same batches, so that its losses can be compared
 		e.Number = w.state.Epoch
 	}
-	ctx, cancel := w.reading()
+	ctx, cancel := w.sourceContext()
 	defer cancel()
-	batches, stepped := w.closing(w.src.Open(ctx, e))
+	batches, stepped := w.holdLastSteps(w.src.Open(ctx, e))
 	for batch, err := range batches {
 		switch {
 		case err == nil:
@@ -119,15 +119,15 @@ func (w *walk) batches() error {
 	return nil
 }
 
-// interrupted ends a pass whose source was cancelled. Workers in lockstep cannot look whenever they like.
-func (w *walk) interrupted(ctx context.Context) error {
+// interrupted ends a pass whose source was cancelled. Workers in lockstep can stop only at an agreed sync point.
+func (w *passRun) interrupted(ctx context.Context) error {
 	if w.sharing.lockstep() || w.ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return nameBatch(w.look(false), w.position)
+	return nameBatch(w.syncPoint(false), w.position)
 }
 
-func (w *walk) step(batch []*kiln.Array) error {
+func (w *passRun) step(batch []*kiln.Array) error {
 	// The CPU fails in the run that has the bad data. A GPU fails later, and refuses the run in hand.
 	_, err := w.program.Run(w.ctx, batch...)
 	if err == nil || w.eng.GPU() == nil {
@@ -139,24 +139,24 @@ func (w *walk) step(batch []*kiln.Array) error {
 	if round, err := w.sharing.stepped(w.ctx); err != nil || !round {
 		return err
 	}
-	return w.round()
+	return w.endRound()
 }
 
-// round looks if that is due: by the clock, or in lockstep after as many rounds as the last look said.
-func (w *walk) round() error {
+// endRound makes a sync point if one is due: by the clock, or in lockstep after as many rounds as the last one set.
+func (w *passRun) endRound() error {
 	w.rounds++
 	due := w.rounds >= w.stride
 	if !w.sharing.lockstep() {
-		due = time.Since(w.looked) >= w.between() || w.asked.Err() != nil
+		due = time.Since(w.lastSync) >= w.syncInterval() || w.callerCtx.Err() != nil
 	}
 	if !due {
 		return nil
 	}
-	return w.look(false)
+	return w.syncPoint(false)
 }
 
-// between returns the time from one look to the next.
-func (w *walk) between() time.Duration {
+// syncInterval returns the time from one sync point to the next.
+func (w *passRun) syncInterval() time.Duration {
 	if w.save != nil && w.saveEvery > 0 {
 		return min(w.interval, w.saveEvery)
 	}
@@ -164,9 +164,9 @@ func (w *walk) between() time.Duration {
 }
 
 // finish keeps a worker whose shard has run out with the others, until theirs have too.
-func (w *walk) finish() error {
+func (w *passRun) finish() error {
 	// Workers that add up their gradients share one window of accumulation, which ends with the last of their shards.
-	_, together := w.sharing.(*reducing)
+	_, together := w.sharing.(*gradientSharing)
 	if !together {
 		if err := w.flushWindow(); err != nil {
 			return nameBatch(err, w.position)
@@ -174,7 +174,7 @@ func (w *walk) finish() error {
 	}
 	more, err := w.sharing.idle(w.ctx)
 	for more && err == nil {
-		if err = w.round(); err == nil {
+		if err = w.endRound(); err == nil {
 			more, err = w.sharing.idle(w.ctx)
 		}
 	}
@@ -182,13 +182,13 @@ func (w *walk) finish() error {
 		err = w.flushWindow()
 	}
 	for err == nil && !w.state.Done {
-		err = w.look(true)
+		err = w.syncPoint(true)
 	}
 	return nameBatch(err, w.position)
 }
 
 // flushWindow makes the update for the batches that are left over when an optimizer accumulates gradients.
-func (w *walk) flushWindow() error {
+func (w *passRun) flushWindow() error {
 	if w.flush == nil {
 		return nil
 	}
@@ -197,13 +197,13 @@ func (w *walk) flushWindow() error {
 		return err
 	}
 	updated, err := out[0].Float()
-	if a, ok := w.sharing.(*averaging); ok && updated != 0 {
+	if a, ok := w.sharing.(*averageSharing); ok && updated != 0 {
 		a.steps = max(a.steps, 1) // so that the update counts in an average
 	}
 	return err
 }
 
-// status is what a worker tells the others at a look.
+// status is what a worker tells the others at a sync point.
 type status struct {
 	Totals                 storedTotals
 	Done, Cancelled, Moved bool // it has moved since the last checkpoint
@@ -213,22 +213,22 @@ type status struct {
 	Elapsed time.Duration
 }
 
-// consult returns the status of all the workers together, and their totals.
-func (w *walk) consult(done bool) (status, Totals, error) {
+// gatherStatus returns the status of all the workers together, and their totals.
+func (w *passRun) gatherStatus(done bool) (status, Totals, error) {
 	totals, err := w.tally.read(w.eng)
 	if err != nil {
 		return status{}, Totals{}, err
 	}
 	mine := status{
-		Totals: totals.stored(), Done: done, Cancelled: w.asked.Err() != nil, Moved: w.position != w.savedAt,
+		Totals: totals.stored(), Done: done, Cancelled: w.callerCtx.Err() != nil, Moved: w.position != w.savedAt,
 		Save: w.saveEvery > 0 && time.Since(w.saved) >= w.saveEvery, Stride: w.stride, Elapsed: time.Since(w.began),
 	}
 	if !done {
 		const growth = 16 // a few steps say little about the speed
-		speed := float64(w.between()) / float64(max(time.Since(w.looked), 1))
+		speed := float64(w.syncInterval()) / float64(max(time.Since(w.lastSync), 1))
 		mine.Stride = max(int64(float64(w.rounds)*min(speed, growth)), 1)
 	}
-	each, err := gather(w.ctx, w.team, mine)
+	each, err := gather(w.ctx, w.workers, mine)
 	if err != nil {
 		return status{}, Totals{}, err
 	}
@@ -244,8 +244,8 @@ func (w *walk) consult(done bool) (status, Totals, error) {
 	return all, addTotals(parts...), nil
 }
 
-func (w *walk) look(done bool) error {
-	all, totals, err := w.consult(done)
+func (w *passRun) syncPoint(done bool) error {
+	all, totals, err := w.gatherStatus(done)
 	if err != nil {
 		return err
 	}
@@ -255,7 +255,7 @@ func (w *walk) look(done bool) error {
 	case totals.diverged():
 		err = w.diverged()
 	case w.state.Done && totals.examples == 0:
-		err = common(errors.New("the data has no examples"))
+		err = onAllWorkers(errors.New("the data has no examples"))
 	case w.state.Done:
 		err = w.sharing.end(w.ctx)
 	case w.save != nil && all.Moved && (all.Save || all.Cancelled):
@@ -263,7 +263,7 @@ func (w *walk) look(done bool) error {
 		w.saved, w.savedAt = time.Now(), w.position
 	}
 	if err == nil && all.Cancelled {
-		err = common(cmp.Or(w.asked.Err(), context.Canceled), errCancelled)
+		err = onAllWorkers(cmp.Or(w.callerCtx.Err(), context.Canceled), errCancelled)
 	}
 	if err != nil {
 		return err
@@ -271,7 +271,7 @@ func (w *walk) look(done bool) error {
 	for _, hook := range w.progress {
 		hook(w.state)
 	}
-	w.looked = time.Now()
+	w.lastSync = time.Now()
 	return nil
 }
 
