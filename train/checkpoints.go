@@ -2,6 +2,7 @@ package train
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -258,18 +259,20 @@ func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loa
 
 // restore sets a worker's variables. One whose own are not there, or not wanted, takes rank 0's, with other random numbers.
 func (l *loaded) restore(eng *kiln.Engine, h checkpointVars, rank int, own bool) error {
-	var opts []kiln.LoadOption
-	if !own {
-		opts = append(opts, kiln.AllowExtra()) // those of another way of sharing the model
+	load := func(section int, vars *kiln.VarSet, opts ...kiln.LoadOption) error {
+		return eng.Load(bytes.NewReader(l.sections[section]), vars, opts...)
 	}
-	err := eng.Load(bytes.NewReader(l.sections[varsSection]), h.all(), opts...)
+	var err error
 	switch {
-	case err != nil || rank == 0:
-	case own && varsSection+rank < len(l.sections):
-		err = eng.Load(bytes.NewReader(l.sections[varsSection+rank]), kiln.Vars(h.own))
+	case !own:
+		err = load(varsSection, h.all(), kiln.AllowExtra()) // those of another way of sharing the model
+	case rank > 0 && varsSection+rank < len(l.sections): // its own may have other shapes than rank 0's
+		err = cmp.Or(load(varsSection, kiln.Vars(h.shared), kiln.AllowExtra()), load(varsSection+rank, kiln.Vars(h.own)))
 		if err == nil && l.version == 1 {
 			err = takeRankOffKey(eng, rank)
 		}
+	default:
+		err = load(varsSection, h.all())
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", l.path, err)

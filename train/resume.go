@@ -95,7 +95,12 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 			return found.restore(f.eng, h, f.workers.rank(), true)
 		}
 		delete(h.own, "kept")
-		return errors.Join(found.restore(f.eng, h, f.workers.rank(), false), f.training.sharing.resetChange())
+		err := found.restore(f.eng, h, f.workers.rank(), false)
+		if err != nil { // The task's state may have the shape of a worker's part of a batch. It then starts afresh.
+			delete(h.own, "state")
+			err = found.restore(f.eng, h, f.workers.rank(), false)
+		}
+		return errors.Join(err, f.training.sharing.resetChange())
 	}
 	if err := load(); err != nil {
 		return false, err

@@ -72,6 +72,8 @@ func (k *KindFlags) choose(command string, args []string) {
 		k.kind = k.kinds[0]
 	case tied && best >= hasCompanion:
 		k.kind, k.refusal = nil, fmt.Errorf("%s holds models of two kinds; name one's file, or move the other away", network)
+	case k.kind == nil && network == "":
+		k.refusal = job.Usagef("missing flags: --network")
 	case k.kind == nil:
 		k.refusal = notAModel(network)
 	}
