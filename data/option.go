@@ -104,7 +104,8 @@ func Channels(n int) Option {
 func Classes(names ...string) Option {
 	names = slices.Clone(names)
 	distinct := len(slices.Compact(slices.Sorted(slices.Values(names)))) == len(names)
-	invalid := cmp.Or(optset.Require(len(names) > 0, "there are no names"), optset.Require(distinct, "a name is given twice"))
+	invalid := cmp.Or(optset.Require(len(names) > 0, "there are no names"),
+		optset.Require(distinct, "a name is given twice"))
 	return option("Classes", invalid, func(c *config) { c.classes = names })
 }
 

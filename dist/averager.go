@@ -58,7 +58,9 @@ func NewAverager(g *Group, vars *kiln.VarSet, opts ...Option) (*Averager, error)
 	return a, nil
 }
 
-func (a *Averager) trace(graph *kiln.Graph, vars *kiln.VarSet, before map[*kiln.Var]*kiln.Var, weight, momentum, finish kiln.Tensor) []kiln.Tensor {
+func (a *Averager) trace(
+	graph *kiln.Graph, vars *kiln.VarSet, before map[*kiln.Var]*kiln.Var, weight, momentum, finish kiln.Tensor,
+) []kiln.Tensor {
 	total := a.group.Sum(weight)[0]
 	worked, anyWorked := weight.Greater(0), total.Greater(0)
 	share := weight.Div(total)

@@ -66,7 +66,9 @@ func blocks(momentum float64, opts ...dist.Option) scenario {
 
 func TestAverager(t *testing.T) {
 	onDevices(t, func(t *testing.T, device string) {
-		for _, play := range []scenario{blocks(0.5), blocks(0, dist.BlockMomentum(0)), blocks(0.9, dist.BlockMomentum(0.9))} {
+		for _, play := range []scenario{
+			blocks(0.5), blocks(0, dist.BlockMomentum(0)), blocks(0.9, dist.BlockMomentum(0.9)),
+		} {
 			if err := together(t, device, 2, play); err != nil {
 				t.Error(err)
 			}

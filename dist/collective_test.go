@@ -42,7 +42,8 @@ func collectives(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
 	same("the greatest", must(g.AllReduce(ctx, odd, dist.Max)), array(kiln.Float32, -1, math.NaN(), math.Inf(1)))
 	same("the least", must(g.AllReduce(ctx, odd, dist.Min)), array(kiln.Float32, -size, math.NaN(), math.Inf(-1)))
 	same("an empty sum", must(g.AllReduce(ctx, array(kiln.Int32), dist.Sum)), array(kiln.Int32))
-	sameEverywhere(ctx, g, "a sum", must(g.AllReduce(ctx, must(eng.Upload(enginetest.Random(g.Rank(), 100, 333))), dist.Sum)))
+	sameEverywhere(ctx, g, "a sum",
+		must(g.AllReduce(ctx, must(eng.Upload(enginetest.Random(g.Rank(), 100, 333))), dist.Sum)))
 
 	var root *kiln.Array
 	if g.Rank() == 0 {
@@ -109,11 +110,20 @@ func disagreements(ctx context.Context, g *dist.Group, _ *kiln.Engine) error {
 		want string
 	}{
 		{agree(object{"a": 1, "rate": 0.1}, object{"a": 1, "rate": 0.2}), "has rate = 0.2, but rank 0 has 0.1"},
-		{agree(object{"a": object{"b": []int{1}}}, object{"a": object{"b": []int{1, 2}}}), "has a.b[1] = 2, but rank 0 has nothing"},
+		{
+			agree(object{"a": object{"b": []int{1}}}, object{"a": object{"b": []int{1, 2}}}),
+			"has a.b[1] = 2, but rank 0 has nothing",
+		},
 		{agree(int64(1<<60), int64(1<<60+1)), "has 1152921504606846977, but rank 0 has 1152921504606846976"},
 		{agree([]int{}, nil), "has null, but rank 0 has []"},
-		{share(nn.Sequential{nn.NewLinear(2, 4)}), "has a different model: the parameter 0.weight f32[4 2], where rank 0 has the parameter 0.weight f32[3 2]"},
-		{share(nn.Sequential{nn.NewLinear(2, 3), nn.NewLinear(3, 3)}), "has a different model: the parameter 1.weight f32[3 3], where rank 0 has no more variables"},
+		{
+			share(nn.Sequential{nn.NewLinear(2, 4)}), "has a different model: the parameter 0.weight f32[4 2], where " +
+				"rank 0 has the parameter 0.weight f32[3 2]",
+		},
+		{
+			share(nn.Sequential{nn.NewLinear(2, 3), nn.NewLinear(3, 3)}),
+			"has a different model: the parameter 1.weight f32[3 3], where rank 0 has no more variables",
+		},
 	} {
 		if want := fmt.Sprintf("rank %d %s", last, c.want); c.err == nil || !strings.Contains(c.err.Error(), want) {
 			return fmt.Errorf("got the error %q, want one with %q", fmt.Sprint(c.err), want)

@@ -53,7 +53,9 @@ func describe(eng *kiln.Engine) string { return fmt.Sprintf("%s (%s)", eng.Devic
 // waits up to the [Timeout] for the workers to return, except for one that was found stuck.
 //
 // It takes [Timeout], [Logger], [BF16Grads] and [BucketBytes].
-func Run(ctx context.Context, engines []*kiln.Engine, work func(ctx context.Context, g *Group) error, opts ...Option) error {
+func Run(
+	ctx context.Context, engines []*kiln.Engine, work func(ctx context.Context, g *Group) error, opts ...Option,
+) error {
 	c, err := configureGroup("Run", opts)
 	if err != nil {
 		return err
@@ -66,7 +68,8 @@ func Run(ctx context.Context, engines []*kiln.Engine, work func(ctx context.Cont
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
 		if first := slices.Index(engines, eng); first != rank {
-			return fmt.Errorf("ranks %d and %d have the same engine: open one for each, on the same device if need be", first, rank)
+			return fmt.Errorf("ranks %d and %d have the same engine: open one for each, on the same device if need be",
+				first, rank)
 		}
 		if len(engines) > 1 {
 			c.Logger.Info("worker", "rank", rank, "device", describe(eng))

@@ -47,7 +47,8 @@ func TestFaultsInOneProcessNameTheRank(t *testing.T) {
 			<-ctx.Done()
 			return nil
 		},
-		"rank 1 is out of step: it began Barrier, and rank 0 began a step's sum of [i64[1]]": func(ctx context.Context, g *dist.Group) error {
+		"rank 1 is out of step: it began Barrier, and rank 0 began a step's sum of [i64[1]]": func(ctx context.Context,
+			g *dist.Group) error {
 			return g.Barrier(ctx)
 		},
 	} {
@@ -58,7 +59,8 @@ func TestFaultsInOneProcessNameTheRank(t *testing.T) {
 				timeout = 2 * time.Second
 			}
 			err := together(t, "cpu", 3, faulty(1, fault), dist.Timeout(timeout))
-			if err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(want, "disk") != errors.Is(err, broken) {
+			if err == nil || !strings.HasPrefix(err.Error(), want) ||
+				strings.Contains(want, "disk") != errors.Is(err, broken) {
 				t.Errorf("got the error %v", err)
 			}
 		})

@@ -73,7 +73,9 @@ func sameEverywhere(ctx context.Context, g *dist.Group, name string, a *kiln.Arr
 func sharedBatches(tolerance float64) scenario {
 	return func(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
 		const rows, width, classes = 24, 10, 5
-		model := nn.Sequential{nn.NewLinear(width, 32), nn.Tanh, nn.NewLinear(32, 32), nn.Tanh, nn.NewLinear(32, classes)}
+		model := nn.Sequential{
+			nn.NewLinear(width, 32), nn.Tanh, nn.NewLinear(32, 32), nn.Tanh, nn.NewLinear(32, classes),
+		}
 		check(g.Share(ctx, kiln.Vars(model)))
 		whole := must(kiln.Clone(model))
 		compile := func(model nn.Sequential, opts ...kiln.CompileOption) *kiln.Program {

@@ -143,7 +143,9 @@ func (m *Master) Join(ctx context.Context, eng *kiln.Engine) (*Worker, error) {
 }
 
 // connect opens a port and does its first op. If there is no store yet, that op fills one.
-func (m *Master) connect(ctx context.Context, eng *kiln.Engine, op share.Op, references bool) (_ *share.Port, err error) {
+func (m *Master) connect(
+	ctx context.Context, eng *kiln.Engine, op share.Op, references bool,
+) (_ *share.Port, err error) {
 	store := m.store
 	if store == nil {
 		if store, err = m.newStore(ctx, eng); err != nil {

@@ -200,7 +200,8 @@ func TestMasterReset(t *testing.T) {
 		succeed(t, addB(8), a.Exchange(ctx), b.Exchange(ctx))
 		allAre(t, snapshotOf(t, m), vars, 11)
 
-		succeed(t, addA(16), adder(t, outsider, vars)(100), m.Reset(ctx, outsider), addB(1), b.Exchange(ctx), a.Exchange(ctx))
+		succeed(t, addA(16), adder(t, outsider, vars)(100), m.Reset(ctx, outsider), addB(1), b.Exchange(ctx),
+			a.Exchange(ctx))
 		allAre(t, a.eng, vars, 101)
 	})
 }

@@ -22,7 +22,8 @@ import (
 func (j job) mpirun(timeout string, command ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(j.t.Context(), 90*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, command[0], slices.Concat(command[1:], []string{"-n", strconv.Itoa(j.size)}, j.argv)...)
+	cmd := exec.CommandContext(ctx, command[0],
+		slices.Concat(command[1:], []string{"-n", strconv.Itoa(j.size)}, j.argv)...)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
 	cmd.Env = append(os.Environ(), "KILN_TIMEOUT="+timeout, "XDG_CACHE_HOME="+j.folder, "TMPDIR="+j.folder,
 		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
@@ -94,7 +95,8 @@ func TestMPIAcrossNetworks(t *testing.T) {
 	shell := filepath.Join(j.folder, "remote")
 	script := "#!/bin/sh\nshift\nexec %s netns exec %s unshare --uts sh -c \"hostname second; $*\"\n"
 	check(os.WriteFile(shell, fmt.Appendf(nil, script, ip, spaces[1]), 0o700))
-	output, err := j.mpirun("1m", ip, "netns", "exec", spaces[0], mpirun, "--mca", "plm_rsh_agent", shell, "--host", "192.0.2.1,192.0.2.2")
+	output, err := j.mpirun("1m", ip, "netns", "exec", spaces[0], mpirun, "--mca", "plm_rsh_agent", shell, "--host",
+		"192.0.2.1,192.0.2.2")
 	j.succeeded(output, err)
 	if !strings.Contains(string(output), "rank=1 host=second") {
 		t.Error("rank 1 was not on the second host")

@@ -111,14 +111,16 @@ func overlap(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
 	reached, summed := times[:layers], times[layers:]
 	for i := layers - 1; i >= 0; i-- {
 		if g.Rank() == 0 {
-			fmt.Printf("layer %d: reached at %v, summed by %v\n", i, time.Duration(reached[i]-reached[layers-1]), time.Duration(summed[i]-reached[layers-1]))
+			fmt.Printf("layer %d: reached at %v, summed by %v\n",
+				i, time.Duration(reached[i]-reached[layers-1]), time.Duration(summed[i]-reached[layers-1]))
 		}
 		if summed[i] < reached[i] {
 			return fmt.Errorf("layer %d was summed before the backward pass reached it", i)
 		}
 	}
 	if !strings.Contains(eng.Hardware(), "Simulated") && summed[layers-1] > reached[0] {
-		return fmt.Errorf("the last layer's sum ended %v after the backward pass reached the first", time.Duration(summed[layers-1]-reached[0]))
+		return fmt.Errorf("the last layer's sum ended %v after the backward pass reached the first",
+			time.Duration(summed[layers-1]-reached[0]))
 	}
 	return g.Barrier(ctx)
 }

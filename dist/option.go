@@ -86,7 +86,8 @@ func Address(hostPort string) Option {
 func checkAddress(hostPort string) error {
 	host, port, _ := net.SplitHostPort(hostPort)
 	number, err := strconv.ParseUint(port, 10, 16)
-	return optset.Require(host != "" && err == nil && number > 0, "%q is not a host and a port, such as node1:29600", hostPort)
+	return optset.Require(host != "" && err == nil && number > 0, "%q is not a host and a port, such as node1:29600",
+		hostPort)
 }
 
 // Token sets the secret, of at least 16 characters, that a process must know to [Join]. The default is KILN_TOKEN,
@@ -97,7 +98,8 @@ func Token(secret string) Option {
 
 func checkToken(secret string) error {
 	const minLength = 16
-	return optset.Require(len(secret) >= minLength, "it has %d characters, and needs at least %d", len(secret), minLength)
+	return optset.Require(len(secret) >= minLength, "it has %d characters, and needs at least %d",
+		len(secret), minLength)
 }
 
 // BF16Grads rounds float32 gradients to bfloat16 for their sum, which halves the bytes that NCCL moves.

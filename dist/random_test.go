@@ -29,7 +29,8 @@ func TestRanksWithOneSeedDrawApart(t *testing.T) {
 			t.Fatal(err)
 		}
 		for rank := range 3 {
-			if other := (rank + 1) % 3; slices.Equal(noise[rank], noise[other]) || !slices.Equal(weights[rank], weights[other]) {
+			if other := (rank + 1) % 3; slices.Equal(noise[rank], noise[other]) ||
+				!slices.Equal(weights[rank], weights[other]) {
 				t.Errorf("ranks %d and %d drew %v, and have the weights %v", rank, other, noise, weights)
 			}
 		}

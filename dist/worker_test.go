@@ -46,7 +46,10 @@ func TestWorkerMergesEachKindOfVariable(t *testing.T) {
 		start, byA, byB, want []float64
 	}
 	kinds := []kind{
-		{kiln.NewBuffer(kiln.Bool, kiln.Init{}, 5), []float64{0, 0, 1, 0, 1}, []float64{0, 1, 1, 1, 0}, []float64{0, 0, 0, 1, 0}, []float64{0, 1, 0, 1, 0}},
+		{
+			kiln.NewBuffer(kiln.Bool, kiln.Init{}, 5), []float64{0, 0, 1, 0, 1}, []float64{0, 1, 1, 1, 0},
+			[]float64{0, 0, 0, 1, 0}, []float64{0, 1, 0, 1, 0},
+		},
 		{kiln.NewBuffer(kiln.Uint8, kiln.Init{}, 5), start, byA, byB, []float64{8, 2, 3, 251, 14}},
 		{kiln.NewBuffer(kiln.Int32, kiln.Init{}, 5), start, byA, byB, added},
 		{kiln.NewBuffer(kiln.Int64, kiln.Init{}, 5), start, byA, byB, added},
@@ -74,7 +77,8 @@ func TestWorkerMergesEachKindOfVariable(t *testing.T) {
 		for _, k := range kinds {
 			for _, w := range members {
 				if got := elementsOf(t, w.eng, kiln.Vars(k.v)); !slices.Equal(got, k.want) {
-					t.Errorf("%v (a parameter: %v) is %v on %s, want %v", k.v.DType(), k.v.IsParam(), got, w.eng.Device(), k.want)
+					t.Errorf("%v (a parameter: %v) is %v on %s, want %v",
+						k.v.DType(), k.v.IsParam(), got, w.eng.Device(), k.want)
 				}
 			}
 		}
@@ -119,7 +123,8 @@ func TestWorkersInTurnTrainAsOne(t *testing.T) {
 				w := members[i%2]
 				succeed(t, stepAlone(i), w.Exchange(ctx), steps[i%2](i), w.Exchange(ctx))
 			}
-			if got, want := elementsOf(t, snapshotOf(t, m), vars), elementsOf(t, alone, vars); !slices.Equal(got, want) {
+			if got, want := elementsOf(t, snapshotOf(t, m), vars),
+				elementsOf(t, alone, vars); !slices.Equal(got, want) {
 				t.Errorf("the workers reach\n%v\nand one engine\n%v", got, want)
 			}
 		})

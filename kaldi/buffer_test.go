@@ -15,7 +15,10 @@ func BenchmarkReading(b *testing.B) {
 		b.Fatal(err)
 	}
 	defer corpus.Close()
-	s := steps{&shuffler{layout: layout{5, 32768, 5, corpus.Dim(), 103, corpus.form}, batch: 256}, corpus, true, new(feed.Left)}
+	s := steps{
+		&shuffler{layout: layout{5, 32768, 5, corpus.Dim(), 103, corpus.form}, batch: 256}, corpus, true,
+		new(feed.Left),
+	}
 	b.ReportAllocs()
 	for e := (feed.Epoch{}); b.Loop(); e.Number++ {
 		if err := s.load(b.Context(), e, func(*buffer) bool { return true }); err != nil {

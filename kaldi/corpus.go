@@ -45,7 +45,8 @@ type entry struct {
 // the corpus's whole life. Its options are [FrameWeights], [UtteranceWeights], [LengthTolerance], [MaxFrames],
 // [MaxSkipped], [TrustFiles] and [Logger].
 func OpenCorpus(ctx context.Context, features, targets string, opts ...Option) (_ *Corpus, err error) {
-	config, err := configure("OpenCorpus", opts, "FrameWeights", "UtteranceWeights", "LengthTolerance", "MaxFrames", "MaxSkipped", "TrustFiles", "Logger")
+	config, err := configure("OpenCorpus", opts, "FrameWeights", "UtteranceWeights", "LengthTolerance", "MaxFrames",
+		"MaxSkipped", "TrustFiles", "Logger")
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +128,9 @@ func (c *Corpus) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array
 
 func (c *Corpus) tuple(u *batch.Utterance) ([]*kiln.Array, error) {
 	if !u.Targets.Hard() {
-		return nil, fmt.Errorf("%v, utterance %s: its targets are soft, so they have no labels; Train and Evaluate take them", c.targets, u.Key)
+		return nil,
+			fmt.Errorf("%v, utterance %s: its targets are soft, so they have no labels; Train and Evaluate take them",
+				c.targets, u.Key)
 	}
 	labels, weights := make([]int32, u.Len()), slices.Repeat([]float32{1}, u.Len())
 	for i, pair := range u.Targets.Pairs {
@@ -224,7 +227,9 @@ func (c *Corpus) readTargets(i, classes int, u *batch.Utterance) error {
 }
 
 // eachFrame visits the targets and the weight of every frame, in order.
-func (c *Corpus) eachFrame(ctx context.Context, classes int, visit func(u *batch.Utterance, frame int, weight float64)) error {
+func (c *Corpus) eachFrame(
+	ctx context.Context, classes int, visit func(u *batch.Utterance, frame int, weight float64),
+) error {
 	var u batch.Utterance
 	for i := range c.entries {
 		if err := errors.Join(ctx.Err(), c.readTargets(i, classes, &u)); err != nil {

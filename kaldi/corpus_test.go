@@ -50,8 +50,8 @@ func TestSkippingAndCutting(t *testing.T) {
 	slices.SortFunc(got, slices.Compare)
 	wantNear(t, "labels", got, [][]int{{5, 6}, {7}})
 	for _, want := range []string{
-		"utterance unknown: it has no targets", "utterance far: it has 1 frames, but 3 targets", "utterance empty: it is empty",
-		"skipping 3 of 5 utterances",
+		"utterance unknown: it has no targets", "utterance far: it has 1 frames, but 3 targets",
+		"utterance empty: it is empty", "skipping 3 of 5 utterances",
 	} {
 		if !strings.Contains(log.String(), want) {
 			t.Errorf("no warning has %q:\n%s", want, &log)
@@ -63,7 +63,10 @@ func TestBadUtterancesAreNamed(t *testing.T) {
 	for _, c := range [][3]string{
 		{"b [ 1 2\n3 nan ]", "b 0 0", "feats.ark, utterance b: frame 1 has NaN in column 1"},
 		{"b [ -inf 2 ]", "b 0", "feats.ark, utterance b: frame 0 has -Inf in column 0"},
-		{"b [ 1 2 3 ]", "b 0", "feats.ark, utterance b: its frames have 3 values, but those of the first utterance have 2"},
+		{
+			"b [ 1 2 3 ]", "b 0",
+			"feats.ark, utterance b: its frames have 3 values, but those of the first utterance have 2",
+		},
 		{"b [ 1 2 ]", "b -1", "ali.ark, utterance b: frame 0 has the negative label -1"},
 		{"b [ 1 2 ]", "b [ 0 0.5 1 0.5 ]", "ali.ark, utterance b: its targets are soft"},
 	} {

@@ -23,7 +23,10 @@ type shuffler struct {
 
 // newShuffler returns a shuffler, which must be closed.
 func newShuffler(eng *kiln.Engine, l layout, frames int, transform layers.Chain, opts ...kiln.CompileOption) *shuffler {
-	return &shuffler{layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform, opts...), batch: frames, rng: newTransformRNG(eng, transform)}
+	return &shuffler{
+		layout: l, Shuffler: batch.NewShuffler(eng, l.shape(), frames, transform, opts...), batch: frames,
+		rng: newTransformRNG(eng, transform),
+	}
 }
 
 // steps is a source with an empty tuple for each batch of a corpus. It fills the shuffler as it goes, so that the step

@@ -96,7 +96,8 @@ func TestEveryFrameComesOnceWithItsContext(t *testing.T) {
 			for _, shards := range []int{1, 3} {
 				var all []int
 				for shard := range shards {
-					all = append(all, slices.Concat(p.epoch(t, data.Epoch{Seed: 5, Shard: shard, Shards: shards})...)...)
+					all = append(all,
+						slices.Concat(p.epoch(t, data.Epoch{Seed: 5, Shard: shard, Shards: shards})...)...)
 				}
 				slices.Sort(all)
 				if len(all) != len(p.want) || len(slices.Compact(all)) != len(p.want) {

@@ -42,7 +42,8 @@ func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (_ *j
 	if j.objective, err = layers.ParseObjective(c.objective, net.OutputDim()); err != nil {
 		return nil, fmt.Errorf("%s: %w", net.name, err)
 	}
-	if _, normalized := all.WithoutLast(nnet.Softmax, nnet.BlockSoftmax, nnet.Parallel); !normalized && c.objective == "xent" {
+	if _, normalized := all.WithoutLast(nnet.Softmax, nnet.BlockSoftmax, nnet.Parallel); !normalized &&
+		c.objective == "xent" {
 		return nil, fmt.Errorf("%s must end in a <Softmax>, for the cross-entropy", net.name)
 	}
 	for _, corpus := range corpora {
@@ -73,7 +74,8 @@ func (j *job) takeUtterances(net *Network, transform layers.Chain) error {
 	j.streams = cmp.Or(j.streams, batch.DefaultStreams)
 	switch {
 	case j.batch > 0 || j.buffer > 0:
-		return fmt.Errorf("%s takes utterances in order, not shuffled frames, so it has no batch size or buffer size: set its streams", net.name)
+		return fmt.Errorf("%s takes utterances in order, not shuffled frames, so it has no batch size or buffer "+
+			"size: set its streams", net.name)
 	case j.streams > maxStreams || j.truncate > batch.MaxFrames/j.streams:
 		return fmt.Errorf("a step has at most %d streams and %d frames", maxStreams, batch.MaxFrames)
 	case len(transform) > 0:

@@ -12,7 +12,8 @@ import (
 
 func TestTotalsAreWeightedMeans(t *testing.T) {
 	// Through a Softmax these frames are (3/4, 1/4) and (1/2, 1/2).
-	features, targets := tablesOf(t, "a [ 1.09861229 0\n0 0 ]\nb [ 1.09861229 0 ]\nc [ 9 9 ]\n", "a [ 0 1 ] [ 0 0.25 1 0.75 ]\nb [ 1 1 ]\nc [ 0 1 ]\n")
+	features, targets := tablesOf(t, "a [ 1.09861229 0\n0 0 ]\nb [ 1.09861229 0 ]\nc [ 9 9 ]\n",
+		"a [ 0 1 ] [ 0 0.25 1 0.75 ]\nb [ 1 1 ]\nc [ 0 1 ]\n")
 	corpus := open(t, features, targets,
 		FrameWeights("ark:"+writeFile(t, "frames", "a [ 1 2 ]\nb [ 1 ]\nc [ 1 ]\n")),
 		UtteranceWeights("ark:"+writeFile(t, "utterances", "a 1\nb 5\nc 0\n")))
@@ -24,7 +25,8 @@ func TestTotalsAreWeightedMeans(t *testing.T) {
 			"multitask,mse,1,1,mse,1,0.25": 0.5*(1.0/16+2.0/16)/3 + 0.25*0.5*(2.0/16+5*9.0/16)/7,
 		} {
 			for _, batching := range []Option{BatchSize(2), Streams(2)} {
-				got := must(Evaluate(t.Context(), eng, networkOf(t, softmax2), corpus, Objective(objective), batching))(t)
+				got := must(Evaluate(t.Context(), eng, networkOf(t, softmax2), corpus, Objective(objective), batching))(
+					t)
 				wantNear(t, objective, []float64{float64(got.Examples()), got.Loss()}, []float64{3, want})
 				if objective == "xent" {
 					wantNear(t, "the accuracy", got.Mean("accuracy"), 1.0/8)
@@ -39,12 +41,16 @@ func TestTheLastOfARepeatedClassCounts(t *testing.T) {
 	features, targets := tablesOf(t, "a [ 0 1 ]\n", "a [ 0 0.9 0 0.3 1 0.4 ]\n")
 	got := must(Evaluate(t.Context(), enginetest.Open(t, "cpu"), networkOf(t, softmax2), open(t, features, targets)))(t)
 	total := math.Log(1 + math.E)
-	wantNear(t, "the loss", []float64{got.Loss()}, []float64{(0.3*(math.Log(0.3)+total) + 0.4*(math.Log(0.4)+total-1)) / 0.7})
+	wantNear(t, "the loss", []float64{got.Loss()}, []float64{
+		(0.3*(math.Log(0.3)+total) + 0.4*(math.Log(0.4)+total-1)) / 0.7,
+	})
 }
 
 func TestASourceHasItsWeights(t *testing.T) {
-	features, targets := tablesOf(t, "a [ 1\n2\n3 ]\nlong [ 1\n2\n3\n4 ]\nunweighted [ 1 ]\n", "a 0 1 1\nlong 0 0 0 0\nunweighted 0\n")
-	corpus := open(t, features, targets, MaxFrames(3), FrameWeights("ark:"+writeFile(t, "frames", "a [ 0.5 2 ]\nlong [ 1 1 1 1 ]\n")))
+	features, targets := tablesOf(t, "a [ 1\n2\n3 ]\nlong [ 1\n2\n3\n4 ]\nunweighted [ 1 ]\n",
+		"a 0 1 1\nlong 0 0 0 0\nunweighted 0\n")
+	corpus := open(t, features, targets, MaxFrames(3),
+		FrameWeights("ark:"+writeFile(t, "frames", "a [ 0.5 2 ]\nlong [ 1 1 1 1 ]\n")))
 	var weights [][]float32
 	for tuple, err := range corpus.Open(t.Context(), data.Epoch{}) {
 		weights = append(weights, must(kiln.Data[float32](must(tuple, err)(t)[2]))(t))

@@ -35,12 +35,16 @@ func compileLayer(eng *kiln.Engine, f func(kiln.Tensor) kiln.Tensor) *kiln.Progr
 	return eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{f(in[0])} })
 }
 
-func applyTo(t *testing.T, eng *kiln.Engine, f func(kiln.Tensor) kiln.Tensor, inputs []kio.Matrix) (outputs []kio.Matrix) {
+func applyTo(
+	t *testing.T, eng *kiln.Engine, f func(kiln.Tensor) kiln.Tensor, inputs []kio.Matrix,
+) (outputs []kio.Matrix) {
 	t.Helper()
 	program := compileLayer(eng, f)
 	for _, m := range inputs {
 		out := must(program.Run(t.Context(), kiln.NewArray(m.Data, m.Rows, m.Cols)))(t)[0]
-		outputs = append(outputs, kio.Matrix{Rows: out.Shape()[0], Cols: out.Shape()[1], Data: must(kiln.Data[float32](out))(t)})
+		outputs = append(outputs, kio.Matrix{
+			Rows: out.Shape()[0], Cols: out.Shape()[1], Data: must(kiln.Data[float32](out))(t),
+		})
 	}
 	return outputs
 }
@@ -49,9 +53,13 @@ func TestForwardMatchesKaldi(t *testing.T) {
 	root := testenv.Shared(t, "data", "kaldi")
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		inputs := matricesOf(t, filepath.Join(root, "nnets", "input.ark"))
-		for _, name := range []string{"affine", "add-shift", "rescale", "sigmoid", "softmax", "splice", "dnn", "blstm-projected", "multi-basis", "sentence-averaging"} {
+		for _, name := range []string{
+			"affine", "add-shift", "rescale", "sigmoid", "softmax", "splice", "dnn", "blstm-projected", "multi-basis",
+			"sentence-averaging",
+		} {
 			net := must(ReadNetwork(t.Context(), filepath.Join(root, "nnets", name, "model.nnet")))(t)
-			wantNear(t, name, applyTo(t, eng, net.Forward, inputs), matricesOf(t, filepath.Join(root, "nnets", name, "expected.txt")))
+			wantNear(t, name, applyTo(t, eng, net.Forward, inputs),
+				matricesOf(t, filepath.Join(root, "nnets", name, "expected.txt")))
 		}
 		dir := filepath.Join(root, "steps", "forward-no-softmax")
 		net := must(ReadNetwork(t.Context(), filepath.Join(dir, "start.nnet")))(t)
@@ -66,7 +74,9 @@ func TestVariablesHaveKaldisNames(t *testing.T) {
 	for name, v := range maps.Collect(kiln.Vars(net).All()) {
 		isParam[name] = v.IsParam()
 	}
-	wantNear(t, "variables", isParam, map[string]bool{"0.shift_data": false, "1.linearity": true, "1.bias": true, "3.linearity": true, "3.bias": true})
+	wantNear(t, "variables", isParam, map[string]bool{
+		"0.shift_data": false, "1.linearity": true, "1.bias": true, "3.linearity": true, "3.bias": true,
+	})
 }
 
 func TestWriteTakesAClonesOwnValues(t *testing.T) {

@@ -105,7 +105,8 @@ func Streams(count int) Option {
 }
 
 // Truncate trains on this many frames of each of the [Streams] a step, in place of whole utterances. An LstmProjected
-// keeps its state from step to step; any other component sees only the step's frames. Validation takes whole utterances.
+// keeps its state from step to step; any other component sees only the step's frames. Validation takes whole
+// utterances.
 func Truncate(frames int) Option {
 	return option("Truncate", optset.Positive(frames), func(c *config) { c.truncate = frames })
 }
@@ -147,7 +148,8 @@ func Penalties(l1, l2 float64) Option {
 }
 
 // SaveBest keeps the best model so far in a file, from the first epoch that lowers the loss on; if none does, the file
-// is left alone. It is replaced whole, while the next epoch runs, and is up to date when [Train] returns, also with an error.
+// is left alone. It is replaced whole, while the next epoch runs, and is up to date when [Train] returns, also with an
+// error.
 func SaveBest(path string) Option {
 	return option("SaveBest", optset.Require(path != "", "the path is empty"), func(c *config) { c.path = path })
 }

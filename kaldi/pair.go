@@ -117,7 +117,8 @@ func (c *Corpus) choose(matches []match, config *config) error {
 			}
 			skipped[reason], total = skipped[reason]+1, total+1
 			if skipped[reason] <= named {
-				config.logger.Warn(fmt.Sprintf("%v: skipping utterance %s: %s", c.features, c.features.Key(i), fmt.Sprintf(format, args...)))
+				config.logger.Warn(fmt.Sprintf("%v: skipping utterance %s: %s",
+					c.features, c.features.Key(i), fmt.Sprintf(format, args...)))
 			}
 		}
 		m.frames = min(m.rows, m.targeted, m.weighted)
@@ -132,7 +133,8 @@ func (c *Corpus) choose(matches []match, config *config) error {
 		case int(max(m.rows, m.targeted)-min(m.rows, m.targeted)) >= config.tolerance:
 			skip(mismatched, "it has %d frames, but %d targets in %v", m.rows, m.targeted, c.targets)
 		case int(max(m.rows, m.targeted, m.weighted)-m.frames) >= config.tolerance:
-			skip(unweighted, "it has %d frames and %d targets, but %d weights in %v", m.rows, m.targeted, m.weighted, c.weights)
+			skip(unweighted, "it has %d frames and %d targets, but %d weights in %v",
+				m.rows, m.targeted, m.weighted, c.weights)
 		case m.frames == 0:
 			skip(empty, "it is empty")
 		default:
@@ -143,7 +145,8 @@ func (c *Corpus) choose(matches []match, config *config) error {
 	summary := fmt.Sprintf("of %d utterances, %d with no targets in %v, %d with targets of another length and %d empty",
 		len(matches), skipped[untargeted], c.targets, skipped[mismatched], skipped[empty])
 	if c.weighted {
-		summary += fmt.Sprintf("; %d with no weights that fit, and %d of weight 0", skipped[unweighted], len(matches)-len(c.entries)-total)
+		summary += fmt.Sprintf("; %d with no weights that fit, and %d of weight 0",
+			skipped[unweighted], len(matches)-len(c.entries)-total)
 	}
 	if config.maxFrames < math.MaxInt32 {
 		summary += fmt.Sprintf("; %d too long", skipped[tooLong])

@@ -6,9 +6,9 @@ import (
 	"github.com/kiln/kiln/internal/kaldi/nnet"
 )
 
-// transformRNG is a second counter for an engine's random numbers, for a transform that drops values out. A run that goes on
-// from a checkpoint transforms some frames again, which must draw what they did before, and must not move the steps'
-// counter. A nil one does nothing.
+// transformRNG is a second counter for an engine's random numbers, for a transform that drops values out. A run that
+// goes on from a checkpoint transforms some frames again, which must draw what they did before, and must not move the
+// steps' counter. A nil one does nothing.
 type transformRNG struct {
 	eng     *kiln.Engine
 	counter *kiln.Var
@@ -19,7 +19,10 @@ func newTransformRNG(eng *kiln.Engine, transform layers.Chain) *transformRNG {
 	if !transform.Has(nnet.Dropout) {
 		return nil
 	}
-	return &transformRNG{eng: eng, counter: eng.RandomState().Filter(func(name string, _ *kiln.Var) bool { return name == "step" }).At(0)}
+	return &transformRNG{
+		eng: eng, counter: eng.RandomState().Filter(func(name string, _ *kiln.Var) bool { return name == "step" }).
+			At(0),
+	}
 }
 
 // set starts from a place in an epoch. The steps count up from 0, so these counts are negative.

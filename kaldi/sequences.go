@@ -54,7 +54,9 @@ func (s sequences) countDown(blocks iter.Seq2[*batch.Block, error], frames int64
 }
 
 // yieldFrom finds the position by making the blocks before it again. The transform runs between the steps.
-func (s sequences) yieldFrom(e data.Epoch, blocks iter.Seq2[*batch.Block, error], yield func([]*kiln.Array, error) bool) error {
+func (s sequences) yieldFrom(
+	e data.Epoch, blocks iter.Seq2[*batch.Block, error], yield func([]*kiln.Array, error) bool,
+) error {
 	d, used, wanted := s.job.rng, e.Position, true
 	d.set(e.Number, 0)
 	err := d.swap(func() error {

@@ -33,9 +33,11 @@ func (c *Corpus) tooManySkipped(config *config, counts [reasons]int, first [reas
 	case empty:
 		table, cause = c.features.String(), "making the features or the targets probably failed"
 	case unweighted:
-		table = strings.Join(slices.DeleteFunc([]string{config.frameWeights, config.utteranceWeights}, func(s string) bool { return s == "" }), " or ")
+		table = strings.Join(slices.DeleteFunc([]string{config.frameWeights, config.utteranceWeights},
+			func(s string) bool { return s == "" }), " or ")
 		cause = "the weights are probably cut off, or were made for other data"
 	}
 	return fmt.Errorf("%s: %w: %d of the %d in %v, which is over %.4g%%. The first is %s: %s; %s",
-		table, ErrTooManySkipped, total, c.features.Len(), c.features, 100*config.maxSkipped, c.features.Key(earliest.utterance), earliest.why, cause)
+		table, ErrTooManySkipped, total, c.features.Len(), c.features, 100*config.maxSkipped,
+		c.features.Key(earliest.utterance), earliest.why, cause)
 }

@@ -55,8 +55,16 @@ func (c *Corpus) Normalizer(ctx context.Context, splice int) (*Network, error) {
 	}
 	return newNetwork("the normalising transform", &nnet.Network{Components: []*nnet.Component{
 		{Type: nnet.Splice, In: c.dim, Out: width, Offsets: offsets},
-		{Type: nnet.AddShift, In: width, Out: width, Params: []nnet.Param{{Name: "shift_data", Shape: []int{width}, Data: shift}}},
-		{Type: nnet.Rescale, In: width, Out: width, Params: []nnet.Param{{Name: "scale_data", Shape: []int{width}, Data: scale}}},
+		{
+			Type: nnet.AddShift, In: width, Out: width, Params: []nnet.Param{
+				{Name: "shift_data", Shape: []int{width}, Data: shift},
+			},
+		},
+		{
+			Type: nnet.Rescale, In: width, Out: width, Params: []nnet.Param{
+				{Name: "scale_data", Shape: []int{width}, Data: scale},
+			},
+		},
 	}}), nil
 }
 

@@ -13,15 +13,17 @@ import (
 )
 
 // Train trains a network by Kaldi's update rule and schedule: at most 20 epochs under [train.Halving] from a gain of
-// 0.01 to one of 0.001, judged on cv. The network is left with its best weights. It takes shuffled frames, or utterances
-// in order under [Streams].
+// 0.01 to one of 0.001, judged on cv. The network is left with its best weights. It takes shuffled frames, or
+// utterances in order under [Streams].
 //
-// Totals count every frame once. Their "loss" is the weighted mean of the [Objective], which for "xent" is in nats, less
-// the targets' entropy. If there is a cross-entropy, "accuracy" is that of the first, from 0 to 1.
+// Totals count every frame once. Their "loss" is the weighted mean of the [Objective], which for "xent" is in nats,
+// less the targets' entropy. If there is a cross-entropy, "accuracy" is that of the first, from 0 to 1.
 //
 // Its options are [Transform], [Objective], [BatchSize], [BufferSize], [Streams], [Truncate], [LearnRate], [Momentum],
 // [Penalties], [Seed], [SaveBest], [Compile] and [Loop].
-func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corpus, opts ...Option) (_ []train.Report, err error) {
+func Train(
+	ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corpus, opts ...Option,
+) (_ []train.Report, err error) {
 	c, err := configure("Train", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams", "Truncate",
 		"LearnRate", "Momentum", "Penalties", "Seed", "SaveBest", "Compile", "Loop")
 	if err != nil {
@@ -43,11 +45,15 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 		return train.Fit(ctx, eng, j.task(net), j.source(corpus, true), slices.Concat(loop, c.loop)...)
 	}
 	s := &modelSaver{eng: eng, net: net, path: c.path, unwritable: atomicfile.Check(atomicfile.Resolve(c.path))}
-	if s.unwritable != nil { // A finished run needs no file. Any other fails at once, on the validation that it starts with.
-		loop = append(loop, train.Validate(data.FromSeq(func(yield func([]*kiln.Array, error) bool) { yield(nil, s.unwritable) })))
+	// A finished run needs no file. Any other fails at once, on the validation that it starts with.
+	if s.unwritable != nil {
+		loop = append(loop, train.Validate(data.FromSeq(func(yield func([]*kiln.Array, error) bool) {
+			yield(nil, s.unwritable)
+		})))
 	}
 	loop = append(loop, train.OnResume(s.catchUp), train.AfterEpoch(s.save))
-	reports, err := train.Fit(ctx, eng, j.task(net), j.source(corpus, true), append(slices.Concat(loop, c.loop), train.AfterEpoch(s.finish))...)
+	reports, err := train.Fit(ctx, eng, j.task(net), j.source(corpus, true),
+		append(slices.Concat(loop, c.loop), train.AfterEpoch(s.finish))...)
 	if s.unwritable != nil && errors.Is(err, s.unwritable) {
 		return nil, s.unwritable
 	}
@@ -59,8 +65,11 @@ func Train(ctx context.Context, eng *kiln.Engine, net *Network, corpus, cv *Corp
 
 // Evaluate scores a network on every frame of a corpus, with the metrics of [Train].
 // Its options are [Transform], [Objective], [BatchSize], [BufferSize], [Streams], [Compile] and [Loop].
-func Evaluate(ctx context.Context, eng *kiln.Engine, net *Network, corpus *Corpus, opts ...Option) (train.Totals, error) {
-	c, err := configure("Evaluate", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams", "Compile", "Loop")
+func Evaluate(
+	ctx context.Context, eng *kiln.Engine, net *Network, corpus *Corpus, opts ...Option,
+) (train.Totals, error) {
+	c, err := configure("Evaluate", opts, "Transform", "Objective", "BatchSize", "BufferSize", "Streams",
+		"Compile", "Loop")
 	if err != nil {
 		return train.Totals{}, err
 	}

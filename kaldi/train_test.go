@@ -139,7 +139,8 @@ func TestTrainErrors(t *testing.T) {
 		wantError(t, run(smallProto, good, Objective("multitask,xent,3,1")), "cover 3 outputs, but the network has 2")
 		wantError(t, run(smallProto, good, Penalties(0, -1)), "Penalties: 0 and -1")
 		wantError(t, run(smallProto, nil), "the corpus is nil")
-		wantError(t, run(smallProto, numbered(t, 3)), "feats.ark, utterance u0: its frames have 1 values, but", "takes 2")
+		wantError(t, run(smallProto, numbered(t, 3)), "feats.ark, utterance u0: its frames have 1 values, but",
+			"takes 2")
 		wantError(t, run(smallProto, good, Transform(networkOf(t, twoSplices))), "gives 4 values a frame", "takes 2")
 		wantError(t, run(smallProto, open(t, features, targets)), "ali.ark, utterance a: frame 1 has label 2")
 		wantError(t, run(smallProto, good, Momentum(1)), "Momentum: 1 is not from 0 up to 1")
@@ -158,12 +159,15 @@ func TestKaldiAgreesOnATrainedModel(t *testing.T) {
 	net := must(ReadNetwork(t.Context(), filepath.Join(dir, "start.nnet")))(t)
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		final, theirs := filepath.Join(t.TempDir(), "final.nnet"), filepath.Join(t.TempDir(), "out.ark")
-		must(Train(t.Context(), eng, net, corpus, corpus, Transform(transform), BatchSize(8), SaveBest(final), Loop(train.Epochs(2))))(t)
-		cmd := exec.CommandContext(t.Context(), forward, "--feature-transform="+transformPath, final, "ark:"+features, "ark:"+theirs)
+		must(Train(t.Context(), eng, net, corpus, corpus, Transform(transform), BatchSize(8), SaveBest(final),
+			Loop(train.Epochs(2))))(t)
+		cmd := exec.CommandContext(t.Context(), forward, "--feature-transform="+transformPath, final, "ark:"+features,
+			"ark:"+theirs)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
-		ours := applyTo(t, eng, func(x kiln.Tensor) kiln.Tensor { return net.Forward(transform.Forward(x)) }, matricesOf(t, features))
+		ours := applyTo(t, eng, func(x kiln.Tensor) kiln.Tensor { return net.Forward(transform.Forward(x)) },
+			matricesOf(t, features))
 		wantNear(t, "posteriors", ours, matricesOf(t, theirs))
 	})
 }
@@ -177,7 +181,8 @@ func TestCompileReachesTheTransform(t *testing.T) {
 			for _, opt := range []Option{Loop(train.Compile(kiln.Dump(&network))), Compile(kiln.Dump(&all))} {
 				must(Evaluate(t.Context(), eng, networkOf(t, smallProto), corpus, Transform(transform), order, opt))(t)
 			}
-			if some, every := strings.Count(network.String(), "\n"), strings.Count(all.String(), "\n"); some == 0 || every <= some {
+			if some, every := strings.Count(network.String(), "\n"), strings.Count(all.String(), "\n"); some == 0 ||
+				every <= some {
 				t.Errorf("the network's programs take %d lines, and all of them %d", some, every)
 			}
 		}

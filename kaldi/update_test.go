@@ -41,7 +41,8 @@ func epochInOrder(t *testing.T, eng *kiln.Engine, net *Network, corpus *Corpus, 
 	c := must(configure("test", opts, "BatchSize", "BufferSize", "LearnRate", "Momentum", "Transform", "Penalties"))(t)
 	j := must(newJob(eng, net, c, corpus))(t)
 	task := j.task(net)
-	return must(train.Fit(t.Context(), eng, task, wholeBatches{steps{j.shuffler, corpus, false, new(feed.Left)}}))(t)[0].Training
+	return must(train.Fit(t.Context(), eng, task, wholeBatches{steps{j.shuffler, corpus, false, new(feed.Left)}}))(
+		t)[0].Training
 }
 
 var lossLines = regexp.MustCompile(`(?s)After (\d+) frames.*AvgLoss: (\S+) .*FRAME_ACCURACY >> (\S+)%`)
@@ -69,7 +70,8 @@ func TestUpdateMatchesKaldi(t *testing.T) {
 			enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 				got := epochInOrder(t, eng, net, corpus, opts...)
 				wantNear(t, "the model", weightsOf(t, net, eng), want)
-				wantNear(t, "frames, loss and accuracy", []float64{float64(got.Examples()), got.Loss(), 100 * got.Mean("accuracy")}, figures)
+				wantNear(t, "frames, loss and accuracy",
+					[]float64{float64(got.Examples()), got.Loss(), 100 * got.Mean("accuracy")}, figures)
 			})
 		})
 	}

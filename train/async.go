@@ -33,7 +33,8 @@ func newAsyncSharing(ctx context.Context, f *fit) (_ sharing, err error) {
 	}
 	err = f.workers.group.Barrier(ctx)
 	if err == nil && f.master.Workers() != f.workers.size() {
-		err = fmt.Errorf("Async: %d of the %d workers have joined this master; they must all be in one process, with the same master",
+		err = fmt.Errorf("Async: %d of the %d workers have joined this master; they must all be in one process, with "+
+			"the same master",
 			f.master.Workers(), f.workers.size())
 	}
 	if err == nil {
@@ -79,7 +80,9 @@ func (e *asyncSharing) idle(ctx context.Context) (bool, error) { return false, e
 
 // holdLastSteps returns a worker's batches, and what to call after each step, which holds rank 0 back before its last
 // [feed.ClosingSteps].
-func (w *passRun) holdLastSteps(batches iter.Seq2[[]*kiln.Array, error]) (_ iter.Seq2[[]*kiln.Array, error], stepped func() error) {
+func (w *passRun) holdLastSteps(
+	batches iter.Seq2[[]*kiln.Array, error],
+) (_ iter.Seq2[[]*kiln.Array, error], stepped func() error) {
 	e, async := w.sharing.(*asyncSharing)
 	if !async || w.workers.rank() != 0 || w.workers.size() == 1 {
 		return batches, func() error { return nil }

@@ -31,7 +31,8 @@ func TestNoAsyncStepIsLost(t *testing.T) {
 				task := train.Task{Model: weight, Optimizer: optim.NewSGD(kiln.Vars(weight), 1)}
 				task.Loss = func(m *train.Meter, _ ...kiln.Tensor) kiln.Tensor { return m.Graph().Read(weight).Neg() }
 				src := batches(1, make([]float32, 100)...)
-				_, err := train.Fit(t.Context(), eng, task, src, group, train.Async(master), train.Epochs(2), train.Validate(src), train.EarlyStop(5),
+				_, err := train.Fit(t.Context(), eng, task, src, group, train.Async(master), train.Epochs(2),
+					train.Validate(src), train.EarlyStop(5),
 					train.AfterEpoch(func(r train.Report) error {
 						if loss := r.Validation.Loss(); math.Abs(loss+100*float64(r.Epoch)) > 0.01 {
 							t.Errorf("the model that was validated after epoch %d has %v steps in it", r.Epoch, -loss)
@@ -44,7 +45,8 @@ func TestNoAsyncStepIsLost(t *testing.T) {
 				t.Fatalf("%v, and %d workers have not left", err, master.Workers())
 			}
 			for _, eng := range engines {
-				enginetest.Near(t, "the weight", kiln.Scalar(valueOf(t, eng, weight)), kiln.Scalar(200.0), enginetest.TolF32)
+				enginetest.Near(t, "the weight", kiln.Scalar(valueOf(t, eng, weight)), kiln.Scalar(200.0),
+					enginetest.TolF32)
 			}
 		})
 	}
@@ -69,7 +71,8 @@ func TestNoAsyncStepIsLostAtACheckpoint(t *testing.T) {
 	}
 }
 
-// climb goes on with two epochs of 30 steps, until a worker has taken stopAfter batches, or else until the second begins.
+// climb goes on with two epochs of 30 steps, until a worker has taken stopAfter batches, or else until the second
+// begins.
 func climb(t *testing.T, device, dir string, stopAfter int) (height float64, finished bool) {
 	errBroken := errors.New("the source is broken")
 	weight := kiln.NewParam(kiln.Float32, kiln.Constant(0))
@@ -94,7 +97,8 @@ func climb(t *testing.T, device, dir string, stopAfter int) (height float64, fin
 					if taken == stopAfter {
 						cancel()
 					}
-					if stopAfter == 0 && taken > 10 { // a failure saves nothing, so the first epoch's checkpoint is the last
+					// A failure saves nothing, so the first epoch's checkpoint is the last.
+					if stopAfter == 0 && taken > 10 {
 						err = errBroken
 					}
 					if !yield(batch, err) {
@@ -105,7 +109,8 @@ func climb(t *testing.T, device, dir string, stopAfter int) (height float64, fin
 		})
 		task := train.Task{Model: weight, Optimizer: optim.NewSGD(kiln.Vars(weight), 1)}
 		task.Loss = func(m *train.Meter, _ ...kiln.Tensor) kiln.Tensor { return m.Graph().Read(weight).Neg() }
-		_, err = train.Fit(ctx, eng, task, src, group, train.Async(master), train.SyncEvery(2), train.Epochs(2), train.Checkpoint(c, 0))
+		_, err = train.Fit(ctx, eng, task, src, group, train.Async(master), train.SyncEvery(2), train.Epochs(2),
+			train.Checkpoint(c, 0))
 		if rank == 0 {
 			height, finished = valueOf(t, eng, weight), err == nil
 		}

@@ -40,8 +40,8 @@ const (
 // is an error. The identity is whatever must stay the same for a run to go on, such as its options and a digest of its
 // data. It is stored as JSON. If the folder's checkpoints have another, the error names each field that has changed.
 //
-// A folder that cannot be written is an error, unless it holds a checkpoint. That can then be loaded, as by a run that is
-// finished. Save fails, and so does [Fit] at once if it has an epoch left.
+// A folder that cannot be written is an error, unless it holds a checkpoint. That can then be loaded, as by a run that
+// is finished. Save fails, and so does [Fit] at once if it has an epoch left.
 //
 // Its options are [Logger], for which the default is slog's, and [Workers]. With that, every worker opens, saves and
 // loads together, their identities must agree, and only rank 0 uses the folder.
@@ -167,7 +167,8 @@ func (c *Checkpoints) checkWith(eng *kiln.Engine, vars *kiln.VarSet) error {
 	return errors.Join(c.check(), vars.Err())
 }
 
-// checkpointVars are the variables of a checkpoint, in groups by name: those that all workers have alike, and each one's own.
+// checkpointVars are the variables of a checkpoint, in groups by name: those that all workers have alike, and each
+// one's own.
 type checkpointVars struct{ shared, own map[string]any }
 
 func withRandom(eng *kiln.Engine, vars *kiln.VarSet) checkpointVars {
@@ -257,7 +258,8 @@ func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loa
 	return l, nil
 }
 
-// restore sets a worker's variables. One whose own are not there, or not wanted, takes rank 0's, with other random numbers.
+// restore sets a worker's variables. One whose own are not there, or not wanted, takes rank 0's, with other random
+// numbers.
 func (l *loaded) restore(eng *kiln.Engine, h checkpointVars, rank int, own bool) error {
 	load := func(section int, vars *kiln.VarSet, opts ...kiln.LoadOption) error {
 		return eng.Load(bytes.NewReader(l.sections[section]), vars, opts...)
@@ -267,7 +269,8 @@ func (l *loaded) restore(eng *kiln.Engine, h checkpointVars, rank int, own bool)
 	case !own:
 		err = load(varsSection, h.all(), kiln.AllowExtra()) // those of another way of sharing the model
 	case rank > 0 && varsSection+rank < len(l.sections): // its own may have other shapes than rank 0's
-		err = cmp.Or(load(varsSection, kiln.Vars(h.shared), kiln.AllowExtra()), load(varsSection+rank, kiln.Vars(h.own)))
+		err = cmp.Or(load(varsSection, kiln.Vars(h.shared), kiln.AllowExtra()),
+			load(varsSection+rank, kiln.Vars(h.own)))
 		if err == nil && l.version == 1 {
 			err = takeRankOffKey(eng, rank)
 		}

@@ -118,7 +118,8 @@ func TestCheckpointsRefuseAnotherRun(t *testing.T) {
 	}
 	wantError(t, errors.Join(c.Close(), c.Save(eng, kiln.Vars(x), nil)), "closed")
 	_, err = train.OpenCheckpoints(dir, identity{0.2, map[string]int{"rows": 6, "columns": 2, "new": 1}})
-	wantError(t, err, ": Data.new was not set and is now 1; Data.rows was 5 and is now 6; Rate was 0.1 and is now 0.2. ")
+	wantError(t, err,
+		": Data.new was not set and is now 1; Data.rows was 5 and is now 6; Rate was 0.1 and is now 0.2. ")
 }
 
 func TestAFailedSaveStopsFitAndCanBeTriedAgain(t *testing.T) {
@@ -129,7 +130,8 @@ func TestAFailedSaveStopsFitAndCanBeTriedAgain(t *testing.T) {
 	}
 	_, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Checkpoint(c, 0))
 	wantError(t, err, "saving a checkpoint: writing ")
-	if err := errors.Join(os.Remove(filepath.Join(dir, "00000001.ckpt")), c.Save(eng, kiln.Vars(s.weight), nil)); err != nil {
+	if err := errors.Join(os.Remove(filepath.Join(dir, "00000001.ckpt")),
+		c.Save(eng, kiln.Vars(s.weight), nil)); err != nil {
 		t.Error(err)
 	}
 }
@@ -172,7 +174,9 @@ func TestAFolderThatCannotBeWrittenServesOnlyAFinishedRun(t *testing.T) {
 	var log bytes.Buffer
 	dir = t.TempDir()
 	_, want := randomWalk(t, "cpu", dir, 2)
-	if _, got := randomWalk(t, "cpu", protect(dir), 2, train.Logger(slog.New(slog.NewTextHandler(&log, nil)))); got != want || !strings.Contains(log.String(), "no checkpoint can be saved") {
+	if _, got := randomWalk(t, "cpu", protect(dir), 2,
+		train.Logger(slog.New(slog.NewTextHandler(&log, nil)))); got != want ||
+		!strings.Contains(log.String(), "no checkpoint can be saved") {
 		t.Errorf("a loop of one's own has %v, want %v, and the log is %s", got, want, &log)
 	}
 	wantError(t, open(t, dir, "walk").Save(eng, kiln.Vars(s.weight), nil), "cannot write to "+dir)

@@ -66,7 +66,8 @@ func TestTotalsKeepWhatFloat32WouldLose(t *testing.T) {
 func TestANaNStopsAPassBeforeItsEnd(t *testing.T) {
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		var seen []int64
-		_, err := train.Evaluate(t.Context(), eng, mean, batches(1, 1, 2, float32(math.NaN()), 4, 5), train.LookAfterEveryStep(),
+		_, err := train.Evaluate(t.Context(), eng, mean, batches(1, 1, 2, float32(math.NaN()), 4, 5),
+			train.LookAfterEveryStep(),
 			train.OnProgress(func(p train.Progress) { seen = append(seen, p.Totals.Examples()) }))
 		if !errors.Is(err, train.ErrDiverged) {
 			t.Errorf("got %v", err)

@@ -24,12 +24,13 @@ func TestAFatalGPUErrorLeavesTheLastCheckpoint(t *testing.T) {
 	}
 	defer gpu.Close()
 	s, c := newScripted(nil), open(t, t.TempDir(), nil, quiet)
-	_, err = train.Fit(t.Context(), gpu, s.task, batches(1, 1, 1), train.Epochs(5), train.Checkpoint(c, 0), train.AfterEpoch(func(r train.Report) error {
-		if r.Epoch < 3 {
-			return nil
-		}
-		return gpu.GPU().Stream().Launch(stray, cuda.Elementwise(1), nil)
-	}))
+	_, err = train.Fit(t.Context(), gpu, s.task, batches(1, 1, 1), train.Epochs(5), train.Checkpoint(c, 0),
+		train.AfterEpoch(func(r train.Report) error {
+			if r.Epoch < 3 {
+				return nil
+			}
+			return gpu.GPU().Stream().Launch(stray, cuda.Elementwise(1), nil)
+		}))
 	wantError(t, err, "epoch 3: ")
 	if !strings.Contains(strings.ToLower(err.Error()), "illegal") {
 		t.Errorf("got %v", err)

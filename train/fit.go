@@ -50,12 +50,15 @@ func Fit(ctx context.Context, eng *kiln.Engine, task Task, src data.Source, opts
 	}
 	defer func() { c.workers.fail(err) }()
 	if eng == nil || src == nil || task.Model == nil || task.Optimizer == nil || task.Loss == nil {
-		return nil, errors.New("Fit needs an engine, a source, and a task with a model, an optimizer and a loss; one is nil")
+		return nil,
+			errors.New("Fit needs an engine, a source, and a task with a model, an optimizer and a loss; one is nil")
 	}
 	if err := c.checkForFit(); err != nil {
 		return nil, fmt.Errorf("Fit: %w", err)
 	}
-	f := &fit{config: c, eng: eng, task: task, model: kiln.Vars(task.Model), kind: c.sharingKind(), bestLoss: math.Inf(1)}
+	f := &fit{
+		config: c, eng: eng, task: task, model: kiln.Vars(task.Model), kind: c.sharingKind(), bestLoss: math.Inf(1),
+	}
 	if err := errors.Join(f.model.Err(), kiln.Vars(task.State).Err()); err != nil {
 		return nil, err
 	}

@@ -78,7 +78,8 @@ func TestHalving(t *testing.T) {
 		var best []bool
 		_, err := train.Fit(t.Context(), eng, s.task, batches(1, 1, 1), train.Epochs(20), train.Validate(s.cv),
 			train.Halving(0.01, 0.001), train.AfterEpoch(func(r train.Report) error {
-				weights, rates, best = append(weights, valueOf(t, eng, s.weight)), append(rates, r.Rate), append(best, r.Best)
+				weights, rates, best = append(weights, valueOf(t, eng, s.weight)), append(rates, r.Rate),
+					append(best, r.Best)
 				return nil
 			}))
 		if err != nil {
@@ -99,7 +100,8 @@ func TestHalving(t *testing.T) {
 func TestEarlyStopKeepsTheBestWeights(t *testing.T) {
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		s := newScripted([]float32{3, 4, 2, 2, 5, 0})
-		reports, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(20), train.Validate(s.cv), train.EarlyStop(2))
+		reports, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(20), train.Validate(s.cv),
+			train.EarlyStop(2))
 		if err != nil || len(reports) != 5 {
 			t.Fatalf("got %d epochs, %v; want 5", len(reports), err)
 		}
@@ -110,7 +112,8 @@ func TestEarlyStopKeepsTheBestWeights(t *testing.T) {
 func TestDivergenceRestoresTheBestWeights(t *testing.T) {
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		s := newScripted([]float32{3, 2, float32(math.NaN())})
-		reports, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(5), train.Validate(s.cv), train.Halving(0.01, 0.001))
+		reports, err := train.Fit(t.Context(), eng, s.task, batches(1, 1), train.Epochs(5), train.Validate(s.cv),
+			train.Halving(0.01, 0.001))
 		if !errors.Is(err, train.ErrDiverged) || !strings.Contains(err.Error(), "epoch 2") || len(reports) != 1 {
 			t.Fatalf("got %d epochs, %v", len(reports), err)
 		}
@@ -143,7 +146,8 @@ func TestHooksAndLog(t *testing.T) {
 		if len(passes) != 4 || !passes[2].Training || passes[3].Training || passes[3].Epoch != 2 {
 			t.Errorf("the passes were %+v", passes)
 		}
-		if text := log.String(); strings.Count(text, "\n") != 2 || !strings.Contains(text, "validation.loss=2 best=true") {
+		if text := log.String(); strings.Count(text, "\n") != 2 ||
+			!strings.Contains(text, "validation.loss=2 best=true") {
 			t.Errorf("the log is:\n%s", text)
 		}
 	})
@@ -152,10 +156,13 @@ func TestHooksAndLog(t *testing.T) {
 func TestSeedAndEpochReachTheSource(t *testing.T) {
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		src := &recorded{Source: batches(1, 1)}
-		if _, err := train.Fit(t.Context(), eng, newScripted(nil).task, src, train.Epochs(2), train.Seed(9), train.Validate(src)); err != nil {
+		if _, err := train.Fit(t.Context(), eng, newScripted(nil).task, src, train.Epochs(2), train.Seed(9),
+			train.Validate(src)); err != nil {
 			t.Fatal(err)
 		}
-		wantNear(t, "epochs", src.epochs, []data.Epoch{{Seed: 9, Number: 1}, {Seed: 9}, {Seed: 9, Number: 2}, {Seed: 9}})
+		wantNear(t, "epochs", src.epochs, []data.Epoch{
+			{Seed: 9, Number: 1}, {Seed: 9}, {Seed: 9, Number: 2}, {Seed: 9},
+		})
 	})
 }
 
@@ -170,7 +177,10 @@ func TestErrorsEndTraining(t *testing.T) {
 			src    data.Source
 			hook   func(train.Report) error
 		}{
-			{failure, 0, data.FromSeq(func(yield func([]*kiln.Array, error) bool) { yield(nil, failure) }), func(train.Report) error { return nil }},
+			{
+				failure, 0, data.FromSeq(func(yield func([]*kiln.Array, error) bool) { yield(nil, failure) }),
+				func(train.Report) error { return nil },
+			},
 			{failure, 1, batches(1, 1), func(train.Report) error { return failure }},
 			{context.Canceled, 1, batches(1, 1), func(train.Report) error { cancel(); return nil }},
 		} {
@@ -189,7 +199,10 @@ func TestMisuse(t *testing.T) {
 			return err
 		}
 		evaluate := func(loss func(m *train.Meter, x kiln.Tensor) kiln.Tensor, opts ...train.Option) error {
-			_, err := train.Evaluate(t.Context(), eng, func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor { return loss(m, in[0]) }, batches(2, 1, 2), opts...)
+			_, err := train.Evaluate(t.Context(), eng, func(m *train.Meter,
+				in ...kiln.Tensor) kiln.Tensor {
+				return loss(m, in[0])
+			}, batches(2, 1, 2), opts...)
 			return err
 		}
 		src := batches(1, 1)
@@ -202,8 +215,12 @@ func TestMisuse(t *testing.T) {
 			"the data has no examples":      fit(batches(1)),
 			"Evaluate has no option Epochs": evaluate(nil, train.Epochs(2)),
 			"must be a scalar":              evaluate(func(_ *train.Meter, x kiln.Tensor) kiln.Tensor { return x }),
-			"returned no tensor":            evaluate(func(*train.Meter, kiln.Tensor) kiln.Tensor { return kiln.Tensor{} }),
-			"takes integers or bools":       evaluate(func(m *train.Meter, x kiln.Tensor) kiln.Tensor { m.Count(x); return x.Sum() }),
+
+			"returned no tensor": evaluate(func(*train.Meter, kiln.Tensor) kiln.Tensor { return kiln.Tensor{} }),
+			"takes integers or bools": evaluate(func(m *train.Meter, x kiln.Tensor) kiln.Tensor {
+				m.Count(x)
+				return x.Sum()
+			}),
 			"both integers and floats": evaluate(func(m *train.Meter, x kiln.Tensor) kiln.Tensor {
 				m.Add("m", x)
 				m.Add("m", x.Less(0))

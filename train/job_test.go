@@ -55,7 +55,9 @@ func (f sourceFunc) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Ar
 }
 
 // each calls work for some workers, each with an engine, and a group if there are several.
-func each(t *testing.T, device string, workers int, work func(eng *kiln.Engine, rank int, group train.Option) error) error {
+func each(
+	t *testing.T, device string, workers int, work func(eng *kiln.Engine, rank int, group train.Option) error,
+) error {
 	var engines []*kiln.Engine
 	for range workers {
 		engines = append(engines, enginetest.Open(t, device, kiln.Threads(1)))
@@ -113,12 +115,15 @@ func (j job) run(t *testing.T) outcome {
 	return outcomes[0]
 }
 
-func (j job) fit(ctx context.Context, eng *kiln.Engine, model nn.Layer, rank int, opts []train.Option) ([]train.Report, error) {
+func (j job) fit(
+	ctx context.Context, eng *kiln.Engine, model nn.Layer, rank int, opts []train.Option,
+) ([]train.Report, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	taken := 0
 	examples := func(seed, n int) data.Source {
-		src := data.Batch(data.Shuffle(data.FromArrays(enginetest.Random(seed, n, 3), enginetest.Indexes(seed, 2, n))), 4-rank)
+		src := data.Batch(data.Shuffle(data.FromArrays(enginetest.Random(seed, n, 3), enginetest.Indexes(seed, 2, n))),
+			4-rank)
 		return sourceFunc(func(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
 			return func(yield func([]*kiln.Array, error) bool) {
 				for batch, err := range src.Open(ctx, e) {

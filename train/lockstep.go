@@ -7,8 +7,9 @@ import (
 	"github.com/kiln/kiln/dist"
 )
 
-// lockstepSharing is what workers in lockstep have in common. Each round begins by counting the workers that have data, inside the graph. A worker that
-// has data never reads it, and so never waits for the device. One that has none does, to learn whether to go on.
+// lockstepSharing is what workers in lockstep have in common. Each round begins by counting the workers that have data,
+// inside the graph. A worker that has data never reads it, and so never waits for the device. One that has none does,
+// to learn whether to go on.
 type lockstepSharing struct {
 	noSharing
 	group   *dist.Group

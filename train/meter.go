@@ -7,7 +7,8 @@ import (
 )
 
 // Loss is traced to give the scalar to minimise, from a tensor for each array of a batch. Unless it adds a metric
-// named "loss" itself, what it returns is reported as the mean over the batch's examples, or under [Task.Summed] their sum.
+// named "loss" itself, what it returns is reported as the mean over the batch's examples, or under [Task.Summed] their
+// sum.
 type Loss func(m *Meter, in ...kiln.Tensor) kiln.Tensor
 
 const lossName = "loss"

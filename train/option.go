@@ -12,7 +12,8 @@ import (
 	"github.com/kiln/kiln/internal/optset"
 )
 
-// An Option configures [Fit], [Evaluate] or [OpenCheckpoints]. Hooks and compile options add up; of any other, the last one counts.
+// An Option configures [Fit], [Evaluate] or [OpenCheckpoints]. Hooks and compile options add up; of any other, the last
+// one counts.
 type Option optset.Option[config]
 
 type config struct {
@@ -85,7 +86,8 @@ func EarlyStop(patience int) Option {
 // every epoch, and a later gain under stop ends training. The optimizer's state, such as its momentum, begins every
 // epoch as it began the first.
 func Halving(start, stop float64) Option {
-	return option("Halving", optset.Require(start >= 0 && stop >= 0, "the gains are %v and %v, and must be at least 0", start, stop),
+	return option("Halving", optset.Require(start >= 0 && stop >= 0, "the gains are %v and %v, and must be at least 0",
+		start, stop),
 		func(c *config) { c.halving = &halving{start: start, stop: stop} })
 }
 
@@ -106,7 +108,9 @@ var ErrStop = errors.New("stop training")
 // AfterEpoch calls hook after each epoch, when the model has the weights with which the next one would start.
 // An error from it ends training. It may set the optimizer's rate.
 func AfterEpoch(hook func(Report) error) Option {
-	return option("AfterEpoch", optset.NotNil(hook != nil), func(c *config) { c.afterEpoch = append(c.afterEpoch, hook) })
+	return option("AfterEpoch", optset.NotNil(hook != nil), func(c *config) {
+		c.afterEpoch = append(c.afterEpoch, hook)
+	})
 }
 
 // OnProgress calls hook about twice a second during a pass, and at its end. The device is idle meanwhile.
@@ -118,17 +122,17 @@ func OnProgress(hook func(Progress)) Option {
 // its context is cancelled, and whenever an epoch has run for a time without one, unless that is 0. Files are written
 // while training goes on, and the last is on the disk when Fit returns.
 //
-// Where steps are deterministic, the run ends with the same bits however often it is stopped. Fit returns the reports of
-// the earlier epochs too. On a finished run it only restores the model, and needs no right to write, unless [Epochs]
+// Where steps are deterministic, the run ends with the same bits however often it is stopped. Fit returns the reports
+// of the earlier epochs too. On a finished run it only restores the model, and needs no right to write, unless [Epochs]
 // ended it and is now greater.
 func Checkpoint(c *Checkpoints, every time.Duration) Option {
 	return option("Checkpoint", cmp.Or(optset.Require(every >= 0, "the time %v is negative", every), c.check()),
 		func(config *config) { config.checkpoints, config.saveEvery = c, every })
 }
 
-// OnResume calls hook when [Fit] has found a checkpoint, with the reports of the epochs in it, for which [AfterEpoch] is
-// not called again. The run is finished if one is [Report.Last]. Under [Halving] or [EarlyStop] the model has its best
-// weights meanwhile. An error from it ends training.
+// OnResume calls hook when [Fit] has found a checkpoint, with the reports of the epochs in it, for which [AfterEpoch]
+// is not called again. The run is finished if one is [Report.Last]. Under [Halving] or [EarlyStop] the model has its
+// best weights meanwhile. An error from it ends training.
 func OnResume(hook func(earlier []Report) error) Option {
 	return option("OnResume", optset.NotNil(hook != nil), func(c *config) { c.onResume = append(c.onResume, hook) })
 }

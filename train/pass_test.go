@@ -34,7 +34,8 @@ func TestABadLabelIsPlaced(t *testing.T) {
 				return nn.CrossEntropy(model.Forward(in[0]), in[1])
 			}
 			_, err := train.Fit(t.Context(), eng, task, sets[0], train.Validate(sets[1]))
-			if bad, ok := errors.AsType[*kiln.DataError](err); !ok || bad.Index[0] != 1 || !strings.HasPrefix(err.Error(), want) {
+			if bad, ok := errors.AsType[*kiln.DataError](err); !ok || bad.Index[0] != 1 ||
+				!strings.HasPrefix(err.Error(), want) {
 				t.Errorf("got %v, want %s...", err, want)
 			}
 		}

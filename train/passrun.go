@@ -30,8 +30,8 @@ type Progress struct {
 	Elapsed time.Duration
 }
 
-// passRun is one run of a pass. Now and then, at a sync point between steps, the host reads the totals. Only there do the workers
-// wait for each other's hosts, so only there do they save or stop.
+// passRun is one run of a pass. Now and then, at a sync point between steps, the host reads the totals. Only there do
+// the workers wait for each other's hosts, so only there do they save or stop.
 type passRun struct {
 	*pass
 	callerCtx context.Context // the caller's
@@ -70,7 +70,8 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 	return w.state, err
 }
 
-// sourceContext returns the context for the source. A worker must read on to the next sync point, but not wait for ever.
+// sourceContext returns the context for the source. A worker must read on to the next sync point, but not wait for
+// ever.
 func (w *passRun) sourceContext() (context.Context, context.CancelFunc) {
 	const patience = 20 * time.Second
 	if w.workers.size() == 1 {

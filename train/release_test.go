@@ -20,7 +20,8 @@ func TestFittingAgainTakesNoMoreMemory(t *testing.T) {
 	batches := data.Batch(data.FromArrays(enginetest.Random(1, 16, 4), enginetest.Indexes(2, 3, 16)), 8)
 	var used [2]int64
 	for i := range used {
-		if _, err := train.Fit(t.Context(), eng, task, batches, train.Epochs(2), train.Validate(batches), train.EarlyStop(3)); err != nil {
+		if _, err := train.Fit(t.Context(), eng, task, batches, train.Epochs(2), train.Validate(batches),
+			train.EarlyStop(3)); err != nil {
 			t.Fatal(err)
 		}
 		used[i], _ = eng.Memory()

@@ -44,8 +44,8 @@ func (f *fit) save(ctx context.Context, partial bool) error {
 		return nil
 	}
 	s := storedFit{
-		BestLoss: number(f.bestLoss), SinceBest: f.sinceBest, Halving: f.halving != nil && f.halving.on, Stopped: f.stopped,
-		Sharing: f.kind, Partial: partial, Rate: number(f.rate), Elapsed: f.training.elapsed,
+		BestLoss: number(f.bestLoss), SinceBest: f.sinceBest, Halving: f.halving != nil && f.halving.on,
+		Stopped: f.stopped, Sharing: f.kind, Partial: partial, Rate: number(f.rate), Elapsed: f.training.elapsed,
 	}
 	for _, r := range f.reports {
 		s.Reports = append(s.Reports, r.stored())
@@ -74,7 +74,8 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 		if err := c.writable(ctx); err != nil { // there may be no earlier checkpoint
 			return false, err
 		}
-		f.logf("%s is from inside epoch %d, with %v, so with %v that epoch begins again", found.path, len(s.Reports)+1, s.Sharing, f.kind)
+		f.logf("%s is from inside epoch %d, with %v, so with %v that epoch begins again",
+			found.path, len(s.Reports)+1, s.Sharing, f.kind)
 		s = storedFit{}
 		found, err = c.latest(ctx, false, &s)
 	}

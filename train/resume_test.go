@@ -67,14 +67,17 @@ func TestOnlyEpochsCanBeRaised(t *testing.T) {
 	}), train.Epochs(9)}
 	for _, wantEarlier := range []int{2, 4} {
 		if got := j.run(t); !got.same(want) || calls != 2 || earlier != wantEarlier {
-			t.Errorf("after %d calls and %d earlier epochs it has %v, want %v", calls, earlier, got.figures(), want.figures())
+			t.Errorf("after %d calls and %d earlier epochs it has %v, want %v",
+				calls, earlier, got.figures(), want.figures())
 		}
 	}
 }
 
 // A place inside an epoch holds only for the same workers, so these runs are alike though one got further.
 func TestOtherWorkersGoOnFromTheEndOfAnEpoch(t *testing.T) {
-	two, three := job{device: "cpu", workers: 2}, job{device: "cpu", workers: 3, opts: []train.Option{train.SyncEvery(2)}}
+	two, three := job{device: "cpu", workers: 2}, job{
+		device: "cpu", workers: 3, opts: []train.Option{train.SyncEvery(2)},
+	}
 	two.dir, two.opts = t.TempDir(), []train.Option{train.Epochs(1)}
 	two.run(t)
 	three.dir = two.dir
@@ -96,7 +99,10 @@ func TestOtherWorkersGoOnFromTheEndOfAnEpoch(t *testing.T) {
 func TestAsyncWorkersGoOnWithEachExampleOnce(t *testing.T) {
 	for _, device := range []string{"cpu", "cuda"} {
 		t.Run(device, func(t *testing.T) {
-			j := job{device: device, workers: 2, async: true, dir: t.TempDir(), stopAfter: 5, opts: []train.Option{halving, train.SyncEvery(3)}}
+			j := job{
+				device: device, workers: 2, async: true, dir: t.TempDir(), stopAfter: 5,
+				opts: []train.Option{halving, train.SyncEvery(3)},
+			}
 			got := j.run(t)
 			for stops := 0; got.err != nil && stops < 20; stops++ {
 				got = j.run(t)
@@ -110,7 +116,8 @@ func TestAsyncWorkersGoOnWithEachExampleOnce(t *testing.T) {
 	}
 }
 
-var makeVersion = flag.String("make-checkpoints", "", "write the checkpoints of a new version of the format to this folder")
+var makeVersion = flag.String("make-checkpoints", "",
+	"write the checkpoints of a new version of the format to this folder")
 
 // The files are of two workers that average their models, stopped inside the third epoch.
 func TestVersion1GoesOn(t *testing.T) {
@@ -135,8 +142,11 @@ func TestVersion1GoesOn(t *testing.T) {
 	got := j.run(t)
 	for i, r := range got.reports {
 		epochs = append(epochs, r.Epoch)
-		for _, pair := range [][2]train.Totals{{r.Training, want.reports[i].Training}, {r.Validation, want.reports[i].Validation}} {
-			if off := pair[0].Loss() - pair[1].Loss(); !(max(off, -off) < 1e-2) || pair[0].Examples() != pair[1].Examples() {
+		for _, pair := range [][2]train.Totals{
+			{r.Training, want.reports[i].Training}, {r.Validation, want.reports[i].Validation},
+		} {
+			if off := pair[0].Loss() - pair[1].Loss(); !(max(off, -off) < 1e-2) ||
+				pair[0].Examples() != pair[1].Examples() {
 				t.Errorf("epoch %d has %v, want %v", r.Epoch, pair[0], pair[1]) // another processor rounds differently
 			}
 		}

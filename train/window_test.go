@@ -38,7 +38,8 @@ func TestWorkersFinishTheirWindows(t *testing.T) {
 		engines := []*kiln.Engine{enginetest.Open(t, "cpu"), enginetest.Open(t, "cpu")}
 		err := dist.Run(t.Context(), engines, func(ctx context.Context, g *dist.Group) error {
 			task, w := linearTask(optim.Accumulate(8))
-			_, err := train.Fit(ctx, engines[g.Rank()], task, batches(1, 3, 3, 3, 3), train.Workers(g), train.SyncEvery(every))
+			_, err := train.Fit(ctx, engines[g.Rank()], task, batches(1, 3, 3, 3, 3), train.Workers(g),
+				train.SyncEvery(every))
 			wantNear(t, "the weight", valueOf(t, engines[g.Rank()], w), -3.0)
 			return err
 		}, dist.Logger(nil))

@@ -124,8 +124,8 @@ func (f *fit) startTogether(ctx context.Context) error {
 		return err
 	}
 	options := map[string]any{
-		"Epochs": f.epochs, "Seed": f.seed, "Validate": f.validation != nil, "EarlyStop": f.patience, "Checkpoint": f.checkpoints != nil,
-		"sharing": f.kind, "Summed": f.task.Summed, "rate": number(rate),
+		"Epochs": f.epochs, "Seed": f.seed, "Validate": f.validation != nil, "EarlyStop": f.patience,
+		"Checkpoint": f.checkpoints != nil, "sharing": f.kind, "Summed": f.task.Summed, "rate": number(rate),
 	}
 	if f.halving != nil {
 		options["Halving"] = []number{number(f.halving.start), number(f.halving.stop)}

@@ -52,7 +52,8 @@ func TestUnevenShardsMakeOneWorkersUpdates(t *testing.T) {
 					}
 				}
 				for _, got := range results[1:] {
-					enginetest.Near(t, "weights and totals", kiln.NewArray(got), kiln.NewArray(results[0]), enginetest.TolF32)
+					enginetest.Near(t, "weights and totals", kiln.NewArray(got), kiln.NewArray(results[0]),
+						enginetest.TolF32)
 					enginetest.Near(t, "weights and totals", kiln.NewArray(got), kiln.NewArray(results[1]), 0)
 				}
 			})
@@ -64,7 +65,8 @@ func TestUnevenShardsMakeOneWorkersUpdates(t *testing.T) {
 func fitDealt(ctx context.Context, eng *kiln.Engine, summed bool, group train.Option) ([]float64, error) {
 	model, told := nn.NewLinear(3, 2), kiln.NewBuffer(kiln.Int64, kiln.Init{})
 	task := train.Task{
-		Model: model, Optimizer: optim.NewSGD(kiln.Vars(model), 0.01, optim.Momentum(0.5), optim.WeightDecay(0.1)), Summed: summed,
+		Model: model, Optimizer: optim.NewSGD(kiln.Vars(model), 0.01, optim.Momentum(0.5), optim.WeightDecay(0.1)),
+		Summed:       summed,
 		BeforeUpdate: func(examples kiln.Tensor) { examples.Graph().Assign(told, examples.Add(told)) },
 		Loss: func(_ *train.Meter, in ...kiln.Tensor) kiln.Tensor {
 			losses := model.Forward(in[0]).Sub(1).Square().Sum(1)
@@ -92,7 +94,8 @@ func fitDealt(ctx context.Context, eng *kiln.Engine, summed bool, group train.Op
 func TestWorkersStartAlikeAndDrawApart(t *testing.T) {
 	var weights, drawn [2]float64
 	err := each(t, "cpu", 2, func(eng *kiln.Engine, rank int, group train.Option) error {
-		weight, last := kiln.NewParam(kiln.Float32, kiln.Constant(float64(1+rank))), kiln.NewBuffer(kiln.Float32, kiln.Init{})
+		weight, last := kiln.NewParam(kiln.Float32, kiln.Constant(float64(1+rank))),
+			kiln.NewBuffer(kiln.Float32, kiln.Init{})
 		task := train.Task{Model: weight, Optimizer: optim.NewSGD(kiln.Vars(weight), 0)}
 		task.Loss = func(m *train.Meter, in ...kiln.Tensor) kiln.Tensor {
 			m.Graph().Assign(last, m.Graph().Uniform())
@@ -118,7 +121,8 @@ func TestOneWorkerStopsThemAll(t *testing.T) {
 		var reports [2][]train.Report
 		var errs [2]error
 		_ = each(t, "cpu", 2, func(eng *kiln.Engine, rank int, group train.Option) error {
-			reports[rank], errs[rank] = train.Fit(t.Context(), eng, newScripted(nil).task, batches(1, 1, 1), group, train.Epochs(3), []train.Option{{}, odd}[rank])
+			reports[rank], errs[rank] = train.Fit(t.Context(), eng, newScripted(nil).task, batches(1, 1, 1), group,
+				train.Epochs(3), []train.Option{{}, odd}[rank])
 			return nil
 		})
 		if want != "" {
@@ -127,6 +131,7 @@ func TestOneWorkerStopsThemAll(t *testing.T) {
 			t.Errorf("rank 0 has %v, with %v", reports[0], errs)
 		}
 	}
-	_, err := train.Fit(t.Context(), enginetest.Open(t, "cpu"), newScripted(nil).task, batches(1, 1), train.SyncEvery(2))
+	_, err := train.Fit(t.Context(), enginetest.Open(t, "cpu"), newScripted(nil).task, batches(1, 1),
+		train.SyncEvery(2))
 	wantError(t, err, "need the option Workers")
 }

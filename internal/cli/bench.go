@@ -18,21 +18,22 @@ import (
 func init() { register[benchCommand]("bench", "Time whole training steps of standard workloads.") }
 
 type benchCommand struct {
-	Device     job.Device      `default:"auto" placeholder:"NAME" help:"Where to compute: auto, cpu, cuda or cuda:N (default: auto)."`
+	Device     job.Device      `default:"auto" placeholder:"NAME" help:"${bench_device}"`
 	JSON       bool            `help:"Print the figures as JSON."`
 	Batch      *int            `min:"1" placeholder:"N" help:"Examples in a batch (default: the workload's own)."`
 	Scale      *float64        `placeholder:"X" help:"Multiply the batch by this, such as 0.5 or 2."`
 	Inference  bool            `help:"Time the forward pass alone."`
-	Profile    string          `placeholder:"FILE" help:"After timing each case, profile ten more steps: print the table, and write a trace that Perfetto opens. With several cases, each one's name is added to the file's."`
+	Profile    string          `placeholder:"FILE" help:"${bench_profile}"`
 	Overwrite  bool            `help:"Let --profile replace a file that is not a trace."`
-	Algorithms job.TuningFlags `embed:""`
-	Cases      []string        `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"The cases to time, or the sets classic and modern (default: classic on a GPU)."`
+	Algorithms job.TuningFlags `embed:"" group:"GPU algorithms"`
+	Cases      []string        `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"${bench_cases}"`
 }
 
 func (*benchCommand) Help() string {
 	return "A step is forward, loss, backward and update, on random inputs that are already on the device. " +
 		"For embed, decode1 and decode32 it is one forward pass. " +
-		"The figure is the median of seven blocks of about 0.15 s.\n\nExample:\n\n    kiln bench --json dnn:tf32 dnn:bf16"
+		"The figure is the median of seven blocks of about 0.15 s.\n\nExample:\n\n    kiln bench --json dnn:tf32 " +
+		"dnn:bf16"
 }
 
 func (c *benchCommand) Validate() error {
@@ -73,7 +74,8 @@ func (c *benchCommand) run(ctx context.Context, con *job.Console) error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		results[name] = r
-		line := fmt.Sprintf("%-14s %9.3f ms  (%.3f to %.3f)  %6d MiB  first step %.1f s", name, r.MS, r.Min, r.Max, r.PeakMiB, r.FirstStepS)
+		line := fmt.Sprintf("%-14s %9.3f ms  (%.3f to %.3f)  %6d MiB  first step %.1f s",
+			name, r.MS, r.Min, r.Max, r.PeakMiB, r.FirstStepS)
 		if c.JSON {
 			con.Printf("%s", line)
 		} else {
@@ -95,7 +97,9 @@ func (c *benchCommand) trace(name string) job.Output {
 	return job.TraceFile(path, c.Overwrite)
 }
 
-func (c *benchCommand) measure(ctx context.Context, con *job.Console, name, device string, opening time.Duration) (r bench.Result, err error) {
+func (c *benchCommand) measure(
+	ctx context.Context, con *job.Console, name, device string, opening time.Duration,
+) (r bench.Result, err error) {
 	chosen, err := bench.Parse(name)
 	if err != nil {
 		return r, err

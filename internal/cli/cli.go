@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/job/kinds"
 
 	"github.com/alecthomas/kong"
 )
@@ -50,7 +51,8 @@ func Main() int {
 		return runKaldiTool(name, args)
 	}
 	if len(args) > 1 && args[1] == "train" {
-		// A run outlives the reader of its log. The signal is caught, since the commands of its pipes would inherit ignoring it.
+		// A run outlives the reader of its log. The signal is caught, since the commands of its pipes would inherit
+		// ignoring it.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -102,6 +104,10 @@ func newParser(args []string, stdout, stderr io.Writer, helped func()) (*kong.Ko
 		kong.Writers(stdout, stderr), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Exit(func(int) { helped() }), kong.KindMapper(reflect.String, kong.MapperFunc(verbatim)),
 	}
+	options = append(options, kong.Vars(helpTexts), kong.Vars(job.HelpTexts))
+	for _, kind := range kinds.All() {
+		options = append(options, kong.Vars(kind.About().HelpTexts))
+	}
 	byName := map[string]command{}
 	for _, c := range commands {
 		byName[c.name] = c.fresh()
@@ -113,7 +119,8 @@ func newParser(args []string, stdout, stderr io.Writer, helped func()) (*kong.Ko
 	return kong.Must(&struct{}{}, append(options, kaldiToolHelp()...)...), byName
 }
 
-// verbatim sets a string to an argument's own bytes. Kong would replace those that are not UTF-8, and so name another file.
+// verbatim sets a string to an argument's own bytes. Kong would replace those that are not UTF-8, and so name another
+// file.
 func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
 	token, err := ctx.Scan.PopValue("string")
 	if err == nil {

@@ -13,7 +13,8 @@ import (
 
 func TestMain(m *testing.M) {
 	program := func() { os.Exit(Main()) }
-	testscript.Main(m, map[string]func(){"kiln": program, "ali-to-post": program}) // the second is for calls through a link
+	// The second is for calls through a link.
+	testscript.Main(m, map[string]func(){"kiln": program, "ali-to-post": program})
 }
 
 // TestScripts runs the scripts in testdata. Each starts with the files of tiny.files beside its own.

@@ -76,7 +76,9 @@ func TestCompletionInShells(t *testing.T) {
 	}
 	t.Run("fish", func(t *testing.T) {
 		t.Parallel()
-		args := []string{"--no-config", "-c", `kiln completion fish | source; for line in $argv; echo (complete -C $line); end`}
+		args := []string{
+			"--no-config", "-c", `kiln completion fish | source; for line in $argv; echo (complete -C $line); end`,
+		}
 		for _, c := range cases {
 			args = append(args, c[0])
 		}

@@ -25,14 +25,15 @@ func init() {
 
 type demoCommand struct {
 	Engine job.EngineFlags `embed:""`
-	Time   *time.Duration  `placeholder:"DURATION" help:"How long to train, as in 10s or 5m (default: 25s on the CPU, 30s on a GPU)."`
-	Seed   uint64          `placeholder:"N" help:"Seeds the first weights, the batches and the sample. Training follows the clock, so two runs still differ."`
-	Dir    string          `arg:"" optional:"" help:"A folder of text files, at any depth (default: the Go toolchain's source, or some of kiln's own)."`
+	Time   *time.Duration  `placeholder:"DURATION" help:"${demo_time}"`
+	Seed   uint64          `placeholder:"N" help:"${demo_seed}"`
+	Dir    string          `arg:"" optional:"" help:"${demo_dir}"`
 }
 
 func (*demoCommand) Help() string {
-	return "The model learns to predict the next byte. Its loss on held-out text goes to standard error as it falls, and a sample " +
-		"to standard output. A GPU trains a larger model, in bf16, given a megabyte of text or more. Hidden and binary files are left out, " +
+	return "The model learns to predict the next byte. Its loss on held-out text goes to standard error as it falls, " +
+		"and a sample to standard output. A GPU trains a larger model, in bf16, given a megabyte of text or more. " +
+		"Hidden and binary files are left out, " +
 		"and training ends early after twelve passes over a short text.\n\nExample:\n\n    kiln demo --time 1m ~/notes"
 }
 
@@ -53,7 +54,9 @@ func (c *demoCommand) run(ctx context.Context, con *job.Console) error {
 		return err
 	}
 	defer eng.Close()
-	config := demo.Config{Source: source, Compile: c.Engine.Compile(), Seed: c.Seed, Printf: con.Printf, Duration: job.Or(c.Time, 0)}
+	config := demo.Config{
+		Source: source, Compile: c.Engine.Compile(), Seed: c.Seed, Printf: con.Printf, Duration: job.Or(c.Time, 0),
+	}
 	sample, err := demo.Run(ctx, eng, config)
 	if err != nil {
 		return err

@@ -76,7 +76,10 @@ type libraryEntry struct {
 
 func (c *devicesCommand) run(ctx context.Context, con *job.Console) error {
 	gpus, err := cuda.Devices()
-	all := inventory{Devices: []deviceEntry{{ID: "cpu", Name: cpu.Hardware(), Threads: runtime.GOMAXPROCS(0)}}, NoGPU: errorText(err)}
+	all := inventory{
+		Devices: []deviceEntry{{ID: "cpu", Name: cpu.Hardware(), Threads: runtime.GOMAXPROCS(0)}},
+		NoGPU:   errorText(err),
+	}
 	for _, d := range gpus {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -106,8 +109,8 @@ func errorText(err error) string {
 
 func describeGPU(d cuda.Device) *gpuEntry {
 	entry := &gpuEntry{
-		UUID: d.UUID, Capability: fmt.Sprintf("%d.%d", d.Major, d.Minor), FreeMemory: d.FreeMemory, TotalMemory: d.TotalMemory,
-		Exclusive: d.Exclusive, Claims: []claimEntry{}, Error: errorText(d.Err),
+		UUID: d.UUID, Capability: fmt.Sprintf("%d.%d", d.Major, d.Minor), FreeMemory: d.FreeMemory,
+		TotalMemory: d.TotalMemory, Exclusive: d.Exclusive, Claims: []claimEntry{}, Error: errorText(d.Err),
 	}
 	for _, claim := range d.Claims {
 		entry.Claims = append(entry.Claims, claimEntry(claim))
@@ -165,15 +168,18 @@ func (g *gpuEntry) lines(name string) []string {
 	if g.Error != "" {
 		lines = append(lines, "cannot be used: "+g.Error)
 	} else {
-		lines = append(lines, fmt.Sprintf("%.1f of %.1f GiB free", float64(g.FreeMemory)/gib, float64(g.TotalMemory)/gib))
+		lines = append(lines, fmt.Sprintf("%.1f of %.1f GiB free",
+			float64(g.FreeMemory)/gib, float64(g.TotalMemory)/gib))
 	}
 	for _, c := range g.Claims {
-		lines = append(lines, fmt.Sprintf("claimed by %s (pid %d, user %s) since %s", c.Program, c.PID, c.User, c.Since.Local().Format(time.DateTime)))
+		lines = append(lines, fmt.Sprintf("claimed by %s (pid %d, user %s) since %s",
+			c.Program, c.PID, c.User, c.Since.Local().Format(time.DateTime)))
 	}
 	if b := g.Bandwidth; b != nil && b.Error != "" {
 		lines = append(lines, "copies could not be timed: "+b.Error)
 	} else if b != nil {
-		lines = append(lines, fmt.Sprintf("pinned copies: %.1f GB/s to the GPU, %.1f GB/s to the host", b.ToDevice/gb, b.ToHost/gb))
+		lines = append(lines, fmt.Sprintf("pinned copies: %.1f GB/s to the GPU, %.1f GB/s to the host",
+			b.ToDevice/gb, b.ToHost/gb))
 	}
 	return lines
 }

@@ -20,7 +20,8 @@ import (
 
 var (
 	// kilnCall finds kiln at the start of a shell's command, or after a program that starts it.
-	kilnCall = regexp.MustCompile(`(?m)(?:^|[|;(]|&&|\bdo )\s*(?:\w+=\S+ +)*(?:(?:mpirun|srun|ssh|go run) [^#\n]*?)?(?:[^\s=]*/)?kiln +(.*)`)
+	kilnCall = regexp.MustCompile(
+		`(?m)(?:^|[|;(]|&&|\bdo )\s*(?:\w+=\S+ +)*(?:(?:mpirun|srun|ssh|go run) [^#\n]*?)?(?:[^\s=]*/)?kiln +(.*)`)
 	// shellWord ends with the command, at an operator or a comment.
 	shellWord = regexp.MustCompile(`^ *(?:2>|((?:'[^']*'|"[^"]*"|[^\s'"|;&<>()#])+))`)
 	variable  = regexp.MustCompile(`\$\{?\w+\}?`)
@@ -31,7 +32,8 @@ func commandLines(script string) (lines [][]string) {
 	for _, call := range kilnCall.FindAllStringSubmatch(strings.ReplaceAll(script, "\\\n", " "), -1) {
 		var args []string
 		rest := variable.ReplaceAllString(call[1], "1")
-		for word := shellWord.FindStringSubmatch(rest); word != nil && word[1] != ""; word = shellWord.FindStringSubmatch(rest) {
+		for word := shellWord.FindStringSubmatch(rest); word != nil &&
+			word[1] != ""; word = shellWord.FindStringSubmatch(rest) {
 			args, rest = append(args, strings.NewReplacer(`'`, "", `"`, "").Replace(word[1])), rest[len(word[0]):]
 		}
 		lines = append(lines, args)
@@ -55,7 +57,8 @@ func parses(t *testing.T, args []string) error {
 	if !whole {
 		args = args[:len(args)-1]
 	}
-	if _, status := parse(args, io.Discard, &stderr); status != 0 && (whole || !strings.Contains(stderr.String(), "missing flags")) {
+	if _, status := parse(args, io.Discard, &stderr); status != 0 &&
+		(whole || !strings.Contains(stderr.String(), "missing flags")) {
 		return errors.New(stderr.String())
 	}
 	return nil
@@ -114,11 +117,14 @@ func TestTheManualsCommandsParse(t *testing.T) {
 }
 
 func TestCommandLines(t *testing.T) {
-	got := commandLines("kiln a 'b c' \\\n  --d=$X 2>log # kiln e\ncd kiln && mpirun -n 2 ./kiln f | head\ngo run ./cmd/kiln g > h\n")
+	got := commandLines(
+		"kiln a 'b c' \\\n  --d=$X 2>log # kiln e\ncd kiln && mpirun -n 2 ./kiln f | head\ngo run ./cmd/kiln g > h\n")
 	if want := `[["a" "b c" "--d=1"] ["f"] ["g"]]`; fmt.Sprintf("%q", got) != want {
 		t.Errorf("got %q, want %s", got, want)
 	}
-	for _, bad := range [][]string{{"train"}, {"train", "--fast", "..."}, {"nnet-info", "--fast", "a"}, {"nnet-info", "a", "b"}} {
+	for _, bad := range [][]string{
+		{"train"}, {"train", "--fast", "..."}, {"nnet-info", "--fast", "a"}, {"nnet-info", "a", "b"},
+	} {
 		if parses(t, bad) == nil {
 			t.Errorf("%q parses", bad)
 		}
@@ -127,11 +133,13 @@ func TestCommandLines(t *testing.T) {
 
 func TestUsageOfEveryCommand(t *testing.T) {
 	for _, c := range commands {
-		if status, stdout, stderr := call(t, c.name, "--help"); status != 0 || !strings.HasPrefix(stdout, "Usage: kiln "+c.name) || stderr != "" {
+		if status, stdout, stderr := call(t, c.name, "--help"); status != 0 ||
+			!strings.HasPrefix(stdout, "Usage: kiln "+c.name) || stderr != "" {
 			t.Errorf("kiln %s --help exits with %d, and prints %q and %q", c.name, status, stdout, stderr)
 		}
 		status, stdout, stderr := call(t, c.name, "--no-such-flag")
-		if status != exitUsage || stdout != "" || !strings.Contains(stderr, "--no-such-flag") || !strings.Contains(stderr, c.name+" --help") {
+		if status != exitUsage || stdout != "" || !strings.Contains(stderr, "--no-such-flag") ||
+			!strings.Contains(stderr, c.name+" --help") {
 			t.Errorf("kiln %s --no-such-flag exits with %d, and prints %q and %q", c.name, status, stdout, stderr)
 		}
 	}
@@ -145,7 +153,8 @@ func TestPathsNeedNotBeUTF8(t *testing.T) {
 	}
 }
 
-// TestEveryCommandIsScripted makes a new command join streams.txtar, which holds all to one use of statuses and streams.
+// TestEveryCommandIsScripted makes a new command join streams.txtar, which holds all to one use of statuses and
+// streams.
 func TestEveryCommandIsScripted(t *testing.T) {
 	script, err := os.ReadFile("testdata/streams.txtar")
 	if err != nil {
@@ -180,13 +189,16 @@ func TestVersion(t *testing.T) {
 }
 
 func TestTrainHelpIsShortAndShowsOneKindsFlags(t *testing.T) {
-	if _, help, _ := call(t, "train", "--help"); strings.Count(help, "\n") > 50 || strings.Count(help, "    kiln train ") != len(kinds.All()) {
+	if _, help, _ := call(t, "train", "--help"); strings.Count(help, "\n") > 50 ||
+		strings.Count(help, "    kiln train ") != len(kinds.All()) {
 		t.Errorf("want at most 50 lines, with an example of each kind:\n%s", help)
 	}
 	for network, want := range map[string][2]string{
-		"--network=cnn": {"--augment=", "--splice="}, "--network=a.proto": {"--splice=", "--augment="}, "--hidden=1x4": {"--cv=", "--data="},
+		"--network=cnn": {"--augment=", "--splice="}, "--network=a.proto": {"--splice=", "--augment="},
+		"--hidden=1x4": {"--cv=", "--data="},
 	} {
-		if _, help, _ := call(t, "train", network, "--help"); !strings.Contains(help, want[0]) || strings.Contains(help, want[1]) {
+		if _, help, _ := call(t, "train", network, "--help"); !strings.Contains(help, want[0]) ||
+			strings.Contains(help, want[1]) {
 			t.Errorf("want %s and not %s in:\n%s", want[0], want[1], help)
 		}
 	}
@@ -198,7 +210,8 @@ func TestOtherProgramsFlagsGetASuggestion(t *testing.T) {
 		"--learning_rate": "--learn-rate?", "--resume": "run the same command again",
 	} {
 		for _, kind := range []string{"--network=cnn", "--hidden=1x4", "--out=run"} {
-			if status, _, stderr := call(t, "train", kind, flag, "1"); status != exitUsage || !strings.Contains(stderr, want) {
+			if status, _, stderr := call(t, "train", kind, flag, "1"); status != exitUsage ||
+				!strings.Contains(stderr, want) {
 				t.Errorf("%s %s exits with %d, and prints %q", kind, flag, status, stderr)
 			}
 		}
@@ -207,8 +220,11 @@ func TestOtherProgramsFlagsGetASuggestion(t *testing.T) {
 
 func TestTheKindFollowsFromTheNetwork(t *testing.T) {
 	t.Chdir(t.TempDir())
-	for _, path := range []string{"model", "cnn/final.nnet", "run/model.safetensors", "both/final.nnet", "both/model.safetensors"} {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, []byte("<Nnet>"), 0o666)); err != nil {
+	for _, path := range []string{
+		"model", "cnn/final.nnet", "run/model.safetensors", "both/final.nnet", "both/model.safetensors",
+	} {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o777),
+			os.WriteFile(path, []byte("<Nnet>"), 0o666)); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -21,7 +21,9 @@ func TestImageScripts(t *testing.T) {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "unhex": unhex, "stripes": stripes},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits": exits, "unhex": unhex, "stripes": stripes,
+		},
 	})
 }
 

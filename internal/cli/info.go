@@ -26,7 +26,7 @@ import (
 func init() { register[infoCommand]("info", "Describe a model or a weights file.") }
 
 type infoCommand struct {
-	File string `arg:"" help:"An ONNX model, a model that kiln trains, a safetensors file, a checkpoint or a run's folder."`
+	File string `arg:"" help:"${info_file}"`
 }
 
 // Help gives the long description.

@@ -33,7 +33,7 @@ type evalCommand struct {
 	KindFlags
 	Network string          `required:"" placeholder:"MODEL" help:"A run's folder, or a model's file."`
 	Data    string          `required:"" placeholder:"DATA" help:"What to score it on."`
-	JSON    bool            `help:"Print the number of examples, the loss, the accuracy (from 0 to 1) and the number skipped, as JSON."`
+	JSON    bool            `help:"${eval_json}"`
 	Engine  job.EngineFlags `embed:""`
 }
 
@@ -83,9 +83,10 @@ func (c *exportCommand) run(ctx context.Context, con *job.Console) error {
 	if err := c.kind.Export(ctx, job.Request{Console: con, Network: c.Model}, eng, &model); err != nil {
 		return err
 	}
-	file := job.Output{Flag: "--out", Path: c.Out, Overwrite: c.Overwrite, What: "this model", Matches: func(r *bufio.Reader) bool {
-		found, _ := io.ReadAll(io.LimitReader(r, int64(model.Len())+1))
-		return bytes.Equal(found, model.Bytes())
-	}}
+	file := job.Output{Flag: "--out", Path: c.Out, Overwrite: c.Overwrite, What: "this model",
+		Matches: func(r *bufio.Reader) bool {
+			found, _ := io.ReadAll(io.LimitReader(r, int64(model.Len())+1))
+			return bytes.Equal(found, model.Bytes())
+		}}
 	return file.Write(atomicfile.Bytes(c.Out, model.Bytes()).Fill)
 }

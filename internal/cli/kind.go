@@ -49,7 +49,8 @@ func (k *KindFlags) choose(command string, args []string) {
 		}
 		if kind.Flags(command) == nil {
 			if score == isModel {
-				k.refusal = fmt.Errorf("%s is one of the %s, which kiln %s does not take. %s", network, about.Name, command, about.Help[command].Text)
+				k.refusal = fmt.Errorf("%s is one of the %s, which kiln %s does not take. %s",
+					network, about.Name, command, about.Help[command].Text)
 			}
 			continue
 		}
@@ -71,7 +72,8 @@ func (k *KindFlags) choose(command string, args []string) {
 	case len(k.kinds) == 1:
 		k.kind = k.kinds[0]
 	case tied && best >= hasCompanion:
-		k.kind, k.refusal = nil, fmt.Errorf("%s holds models of two kinds; name one's file, or move the other away", network)
+		k.kind, k.refusal = nil, fmt.Errorf("%s holds models of two kinds; name one's file, or move the other away",
+			network)
 	case k.kind == nil && network == "":
 		k.refusal = job.Usagef("missing flags: --network")
 	case k.kind == nil:
@@ -125,7 +127,8 @@ func notAModel(network string) error {
 func networkIn(args []string) (network string) {
 	previous := ""
 	for _, arg := range args {
-		isValue := strings.HasPrefix(previous, "--") && !strings.Contains(previous, "=") && !slices.Contains(switches, previous)
+		isValue := strings.HasPrefix(previous, "--") && !strings.Contains(previous, "=") &&
+			!slices.Contains(switches, previous)
 		if value, found := strings.CutPrefix(arg, "--network="); found {
 			network = value
 		} else if previous == "--network" || network == "" && !isValue && !strings.HasPrefix(arg, "-") {
@@ -153,7 +156,7 @@ func flagNames(args []string) (names []string) {
 }
 
 func (k *KindFlags) flagsOf(kind job.Kind) []*kong.Flag {
-	return kong.Must(kind.Flags(k.command), kong.NoDefaultHelp()).Model.Flags
+	return kong.Must(kind.Flags(k.command), kong.NoDefaultHelp(), kong.Vars(kind.About().HelpTexts)).Model.Flags
 }
 
 // Help describes the kind or, if there is none, gives an example of each.
@@ -175,12 +178,13 @@ func (k *KindFlags) Help() string {
 	return text
 }
 
-// suggestions are for the flags that other programs have. One that is a flag applies where the command has it.
+// suggestions map the flags of other programs to ours. Each applies where the command has that flag.
 var suggestions = map[string]string{
 	"epochs": "max-epochs", "num-epochs": "max-epochs", "max-iters": "max-epochs",
-	"lr": "learn-rate", "learning-rate": "learn-rate", "minibatch-size": "batch-size", "batch": "batch-size", "bs": "batch-size",
-	"model": "network", "output": "out", "output-dir": "out", "force": "overwrite", "use-gpu": "device", "gpu": "device",
-	"feature-transform": "transform", "num-streams": "streams",
+	"lr": "learn-rate", "learning-rate": "learn-rate",
+	"minibatch-size": "batch-size", "batch": "batch-size", "bs": "batch-size",
+	"model": "network", "output": "out", "output-dir": "out", "force": "overwrite",
+	"use-gpu": "device", "gpu": "device", "feature-transform": "transform", "num-streams": "streams",
 }
 
 // explainUnknown returns a better error than kong's, if there is one, for a flag that the command does not have.
@@ -194,11 +198,13 @@ func (k *KindFlags) explainUnknown(node *kong.Node, args []string) error {
 		switch {
 		case has(node.Flags, name):
 		case owner >= 0 && k.kind != nil:
-			return fmt.Errorf("--%s is for %s, and does not apply to %s", name, k.kinds[owner].About().Name, k.kind.About().Name)
+			return fmt.Errorf("--%s is for %s, and does not apply to %s",
+				name, k.kinds[owner].About().Name, k.kind.About().Name)
 		case has(node.Flags, suggestions[usual]):
 			return fmt.Errorf("unknown flag --%s, did you mean --%s?", name, suggestions[usual])
 		case k.command == "train" && (strings.HasPrefix(name, "resume") || name == "continue"):
-			return fmt.Errorf("there is no --%s: to continue a run, run the same command again, with the same --out", name)
+			return fmt.Errorf("there is no --%s: to continue a run, run the same command again, with the same --out",
+				name)
 		}
 	}
 	return nil

@@ -50,7 +50,8 @@ type linkCommand struct {
 }
 
 func (*linkCommand) Help() string {
-	return `With that folder before Kaldi's on PATH, an nnet1 recipe trains with kiln. Links to kiln that are there already are renewed; any other file of a tool's name is an error.
+	return `With that folder before Kaldi's on PATH, an nnet1 recipe trains with kiln. Links to kiln that are there ` +
+		`already are renewed; any other file of a tool's name is an error.
 
 Example:
 

@@ -17,13 +17,14 @@ import (
 func init() { register[reportCommand]("report", "Lay training runs side by side in one HTML page.") }
 
 type reportCommand struct {
-	Out       string   `default:"runs.html" placeholder:"FILE" help:"The page to write, or - for standard output (default: runs.html)."`
+	Out       string   `default:"runs.html" placeholder:"FILE" help:"${report_out}"`
 	Overwrite bool     `help:"Let --out replace a file that is not a page."`
 	Dirs      []string `arg:"" name:"dir" help:"The --out folders of runs, finished or not."`
 }
 
 func (*reportCommand) Help() string {
-	return `The page has charts of loss, accuracy, learning rate and speed, and marks the options in which the runs differ. It is one file and needs no network.
+	return `The page has charts of loss, accuracy, learning rate and speed, and marks the options in which the runs ` +
+		`differ. It is one file and needs no network.
 
 Example:
 
@@ -57,5 +58,6 @@ func (c *reportCommand) isPage(r *bufio.Reader) bool {
 	if bytes.HasPrefix(bytes.ToLower(head), []byte("<!doctype html")) {
 		return true
 	}
-	return filepath.Ext(atomicfile.Resolve(c.Out)) == ".html" && recognize(c.Out, head) == nil && !bytes.Contains(head, []byte{0})
+	return filepath.Ext(atomicfile.Resolve(c.Out)) == ".html" && recognize(c.Out, head) == nil &&
+		!bytes.Contains(head, []byte{0})
 }

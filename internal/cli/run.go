@@ -18,7 +18,7 @@ func init() { register[runCommand]("run", "Run an ONNX model on the tensors of a
 
 type runCommand struct {
 	Model     string          `arg:"" help:"An ONNX file."`
-	Inputs    string          `placeholder:"FILE" help:"A safetensors file with a tensor for each input, under the graph's names."`
+	Inputs    string          `placeholder:"FILE" help:"${run_inputs}"`
 	Outputs   string          `required:"" placeholder:"FILE" help:"The safetensors file to write."`
 	Overwrite bool            `help:"Let --outputs replace a model, an input or any other file."`
 	Engine    job.EngineFlags `embed:""`

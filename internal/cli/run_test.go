@@ -12,7 +12,8 @@ import (
 
 func TestRunAndDescribeAnExport(t *testing.T) {
 	file := func(name string) string { return testenv.Shared(t, "oracle", "onnx", "transformer_encoder", name) }
-	model, recorded, out := file("model.onnx"), file("outputs.safetensors"), filepath.Join(t.TempDir(), "out.safetensors")
+	model, recorded, out := file("model.onnx"), file("outputs.safetensors"),
+		filepath.Join(t.TempDir(), "out.safetensors")
 	expect := func(status int, text string, args ...string) {
 		t.Helper()
 		var said strings.Builder
@@ -20,7 +21,8 @@ func TestRunAndDescribeAnExport(t *testing.T) {
 			t.Fatalf("%q ended with %d, want %d and %q:\n%s", args, got, status, text, &said)
 		}
 	}
-	expect(0, "precision fp32", "run", model, "--device", "cpu", "--inputs", file("inputs.safetensors"), "--outputs", out, "--tuning", "deterministic", "--workspace-limit", "8")
+	expect(0, "precision fp32", "run", model, "--device", "cpu", "--inputs", file("inputs.safetensors"), "--outputs",
+		out, "--tuning", "deterministic", "--workspace-limit", "8")
 	expect(1, "the model takes the inputs", "run", model, "--device", "cpu", "--inputs", recorded, "--outputs", out)
 	expect(0, "LayerNormalization", "info", model)
 	expect(0, "in 1 tensors", "info", out)

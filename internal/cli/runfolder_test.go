@@ -34,7 +34,8 @@ func TestAnInterruptedRunSaysWhatItKept(t *testing.T) {
 	if err := txtar.Write(files, "."); err != nil {
 		t.Fatal(err)
 	}
-	args := strings.Fields(`train --device cpu --network nnet.proto --transform transform.nnet --learn-rate 0.3 --batch-size 4 --out . --overwrite
+	args := strings.Fields(`train --device cpu --network nnet.proto --transform transform.nnet --learn-rate 0.3 ` +
+		`--batch-size 4 --out . --overwrite
 		--train ark:feats.ark --train-targets ark:ali.ark --cv ark:feats.ark --cv-targets ark:ali.ark`)
 	for _, c := range [][2]string{
 		{"epoch  0", "\nno model was saved\n"},
@@ -45,7 +46,8 @@ func TestAnInterruptedRunSaysWhatItKept(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		stderr := &interrupter{words: c[0], cancel: cancel}
 		status := run(ctx, args, io.Discard, stderr)
-		if got := stderr.String(); status != exitFailure || !strings.Contains(got, c[1]) || !strings.HasSuffix(got, "kiln: interrupted\n") {
+		if got := stderr.String(); status != exitFailure || !strings.Contains(got, c[1]) ||
+			!strings.HasSuffix(got, "kiln: interrupted\n") {
 			t.Errorf("the status is %d, and want %q in:\n%s", status, c[1], got)
 		}
 	}

@@ -37,8 +37,11 @@ func TestEveryTargetAndWeightIsCompared(t *testing.T) {
 	write("other-weights", func(i int) string { return map[bool]string{false: "[ 1 ]", true: "[ 2 ]"}[i == 1] })
 
 	args := trainArgs("--network proto --device cpu --max-epochs 1 --batch-size 64 --randomizer-size 64 "+
-		"--train scp:feats.scp --train-targets ark:ali --cv scp:cv.scp --cv-targets ark:ali --frame-weights ark:weights", "run")
+		"--train scp:feats.scp --train-targets ark:ali --cv scp:cv.scp --cv-targets ark:ali --frame-weights "+
+		"ark:weights", "run")
 	start(t, dir, args...).wait(t, 0)
-	start(t, dir, append(args, "--train-targets", "ark:other-ali")...).wait(t, 1, "data: the training data has changed\\. ")
-	start(t, dir, append(args, "--frame-weights", "ark:other-weights")...).wait(t, 1, "data: the training data has changed\\. ")
+	start(t, dir, append(args, "--train-targets", "ark:other-ali")...).
+		wait(t, 1, "data: the training data has changed\\. ")
+	start(t, dir, append(args, "--frame-weights", "ark:other-weights")...).
+		wait(t, 1, "data: the training data has changed\\. ")
 }

@@ -28,7 +28,9 @@ func TestAKilledRunEndsWithTheSameBytes(t *testing.T) {
 	for i, c := range []struct{ name, job string }{
 		{"frames", framesJob}, {"dropout", dropoutJob}, {"recurrent", lstmJob}, {"images", imagesJob},
 		{"recurrent, whole", strings.Replace(lstmJob, "--streams 4 --truncate 5", "--streams 1", 1)},
-		{"dropout, allreduce", dropoutJob + " --workers 2"}, {"recurrent, averaged", lstmJob + " --workers 2 --sync-every 2"},
+		{"dropout, allreduce", dropoutJob + " --workers 2"}, {
+			"recurrent, averaged", lstmJob + " --workers 2 --sync-every 2",
+		},
 		{"images, allreduce", imagesJob + " --workers 3"},
 	} {
 		devices := []string{"cpu", "cuda"}
@@ -44,7 +46,9 @@ func TestAKilledRunEndsWithTheSameBytes(t *testing.T) {
 				dir, random, continued := smallData(t), rand.New(rand.NewPCG(uint64(i), 9)), ""
 				start(t, dir, trainArgs(c.job, "whole", "--device", device)...).wait(t, 0)
 				args := trainArgs(c.job, "killed", "--device", device, "--checkpoint-every", "1ns")
-				for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL, syscall.SIGKILL} {
+				for _, signal := range []syscall.Signal{
+					syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL, syscall.SIGKILL,
+				} {
 					p := start(t, dir, args...)
 					p.await("killed", 1+random.IntN(10))
 					time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
@@ -113,18 +117,22 @@ func TestAFinishedRunFailsIfItsModelCannotBeRestored(t *testing.T) {
 	start(t, dir, args...).wait(t, 0)
 	start(t, dir, "rm", "run/report.html").wait(t, 0)
 	protect(t, filepath.Join(dir, "run"))
-	start(t, dir, unprivileged(t, args)...).wait(t, 0, `^warning: run/report.html is missing or damaged, and cannot be restored: `)
+	start(t, dir, unprivileged(t, args)...).
+		wait(t, 0, `^warning: run/report.html is missing or damaged, and cannot be restored: `)
 	start(t, dir, "sh", "-c", "chmod u+w run/final.nnet && : >run/final.nnet").wait(t, 0)
-	start(t, dir, unprivileged(t, args)...).wait(t, 1, `^kiln: run/final.nnet is missing or damaged, and cannot be restored: .*permission denied$`)
+	start(t, dir, unprivileged(t, args)...).
+		wait(t, 1, `^kiln: run/final.nnet is missing or damaged, and cannot be restored: .*permission denied$`)
 }
 
 // A limit on the size of files fails a write as a full disk does.
 func TestAFullDiskLeavesTheLastCheckpoint(t *testing.T) {
 	t.Parallel()
-	dir, job := smallData(t), "--splice 1 --hidden 2x128 --learn-rate 0.001 --momentum 0.5 --batch-size 16 --device cpu"+tables
+	dir, job := smallData(t),
+		"--splice 1 --hidden 2x128 --learn-rate 0.001 --momentum 0.5 --batch-size 16 --device cpu"+tables
 	start(t, dir, trainArgs(job, "whole")...).wait(t, 0)
 	start(t, dir, trainArgs(job, "run", "--max-epochs", "1")...).wait(t, 0)
-	limited := []string{"sh", "-c", `ulimit -f 200 && exec "$@"`, "sh"} // room for the model, but not with its momentum and best weights
+	// Room for the model, but not with its momentum and best weights.
+	limited := []string{"sh", "-c", `ulimit -f 200 && exec "$@"`, "sh"}
 	start(t, dir, append(limited, trainArgs(job, "run", "--checkpoint-every", "1ns")...)...).
 		wait(t, 1, `^kiln: epoch 2: saving a checkpoint: writing run/checkpoints/\S+: file too large$`)
 	start(t, dir, trainArgs(job, "run")...).wait(t, 0, "after epoch 1$")
@@ -136,7 +144,8 @@ func unprivileged(t *testing.T, args []string) []string {
 	if os.Getuid() != 0 {
 		return args
 	}
-	return append([]string{testenv.Program(t, "setpriv", "setpriv"), "--bounding-set=-dac_override", "--inh-caps=-all"}, args...)
+	return append([]string{testenv.Program(t, "setpriv", "setpriv"), "--bounding-set=-dac_override", "--inh-caps=-all"},
+		args...)
 }
 
 // protect makes a folder and all that is in it read-only until the test ends.
@@ -147,7 +156,9 @@ func protect(t *testing.T, dir string) {
 }
 
 func TestAFinishedRunNeedsNoRightToWrite(t *testing.T) {
-	for name, job := range map[string]string{"frames": framesJob, "images": imagesJob, "workers": imagesJob + " --workers 2"} {
+	for name, job := range map[string]string{
+		"frames": framesJob, "images": imagesJob, "workers": imagesJob + " --workers 2",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir, args := smallData(t), trainArgs(job, "run", "--device", "cpu", "--profile", "run/trace.json")
@@ -155,14 +166,18 @@ func TestAFinishedRunNeedsNoRightToWrite(t *testing.T) {
 			first.wait(t, 0)
 			result := regexp.MustCompile(`(?m)^run\S*: epoch .*$`).FindString(first.output.String())
 			protect(t, filepath.Join(dir, "run"))
-			start(t, dir, unprivileged(t, args)...).wait(t, 0, `^the run in run is finished, after 4 epochs`, "nothing to do$", "^"+regexp.QuoteMeta(result)+"$")
-			start(t, dir, unprivileged(t, append(args, "--seed", "1"))...).wait(t, 1, `other options or data: --seed was 777`)
+			start(t, dir, unprivileged(t, args)...).wait(t, 0, `^the run in run is finished, after 4 epochs`,
+				"nothing to do$", "^"+regexp.QuoteMeta(result)+"$")
+			start(t, dir, unprivileged(t, append(args, "--seed", "1"))...).
+				wait(t, 1, `other options or data: --seed was 777`)
 		})
 	}
 }
 
 func TestAnUnfinishedRunInAReadOnlyFolderIsRefusedBeforeAnEpoch(t *testing.T) {
-	for name, job := range map[string]string{"frames": framesJob + " --device cpu", "images": endless, "workers": endless + " --workers 2"} {
+	for name, job := range map[string]string{
+		"frames": framesJob + " --device cpu", "images": endless, "workers": endless + " --workers 2",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir, args := smallData(t), trainArgs(job, "run")
@@ -205,5 +220,6 @@ func TestAReadOnlyFolderIsRefusedAtOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	start(t, dir, args...).wait(t, 1, `^kiln: cannot write to run/checkpoints: permission denied$`)
-	start(t, dir, append(args, "--out", "run/checkpoints")...).wait(t, 1, `^kiln: --out: cannot write .*: permission denied$`)
+	start(t, dir, append(args, "--out", "run/checkpoints")...).
+		wait(t, 1, `^kiln: --out: cannot write .*: permission denied$`)
 }

@@ -21,7 +21,8 @@ func mpirun(t *testing.T, dir string, ranks ...[]string) *process {
 	argv := []string{"env", "XDG_CACHE_HOME=" + dir, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 		testenv.Program(t, "mpi", "mpirun"), "--oversubscribe", "--bind-to", "none"}
 	for rank, command := range ranks {
-		argv = slices.Concat(argv, []string{"-n", "1", "sh", "-c", `echo $$ > $0 && exec "$@"`, "pid" + strconv.Itoa(rank)}, command, []string{":"})
+		argv = slices.Concat(argv, []string{"-n", "1", "sh", "-c", `echo $$ > $0 && exec "$@"`,
+			"pid" + strconv.Itoa(rank)}, command, []string{":"})
 	}
 	return start(t, dir, argv[:len(argv)-1]...)
 }
@@ -67,13 +68,15 @@ func TestMPIRanksEndAsGoroutinesDo(t *testing.T) {
 		}
 		p.wait(t, p.ProcessState.ExitCode(), fault.want)
 		for rank := range 2 {
-			if status, err := os.ReadFile("/proc/" + strconv.Itoa(pidOf(t, dir, rank)) + "/status"); err == nil && !strings.Contains(string(status), "zombie") {
+			if status, err := os.ReadFile("/proc/" + strconv.Itoa(pidOf(t, dir, rank)) + "/status"); err == nil &&
+				!strings.Contains(string(status), "zombie") {
 				t.Errorf("after %v, rank %d is left", fault.signal, rank)
 			}
 		}
 	}
 	both("--max-epochs", "1000").wait(t, 0, `^worker rank=1 host=`, `^continuing from`, `^ranks/final.nnet: epoch`)
-	start(t, dir, trainArgs(job, "goroutines", "--workers", "2", "--checkpoint-every", "0", "--max-epochs", "1000")...).wait(t, 0)
+	start(t, dir, trainArgs(job, "goroutines", "--workers", "2", "--checkpoint-every", "0", "--max-epochs", "1000")...).
+		wait(t, 0)
 	wantSameRun(t, dir, "ranks", "goroutines")
 }
 
@@ -84,7 +87,8 @@ func TestMPIRanksMustAgree(t *testing.T) {
 	mpirun(t, dir, trainArgs(job, "run"), trainArgs(job, "run", "--learn-rate", "0.1")).
 		wait(t, 1, `^kiln: options and data: rank 1 has --learn-rate = 0.1, but rank 0 has 0.2$`)
 	if !testing.Short() {
-		mpirun(t, dir, trainArgs(job, "run"), trainArgs(job, "run", "--cv", "ark:absent")).wait(t, 1, `^kiln: (rank 1: )?absent: `)
+		mpirun(t, dir, trainArgs(job, "run"), trainArgs(job, "run", "--cv", "ark:absent")).
+			wait(t, 1, `^kiln: (rank 1: )?absent: `)
 	}
 }
 
@@ -98,5 +102,6 @@ func TestMPIRanksFollowTheFolderOfRank0(t *testing.T) {
 		mpirun(t, dir, trainArgs(job, "run"), trainArgs(job, "nowhere")).wait(t, 0, "^run/final.nnet: epoch")
 	}
 	checkpoint.Remove(filepath.Join(dir, "run", "checkpoints"))
-	mpirun(t, dir, trainArgs(again, "run"), trainArgs(again, "run")).wait(t, 1, "^kiln: --out would replace run/final.nnet")
+	mpirun(t, dir, trainArgs(again, "run"), trainArgs(again, "run")).
+		wait(t, 1, "^kiln: --out would replace run/final.nnet")
 }

@@ -23,10 +23,13 @@ const (
 	affine = "<AffineTransform> <InputDim> %d <OutputDim> %d <ParamStddev> 0.4 <BiasMean> 0 <BiasRange> 0\n"
 	tables = " --train ark:feats.ark --train-targets ark:ali.ark --cv ark:feats.ark --cv-targets ark:ali.ark"
 
-	framesJob  = "--splice 1 --hidden 1x8 --batch-size 16 --randomizer-size 64 --learn-rate 0.2 --momentum 0.5 --l2-penalty 1e-4" + tables
-	dropoutJob = "--network dropout.proto --transform noisy.proto --batch-size 16 --randomizer-size 64 --learn-rate 0.03" + tables
-	lstmJob    = "--network lstm.proto --transform noisy.proto --streams 4 --truncate 5 --learn-rate 0.02 --momentum 0.5" + tables
-	imagesJob  = "--network cnn --data . --batch-size 5 --augment crop,flip,erase"
+	framesJob = "--splice 1 --hidden 1x8 --batch-size 16 --randomizer-size 64 --learn-rate 0.2 --momentum 0.5 " +
+		"--l2-penalty 1e-4" + tables
+	dropoutJob = "--network dropout.proto --transform noisy.proto --batch-size 16 --randomizer-size 64 " +
+		"--learn-rate 0.03" + tables
+	lstmJob = "--network lstm.proto --transform noisy.proto --streams 4 --truncate 5 --learn-rate 0.02 " +
+		"--momentum 0.5" + tables
+	imagesJob = "--network cnn --data . --batch-size 5 --augment crop,flip,erase"
 )
 
 // smallData returns a folder with 13 utterances, 30 images, and prototypes for the jobs above.
@@ -37,7 +40,8 @@ func smallData(t *testing.T) string {
 		feats, ali = feats+fmt.Sprintf("u%d [", u), ali+fmt.Sprintf("u%d", u)
 		for range 8 + random.IntN(16) {
 			class := random.IntN(2)
-			feats, ali = feats+fmt.Sprintf("\n%.2f %.2f", float64(class)+random.NormFloat64(), random.NormFloat64()), ali+fmt.Sprint(" ", class)
+			feats, ali = feats+fmt.Sprintf("\n%.2f %.2f", float64(class)+random.NormFloat64(), random.NormFloat64()),
+				ali+fmt.Sprint(" ", class)
 		}
 		feats, ali = feats+" ]\n", ali+"\n"
 	}
@@ -51,10 +55,12 @@ func smallData(t *testing.T) string {
 	dropout := "<Dropout> <InputDim> 6 <OutputDim> 6 <DropoutRate> 0.2\n"
 	output := fmt.Sprintf(affine, 6, 2) + "<Softmax> <InputDim> 2 <OutputDim> 2\n"
 	for name, contents := range map[string]string{
-		"feats.ark": feats, "ali.ark": ali, "train-images-idx3-ubyte": string(images), "train-labels-idx1-ubyte": string(labels),
-		"noisy.proto":   "<Splice> <InputDim> 2 <OutputDim> 6 <BuildVector> -1:1 </BuildVector>\n" + dropout,
-		"dropout.proto": fmt.Sprintf(affine, 6, 6) + "<Tanh> <InputDim> 6 <OutputDim> 6\n" + dropout + output,
-		"lstm.proto":    "<LstmProjected> <InputDim> 6 <OutputDim> 6 <CellDim> 4 <ParamRange> 0.5\n" + dropout + output,
+		"feats.ark": feats, "ali.ark": ali, "train-images-idx3-ubyte": string(images),
+		"train-labels-idx1-ubyte": string(labels),
+		"noisy.proto":             "<Splice> <InputDim> 2 <OutputDim> 6 <BuildVector> -1:1 </BuildVector>\n" + dropout,
+		"dropout.proto":           fmt.Sprintf(affine, 6, 6) + "<Tanh> <InputDim> 6 <OutputDim> 6\n" + dropout + output,
+
+		"lstm.proto": "<LstmProjected> <InputDim> 6 <OutputDim> 6 <CellDim> 4 <ParamRange> 0.5\n" + dropout + output,
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(contents), 0o666); err != nil {
 			t.Fatal(err)
@@ -73,7 +79,8 @@ type process struct {
 func start(t *testing.T, dir string, argv ...string) *process {
 	t.Helper()
 	p := &process{Cmd: exec.Command(argv[0], argv[1:]...), ended: make(chan struct{})}
-	p.Dir, p.Stdout, p.Stderr, p.Env = dir, &p.output, &p.output, append(os.Environ(), "GORACE=atexit_sleep_ms=0", "TMPDIR="+t.TempDir())
+	p.Dir, p.Stdout, p.Stderr, p.Env = dir, &p.output, &p.output,
+		append(os.Environ(), "GORACE=atexit_sleep_ms=0", "TMPDIR="+t.TempDir())
 	if err := p.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -127,7 +134,8 @@ func wantSameRun(t *testing.T, dir, got, want string) {
 		files := map[string]string{}
 		entries, _ := os.ReadDir(filepath.Join(dir, out))
 		for _, e := range entries {
-			if contents, err := os.ReadFile(filepath.Join(dir, out, e.Name())); err == nil && !strings.HasPrefix(e.Name(), "events.") && !strings.HasPrefix(e.Name(), "report.") {
+			if contents, err := os.ReadFile(filepath.Join(dir, out, e.Name())); err == nil &&
+				!strings.HasPrefix(e.Name(), "events.") && !strings.HasPrefix(e.Name(), "report.") {
 				files[e.Name()] = timing.ReplaceAllString(string(contents), "")
 			}
 		}
@@ -145,5 +153,6 @@ func wantSameRun(t *testing.T, dir, got, want string) {
 }
 
 func trainArgs(job, out string, more ...string) []string {
-	return slices.Concat([]string{"kiln", "train", "--out", out, "--max-epochs", "4", "--tuning", "deterministic"}, strings.Fields(job), more)
+	return slices.Concat([]string{"kiln", "train", "--out", out, "--max-epochs", "4", "--tuning", "deterministic"},
+		strings.Fields(job), more)
 }

@@ -14,7 +14,8 @@ func init() { register[versionCommand]("version", "Print kiln's version.") }
 type versionCommand struct{}
 
 func (*versionCommand) Help() string {
-	return `That is the tag that it was built from, or else a version that ends in the commit. A build that Go did not stamp, such as that of go run, has (devel).
+	return `That is the tag that it was built from, or else a version that ends in the commit. A build that Go did ` +
+		`not stamp, such as that of go run, has (devel).
 
 Example:
 

@@ -97,7 +97,9 @@ func recordVersion1(t *testing.T, args []string, stored string) {
 	checkpoint.Remove(filepath.Join(stored, "whole", "checkpoints"))
 	older, _ := filepath.Glob(filepath.Join(stored, "checkpoints", "*.ckpt"))
 	unneeded := older[:len(older)-1]
-	for _, pattern := range []string{"*.html", "events.*", "*/.tmp*", ".tmp*", "*/lock", "whole/[^m]*", "whole/model*"} {
+	for _, pattern := range []string{
+		"*.html", "events.*", "*/.tmp*", ".tmp*", "*/lock", "whole/[^m]*", "whole/model*",
+	} {
 		paths, _ := filepath.Glob(filepath.Join(stored, pattern))
 		unneeded = append(unneeded, paths...)
 	}

@@ -33,7 +33,9 @@ const (
 )
 
 // runCollective runs one collective. Its body gets the length that each rank gave.
-func (w *Worker) runCollective(ctx context.Context, call string, length int, body func(ctx context.Context, lengths []int) error) error {
+func (w *Worker) runCollective(
+	ctx context.Context, call string, length int, body func(ctx context.Context, lengths []int) error,
+) error {
 	if err := ctx.Err(); err != nil {
 		return cmp.Or(w.Err(), err)
 	}
@@ -88,7 +90,9 @@ func (w *Worker) Barrier(ctx context.Context) error {
 // AllReduce combines a part with those of the other ranks, in place. Here and below, call describes the collective
 // in a way that must be the same on every rank.
 func (w *Worker) AllReduce(ctx context.Context, call string, op Op, part backend.Part) error {
-	return w.runCollective(ctx, call, 0, func(ctx context.Context, _ []int) error { return w.reduce(ctx, op, []backend.Part{part}) })
+	return w.runCollective(ctx, call, 0, func(ctx context.Context, _ []int) error {
+		return w.reduce(ctx, op, []backend.Part{part})
+	})
 }
 
 // Sum implements [backend.Peers].

@@ -87,7 +87,8 @@ func credentials(secret string) (*tls.Config, error) {
 		SessionTicketsDisabled: true,
 		InsecureSkipVerify:     true, // there is no authority and no name: the key itself is checked
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if len(state.PeerCertificates) == 0 || !key.Public().(ed25519.PublicKey).Equal(state.PeerCertificates[0].PublicKey) {
+			if len(state.PeerCertificates) == 0 ||
+				!key.Public().(ed25519.PublicKey).Equal(state.PeerCertificates[0].PublicKey) {
 				return errWrongJob
 			}
 			return nil

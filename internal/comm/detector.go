@@ -3,8 +3,8 @@ package comm
 import "time"
 
 const (
-	// heartbeatInterval is the time between heartbeats. Timeouts are counted in these ticks, not read from the clock, so that a job
-	// which is suspended as a whole can go on afterwards.
+	// heartbeatInterval is the time between heartbeats. Timeouts are counted in these ticks, not read from the clock,
+	// so that a job which is suspended as a whole can go on afterwards.
 	heartbeatInterval = 100 * time.Millisecond
 	// closeTimeout is how long the last messages get to arrive.
 	closeTimeout = 2 * time.Second
@@ -55,7 +55,8 @@ func (j *failureDetector) tick() (int, error) {
 		if j.position(p) > j.position(j.heartbeats[first]) {
 			first = rank
 		}
-		if gap := j.position(p) - j.position(j.heartbeats[last]); gap < 0 || gap == 0 && p.Stalled && !j.heartbeats[last].Stalled {
+		if gap := j.position(p) - j.position(j.heartbeats[last]); gap < 0 ||
+			gap == 0 && p.Stalled && !j.heartbeats[last].Stalled {
 			last = rank
 		}
 	}
@@ -75,7 +76,9 @@ func (j *failureDetector) tick() (int, error) {
 	}
 	switch p := j.heartbeats[last]; {
 	case p.Stalled:
-		return last, Failf("rank %d has waited %v for a collective that every rank has begun: a GPU or the network is stuck", last, j.timeout)
+		return last,
+			Failf("rank %d has waited %v for a collective that every rank has begun: a GPU or the network is stuck",
+				last, j.timeout)
 	case j.behind[last] > ticks:
 		return last, Failf("rank %d is stuck: it is alive, but has kept rank %d waiting for %v", last, first, j.timeout)
 	}

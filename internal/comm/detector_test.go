@@ -21,14 +21,29 @@ func TestJudge(t *testing.T) {
 		beats  int64
 		want   string
 	}{
-		"idle":    {steady(heartbeat{Begun: 3}, heartbeat{Begun: 3}, heartbeat{Begun: 3}), never, ""},
-		"slow":    {func(b int64) []heartbeat { return []heartbeat{{Begun: b/9 + 8}, {Begun: b / 9}, {Begun: b/9 + 1}} }, never, ""},
-		"silent":  {steady(heartbeat{Begun: 4}, heartbeat{Begun: 4}), ticks, "rank 2 has been silent"},
-		"stuck":   {steady(heartbeat{Begun: 9}, heartbeat{Begun: 5, Stalled: true}, heartbeat{Begun: 4}), ticks + 1, "rank 2 is stuck"},
-		"network": {steady(heartbeat{Begun: 5, Stalled: true}, heartbeat{Begun: 5}, heartbeat{Begun: 5}), 1, "the network is stuck"},
-		"its GPU": {steady(heartbeat{Begun: 5}, heartbeat{Begun: 5}, heartbeat{Begun: 5, Stalled: true}), 1, "rank 2 has waited"},
-		"left":    {steady(heartbeat{Begun: 5}, heartbeat{Begun: 4, Left: true}, heartbeat{Begun: 4}), 1, "rank 1 left"},
-		"stays":   {steady(heartbeat{Begun: 4, Left: true}, heartbeat{Begun: 4}, heartbeat{Begun: 4, Left: true}), ticks + 1, "rank 1 is stuck"},
+		"idle": {steady(heartbeat{Begun: 3}, heartbeat{Begun: 3}, heartbeat{Begun: 3}), never, ""},
+		"slow": {
+			func(b int64) []heartbeat { return []heartbeat{{Begun: b/9 + 8}, {Begun: b / 9}, {Begun: b/9 + 1}} }, never,
+			"",
+		},
+		"silent": {steady(heartbeat{Begun: 4}, heartbeat{Begun: 4}), ticks, "rank 2 has been silent"},
+		"stuck": {
+			steady(heartbeat{Begun: 9}, heartbeat{Begun: 5, Stalled: true}, heartbeat{Begun: 4}), ticks + 1,
+			"rank 2 is stuck",
+		},
+		"network": {
+			steady(heartbeat{Begun: 5, Stalled: true}, heartbeat{Begun: 5}, heartbeat{Begun: 5}), 1,
+			"the network is stuck",
+		},
+		"its GPU": {
+			steady(heartbeat{Begun: 5}, heartbeat{Begun: 5}, heartbeat{Begun: 5, Stalled: true}), 1,
+			"rank 2 has waited",
+		},
+		"left": {steady(heartbeat{Begun: 5}, heartbeat{Begun: 4, Left: true}, heartbeat{Begun: 4}), 1, "rank 1 left"},
+		"stays": {
+			steady(heartbeat{Begun: 4, Left: true}, heartbeat{Begun: 4}, heartbeat{Begun: 4, Left: true}), ticks + 1,
+			"rank 1 is stuck",
+		},
 	} {
 		j, beats := newFailureDetector(3, time.Second, true), int64(0)
 		var err error

@@ -43,7 +43,8 @@ func startHub(listener net.Listener, secret string, size int, timeout time.Durat
 	ctx, stop := context.WithCancel(context.Background())
 	h := &hub{
 		listener: listener, timeout: timeout, events: make(chan event), stop: stop, done: make(chan struct{}),
-		roster: make([]member, size), conns: make([]*connection, size), absent: size, detector: newFailureDetector(size, timeout, true),
+		roster: make([]member, size), conns: make([]*connection, size), absent: size,
+		detector: newFailureDetector(size, timeout, true),
 	}
 	context.AfterFunc(ctx, h.stopListening)
 	go h.accept(ctx, config)
@@ -172,7 +173,8 @@ func (h *hub) admit(w *connection, m member) error {
 		return Failf("rank %d on %s expects %d ranks, and rank 0 expects %d", m.Rank, m.Host, m.Size, size)
 	case h.conns[m.Rank] != nil:
 		other := h.roster[m.Rank]
-		return Failf("rank %d was started twice: as process %d on %s, and %d on %s", m.Rank, other.PID, other.Host, m.PID, m.Host)
+		return Failf("rank %d was started twice: as process %d on %s, and %d on %s",
+			m.Rank, other.PID, other.Host, m.PID, m.Host)
 	}
 	h.rejected, h.conns[m.Rank], h.roster[m.Rank] = nil, w, m
 	h.absent--

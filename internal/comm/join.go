@@ -37,7 +37,9 @@ func Join(ctx context.Context, c Config) (*Worker, error) {
 }
 
 // join brings the ranks together on the control plane, and then has connect give the worker its transport.
-func join(ctx context.Context, l Launch, c Config, connect func(context.Context, *Worker, *rendezvous, []member) error) (*Worker, error) {
+func join(
+	ctx context.Context, l Launch, c Config, connect func(context.Context, *Worker, *rendezvous, []member) error,
+) (*Worker, error) {
 	w, self := newWorker(l.Rank, l.Size, c.Timeout), describeSelf(l, c)
 	m, err := newRendezvous(l, c, self.Host)
 	if err != nil {
@@ -95,11 +97,13 @@ func (w *Worker) connect(ctx context.Context, m *rendezvous, roster []member, c 
 		return w.connectGPUs(ctx, roster, c, m.oneHost())
 	}
 	if lacksMPI >= 0 {
-		return Failf("rank %d cannot use MPI (%s), and rank %d cannot use NCCL (%s): start processes on CPUs with mpirun, as from "+
-			"`apt install openmpi-bin`, or with srun --mpi=pmix", lacksMPI, roster[lacksMPI].NoMPI, lacksNCCL, roster[lacksNCCL].NoNCCL)
+		return Failf("rank %d cannot use MPI (%s), and rank %d cannot use NCCL (%s): start processes on CPUs with "+
+			"mpirun, as from `apt install openmpi-bin`, or with srun --mpi=pmix", lacksMPI, roster[lacksMPI].NoMPI,
+			lacksNCCL, roster[lacksNCCL].NoNCCL)
 	}
 	if w.Rank == 0 && (c.GPU != nil || slices.ContainsFunc(roster, func(m member) bool { return m.UUID != "" })) {
-		c.Logger.Warn("the GPUs exchange data through MPI on the host, which is slow", "rank", lacksNCCL, "cause", roster[lacksNCCL].NoNCCL)
+		c.Logger.Warn("the GPUs exchange data through MPI on the host, which is slow", "rank", lacksNCCL,
+			"cause", roster[lacksNCCL].NoNCCL)
 	}
 	if m.link == nil {
 		if m.link, err = startMPI(ctx, m.Launch, c.Timeout); err != nil {

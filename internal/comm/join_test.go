@@ -29,8 +29,12 @@ func newCluster(t *testing.T, size int, timeout time.Duration) cluster {
 	if err != nil || listener.Close() != nil {
 		t.Fatal(err)
 	}
-	config := Config{Timeout: timeout, Address: listener.Addr().String(), Token: token, Logger: slog.New(slog.DiscardHandler)}
-	return cluster{t, Launch{Launcher: "torchrun", Size: size, Local: size, id: "job"}, config, &sharedSlots{size: size}}
+	config := Config{
+		Timeout: timeout, Address: listener.Addr().String(), Token: token, Logger: slog.New(slog.DiscardHandler),
+	}
+	return cluster{
+		t, Launch{Launcher: "torchrun", Size: size, Local: size, id: "job"}, config, &sharedSlots{size: size},
+	}
 }
 
 // start has a rank join, meet the others at a barrier, and leave. With no table it looks for a real transport.
@@ -38,13 +42,14 @@ func (c cluster) start(rank int) <-chan error {
 	outcome := make(chan error, 1)
 	c.launch.Rank = rank
 	go func() {
-		w, err := join(c.t.Context(), c.launch, c.config, func(ctx context.Context, w *Worker, m *rendezvous, roster []member) error {
-			if c.table == nil {
-				return w.connect(ctx, m, roster, c.config)
-			}
-			w.link = memory{c.table, rank}
-			return nil
-		})
+		w, err := join(c.t.Context(), c.launch, c.config,
+			func(ctx context.Context, w *Worker, m *rendezvous, roster []member) error {
+				if c.table == nil {
+					return w.connect(ctx, m, roster, c.config)
+				}
+				w.link = memory{c.table, rank}
+				return nil
+			})
 		if err == nil {
 			err = errors.Join(w.Barrier(c.t.Context()), w.Close())
 		}
@@ -96,7 +101,8 @@ func TestMisfitsAreNamed(t *testing.T) {
 	c.fail("rank 1 was started twice", c.start(0), c.start(1), c.start(1))
 	c = newCluster(t, 2, time.Minute)
 	c.table = nil
-	c.fail("torchrun started it without MPI), and rank 0 cannot use NCCL (it is not on a GPU): start processes on CPUs with mpirun", c.start(0), c.start(1))
+	c.fail("torchrun started it without MPI), and rank 0 cannot use NCCL (it is not on a GPU): start processes on "+
+		"CPUs with mpirun", c.start(0), c.start(1))
 }
 
 func TestAbsentRanksAreNamed(t *testing.T) {

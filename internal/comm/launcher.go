@@ -97,7 +97,8 @@ func launched(env func(string) string) (Launch, error) {
 		var err error
 		l.Rank, err = strconv.Atoi(rank)
 		if err != nil || l.Rank < 0 || l.Rank >= l.Size {
-			return l, fmt.Errorf("%s=%q and %s=%q are not a rank, from 0, and the number of ranks", from.rank, rank, from.size, size)
+			return l, fmt.Errorf("%s=%q and %s=%q are not a rank, from 0, and the number of ranks",
+				from.rank, rank, from.size, size)
 		}
 		from.more(&l, env)
 		return l, nil

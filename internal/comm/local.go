@@ -30,7 +30,8 @@ func Run(ctx context.Context, size int, timeout time.Duration, work func(context
 			w.serve(ctx, work)
 		}()
 	}
-	ticker, j, grace := time.NewTicker(heartbeatInterval), newFailureDetector(size, timeout, false), timeout/heartbeatInterval
+	ticker, j, grace := time.NewTicker(heartbeatInterval), newFailureDetector(size, timeout, false),
+		timeout/heartbeatInterval
 	defer ticker.Stop()
 	for len(running) > 0 && grace > 0 {
 		select {

@@ -19,7 +19,10 @@ type mpiLink struct {
 
 func startMPI(ctx context.Context, l Launch, timeout time.Duration) (*mpiLink, error) {
 	// These libraries would otherwise take over signals that Go needs, such as that of a nil pointer.
-	settings := map[string]string{"OMPI_MCA_opal_signal": "", "UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0", "IPATH_NO_BACKTRACE": "1", "HFI_NO_BACKTRACE": "1"}
+	settings := map[string]string{
+		"OMPI_MCA_opal_signal": "", "UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0", "IPATH_NO_BACKTRACE": "1",
+		"HFI_NO_BACKTRACE": "1",
+	}
 	if l.oneHost() { // shared memory only, so that nothing listens on the network
 		settings["OMPI_MCA_pml"], settings["OMPI_MCA_btl"] = "ob1", "self,vader"
 	}

@@ -132,7 +132,8 @@ func (l *gpuLink) Launch(stream uintptr, parts []backend.DevicePart) error {
 	err := l.use(func() error {
 		return nccl.Group(func() (err error) {
 			for _, p := range parts {
-				err = cmp.Or(err, l.comm.AllReduce(driver.Stream(stream), p.In, p.Out, p.Count, ncclTypes[p.DType], nccl.Sum))
+				err = cmp.Or(err,
+					l.comm.AllReduce(driver.Stream(stream), p.In, p.Out, p.Count, ncclTypes[p.DType], nccl.Sum))
 			}
 			return err
 		})
@@ -144,7 +145,9 @@ func (l *gpuLink) Launch(stream uintptr, parts []backend.DevicePart) error {
 }
 
 // staged copies data to the GPU, queues a collective on it there, and copies it back.
-func (l *gpuLink) staged(ctx context.Context, data []byte, queue func(s driver.Stream, address uintptr) error) (err error) {
+func (l *gpuLink) staged(
+	ctx context.Context, data []byte, queue func(s driver.Stream, address uintptr) error,
+) (err error) {
 	buffer, err := cuda.Alloc[byte](l.stream, len(data))
 	if err != nil {
 		return err

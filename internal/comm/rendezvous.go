@@ -23,7 +23,8 @@ type hubAddress struct {
 	Secret    string
 }
 
-// rendezvous is how the ranks learn the hub's address: from the user, through MPI, or in a file that only the user can read.
+// rendezvous is how the ranks learn the hub's address: from the user, through MPI, or in a file that only the user can
+// read.
 type rendezvous struct {
 	Launch
 	timeout time.Duration
@@ -33,7 +34,8 @@ type rendezvous struct {
 	file    string
 }
 
-const addressAdvice = "set " + AddressVar + " to a host and port of rank 0's, and " + TokenVar + " to a secret, for every rank"
+const addressAdvice = "set " + AddressVar + " to a host and port of rank 0's, and " + TokenVar +
+	" to a secret, for every rank"
 
 func newRendezvous(l Launch, c Config, host string) (*rendezvous, error) {
 	m := &rendezvous{Launch: l, timeout: c.Timeout, token: c.Token, hub: hubAddress{Version: version, Secret: c.Token}}
@@ -41,7 +43,8 @@ func newRendezvous(l Launch, c Config, host string) (*rendezvous, error) {
 	case address != "" && c.Token != "":
 		m.hub.Addresses = []string{address}
 	case c.Address != "":
-		return nil, fmt.Errorf("a job that meets at %s needs a secret: set %s, the same for every rank", c.Address, TokenVar)
+		return nil, fmt.Errorf("a job that meets at %s needs a secret: set %s, the same for every rank",
+			c.Address, TokenVar)
 	case l.viaMPI:
 	case l.id == "":
 		return nil, errors.New("the launcher does not say where rank 0 is: " + addressAdvice)

@@ -74,7 +74,8 @@ func (s *session) run(w *Worker) {
 	}
 }
 
-// awaitHubFailure keeps the connection open until the hub has announced a failure: closing it sooner could discard the one just sent.
+// awaitHubFailure keeps the connection open until the hub has announced a failure: closing it sooner could discard the
+// one just sent.
 func (s *session) awaitHubFailure(heard <-chan message) {
 	for limit := time.After(closeTimeout / 2); ; {
 		select {

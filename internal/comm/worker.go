@@ -118,9 +118,11 @@ func namesRank(err error) bool {
 	return is
 }
 
-// transportFailed handles a transport's error. That often follows from another rank's death, so it first waits for the hub to name that rank.
+// transportFailed handles a transport's error. That often follows from another rank's death, so it first waits for the
+// hub to name that rank.
 func (w *Worker) transportFailed(err error) error {
-	if w.session != nil && !namesRank(err) && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
+	if w.session != nil && !namesRank(err) && !errors.Is(err, context.Canceled) &&
+		!errors.Is(err, context.DeadlineExceeded) {
 		select {
 		case <-w.job.Done():
 		case <-time.After(closeTimeout):

@@ -26,9 +26,9 @@ func (d *Device) UnmarshalText(text []byte) error {
 
 // EngineFlags are embedded, with the tag `embed:""`, by the commands that compute.
 type EngineFlags struct {
-	Device     Device          `default:"auto" vary:"" placeholder:"NAME" help:"auto (the default), cpu, cuda or cuda:N."`
+	Device     Device          `default:"auto" vary:"" placeholder:"NAME" help:"${device}"`
 	Precision  *kiln.Precision `placeholder:"P" help:"fp32, tf32 or bf16 (default: by the device)."`
-	Algorithms TuningFlags     `embed:""`
+	Algorithms TuningFlags     `embed:"" group:"GPU algorithms"`
 }
 
 // Open starts the engine, and says what it runs on. It settles the precision, for which it is told a GPU's default.
@@ -59,11 +59,14 @@ func AdviseOnMemory(err *error, flags string) {
 
 // TuningFlags say how a GPU chooses its algorithms.
 type TuningFlags struct {
-	Tuning         string  `group:"GPU algorithms" vary:"" enum:"measured,heuristic,deterministic" default:"measured" placeholder:"HOW" help:"measured (the default) times the algorithms once, heuristic starts sooner, and deterministic makes runs agree bit for bit."`
-	WorkspaceLimit *uint32 `group:"GPU algorithms" vary:"" placeholder:"MIB" help:"The most scratch memory, in MiB, that one call into a GPU library may use."`
+	Tuning string `vary:"" enum:"measured,heuristic,deterministic" default:"measured" placeholder:"HOW" help:"${how}"`
+
+	WorkspaceLimit *uint32 `vary:"" placeholder:"MIB" help:"${workspace_limit}"`
 }
 
-var tunings = map[string]kiln.Tuning{"measured": kiln.Measured, "heuristic": kiln.Heuristic, "deterministic": kiln.Deterministic}
+var tunings = map[string]kiln.Tuning{
+	"measured": kiln.Measured, "heuristic": kiln.Heuristic, "deterministic": kiln.Deterministic,
+}
 
 // Options returns the flags as options.
 func (f TuningFlags) Options() []kiln.CompileOption {

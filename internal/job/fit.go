@@ -48,26 +48,28 @@ func (r *Run) Fit(ctx context.Context, task Task) error {
 			return err
 		}
 	}
-	err := r.runWorkers(ctx, task.Model, func(eng *kiln.Engine, rank int, group train.Option, sharing ...train.Option) error {
-		checkpoints, err := train.OpenCheckpoints(CheckpointsIn(r.Out), claim, train.Logger(r.Log), group)
-		if err != nil {
+	err := r.runWorkers(ctx, task.Model,
+		func(eng *kiln.Engine, rank int, group train.Option, sharing ...train.Option) error {
+			checkpoints, err := train.OpenCheckpoints(CheckpointsIn(r.Out), claim, train.Logger(r.Log), group)
+			if err != nil {
+				return err
+			}
+			defer checkpoints.Close()
+			loop := slices.Concat(sharing, []train.Option{
+				group, train.Epochs(task.Epochs), train.Checkpoint(checkpoints, r.CheckpointEvery),
+				train.Compile(append(r.CompileOptions(), kiln.WithPrecision(*r.Engine.Precision))...),
+			})
+			if rank == 0 {
+				return (&recorder{folder: r.out}).train(loop)
+			}
+			_, err = task.Train(eng, rank, loop)
 			return err
-		}
-		defer checkpoints.Close()
-		loop := slices.Concat(sharing, []train.Option{
-			group, train.Epochs(task.Epochs), train.Checkpoint(checkpoints, r.CheckpointEvery),
-			train.Compile(append(r.CompileOptions(), kiln.WithPrecision(*r.Engine.Precision))...),
 		})
-		if rank == 0 {
-			return (&recorder{folder: r.out}).train(loop)
-		}
-		_, err = task.Train(eng, rank, loop)
-		return err
-	})
 	other, isOther := errors.AsType[*checkpoint.OtherRun](err)
 	switch {
 	case isOther:
-		return errors.New(other.Explain(explainChanges(other.Changes, task.Inputs), "use another --out, or add --overwrite"))
+		return errors.New(other.Explain(explainChanges(other.Changes, task.Inputs),
+			"use another --out, or add --overwrite"))
 	case errors.Is(err, train.ErrDiverged):
 		err = fmt.Errorf("%w. Another --learn-rate needs a new --out, or --overwrite", err)
 		if !r.Checked {
@@ -86,6 +88,7 @@ func (r *Run) Fit(ctx context.Context, task Task) error {
 		}
 		r.Printf("trained in %v", time.Since(began).Round(100*time.Millisecond))
 	}
-	_, err = fmt.Fprintf(r.Stdout, "%s: epoch %d, cv %s\n", task.Result, r.out.saved.Epoch, Summary(r.out.saved.Validation))
+	_, err = fmt.Fprintf(r.Stdout, "%s: epoch %d, cv %s\n",
+		task.Result, r.out.saved.Epoch, Summary(r.out.saved.Validation))
 	return err
 }

@@ -16,8 +16,8 @@ import (
 // Here and in a kind's own flags, a continued run must have the same value unless the flag has the tag vary. The tag
 // input marks the name of a file or a table that is read. That may vary too, since the contents are compared.
 type TrainFlags struct {
-	Network         string        `required:"" xor:"network" input:"" placeholder:"NAME" help:"A built-in network, or a model to start from."`
-	Out             string        `required:"" vary:"" placeholder:"DIR" help:"The folder for the model and checkpoints."`
+	Network         string        `required:"" xor:"network" input:"" placeholder:"NAME" help:"${network}"`
+	Out             string        `required:"" vary:"" placeholder:"DIR" help:"${out}"`
 	Overwrite       bool          `vary:"" help:"Replace another run's model in --out."`
 	MaxEpochs       *int          `min:"1" vary:"" placeholder:"N" help:"The most passes over the data."`
 	BatchSize       *int          `min:"1" placeholder:"N" help:"Examples in a step."`
@@ -26,8 +26,8 @@ type TrainFlags struct {
 	Seed            int32         `default:"777" help:"Decides the first weights and the data's order."`
 	Engine          EngineFlags   `embed:""`
 	Profile         string        `vary:"" placeholder:"FILE" help:"Profile the first epoch only, and write a trace."`
-	CheckpointEvery time.Duration `group:"Checks" vary:"" default:"10m" placeholder:"TIME" help:"Save a checkpoint this often inside an epoch, as well as at its end (default: 10m; 0 for only then)."`
-	Checked         bool          `group:"Checks" vary:"" help:"Stop at the first op that makes a NaN or overflows, and name it. It is slow."`
+	CheckpointEvery time.Duration `group:"Checks" vary:"" default:"10m" placeholder:"TIME" help:"${checkpoint_every}"`
+	Checked         bool          `group:"Checks" vary:"" help:"${checked}"`
 	Workers         WorkerFlags   `group:"Workers" embed:""`
 
 	args   []string       // of the command line

@@ -41,7 +41,10 @@ func CheckpointsIn(dir string) string { return filepath.Join(dir, "checkpoints")
 
 func newFolder(r *Run) *folder {
 	model := filepath.Join(r.Out, r.about.Model)
-	return &folder{Run: r, model: model, isNew: !Exists(r.Out), hadModel: Exists(model), identity: checkpoint.Peek(CheckpointsIn(r.Out))}
+	return &folder{
+		Run: r, model: model, isNew: !Exists(r.Out), hadModel: Exists(model),
+		identity: checkpoint.Peek(CheckpointsIn(r.Out)),
+	}
 }
 
 func (f *folder) path(name string) string { return filepath.Join(f.Out, name) }
@@ -75,7 +78,8 @@ func (f *folder) open() error {
 		return f.unwritable
 	}
 	own := func(name string) bool { return namesFileIn(f.Profile, f.Out, name) }
-	if slices.ContainsFunc(f.fileNames(), own) || namesFileIn(f.Profile, CheckpointsIn(f.Out), filepath.Base(f.Profile)) {
+	if slices.ContainsFunc(f.fileNames(), own) ||
+		namesFileIn(f.Profile, CheckpointsIn(f.Out), filepath.Base(f.Profile)) {
 		return fmt.Errorf("--profile: %s belongs to the run in %s; choose another name", f.Profile, f.Out)
 	}
 	return TraceFile(f.Profile, f.Overwrite).CheckWritable()
@@ -129,7 +133,9 @@ func namesOf(files map[string][]byte) []string {
 // begin starts the history of a run that has the lock, and removes what a killed one left half written.
 func (f *folder) begin() {
 	f.locked = true
-	f.history = report.Run{Unit: f.task.Unit, Hardware: f.hardware(), Files: append(namesOf(f.task.Companions), f.about.Model)}
+	f.history = report.Run{
+		Unit: f.task.Unit, Hardware: f.hardware(), Files: append(namesOf(f.task.Companions), f.about.Model),
+	}
 	for _, name := range slices.Sorted(maps.Keys(f.shown)) {
 		if f.shown[name] != nil {
 			f.history.Options = append(f.history.Options, report.Option{Name: name, Value: fmt.Sprint(f.shown[name])})

@@ -12,7 +12,8 @@ import (
 // Input is something that a run reads, which must be the same for it to continue.
 type Input struct {
 	Name string // as in "the training data"
-	// Value is a count, or a map of counts and of the digests "digest" and "targets". It is nil if there is no such input.
+	// Value is a count, or a map of counts and of the digests "digest" and "targets". It is nil if there is no such
+	// input.
 	Value any
 	// Causes are the flags, with their dashes, and the keys of other inputs, whose changes also change this one.
 	Causes []string
@@ -30,13 +31,17 @@ func (r *Run) claim(inputs map[string]Input) checkpoint.Claim {
 	if r.replacesNetwork { // so its contents change as the run goes on
 		identity["network"] = map[string]any{"digest": r.about.Model}
 	}
-	return checkpoint.Claim{Identity: identity, SinceVersion2: []string{"train.targets", "cv.targets"}, Overwrite: r.Overwrite}
+	return checkpoint.Claim{
+		Identity: identity, SinceVersion2: []string{"train.targets", "cv.targets"}, Overwrite: r.Overwrite,
+	}
 }
 
 // explainChanges puts the changes in an identity in the command's terms, and leaves out those that follow from others.
 func explainChanges(changes []checkpoint.Change, inputs map[string]Input) (texts []string) {
 	changed := func(cause string) bool {
-		return slices.ContainsFunc(changes, func(c checkpoint.Change) bool { return strings.Split(c.Path, ".")[0] == cause })
+		return slices.ContainsFunc(changes, func(c checkpoint.Change) bool {
+			return strings.Split(c.Path, ".")[0] == cause
+		})
 	}
 	count := func(value string) string { return strings.ReplaceAll(value, checkpoint.NotSet, "0") }
 	for _, c := range changes {
@@ -51,7 +56,8 @@ func explainChanges(changes []checkpoint.Change, inputs map[string]Input) (texts
 		case field == "":
 			texts = append(texts, fmt.Sprintf("%s was %s and is now %s", input.Name, count(c.Was), count(c.Now)))
 		default:
-			texts = append(texts, fmt.Sprintf("the number of %s in %s was %s and is now %s", field, input.Name, c.Was, c.Now))
+			texts = append(texts, fmt.Sprintf("the number of %s in %s was %s and is now %s",
+				field, input.Name, c.Was, c.Now))
 		}
 	}
 	return slices.Compact(texts)

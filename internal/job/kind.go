@@ -39,11 +39,12 @@ type Predictor interface {
 
 // About is what messages, help and the run's folder need to know of a kind.
 type About struct {
-	Name       string          // as in "--data is for images"
-	Networks   []string        // the built-in names
-	Model      string          // the model's file in a run's folder
-	Companions []string        // the files that may be saved with it
-	Help       map[string]Help // by command
+	Name       string            // as in "--data is for images"
+	Networks   []string          // the built-in names
+	Model      string            // the model's file in a run's folder
+	Companions []string          // the files that may be saved with it
+	Help       map[string]Help   // by command
+	HelpTexts  map[string]string // that the tags of its flags name as ${key}; no other kind may have the same key
 }
 
 // Help is a kind's part of a command's help. For a command that the kind lacks, Text says what to use instead.

@@ -39,7 +39,8 @@ func (o Output) Check() error {
 	if o.Matches(bufio.NewReader(file)) {
 		return nil
 	}
-	return fmt.Errorf("%s would replace %s, which is not %s; choose another name, or add --overwrite", o.Flag, o.Path, o.What)
+	return fmt.Errorf("%s would replace %s, which is not %s; choose another name, or add --overwrite",
+		o.Flag, o.Path, o.What)
 }
 
 // CheckWritable is Check for a command that has long work to do first. An empty path passes.
@@ -78,7 +79,8 @@ func (o Output) Write(fill func(io.Writer) error) error {
 func checkApart(flag, path string, inputs []string) error {
 	for _, input := range inputs {
 		if sameFile(input, path) {
-			return fmt.Errorf("%s would replace %s, which this command reads; choose another name, or add --overwrite", flag, input)
+			return fmt.Errorf("%s would replace %s, which this command reads; choose another name, or add --overwrite",
+				flag, input)
 		}
 	}
 	return nil

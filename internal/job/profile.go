@@ -9,11 +9,12 @@ import (
 
 // TraceFile returns the output of --profile.
 func TraceFile(path string, overwrite bool) Output {
-	return Output{Flag: "--profile", Path: path, Overwrite: overwrite, What: "a trace", Matches: func(r *bufio.Reader) bool {
-		const start = `{"traceEvents":`
-		head, _ := r.Peek(len(start))
-		return string(head) == start
-	}}
+	return Output{Flag: "--profile", Path: path, Overwrite: overwrite, What: "a trace",
+		Matches: func(r *bufio.Reader) bool {
+			const start = `{"traceEvents":`
+			head, _ := r.Peek(len(start))
+			return string(head) == start
+		}}
 }
 
 // EndProfile stops a profile, prints and returns its table, and writes its trace.

@@ -47,7 +47,8 @@ func (p *Progress) Show(state train.Progress) {
 	}
 	left := time.Duration(float64(state.Elapsed) * float64(total-done) / float64(max(done, 1)))
 	figures := fmt.Sprintf("%3d%%  loss %s  %.0f %s/s  %v left",
-		100*done/total, lossText(state.Totals.Loss()), perSecond(state.Totals, state.Elapsed), p.unit, left.Round(time.Second))
+		100*done/total, lossText(state.Totals.Loss()), perSecond(state.Totals, state.Elapsed), p.unit,
+		left.Round(time.Second))
 	if !p.con.terminal {
 		if state.Elapsed >= p.printed+lineInterval {
 			p.printed = state.Elapsed

@@ -56,7 +56,9 @@ func TestATerminalGetsABar(t *testing.T) {
 		state.Done = true
 		p.Show(state)
 		con.Printf("after")
-		for _, want := range []string{"epoch  3 [==", "25%  loss 2.0000  25 frames/s  3s left", "warning: meanwhile\n", "after\n"} {
+		for _, want := range []string{
+			"epoch  3 [==", "25%  loss 2.0000  25 frames/s  3s left", "warning: meanwhile\n", "after\n",
+		} {
 			if !strings.Contains(screen.String(), want) {
 				t.Errorf("the screen lacks %q: %q", want, &screen)
 			}
@@ -65,7 +67,9 @@ func TestATerminalGetsABar(t *testing.T) {
 }
 
 func TestAHugeLossIsShort(t *testing.T) {
-	for loss, want := range map[float64]string{2: "2.0000", 999999: "999999.0000", 2.87517e33: "2.875e+33", -1e6: "-1e+06"} {
+	for loss, want := range map[float64]string{
+		2: "2.0000", 999999: "999999.0000", 2.87517e33: "2.875e+33", -1e6: "-1e+06",
+	} {
 		if got := lossText(loss); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}

@@ -35,7 +35,8 @@ func (r *recorder) train(loop []train.Option) error {
 		r.startProfile()
 	}
 	_, err := r.task.Train(r.FirstEngine(), 0, append(loop,
-		train.OnProgress(display.Show), train.OnProgress(r.firstScore), train.OnResume(r.resume), train.AfterEpoch(r.afterEpoch)))
+		train.OnProgress(display.Show), train.OnProgress(r.firstScore), train.OnResume(r.resume),
+		train.AfterEpoch(r.afterEpoch)))
 	if saving := r.writer.Wait(); saving != nil && !errors.Is(err, saving) {
 		err = errors.Join(err, saving)
 	}
@@ -61,7 +62,8 @@ func (r *recorder) firstScore(p train.Progress) {
 // resume takes in the epochs of a checkpoint.
 func (r *recorder) resume(earlier []train.Report) error {
 	r.resumed = true
-	r.finished = len(earlier) > r.task.Epochs || slices.ContainsFunc(earlier, func(e train.Report) bool { return e.Last })
+	r.finished = len(earlier) > r.task.Epochs ||
+		slices.ContainsFunc(earlier, func(e train.Report) bool { return e.Last })
 	if len(earlier) > r.task.Epochs {
 		return fmt.Errorf("--max-epochs is %d, but the run in %s has already done %d epochs. Give at least that many; "+
 			"for a new run, use another --out", r.task.Epochs, r.Out, len(earlier))

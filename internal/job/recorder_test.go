@@ -33,12 +33,13 @@ func (c counter) Train(ctx context.Context, run *Run) error {
 		return err
 	}
 	w, batches := kiln.NewParam(kiln.Float32, kiln.Init{}), data.Batch(data.FromArrays(kiln.NewArray([]float32{0})), 1)
-	task := train.Task{Model: w, Optimizer: optim.NewSGD(kiln.Vars(w), 1), Loss: func(m *train.Meter, _ ...kiln.Tensor) kiln.Tensor {
-		if m.Graph().Training() {
-			return m.Graph().Read(w).Neg()
-		}
-		return m.Graph().Read(w).Sub(2).Square()
-	}}
+	task := train.Task{Model: w, Optimizer: optim.NewSGD(kiln.Vars(w), 1),
+		Loss: func(m *train.Meter, _ ...kiln.Tensor) kiln.Tensor {
+			if m.Graph().Training() {
+				return m.Graph().Read(w).Neg()
+			}
+			return m.Graph().Read(w).Sub(2).Square()
+		}}
 	fail := train.AfterEpoch(func(r train.Report) error { return map[int]error{c.failAt: errFailed}[r.Epoch] })
 	return run.Fit(ctx, Task{
 		Model: kiln.Vars(w), Epochs: 5, Unit: "steps", Training: 1, Scoring: 1, Companions: map[string][]byte{},
@@ -67,7 +68,8 @@ func TestTheBestEpochIsKeptUntilTheLast(t *testing.T) {
 		var cli struct {
 			Train TrainFlags `cmd:""`
 		}
-		if _, err := kong.Must(&cli).Parse([]string{"train", "--network=counter", "--device=cpu", "--out", dir}); err != nil {
+		if _, err := kong.Must(&cli, kong.Vars(HelpTexts)).
+			Parse([]string{"train", "--network=counter", "--device=cpu", "--out", dir}); err != nil {
 			t.Fatal(err)
 		}
 		var log strings.Builder

@@ -21,11 +21,11 @@ import (
 
 // WorkerFlags say how many workers train, and how they share the model.
 type WorkerFlags struct {
-	Workers   *int           `vary:"" placeholder:"N" help:"Train with this many workers, each on a GPU or on a share of the cores (default: 1, or the ranks of mpirun, srun or torchrun)."`
-	Sync      string         `vary:"" enum:"allreduce,async" default:"allreduce" placeholder:"HOW" help:"allreduce (the default) keeps the workers in step, and splits each batch among them. async lets those of one machine go at their own pace, with whole batches."`
-	SyncEvery *int           `vary:"" min:"1" placeholder:"K" help:"Steps between a worker's exchanges (default: 1, or 8 under async). Under allreduce, more than 1 averages models in place of gradients."`
-	BF16Grads bool           `vary:"" name:"bf16-grads" help:"Round gradients to bf16 for their all-reduce, which halves the bytes."`
-	Timeout   *time.Duration `vary:"" placeholder:"TIME" help:"Stop if a worker keeps the others waiting for this long (default: KILN_TIMEOUT, or 5m)."`
+	Workers   *int           `vary:"" placeholder:"N" help:"${workers}"`
+	Sync      string         `vary:"" enum:"allreduce,async" default:"allreduce" placeholder:"HOW" help:"${sync}"`
+	SyncEvery *int           `vary:"" min:"1" placeholder:"K" help:"${sync_every}"`
+	BF16Grads bool           `vary:"" name:"bf16-grads" help:"${bf16_grads}"`
+	Timeout   *time.Duration `vary:"" placeholder:"TIME" help:"${timeout}"`
 
 	launch comm.Launch
 }
@@ -43,9 +43,11 @@ func (f *WorkerFlags) Validate() (err error) {
 	case f.Timeout != nil && *f.Timeout < time.Second:
 		return errors.New("--timeout must be at least 1s")
 	case f.BF16Grads && (f.Async() || Or(f.SyncEvery, 1) > 1):
-		return errors.New("--bf16-grads is for gradients that are added up in every step, so not with --sync async or a --sync-every over 1")
+		return errors.New("--bf16-grads is for gradients that are added up in every step, so not with --sync async " +
+			"or a --sync-every over 1")
 	case ranks > 1 && f.Async():
-		return fmt.Errorf("--sync async is for the workers of one process, and %s has started %d; leave it out, or use --workers alone", launcher, ranks)
+		return fmt.Errorf("--sync async is for the workers of one process, and %s has started %d; leave it out, or "+
+			"use --workers alone", launcher, ranks)
 	case ranks > 1 && f.Count() != ranks:
 		return fmt.Errorf("--workers is %d, but %s has started %d ranks; leave it out", f.Count(), launcher, ranks)
 	}
@@ -131,7 +133,8 @@ func (r *Run) openWorkers(ctx context.Context, onGPU kiln.Precision) (err error)
 	r.Show("precision", *r.Engine.Precision)
 	if f.Count() > 1 {
 		r.Show("sync-every", Or(f.SyncEvery, map[bool]int{false: 1, true: feed.ExchangeEvery}[f.Async()]))
-		r.Show("timeout", cmp.Or[any](r.shown["timeout"], cmp.Or(os.Getenv(comm.TimeoutVar), comm.DefaultTimeout.String())))
+		r.Show("timeout",
+			cmp.Or[any](r.shown["timeout"], cmp.Or(os.Getenv(comm.TimeoutVar), comm.DefaultTimeout.String())))
 	}
 	if f.launch.Size > 1 {
 		r.group, err = dist.Join(ctx, r.engines[0], r.groupOptions()...)

@@ -95,7 +95,8 @@ func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept f
 				return err
 			}
 		}
-		if p.stream != nil && p.store.gpu == nil { // the copies will wait for queued steps: let that be with no lock held
+		// The copies will wait for queued steps: let that be with no lock held.
+		if p.stream != nil && p.store.gpu == nil {
 			if err := p.stream.Wait(ctx); err != nil {
 				return err
 			}
@@ -111,7 +112,9 @@ func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept f
 	})
 }
 
-func (p *Port) find(values *engine.Store, sl *slice, op Op, only map[*kiln.Var]bool, kept float32) (transfers []transfer, err error) {
+func (p *Port) find(
+	values *engine.Store, sl *slice, op Op, only map[*kiln.Var]bool, kept float32,
+) (transfers []transfer, err error) {
 	for _, e := range sl.entries {
 		if only != nil && !only[e.v] {
 			continue
@@ -226,7 +229,8 @@ func (p *Port) launch(op Op, m transfer, shared any) error {
 		narrow = gpu.Memory(m.own.Narrow)
 	}
 	config := cuda.Elementwise((m.count + lanes - 1) / lanes)
-	return p.stream.Launch(m.rule.kernel(), config, int32(op), m.kept, shared, gpu.Memory(m.own.Buffer), ref, narrow, int64(m.count))
+	return p.stream.Launch(m.rule.kernel(), config, int32(op), m.kept, shared, gpu.Memory(m.own.Buffer), ref, narrow,
+		int64(m.count))
 }
 
 // Close waits for the port's work, and frees what it holds. No Apply of its own may be under way.

@@ -49,8 +49,10 @@ func load(openMPI bool) (*abi, error) {
 	}
 	return &abi{
 		path: lib.Path, world: 0x44000000, errorsReturn: 0x54000001, inPlace: ^uintptr(0), statusIgnore: 1,
-		types: map[ir.DType]uintptr{ir.U8: 0x4c00010d, ir.I32: 0x4c000439, ir.I64: 0x4c00083a, ir.F32: 0x4c00040a, ir.F64: 0x4c00080b},
-		ops:   [...]uintptr{Sum: 0x58000003, Max: 0x58000001, Min: 0x58000002},
+		types: map[ir.DType]uintptr{
+			ir.U8: 0x4c00010d, ir.I32: 0x4c000439, ir.I64: 0x4c00083a, ir.F32: 0x4c00040a, ir.F64: 0x4c00080b,
+		},
+		ops: [...]uintptr{Sum: 0x58000003, Max: 0x58000001, Min: 0x58000002},
 	}, nil
 }
 
@@ -64,8 +66,10 @@ func openMPIHandles(path string) (*abi, error) {
 	}
 	handles := &abi{
 		path: path, world: at("comm_world"), errorsReturn: at("errors_return"), inPlace: 1, statusIgnore: 0,
-		types: map[ir.DType]uintptr{ir.U8: at("byte"), ir.I32: at("int32_t"), ir.I64: at("int64_t"), ir.F32: at("float"), ir.F64: at("double")},
-		ops:   [...]uintptr{Sum: at("op_sum"), Max: at("op_max"), Min: at("op_min")},
+		types: map[ir.DType]uintptr{
+			ir.U8: at("byte"), ir.I32: at("int32_t"), ir.I64: at("int64_t"), ir.F32: at("float"), ir.F64: at("double"),
+		},
+		ops: [...]uintptr{Sum: at("op_sum"), Max: at("op_max"), Min: at("op_min")},
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, fmt.Errorf("%s is not Open MPI: %w", path, err)

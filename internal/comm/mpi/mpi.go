@@ -73,7 +73,8 @@ func Init(ctx context.Context, openMPI bool, size int) (*World, error) {
 			check(mpiCommSetErrhandler, mpiCommSetErrhandler.Call(abi.world, abi.errorsReturn)),
 			check(mpiCommSize, mpiCommSize.Call(abi.world, uintptr(unsafe.Pointer(&counted)))))
 		if err == nil && int(counted) != size {
-			err = fmt.Errorf("%s counts %d ranks, and the launcher %d: use the launcher that came with it", abi.path, counted, size)
+			err = fmt.Errorf("%s counts %d ranks, and the launcher %d: use the launcher that came with it",
+				abi.path, counted, size)
 		}
 		return err
 	})
@@ -107,7 +108,9 @@ func (w *World) Finalize(ctx context.Context) error {
 }
 
 // collective starts a nonblocking operation on data, and polls it, which is also what makes it progress.
-func (w *World) collective(ctx context.Context, p *dynlib.Proc, data []byte, start func(data, request uintptr) int32) error {
+func (w *World) collective(
+	ctx context.Context, p *dynlib.Proc, data []byte, start func(data, request uintptr) int32,
+) error {
 	return w.do(ctx, func() error {
 		state := new(struct {
 			request uintptr
@@ -146,7 +149,8 @@ func pause(waited time.Duration) {
 // AllReduce combines count elements in place. Here and below, data is not empty and is under 2 GiB.
 func (w *World) AllReduce(ctx context.Context, data []byte, count int, t ir.DType, op Op) error {
 	return w.collective(ctx, mpiIallreduce, data, func(data, request uintptr) int32 {
-		return mpiIallreduce.Fast(w.abi.inPlace, data, uintptr(count), w.abi.types[t], w.abi.ops[op], w.abi.world, request)
+		return mpiIallreduce.Fast(w.abi.inPlace, data, uintptr(count), w.abi.types[t], w.abi.ops[op],
+			w.abi.world, request)
 	})
 }
 

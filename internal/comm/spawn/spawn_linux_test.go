@@ -32,7 +32,8 @@ func TestRanksLearnTheirPlace(t *testing.T) {
 	if got := slices.Sorted(strings.FieldsSeq(out.String())); err != nil || !slices.Equal(got, want) {
 		t.Errorf("the ranks said %q, with the error %v", got, err)
 	}
-	if err := Run(t.Context(), 2, []string{t.TempDir() + "/none"}, nil, nil); err == nil || !strings.Contains(err.Error(), "starting rank 0") {
+	if err := Run(t.Context(), 2, []string{t.TempDir() + "/none"}, nil, nil); err == nil ||
+		!strings.Contains(err.Error(), "starting rank 0") {
 		t.Errorf("a missing program gave %v", err)
 	}
 }
@@ -73,7 +74,8 @@ func TestAFailureEndsAllRanksAndTheirChildren(t *testing.T) {
 	}
 }
 
-const patient = `trap 'echo INT; exit 130' INT; trap 'echo TERM; exit 143' TERM; echo ready; while :; do sleep 0.02; done`
+const patient = `trap 'echo INT; exit 130' INT; trap 'echo TERM; exit 143' TERM; echo ready; while :; do sleep ` +
+	`0.02; done`
 
 func awaitRanks(t *testing.T, r *bufio.Reader) {
 	for range 2 {

@@ -157,7 +157,8 @@ func Tidy(path string) {
 // temporary says where a file's contents are staged. Its name may be too long to add to, so its checksum stands for it.
 func temporary(path string) (dir, prefix string) {
 	dir, _ = filepath.Split(path) // not cleaned, since "link/.." is not "."
-	return cmp.Or(dir, "."+string(filepath.Separator)), fmt.Sprintf(".tmp-%08x-", crc32.ChecksumIEEE([]byte(filepath.Base(path))))
+	return cmp.Or(dir, "."+string(filepath.Separator)), fmt.Sprintf(".tmp-%08x-",
+		crc32.ChecksumIEEE([]byte(filepath.Base(path))))
 }
 
 func createBeside(path string) (*os.File, error) {

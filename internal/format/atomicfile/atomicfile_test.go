@@ -63,7 +63,8 @@ func TestKeepsLinkAndPermissions(t *testing.T) {
 	}
 	dir := t.TempDir()
 	target, link := filepath.Join(dir, "target"), filepath.Join(dir, "link")
-	if err := errors.Join(os.WriteFile(target, nil, 0o600), os.Symlink(target, link), Write(link, text("new"))); err != nil {
+	if err := errors.Join(os.WriteFile(target, nil, 0o600), os.Symlink(target, link),
+		Write(link, text("new"))); err != nil {
 		t.Fatal(err)
 	}
 	holds(t, target, "new")

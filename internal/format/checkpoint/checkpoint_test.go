@@ -41,7 +41,8 @@ func TestEveryCutAndEveryChangedBitIsNoticed(t *testing.T) {
 	var b bytes.Buffer
 	check(t, encode(&b, []Section{{[]byte("ab"), []byte("c")}, nil}))
 	file := b.Bytes()
-	if sections, err := Decode(file); err != nil || len(sections) != 2 || string(sections[0]) != "abc" || len(sections[1]) != 0 {
+	if sections, err := Decode(file); err != nil || len(sections) != 2 || string(sections[0]) != "abc" ||
+		len(sections[1]) != 0 {
 		t.Fatalf("got %q and %v", sections, err)
 	}
 	for bit := range 8 * len(file) {
@@ -61,7 +62,8 @@ func TestTheLastTwoAndTheLastWholeOneAreKept(t *testing.T) {
 	for _, partial := range []bool{false, false, true, true, true} {
 		check(t, f.Write(nil, partial))
 	}
-	if got, want := names(t, dir), []string{"00000002.ckpt", "00000004-partial.ckpt", "00000005-partial.ckpt", "lock"}; !slices.Equal(got, want) {
+	if got, want := names(t, dir),
+		[]string{"00000002.ckpt", "00000004-partial.ckpt", "00000005-partial.ckpt", "lock"}; !slices.Equal(got, want) {
 		t.Errorf("the folder holds %v, want %v", got, want)
 	}
 	check(t, f.Close())
@@ -74,8 +76,10 @@ func TestTheLastTwoAndTheLastWholeOneAreKept(t *testing.T) {
 
 func TestALaterVersionIsNotTakenForDamage(t *testing.T) {
 	dir, file := t.TempDir(), binary.LittleEndian.AppendUint32([]byte(magic), version+1)
-	check(t, os.WriteFile(filepath.Join(dir, "00000001.ckpt"), binary.LittleEndian.AppendUint32(file, crc32.Checksum(file, castagnoli)), 0o666))
-	if _, _, err := openFolder(t, dir).Latest(true); err == nil || !strings.HasSuffix(err.Error(), "it is of version 3, and this kiln reads up to 2: upgrade kiln") {
+	check(t, os.WriteFile(filepath.Join(dir, "00000001.ckpt"),
+		binary.LittleEndian.AppendUint32(file, crc32.Checksum(file, castagnoli)), 0o666))
+	if _, _, err := openFolder(t, dir).Latest(true); err == nil ||
+		!strings.HasSuffix(err.Error(), "it is of version 3, and this kiln reads up to 2: upgrade kiln") {
 		t.Errorf("got %v", err)
 	}
 }

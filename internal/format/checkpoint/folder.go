@@ -185,8 +185,8 @@ func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 	return "", nil, nil
 }
 
-// Write adds a checkpoint. A partial one is from inside an epoch. Once it is on the disk, the others are removed, except
-// for the one before it and the newest that is not partial.
+// Write adds a checkpoint. A partial one is from inside an epoch. Once it is on the disk, the others are removed,
+// except for the one before it and the newest that is not partial.
 func (f *Folder) Write(sections []Section, partial bool) error {
 	if f.refused != nil {
 		return f.refused

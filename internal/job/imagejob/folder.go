@@ -36,7 +36,8 @@ func reread(name string, contents []byte) (_ []byte, err error) {
 // Load reads a run folder, and puts its weights on an engine.
 func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-		return nil, fmt.Errorf("%s is a file; give the folder of a run that trained on images, which holds %s and %s", dir, weightsFile, descriptionFile)
+		return nil, fmt.Errorf("%s is a file; give the folder of a run that trained on images, which holds %s and %s",
+			dir, weightsFile, descriptionFile)
 	}
 	var d description
 	err := readFile(filepath.Join(dir, descriptionFile), d.read)
@@ -47,7 +48,9 @@ func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	}
 	n, _ := Lookup(d.Network)
 	c := &Classifier{d, n, n.build(d)}
-	return c, readFile(filepath.Join(dir, weightsFile), func(r io.Reader) error { return eng.Load(r, kiln.Vars(c.model)) })
+	return c, readFile(filepath.Join(dir, weightsFile), func(r io.Reader) error {
+		return eng.Load(r, kiln.Vars(c.model))
+	})
 }
 
 func readFile(path string, read func(io.Reader) error) error {

@@ -18,7 +18,8 @@ func TestAFolderOfVersion1IsRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	pixels := append(bytes.Repeat([]byte{40}, 16), bytes.Repeat([]byte{210}, 16)...)
-	got := enginetest.Floats(t, enginetest.Run(t, eng, c.Probabilities, []*kiln.Array{kiln.NewArray(pixels, 2, 1, 4, 4)})[0])
+	got := enginetest.Floats(t,
+		enginetest.Run(t, eng, c.Probabilities, []*kiln.Array{kiln.NewArray(pixels, 2, 1, 4, 4)})[0])
 	if !(got[0] > 0.8 && got[3] > 0.8) || !slices.Equal(c.Classes, []string{"0", "1"}) {
 		t.Errorf("the probabilities of %v are %v", c.Classes, got)
 	}
@@ -27,7 +28,8 @@ func TestAFolderOfVersion1IsRead(t *testing.T) {
 // FuzzDescription holds whatever is accepted to naming a network that can be built.
 func FuzzDescription(f *testing.F) {
 	for _, n := range networks {
-		f.Add(`{"version":1,"network":"` + n.Name + `","channels":1,"height":8,"width":8,"mean":[0],"deviation":[1],"classes":["a","b"]}`)
+		f.Add(`{"version":1,"network":"` + n.Name +
+			`","channels":1,"height":8,"width":8,"mean":[0],"deviation":[1],"classes":["a","b"]}`)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var d description

@@ -26,20 +26,23 @@ type Kind struct {
 
 // About implements [job.Kind].
 func (*Kind) About() job.About {
-	about := job.About{Name: "images", Model: weightsFile, Companions: []string{descriptionFile}, Help: map[string]job.Help{
-		"train": {Text: "Every epoch of a fixed schedule is run, and the last is kept, or the best if the run stops early. " +
-			"Test files are not read. The defaults are 6 epochs at rate 0.003 for cnn, and 30 at 0.1 for resnet18 and " +
-			"resnet50, with momentum 0.9 and batches of up to 128. On a GPU the ResNets use bf16, and cnn tf32.",
+	about := job.About{Name: "images", Model: weightsFile, Companions: []string{descriptionFile}, HelpTexts: helpTexts}
+	about.Help = map[string]job.Help{
+		"train": {Text: "Every epoch of a fixed schedule is run, and the last is kept, or the best if the run stops " +
+			"early. Test files are not read. The defaults are 6 epochs at rate 0.003 for cnn, and 30 at 0.1 for " +
+			"resnet18 and resnet50, with momentum 0.9 and batches of up to 128. On a GPU the ResNets use bf16, and " +
+			"cnn tf32.",
 			Example: "kiln train --network resnet18 --data fashion-mnist --out run"},
 		"eval": {Text: "It scores the test files of the folder --data or, if there are none, all its images.",
 			Example: "kiln eval --network run --data fashion-mnist"},
 		"export": {Text: `The input, "image", is a batch of bytes, by channel, row and column. The columns of ` +
 			`"probabilities" are the classes in the order that kiln info gives.`,
 			Example: "kiln export run --out classifier.onnx"},
-		"predict": {Text: "Each line has a file, a class and its probability, with tabs between them. A name with a control " +
-			"character is quoted. Images are " + imagefile.Formats + ", and are cut and scaled as they were in training.",
+		"predict": {Text: "Each line has a file, a class and its probability, with tabs between them. A name with a " +
+			"control character is quoted. Images are " + imagefile.Formats +
+			", and are cut and scaled as they were in training.",
 			Example: "kiln predict --network run --top 3 shoe.png photos"},
-	}}
+	}
 	for _, n := range networks {
 		about.Networks = append(about.Networks, n.Name)
 	}
@@ -72,7 +75,9 @@ func withClassifier(req *job.Request, use func(*kiln.Engine, *Classifier) error)
 func (k *Kind) Score(ctx context.Context, req job.Request, dir string) (job.Score, error) {
 	score := job.Score{Unit: "images"}
 	err := withClassifier(&req, func(eng *kiln.Engine, c *Classifier) error {
-		fitting := []data.Option{data.Channels(c.Channels), data.ImageSize(c.Height, c.Width), data.Classes(c.Classes...)}
+		fitting := []data.Option{
+			data.Channels(c.Channels), data.ImageSize(c.Height, c.Width), data.Classes(c.Classes...),
+		}
 		images, skipped, err := k.eval.openImages(ctx, req.Console, "test", dir, append(fitting, data.TestSet())...)
 		if errors.Is(err, data.ErrNoTestSet) {
 			req.Printf("%v, so all its images are scored", err)
@@ -98,12 +103,15 @@ func (*Kind) Export(_ context.Context, req job.Request, eng *kiln.Engine, w io.W
 		return err
 	}
 	image := onnx.Value{Name: "image", DType: kiln.Uint8, Shape: []int{-1, c.Channels, c.Height, c.Width}}
-	return onnx.Export(w, eng, c.Probabilities, kiln.Vars(c.model), []onnx.Value{image}, onnx.OutputNames("probabilities"))
+	return onnx.Export(w, eng, c.Probabilities, kiln.Vars(c.model), []onnx.Value{image},
+		onnx.OutputNames("probabilities"))
 }
 
 // Describe implements [job.Kind].
 func (*Kind) Describe(_ context.Context, w io.Writer, dir string, _ io.Reader) error {
-	req := job.Request{Console: job.NewConsole(io.Discard, io.Discard), Network: dir, Engine: job.EngineFlags{Device: "cpu"}}
+	req := job.Request{
+		Console: job.NewConsole(io.Discard, io.Discard), Network: dir, Engine: job.EngineFlags{Device: "cpu"},
+	}
 	return withClassifier(&req, func(_ *kiln.Engine, c *Classifier) error {
 		fmt.Fprintf(w, "format\timage classifier, %s\n", c.network.Name)
 		fmt.Fprintf(w, "input\timage\tu8[batch %d %d %d]\n", c.Channels, c.Height, c.Width)

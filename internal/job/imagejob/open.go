@@ -70,7 +70,9 @@ func warnUnknown(con *job.Console, paths []string) {
 }
 
 // openImages opens a set of images, and says what it holds.
-func (f brokenFlags) openImages(ctx context.Context, con *job.Console, label, dir string, opts ...data.Option) (_ *data.Images, skipped int, _ error) {
+func (f brokenFlags) openImages(
+	ctx context.Context, con *job.Console, label, dir string, opts ...data.Option,
+) (_ *data.Images, skipped int, _ error) {
 	if f.SkipBroken {
 		opts = append(opts, data.SkipBroken(func(err error) {
 			skipped++
@@ -91,13 +93,15 @@ func (f brokenFlags) openImages(ctx context.Context, con *job.Console, label, di
 		con.Log.Warn(fmt.Sprintf("skipping %d of %d images", skipped, skipped+images.Len()))
 	}
 	channels, height, width := images.Shape()
-	con.Printf("%s: %d images of %d x %d x %d, in %d classes", label, images.Len(), channels, height, width, len(images.Classes()))
+	con.Printf("%s: %d images of %d x %d x %d, in %d classes",
+		label, images.Len(), channels, height, width, len(images.Classes()))
 	return images, skipped, nil
 }
 
 // quoted quotes a name that would break its line, reach the terminal as a command, or be taken for a quoted one.
 func quoted(name string) string {
-	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+	unprintable := func(r rune) bool { return !strconv.IsGraphic(r) }
+	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, unprintable) {
 		return strconv.Quote(name)
 	}
 	return name

@@ -86,17 +86,20 @@ func (n Network) Check(o *Outline) error {
 		}
 	}
 	if min(o.Height, o.Width) < n.minSide {
-		return fmt.Errorf("the images are %d x %d, and %s needs at least %d pixels a side", o.Height, o.Width, n.Name, n.minSide)
+		return fmt.Errorf("the images are %d x %d, and %s needs at least %d pixels a side",
+			o.Height, o.Width, n.Name, n.minSide)
 	}
 	return nil
 }
 
 func (n Network) describe(o *Outline) description {
-	return description{Version: version, Network: n.Name, Channels: o.Channels, Height: o.Height, Width: o.Width, Classes: o.Classes}
+	return description{
+		Version: version, Network: n.Name, Channels: o.Channels, Height: o.Height, Width: o.Width, Classes: o.Classes,
+	}
 }
 
-// DryRun compiles a training step for images that have passed [Network.Check], and takes its memory, without running it.
-// It has an engine of its own on the device, since another model would change a run's first weights.
+// DryRun compiles a training step for images that have passed [Network.Check], and takes its memory, without running
+// it. It has an engine of its own on the device, since another model would change a run's first weights.
 func (n Network) DryRun(ctx context.Context, device string, o *Outline, s Settings, opts ...kiln.CompileOption) error {
 	eng, err := kiln.Open(device, kiln.Logger(nil))
 	if err != nil {

@@ -64,8 +64,10 @@ func TestASurveyAgreesWithOpenImages(t *testing.T) {
 			dir := t.TempDir()
 			writePictures(t, dir, 2, lines...)
 			if strings.HasPrefix(name, "arrays") {
-				check(t, os.WriteFile(filepath.Join(dir, "train-images-idx3-ubyte"), []byte{0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 7}, 0o666))
-				check(t, os.WriteFile(filepath.Join(dir, "train-labels-idx1-ubyte"), []byte{0, 0, 8, 1, 0, 0, 0, 1, 4}, 0o666))
+				check(t, os.WriteFile(filepath.Join(dir, "train-images-idx3-ubyte"),
+					[]byte{0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 7}, 0o666))
+				check(t, os.WriteFile(filepath.Join(dir, "train-labels-idx1-ubyte"), []byte{0, 0, 8, 1, 0, 0, 0, 1, 4},
+					0o666))
 			}
 			for side, size := range map[int]data.Option{0: data.MaxSide(cnn.MaxSide), 10: data.ImageSize(10, 10)} {
 				var want *Outline

@@ -77,7 +77,9 @@ func (f *predictFlags) print(w io.Writer, path string, guesses []Guess) error {
 }
 
 // label prints a line for each file, in order.
-func (f *predictFlags) label(ctx context.Context, con *job.Console, c *Classifier, program *kiln.Program, paths []string) error {
+func (f *predictFlags) label(
+	ctx context.Context, con *job.Console, c *Classifier, program *kiln.Program, paths []string,
+) error {
 	result := errors.New("no image could be read")
 	// Every batch has one size, so that there is one compile. The rows of missing and broken files are not looked at.
 	shape, rows := c.shape(), min(len(paths), scoringBatch)
@@ -108,7 +110,8 @@ func (f *predictFlags) label(ctx context.Context, con *job.Console, c *Classifie
 		for i, path := range batch {
 			switch {
 			case failures[i] == nil:
-				result, err = nil, f.print(con.Stdout, path, c.rank(probabilities[i*len(c.Classes):])[:min(f.Top, len(c.Classes))])
+				result, err = nil,
+					f.print(con.Stdout, path, c.rank(probabilities[i*len(c.Classes):])[:min(f.Top, len(c.Classes))])
 			case f.Broken.SkipBroken:
 				warnSkipped(con, failures[i])
 			default:

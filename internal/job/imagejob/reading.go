@@ -47,8 +47,11 @@ func readingInputs(images *data.Images) map[string]job.Input {
 	}
 	files := images.Files()
 	return map[string]job.Input{
-		"turned":      input(files.Turned, "images set upright by their EXIF orientation, which kiln's first release ignored"),
-		"transparent": input(files.Transparent, "images laid on white where they are transparent, which kiln's first release made black"),
-		"other-kinds": input(files.OtherKinds, "WebP, GIF, BMP, TIFF and otherwise named images, which kiln's first release left out"),
+		"turned": input(files.Turned,
+			"images set upright by their EXIF orientation, which kiln's first release ignored"),
+		"transparent": input(files.Transparent,
+			"images laid on white where they are transparent, which kiln's first release made black"),
+		"other-kinds": input(files.OtherKinds,
+			"WebP, GIF, BMP, TIFF and otherwise named images, which kiln's first release left out"),
 	}
 }

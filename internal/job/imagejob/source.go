@@ -84,7 +84,8 @@ func Digest(ctx context.Context, images *data.Images) (string, error) {
 	channels, height, width := images.Shape()
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%d %d %d %q", channels, height, width, images.Classes())
-	for example, err := range images.Open(ctx, data.Epoch{Shards: 1 + images.Len()*channels*height*width/checkpoint.Sampled}) {
+	sample := data.Epoch{Shards: 1 + images.Len()*channels*height*width/checkpoint.Sampled}
+	for example, err := range images.Open(ctx, sample) {
 		if err != nil {
 			return "", err
 		}

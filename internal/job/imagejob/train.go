@@ -20,10 +20,10 @@ import (
 )
 
 type trainFlags struct {
-	Data      string      `required:"" input:"" placeholder:"DIR" help:"Images as IDX, .npy or CIFAR files, or a folder of image files for each class."`
-	ImageSize *int        `min:"1" max:"8192" placeholder:"N" help:"Fit every image to N x N (default: their own size, up to 64 for cnn and 224 for the ResNets)."`
-	Augment   []string    `enum:"none,crop,flip,erase" placeholder:"KIND" help:"Random changes to the images: any of crop, flip and erase, or none (default: none for cnn, all for the ResNets)."`
-	Holdout   *int        `min:"1" placeholder:"N" help:"Images to keep out of training and score after each epoch (default: a tenth, up to 2048)."`
+	Data      string      `required:"" input:"" placeholder:"DIR" help:"${images}"`
+	ImageSize *int        `min:"1" max:"8192" placeholder:"N" help:"${image_size}"`
+	Augment   []string    `enum:"none,crop,flip,erase" placeholder:"KIND" help:"${augment}"`
+	Holdout   *int        `min:"1" placeholder:"N" help:"${holdout}"`
 	Broken    brokenFlags `embed:""`
 }
 
@@ -47,7 +47,8 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 	network, known := Lookup(run.Network)
 	switch {
 	case !known:
-		return job.Usagef("--data is for images, and needs a --network that is one of %s", strings.Join(k.About().Networks, ", "))
+		return job.Usagef("--data is for images, and needs a --network that is one of %s",
+			strings.Join(k.About().Networks, ", "))
 	case len(k.train.Augment) > 1 && slices.Contains(k.train.Augment, "none"):
 		return job.Usagef("--augment none cannot go with any other")
 	}
@@ -91,7 +92,9 @@ func (t *training) settle(images int) Settings {
 	s.LearnRate = job.Settle(run, "learn-rate", run.LearnRate, s.LearnRate)
 	s.Momentum = job.Settle(run, "momentum", run.Momentum, s.Momentum)
 	if given := t.flags.Augment; given != nil {
-		s.Augment = slices.DeleteFunc(slices.Clone(augmentations), func(name string) bool { return !slices.Contains(given, name) })
+		s.Augment = slices.DeleteFunc(slices.Clone(augmentations), func(name string) bool {
+			return !slices.Contains(given, name)
+		})
 	}
 	job.Settle(run, "augment", nil, cmp.Or(strings.Join(s.Augment, ","), "none"))
 	job.Settle(run, "network", nil, t.network.Name)
@@ -109,7 +112,8 @@ func (t *training) read(ctx context.Context) error {
 			if err := t.dryRun(ctx, o); err != nil {
 				return err
 			}
-			fitting = []data.Option{data.Channels(o.Channels), data.ImageSize(o.Height, o.Width)} // so no header is read twice
+			// With the shape known, no header is read twice.
+			fitting = []data.Option{data.Channels(o.Channels), data.ImageSize(o.Height, o.Width)}
 		}
 	}
 	all, _, err := f.Broken.openImages(ctx, t.run.Console, "train", f.Data, fitting...)
@@ -165,7 +169,8 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 	if err != nil {
 		return err
 	}
-	t.run.Show("image-size", strings.Join(slices.Compact([]string{strconv.Itoa(c.Height), strconv.Itoa(c.Width)}), " x "))
+	t.run.Show("image-size",
+		strings.Join(slices.Compact([]string{strconv.Itoa(c.Height), strconv.Itoa(c.Width)}), " x "))
 	total, weights := min(t.Epochs, 1<<62/t.steps())*t.steps(), kiln.Vars(c.model)
 	schedule := func(steps kiln.Tensor) kiln.Tensor {
 		return optim.WarmUp(max(total/10, 1))(steps).Mul(optim.Cosine(total, 0)(steps))
@@ -180,11 +185,13 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 		Companions: map[string][]byte{descriptionFile: append(description, '\n')}, Reread: reread, Result: t.run.Out,
 		Train: func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
 			opt := t.network.optimizer(weights, t.Settings, optim.WithSchedule(schedule))
-			return train.Fit(ctx, eng, train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt}, scheduled{t, eng, opt},
+			return train.Fit(ctx, eng, train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt},
+				scheduled{t, eng, opt},
 				append(loop, train.Seed(uint64(t.run.Seed)), train.Validate(batches(t.held, scoringBatch)))...)
 		},
 		Rate: func(epoch train.Report) (float64, error) { // in its middle
-			out, err := factor.Run(context.WithoutCancel(ctx), kiln.Scalar(float64((epoch.Epoch-1)*t.steps()+t.steps()/2)))
+			out, err := factor.Run(context.WithoutCancel(ctx),
+				kiln.Scalar(float64((epoch.Epoch-1)*t.steps()+t.steps()/2)))
 			if err != nil {
 				return 0, err
 			}

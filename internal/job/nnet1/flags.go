@@ -12,38 +12,38 @@ import (
 )
 
 type transformFlags struct {
-	Transform string `input:"" xor:"transform" placeholder:"FILE" help:"An nnet1 feature transform, applied to each utterance first."`
+	Transform string `input:"" xor:"transform" placeholder:"FILE" help:"${transform}"`
 }
 
 // tableFlags are those that training and scoring share.
 type tableFlags struct {
 	Model             transformFlags `embed:""`
-	ObjectiveFunction string         `default:"xent" placeholder:"LOSS" help:"xent (the default), mse, or as in multitask,xent,2456,1.0,mse,440,0.001."`
-	FrameWeights      tableName      `input:"" placeholder:"TABLE" help:"A vector of weights for each utterance, those of cross-validation included."`
-	UttWeights        tableName      `input:"" placeholder:"TABLE" help:"A weight for each utterance, those of cross-validation included."`
-	LengthTolerance   int            `min:"1" default:"5" help:"Cut features, targets and weights to the shortest if they differ by less than this."`
+	ObjectiveFunction string         `default:"xent" placeholder:"LOSS" help:"${objective_function}"`
+	FrameWeights      tableName      `input:"" placeholder:"TABLE" help:"${frame_weights}"`
+	UttWeights        tableName      `input:"" placeholder:"TABLE" help:"${utt_weights}"`
+	LengthTolerance   int            `min:"1" default:"5" help:"${length_tolerance}"`
 	MaxFrames         *int           `min:"1" placeholder:"N" help:"Skip utterances that are longer than this."`
-	MaxSkipped        float64        `min:"0" max:"1" vary:"" default:"0.1" placeholder:"SHARE" help:"Stop if more than this share of the utterances lack targets or weights that fit (default: 0.1)."`
-	Streams           *int           `min:"1" placeholder:"N" help:"Take utterances in order, N side by side, in place of shuffled frames (default for recurrent networks: 8)."`
-	TrustFiles        bool           `vary:"" help:"Run commands that are named inside files, such as the lines of an scp list."`
+	MaxSkipped        float64        `min:"0" max:"1" vary:"" default:"0.1" placeholder:"SHARE" help:"${max_skipped}"`
+	Streams           *int           `min:"1" placeholder:"N" help:"${streams}"`
+	TrustFiles        bool           `vary:"" help:"${trust_files}"`
 }
 
 type evalFlags struct {
-	Targets tableName  `required:"" placeholder:"TABLE" help:"The features' pdf ids or posteriors, such as ark:cv/ali.ark."`
+	Targets tableName  `required:"" placeholder:"TABLE" help:"${targets}"`
 	Tables  tableFlags `embed:""`
 }
 
 type trainFlags struct {
-	Train          tableName     `required:"" input:"" placeholder:"TABLE" help:"Features to train on, such as scp:train/feats.scp."`
-	TrainTargets   tableName     `required:"" input:"" placeholder:"TABLE" help:"Their pdf ids or posteriors, such as ark:train/ali.ark."`
+	Train          tableName     `required:"" input:"" placeholder:"TABLE" help:"${train}"`
+	TrainTargets   tableName     `required:"" input:"" placeholder:"TABLE" help:"${train_targets}"`
 	CV             tableName     `required:"" input:"" placeholder:"TABLE" help:"Features for cross-validation."`
 	CVTargets      tableName     `required:"" input:"" placeholder:"TABLE" help:"Their pdf ids or posteriors."`
-	Hidden         *hiddenLayers `required:"" xor:"network" placeholder:"LxW" help:"In place of --network: make one of L sigmoid layers of W units, such as 6x2048."`
-	Splice         *int          `min:"0" max:"1024" xor:"transform" placeholder:"N" help:"In place of --transform: join N frames on either side, and normalise by the training data (default with --hidden: 0)."`
-	L1Penalty      float64       `min:"0" max:"1e38" name:"l1-penalty" placeholder:"X" help:"L1 penalty on the weights, for each frame."`
-	L2Penalty      float64       `min:"0" max:"1e38" name:"l2-penalty" placeholder:"X" help:"L2 penalty on the weights, for each frame."`
+	Hidden         *hiddenLayers `required:"" xor:"network" placeholder:"LxW" help:"${hidden}"`
+	Splice         *int          `min:"0" max:"1024" xor:"transform" placeholder:"N" help:"${splice}"`
+	L1Penalty      float64       `min:"0" max:"1e38" name:"l1-penalty" placeholder:"X" help:"${l1_penalty}"`
+	L2Penalty      float64       `min:"0" max:"1e38" name:"l2-penalty" placeholder:"X" help:"${l2_penalty}"`
 	RandomizerSize *int          `min:"1" placeholder:"N" help:"Frames that are shuffled at a time (default: 32768)."`
-	Truncate       *int          `min:"1" placeholder:"N" help:"Back-propagate through N frames of each stream a step, not through whole utterances."`
+	Truncate       *int          `min:"1" placeholder:"N" help:"${truncate}"`
 	Tables         tableFlags    `embed:""`
 }
 
@@ -83,10 +83,13 @@ func (f *tableFlags) reading(con *job.Console) []kaldi.Option {
 }
 
 // openCorpus opens a corpus, and says what it holds.
-func (f *tableFlags) openCorpus(ctx context.Context, con *job.Console, label string, features, targets tableName) (*kaldi.Corpus, error) {
+func (f *tableFlags) openCorpus(
+	ctx context.Context, con *job.Console, label string, features, targets tableName,
+) (*kaldi.Corpus, error) {
 	c, err := kaldi.OpenCorpus(ctx, string(features), string(targets), append(f.reading(con),
 		kaldi.FrameWeights(string(f.FrameWeights)), kaldi.UtteranceWeights(string(f.UttWeights)),
-		kaldi.LengthTolerance(f.LengthTolerance), ifGiven(kaldi.MaxFrames, f.MaxFrames), kaldi.MaxSkipped(f.MaxSkipped))...)
+		kaldi.LengthTolerance(f.LengthTolerance), ifGiven(kaldi.MaxFrames, f.MaxFrames),
+		kaldi.MaxSkipped(f.MaxSkipped))...)
 	if errors.Is(err, kaldi.ErrTooManySkipped) {
 		return nil, fmt.Errorf("%w. To go on without them, raise --max-skipped, up to 1", err)
 	}

@@ -38,20 +38,22 @@ type Kind struct {
 func (*Kind) About() job.About {
 	return job.About{
 		Name: "nnet1 models", Model: modelFile, Companions: []string{transformFile, prototypeFile, countsFile},
+		HelpTexts: helpTexts,
 		Help: map[string]job.Help{
-			"train": {Text: "--network is an nnet1 model or prototype. The defaults are at most 20 epochs, in batches of 256 " +
-				"frames, at a rate of 0.008 on the summed gradient, with no momentum. An epoch that does not lower the cv " +
-				"loss is thrown away, and training fails if none does. The rate is halved from the first relative gain " +
-				"under 0.01, and training then stops at one under 0.001.",
+			"train": {Text: "--network is an nnet1 model or prototype. The defaults are at most 20 epochs, in " +
+				"batches of 256 frames, at a rate of 0.008 on the summed gradient, with no momentum. An epoch that " +
+				"does not lower the cv loss is thrown away, and training fails if none does. The rate is halved " +
+				"from the first relative gain under 0.01, and training then stops at one under 0.001.",
 				Example: "kiln train --hidden 6x2048 --splice 5 --out exp \\\n" +
 					"    --train scp:train/feats.scp --train-targets ark:train/ali.ark \\\n" +
 					"    --cv scp:cv/feats.scp --cv-targets ark:cv/ali.ark"},
-			"eval": {Text: "--data is a table of features. The loss is the cross-entropy of a frame, in nats. A run's folder " +
-				"stands for its final.nnet and final.feature_transform.",
+			"eval": {Text: "--data is a table of features. The loss is the cross-entropy of a frame, in nats. A " +
+				"run's folder stands for its final.nnet and final.feature_transform.",
 				Example: "kiln eval --network exp/final.nnet --transform exp/final.feature_transform \\\n" +
 					"    --data scp:cv/feats.scp --targets ark:cv/ali.ark"},
 			"predict": {Text: "Run its final.nnet with kiln nnet-forward"},
-			"export": {Text: `The input, "features", holds the frames of one utterance, and "output" has a row for each.`,
+			"export": {Text: `The input, "features", holds the frames of one utterance, and "output" has a row ` +
+				`for each.`,
 				Example: "kiln export exp/final.nnet --transform feature_transform.nnet --out final.onnx"},
 		},
 	}
@@ -66,7 +68,8 @@ func (*Kind) Recognizes(network string, head []byte) bool {
 	info, err := os.Stat(network)
 	piped := name.Kind != kio.File || name.Offset > 0 || head == nil && err == nil && info.Mode()&os.ModeNamedPipe != 0
 	ending := filepath.Ext(network)
-	return piped || ending == ".nnet" || ending == ".proto" || modelStart.Match(head) || kio.Encoded(head[:min(len(head), 2)])
+	return piped || ending == ".nnet" || ending == ".proto" || modelStart.Match(head) ||
+		kio.Encoded(head[:min(len(head), 2)])
 }
 
 // Flags implements [job.Kind].
@@ -99,7 +102,8 @@ func (k *Kind) Score(ctx context.Context, req job.Request, data string) (score j
 	defer corpus.Close()
 	display := job.ScoringProgress(req.Console, "frames", corpus.Frames())
 	defer display.Clear()
-	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, kaldi.Transform(transform), kaldi.Objective(f.ObjectiveFunction),
+	totals, err := kaldi.Evaluate(ctx, eng, net, corpus, kaldi.Transform(transform),
+		kaldi.Objective(f.ObjectiveFunction),
 		ifGiven(kaldi.Streams, f.Streams), kaldi.Compile(req.Engine.Algorithms.Options()...),
 		kaldi.Loop(train.Compile(req.Engine.Compile()...), train.OnProgress(display.Show)))
 	return job.Score{Unit: "frames", Totals: totals, Skipped: corpus.Skipped()}, err

@@ -21,7 +21,9 @@ import (
 )
 
 // readTrained reads a model and its transform. Unless that is named, it is the one in the model's run folder.
-func readTrained(ctx context.Context, req job.Request, transform string, opts ...kaldi.Option) (_, _ *kaldi.Network, err error) {
+func readTrained(
+	ctx context.Context, req job.Request, transform string, opts ...kaldi.Option,
+) (_, _ *kaldi.Network, err error) {
 	model := req.Network
 	if job.IsFolder(model) {
 		model = filepath.Join(model, modelFile)
@@ -39,7 +41,9 @@ func readTrained(ctx context.Context, req job.Request, transform string, opts ..
 }
 
 // readNetworks returns a network and its transform, each nil if it is not named.
-func readNetworks(ctx context.Context, model, transformName string, opts ...kaldi.Option) (net, transform *kaldi.Network, err error) {
+func readNetworks(
+	ctx context.Context, model, transformName string, opts ...kaldi.Option,
+) (net, transform *kaldi.Network, err error) {
 	if model != "" {
 		net, err = kaldi.ReadNetwork(ctx, model, opts...)
 	}
@@ -79,7 +83,8 @@ func transformIn(ctx context.Context, con *job.Console, dir string) (string, err
 		return path, nil
 	}
 	return "", fmt.Errorf("%s may be another run's: the one in %s was trained with %s; "+
-		"give --transform, or %s for the network alone", path, dir, cmp.Or(given, "no transform"), filepath.Join(dir, modelFile))
+		"give --transform, or %s for the network alone",
+		path, dir, cmp.Or(given, "no transform"), filepath.Join(dir, modelFile))
 }
 
 // wasTrainedWith checks the transform in the folder of a run that did not save it there: against the digest in the
@@ -116,7 +121,8 @@ func digest(net *kaldi.Network) string {
 func folderError(dir string) error {
 	model, transform := filepath.Join(dir, modelFile), filepath.Join(dir, transformFile)
 	if !job.Exists(model) {
-		return job.Usagef("%s is a folder with no %s; for Kaldi's tables, --network is the file of an nnet1 model", dir, modelFile)
+		return job.Usagef("%s is a folder with no %s; for Kaldi's tables, --network is the file of an nnet1 model",
+			dir, modelFile)
 	}
 	advice := "--network " + model
 	if job.Exists(transform) {

@@ -17,7 +17,8 @@ func (h *hiddenLayers) UnmarshalText(text []byte) error {
 	h.count, _ = strconv.Atoi(count)
 	h.width, _ = strconv.Atoi(width)
 	if h.count < 1 || h.count > maxCount || h.width < 1 || h.width > maxWidth {
-		return fmt.Errorf("%q is not up to %d layers, an x, and up to %d units, such as 6x2048", text, maxCount, maxWidth)
+		return fmt.Errorf("%q is not up to %d layers, an x, and up to %d units, such as 6x2048",
+			text, maxCount, maxWidth)
 	}
 	return nil
 }
@@ -32,7 +33,8 @@ func (h hiddenLayers) prototype(inputs, classes int) string {
 	var text strings.Builder
 	layer := func(in, out int, spread float64, settings, activation string) {
 		deviation := spread * 3.5 * math.Sqrt(2/float64(in+out))
-		fmt.Fprintf(&text, "<AffineTransform> <InputDim> %d <OutputDim> %d <ParamStddev> %f %s\n", in, out, deviation, settings)
+		fmt.Fprintf(&text, "<AffineTransform> <InputDim> %d <OutputDim> %d <ParamStddev> %f %s\n",
+			in, out, deviation, settings)
 		fmt.Fprintf(&text, "<%s> <InputDim> %d <OutputDim> %d\n", activation, out, out)
 	}
 	const biases = "<BiasMean> -2 <BiasRange> 4"

@@ -26,12 +26,13 @@ type training struct {
 
 // Train implements [job.Kind].
 func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
-	defer job.AdviseOnMemory(&err, "--hidden or --network, and --batch-size and --randomizer-size for shuffled frames, "+
-		"or --streams and --truncate for utterances")
+	defer job.AdviseOnMemory(&err, "--hidden or --network, and --batch-size and --randomizer-size for shuffled "+
+		"frames, or --streams and --truncate for utterances")
 	f := &k.train
 	switch {
 	case f.Hidden != nil && f.Tables.ObjectiveFunction != "xent":
-		return job.Usagef("--hidden makes a network for the cross-entropy; for another --objective-function, give a --network")
+		return job.Usagef(
+			"--hidden makes a network for the cross-entropy; for another --objective-function, give a --network")
 	case job.IsFolder(run.Network):
 		return folderError(run.Network)
 	}
@@ -83,7 +84,8 @@ func (t *training) read(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	t.net, t.transform, err = readNetworks(ctx, t.Network, transform, append(f.Tables.reading(t.Console), kaldi.Seed(int(t.Seed)))...)
+	t.net, t.transform, err = readNetworks(ctx, t.Network, transform,
+		append(f.Tables.reading(t.Console), kaldi.Seed(int(t.Seed)))...)
 	if err != nil {
 		return err
 	}
@@ -128,7 +130,8 @@ func (t *training) countClasses(ctx context.Context) error {
 		}
 		text := hidden.prototype(cmp.Or(t.transform.OutputDim(), t.cv.Dim()), max(len(counts), len(held)))
 		t.companions[prototypeFile] = []byte(text)
-		t.net, err = kaldi.DecodeNetwork(ctx, "--hidden "+hidden.String(), strings.NewReader(text), kaldi.Seed(int(t.Seed)))
+		t.net, err = kaldi.DecodeNetwork(ctx, "--hidden "+hidden.String(), strings.NewReader(text),
+			kaldi.Seed(int(t.Seed)))
 		if err != nil {
 			return err
 		}
@@ -136,7 +139,8 @@ func (t *training) countClasses(ctx context.Context) error {
 	text, padded := []byte(" [ "), make([]float64, t.net.OutputDim())
 	copy(padded, counts)
 	for _, count := range padded {
-		text = append(strconv.AppendFloat(text, count+0.5, 'f', -1, 64), ' ') // as analyze-counts does, so that no prior is 0
+		// Half a frame is added, as analyze-counts does, so that no prior is 0.
+		text = append(strconv.AppendFloat(text, count+0.5, 'f', -1, 64), ' ')
 	}
 	t.companions[countsFile] = append(text, "]\n"...)
 	return nil
@@ -145,12 +149,15 @@ func (t *training) countClasses(ctx context.Context) error {
 // warnOfTransitionIDs looks for targets that start at 1, as those do.
 func (t *training) warnOfTransitionIDs(targets tableName, counts []float64) {
 	if len(counts) > 0 && counts[0] == 0 {
-		t.Log.Warn(fmt.Sprintf("no frame of %s is of class 0; if these are transition ids, pass them through ali-to-pdf", targets))
+		t.Log.Warn(fmt.Sprintf(
+			"no frame of %s is of class 0; if these are transition ids, pass them through ali-to-pdf", targets))
 	}
 }
 
 func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
-	net := job.Input{Name: "the network", Value: map[string]any{"digest": digest(t.net)}, Causes: []string{"--hidden", "--seed"}}
+	net := job.Input{
+		Name: "the network", Value: map[string]any{"digest": digest(t.net)}, Causes: []string{"--hidden", "--seed"},
+	}
 	transform := job.Input{Name: "the transform", Causes: []string{"--splice"}}
 	if t.transform != nil {
 		transform.Value = map[string]any{"digest": digest(t.transform)}
@@ -169,7 +176,9 @@ func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
 		}
 		inputs[key] = job.Input{
 			Name: job.DataNames[key], Causes: []string{"--max-frames", "--length-tolerance"},
-			Value: map[string]any{"utterances": corpus.Len(), "frames": corpus.Frames(), "digest": sample, "targets": targets},
+			Value: map[string]any{
+				"utterances": corpus.Len(), "frames": corpus.Frames(), "digest": sample, "targets": targets,
+			},
 		}
 	}
 	return inputs, nil
@@ -178,7 +187,8 @@ func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
 // batching returns the options that give a worker its part of each batch of frames, or of the streams.
 func (t *training) batching() (func(rank int) []kaldi.Option, error) {
 	f, workers := t.flags, t.Workers.Sharing()
-	size, option, what := job.Settle(t.Run, "batch-size", t.BatchSize, batch.DefaultFrames), kaldi.BatchSize, "a batch of %d frames"
+	size, option, what := job.Settle(t.Run, "batch-size", t.BatchSize, batch.DefaultFrames), kaldi.BatchSize,
+		"a batch of %d frames"
 	if f.Tables.Streams != nil || f.Truncate != nil || t.net.NeedsStreams(f.L1Penalty, f.L2Penalty) {
 		size, option, what = job.Or(f.Tables.Streams, batch.DefaultStreams), kaldi.Streams, "%d streams"
 		t.Show("streams", size)

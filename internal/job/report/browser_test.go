@@ -36,7 +36,8 @@ func startBrowser(t *testing.T) *browser {
 	}
 	cmd := exec.Command(testenv.Program(t, "chromium", "chromium-headless-shell"), "--remote-debugging-pipe",
 		"--no-sandbox", // which root cannot have
-		"--disable-gpu", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND", "--hide-scrollbars")
+		"--disable-gpu", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND",
+		"--hide-scrollbars")
 	theirIn, in, err := os.Pipe()
 	check(t, err)
 	out, theirOut, err := os.Pipe()
@@ -93,8 +94,10 @@ func (b *browser) call(method string, params object, result any) {
 
 // open loads a file in a window of the given width.
 func (b *browser) open(path string, width int, scheme string) {
-	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false}, nil)
-	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
+	b.call("Emulation.setDeviceMetricsOverride",
+		object{"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false}, nil)
+	b.call("Emulation.setEmulatedMedia",
+		object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
 	b.events = nil
 	b.call("Page.navigate", object{"url": "file://" + path}, nil)
 	for len(b.seen("Page.loadEventFired")) == 0 {

@@ -26,9 +26,13 @@ type measure struct {
 var (
 	trainLoss = measure{"train", func(e Epoch) float64 { return e.TrainLoss }, formatLoss}
 	cvLoss    = measure{"cv", func(e Epoch) float64 { return e.CVLoss }, formatLoss}
-	accuracy  = measure{"cv", percentCorrect, func(v float64) string { return strconv.FormatFloat(v, 'f', 2, 64) + "%" }}
-	learnRate = measure{"", func(e Epoch) float64 { return e.LearnRate }, func(v float64) string { return significant(v, 4) }}
-	speed     = measure{"", func(e Epoch) float64 { return e.FramesPerSecond }, formatSpeed}
+	accuracy  = measure{
+		"cv", percentCorrect, func(v float64) string { return strconv.FormatFloat(v, 'f', 2, 64) + "%" },
+	}
+	learnRate = measure{
+		"", func(e Epoch) float64 { return e.LearnRate }, func(v float64) string { return significant(v, 4) },
+	}
+	speed = measure{"", func(e Epoch) float64 { return e.FramesPerSecond }, formatSpeed}
 )
 
 func percentCorrect(e Epoch) float64 {
@@ -203,7 +207,9 @@ func (t topic) trace(epochs []Epoch, m measure, x, y axis, dotted bool) series {
 		dots = append(append(append(dots, 'M'), point...), "h0"...)
 		points, final = points+1, text
 	}
-	return series{Final: final, Line: string(line), Dots: string(dots), Crosses: string(crosses), Readings: string(readings)}
+	return series{
+		Final: final, Line: string(line), Dots: string(dots), Crosses: string(crosses), Readings: string(readings),
+	}
 }
 
 func appendX(b []byte, x axis, v float64) []byte {

@@ -20,7 +20,8 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Add(stored[0], stored[1])
 	f.Add([]byte(`{"epoch":1,"cv_loss":-1e308,"learn_rate":1e-99,"cv_accuracy":9e97}
-{"epoch":9223372036854775807,"train_loss":5e-324,"learn_rate":9e99,"frames_per_s":-1,"accepted":true}`), []byte(`{"version":1}`))
+{"epoch":9223372036854775807,"train_loss":5e-324,"learn_rate":9e99,"frames_per_s":-1,"accepted":true}`),
+		[]byte(`{"version":1}`))
 	f.Add([]byte(`{"epoch":1}`), []byte(`{"version":1,"first_epoch":{"epoch":1},"unit":"<script>","hardware":"<script>",
 "options":[{"name":"<script>","value":"<script>"}],"profile":"NaN% <script>\n1e999%"}`))
 

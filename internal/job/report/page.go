@@ -21,7 +21,9 @@ var (
 	script string
 
 	// The page is parsed on first use, so that other commands start no slower.
-	pageTemplate = sync.OnceValue(func() *template.Template { return template.Must(template.New("page").Parse(pageText)) })
+	pageTemplate = sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("page").Parse(pageText))
+	})
 )
 
 // colours is how many page.css has for runs.

@@ -50,7 +50,8 @@ func pageCases() []pageCase {
 	diverged := sample("diverged", 8, 3, 8)
 	diverged.Epochs[2].CVLoss, diverged.Epochs[2].TrainLoss = 4e4, 900
 	marked := sample(hostile, 3)
-	marked.Unit, marked.Hardware, marked.Profile, marked.Options = hostile, hostile, hostile, []Option{{hostile, hostile}}
+	marked.Unit, marked.Hardware, marked.Profile, marked.Options = hostile, hostile, hostile,
+		[]Option{{hostile, hostile}}
 	var many []Run
 	for i := range 10 {
 		many = append(many, sample(fmt.Sprint("exp/dnn-", strings.Repeat("x", i)), 5+3*i))
@@ -59,20 +60,35 @@ func pageCases() []pageCase {
 	return []pageCase{
 		{"usual", []Run{usual}, map[string]string{
 			"figure h2": every, ".figures div:not(:last-child) dd": "0.7890|77.12%|14 of 14, 2 rejected",
-			".rejected td:first-child": "7|12", "pre span:last-child": "25.0%     0.500      1    500.0  Sigmoid  model.go:7",
+			".rejected td:first-child": "7|12",
+			"pre span:last-child":      "25.0%     0.500      1    500.0  Sigmoid  model.go:7",
 		}},
 		{"one-epoch", []Run{sample("first", 1)}, map[string]string{"figure h2": every}},
-		{"long", []Run{sample("week", 1000, 400, 401, 950)}, map[string]string{"figure h2": every, "#epochs tr:last-child td:first-child": "1000"}},
+		{
+			"long", []Run{sample("week", 1000, 400, 401, 950)}, map[string]string{
+				"figure h2": every, "#epochs tr:last-child td:first-child": "1000",
+			},
+		},
 		{"no-accuracy", []Run{mse}, map[string]string{"figure h2": "Loss|Learning rate|Speed"}},
-		{"none-kept", []Run{sample("hopeless", 2, 1, 2)}, map[string]string{".figures div:nth-child(3) dd": "– of 2, 2 rejected"}},
-		{"diverged", []Run{diverged}, map[string]string{"figure:first-child li.quiet": "× rejected|↑ rejected, off the scale", ".figures div:nth-child(3) dd": "7 of 8, 2 rejected"}},
+		{
+			"none-kept", []Run{sample("hopeless", 2, 1, 2)}, map[string]string{
+				".figures div:nth-child(3) dd": "– of 2, 2 rejected",
+			},
+		},
+		{
+			"diverged", []Run{diverged}, map[string]string{
+				"figure:first-child li.quiet":  "× rejected|↑ rejected, off the scale",
+				".figures div:nth-child(3) dd": "7 of 8, 2 rejected",
+			},
+		},
 		{"side-by-side", []Run{usual, slow, mse, {Name: "bare", Epochs: sample("", 4).Epochs}}, map[string]string{
-			"#runs tbody th": "exp|exp/slower|mse|bare", ".differs th": "--max-epochs|--momentum", ".differs td": "14|9|6|–|–|0.9|–|–",
-			"#runs tr:nth-child(2) td:nth-child(6)": "654,321 frames/s",
+			"#runs tbody th": "exp|exp/slower|mse|bare", ".differs th": "--max-epochs|--momentum",
+			".differs td": "14|9|6|–|–|0.9|–|–", "#runs tr:nth-child(2) td:nth-child(6)": "654,321 frames/s",
 		}},
 		{"many", many, map[string]string{"h1": "10 runs"}},
 		{"markup", []Run{marked}, map[string]string{
-			"title": hostile + " · kiln", "h1": hostile, "header .quiet": hostile, ".options td": hostile, "pre": hostile, "img": "",
+			"title": hostile + " · kiln", "h1": hostile, "header .quiet": hostile, ".options td": hostile,
+			"pre": hostile, "img": "",
 		}},
 		{"markup-side-by-side", []Run{marked, mse}, map[string]string{"#runs tbody th": hostile + "|mse", "img": ""}},
 	}
@@ -125,14 +141,18 @@ func TestPages(t *testing.T) {
 
 func TestPointingAtAnEpoch(t *testing.T) {
 	run := sample("exp", 5)
-	run.Epochs[2] = Epoch{Epoch: 3, LearnRate: 0.004, TrainLoss: 1.25, CVLoss: 1.5, CVAccuracy: new(0.5), FramesPerSecond: 1234}
+	run.Epochs[2] = Epoch{
+		Epoch: 3, LearnRate: 0.004, TrainLoss: 1.25, CVLoss: 1.5, CVAccuracy: new(0.5), FramesPerSecond: 1234,
+	}
 	b := startBrowser(t)
 	b.open(writePage(t, run), 1280, "light")
 	final := b.text(".legend b")
-	const middle = `all("%s").map(e => e.getBoundingClientRect()).map(box => [box.x + box.width/2, box.y + box.height/2])[0]`
+	const middle = `all("%s").map(e => e.getBoundingClientRect()).map(box => [box.x + box.width/2, box.y + ` +
+		`box.height/2])[0]`
 	cross := eval[[2]float64](b, fmt.Sprintf(middle, ".crosses"))
 	b.call("Input.dispatchMouseEvent", object{"type": "mouseMoved", "x": cross[0] + 20, "y": cross[1]}, nil)
-	if got, want := b.text("figure:first-child output, .legend b"), "epoch 3|1.5000|1.2500|50.00%|0.004|1,234"; got != want {
+	if got, want := b.text("figure:first-child output, .legend b"),
+		"epoch 3|1.5000|1.2500|50.00%|0.004|1,234"; got != want {
 		t.Errorf("the legends have %q, want %q", got, want)
 	}
 	if cursor := eval[[2]float64](b, fmt.Sprintf(middle, ".cursor")); cursor[0] < cross[0]-1 || cursor[0] > cross[0]+1 {
@@ -145,9 +165,12 @@ func TestPointingAtAnEpoch(t *testing.T) {
 }
 
 func TestLineAvoidsRejectedEpochs(t *testing.T) {
-	epochs := []Epoch{{Epoch: 1, CVLoss: 2, Accepted: true}, {Epoch: 2, CVLoss: 1.5}, {Epoch: 3, CVLoss: 1, Accepted: true}}
+	epochs := []Epoch{
+		{Epoch: 1, CVLoss: 2, Accepted: true}, {Epoch: 2, CVLoss: 1.5}, {Epoch: 3, CVLoss: 1, Accepted: true},
+	}
 	c, _ := topic{measures: []measure{cvLoss}, ofModel: true}.draw([]Run{{Epochs: epochs}})
-	if s := c.Series[0]; s.Line != "M58.0 12.0L546.0 240.0" || !strings.HasPrefix(s.Crosses, "M302.0 126.0m") || s.Final != "1.0000" {
+	if s := c.Series[0]; s.Line != "M58.0 12.0L546.0 240.0" || !strings.HasPrefix(s.Crosses, "M302.0 126.0m") ||
+		s.Final != "1.0000" {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -163,7 +186,8 @@ func TestAnyValuesStayInThePlot(t *testing.T) {
 		if !ok {
 			return
 		}
-		if n := len(slices.CompactFunc(slices.Clone(c.YTicks), func(a, b tick) bool { return a.Label == b.Label })); n < 2 || n > 8 || n != len(c.YTicks) {
+		if n := len(slices.CompactFunc(slices.Clone(c.YTicks),
+			func(a, b tick) bool { return a.Label == b.Label })); n < 2 || n > 8 || n != len(c.YTicks) {
 			t.Errorf("the ticks are %v", c.YTicks)
 		}
 		for _, point := range points.FindAllStringSubmatch(c.Series[0].Line, -1) {

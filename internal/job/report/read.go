@@ -19,7 +19,8 @@ const maxFileSize = 64 << 20
 func Read(dir string) (Run, error) {
 	epochs, err := ReadMetrics(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Run{}, fmt.Errorf("%s has no %s: it is not the --out of a run that has finished an epoch", dir, MetricsFile)
+		return Run{}, fmt.Errorf("%s has no %s: it is not the --out of a run that has finished an epoch",
+			dir, MetricsFile)
 	} else if err != nil {
 		return Run{}, err
 	}

@@ -15,8 +15,9 @@ import (
 func TestVersion1(t *testing.T) {
 	dir := filepath.Join("testdata", "v1")
 	want := Run{
-		Name: dir, Unit: "images", Hardware: "cpu (2 threads), precision fp32", Options: []Option{{"network", "cnn"}}, Profile: "100.0%  MatMul\n",
-		Epochs: []Epoch{{1, 1, 0.008, 2.5, 2, new(0.5), 1000, true, 1}, {1, 2, 0.004, 1.5, 3, nil, 2000, false, 1}},
+		Name: dir, Unit: "images", Hardware: "cpu (2 threads), precision fp32", Options: []Option{{"network", "cnn"}},
+		Profile: "100.0%  MatMul\n",
+		Epochs:  []Epoch{{1, 1, 0.008, 2.5, 2, new(0.5), 1000, true, 1}, {1, 2, 0.004, 1.5, 3, nil, 2000, false, 1}},
 	}
 	got, err := Read(dir)
 	check(t, err)
@@ -30,7 +31,8 @@ func TestVersion1(t *testing.T) {
 	steps := d.steps()
 	if diff := cmp.Diff(tensorboard.Step{Number: 1, Time: time.Unix(1_700_000_000, 0), Scalars: []tensorboard.Scalar{
 		{Tag: "loss/train", Value: 2.5}, {Tag: "loss/cv", Value: 2}, {Tag: "speed/images_per_s", Value: 1000},
-		{Tag: "schedule/learn_rate", Value: 0.008}, {Tag: "schedule/accepted", Value: 1}, {Tag: "accuracy/cv", Value: 0.5},
+		{Tag: "schedule/learn_rate", Value: 0.008}, {Tag: "schedule/accepted", Value: 1},
+		{Tag: "accuracy/cv", Value: 0.5},
 	}}, steps[0]); diff != "" || len(steps) != 2 || len(steps[1].Scalars) != 5 {
 		t.Error(diff, steps)
 	}
@@ -55,7 +57,10 @@ func TestReadRefuses(t *testing.T) {
 		{oneEpoch + `{"epoch":2,"cv_l`, "", "metrics.jsonl:2: unexpected end"},
 		{oneEpoch + oneEpoch, "", `metrics.jsonl:2: "epoch" must be there, and above 1`},
 		{`{"epoch":1,"cv_loss":"low"}`, "", "metrics.jsonl:1: json: cannot unmarshal string"},
-		{oneEpoch + `{"epoch":"two","version":2}`, "", "metrics.jsonl:2 has version 2, and this kiln reads up to 1: use a newer kiln"},
+		{
+			oneEpoch + `{"epoch":"two","version":2}`, "",
+			"metrics.jsonl:2 has version 2, and this kiln reads up to 1: use a newer kiln",
+		},
 		{oneEpoch, "{", "report.json: unexpected end"},
 		{oneEpoch, "{}", "report.json has no version"},
 		{oneEpoch, `{"options":{},"version":2}`, "report.json has version 2, and this kiln reads up to 1"},

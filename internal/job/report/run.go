@@ -157,7 +157,8 @@ func (d description) steps() []tensorboard.Step {
 			accepted = 1
 		}
 		scalars := []tensorboard.Scalar{
-			{Tag: "loss/train", Value: e.TrainLoss}, {Tag: "loss/cv", Value: e.CVLoss}, {Tag: speed, Value: e.FramesPerSecond},
+			{Tag: "loss/train", Value: e.TrainLoss}, {Tag: "loss/cv", Value: e.CVLoss},
+			{Tag: speed, Value: e.FramesPerSecond},
 			{Tag: "schedule/learn_rate", Value: e.LearnRate}, {Tag: "schedule/accepted", Value: accepted},
 		}
 		if e.CVAccuracy != nil {

@@ -19,11 +19,14 @@ func sample(name string, epochs int, rejected ...int) Run {
 	random := rand.New(rand.NewPCG(uint64(epochs), uint64(len(name))))
 	run := Run{
 		Name: name, Unit: "frames", Hardware: "cuda:0 (NVIDIA H100), precision tf32",
-		Options: []Option{{"network", "nnet.proto"}, {"train", "scp:train/feats.scp"}, {"max-epochs", fmt.Sprint(epochs)}},
+		Options: []Option{
+			{"network", "nnet.proto"}, {"train", "scp:train/feats.scp"}, {"max-epochs", fmt.Sprint(epochs)},
+		},
 	}
 	for i := 1; i <= epochs; i++ {
 		e := Epoch{
-			Epoch: i, LearnRate: 0.008 * math.Pow(0.5, max(0, 12*float64(i-1)/float64(epochs)-7)), Accepted: !slices.Contains(rejected, i),
+			Epoch: i, LearnRate: 0.008 * math.Pow(0.5, max(0, 12*float64(i-1)/float64(epochs)-7)),
+			Accepted:  !slices.Contains(rejected, i),
 			TrainLoss: 0.3 + 2/math.Sqrt(float64(i)), CVLoss: 0.7 + 1.4/float64(i) + random.Float64()/50,
 			FramesPerSecond: 1e6 + 1e5*random.Float64(),
 		}

@@ -95,7 +95,8 @@ func (b *Block) Pad(from, to int) {
 	}
 }
 
-// Place copies some frames of u into one stream, from a row on, as an utterance. Calls for different rows may run at once.
+// Place copies some frames of u into one stream, from a row on, as an utterance. Calls for different rows may run at
+// once.
 func (b *Block) Place(u *Utterance, from, to, row int) {
 	first, last := int32(row), int32(row+(to-from-1)*b.Streams)
 	if b.Streams == 1 {

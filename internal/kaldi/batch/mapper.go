@@ -30,7 +30,9 @@ type Mapper struct {
 }
 
 // NewMapper returns a mapper that applies finish, unless it is nil, to the network's frames. It must be closed.
-func NewMapper(eng *kiln.Engine, c layers.Chain, finish func(kiln.Tensor) kiln.Tensor, opts ...kiln.CompileOption) *Mapper {
+func NewMapper(
+	eng *kiln.Engine, c layers.Chain, finish func(kiln.Tensor) kiln.Tensor, opts ...kiln.CompileOption,
+) *Mapper {
 	before, after := c.Context()
 	m := &Mapper{chain: c, whole: before+after > maxMargin, large: 512, small: 64}
 	if eng.GPU() != nil {
@@ -161,7 +163,8 @@ func (p *mapping) run(rows int) error {
 	if len(p.results) < rows*width {
 		p.results = make([]float32, rows*width)
 	}
-	return p.program.RunInto(p.ctx, []*kiln.Array{kiln.NewArray(p.results[:rows*width], rows, width)}, p.block.Arrays...)
+	return p.program.RunInto(p.ctx, []*kiln.Array{kiln.NewArray(p.results[:rows*width], rows, width)},
+		p.block.Arrays...)
 }
 
 // collect takes a piece's results from every stride-th row, and yields its utterance if that is now complete.

@@ -91,7 +91,8 @@ func Chunks(src Utterances, least Form, streams, steps int, drain bool) iter.Seq
 		next, stop := iter.Pull2(src)
 		defer stop()
 		var b *Block
-		shape, current := Shape{Rows: streams * steps, Streams: streams, Marks: streams, Form: least}, make([]piece, streams)
+		shape, current := Shape{Rows: streams * steps, Streams: streams, Marks: streams, Form: least},
+			make([]piece, streams)
 		for {
 			idle := 0
 			for s, p := range current {

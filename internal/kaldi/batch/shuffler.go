@@ -10,10 +10,12 @@ import (
 	"github.com/kiln/kiln/internal/kaldi/layers"
 )
 
-// MaxFrames is the most that a shuffler holds. It keeps rows inside 32 bits, and a mistyped size from exhausting memory.
+// MaxFrames is the most that a shuffler holds. It keeps rows inside 32 bits, and a mistyped size from exhausting
+// memory.
 const MaxFrames = 1 << 26
 
-// Shuffler keeps transformed frames on the device, in the order in which steps take them, so that a step needs no input.
+// Shuffler keeps transformed frames on the device, in the order in which steps take them, so that a step needs no
+// input.
 type Shuffler struct {
 	eng            *kiln.Engine
 	batch          int
@@ -31,7 +33,8 @@ func NewShuffler(eng *kiln.Engine, s Shape, batch int, transform layers.Chain, o
 		targets: []*kiln.Var{kiln.NewBuffer(kiln.Int32, kiln.Init{}, s.Marks, s.Pairs)},
 	}
 	if s.Weighted {
-		sh.targets = append(sh.targets, kiln.NewBuffer(kiln.Float32, kiln.Init{}, s.Marks, s.Pairs), kiln.NewBuffer(kiln.Float32, kiln.Init{}, s.Marks))
+		sh.targets = append(sh.targets, kiln.NewBuffer(kiln.Float32, kiln.Init{}, s.Marks, s.Pairs),
+			kiln.NewBuffer(kiln.Float32, kiln.Init{}, s.Marks))
 	}
 	fill := func(g *kiln.Graph, arrays ...kiln.Tensor) []kiln.Tensor {
 		in := Unpack(arrays)
@@ -76,7 +79,10 @@ func (s *Shuffler) Close() error {
 // Pools cuts utterances into blocks for a shuffler, ahead of their use. Each marks as many whole batches as fit in size
 // frames, and at least one, in a random order unless random is nil. Frames of weight 0 are left out, and so is what
 // does not fill the last batch. A block's Form may be wider than that of the one before.
-func Pools(ctx context.Context, src func(context.Context) Utterances, transform layers.Chain, size, batch int, random *rand.Rand) iter.Seq2[*Block, error] {
+func Pools(
+	ctx context.Context, src func(context.Context) Utterances, transform layers.Chain, size, batch int,
+	random *rand.Rand,
+) iter.Seq2[*Block, error] {
 	var spare [3]*Block // one goes to the device, one waits, and one is being filled
 	size = max(size/batch, 1) * batch
 	return feed.Ahead(ctx, len(spare)-1, func(ctx context.Context, send func(*Block) bool) error {

@@ -69,7 +69,10 @@ func roundTrip[T any](t *testing.T, name string, codec *Codec[T], gen *rapid.Gen
 		}
 		object := encode(t, codec, want, binary)
 		data := append(slices.Clone(object), "next "...)
-		for i, r := range []*Reader{NewReader(iotest.OneByteReader(bytes.NewReader(data))), readerAt(data), NewReader(bytes.NewReader(data)), readerAt(data)} {
+		for i, r := range []*Reader{
+			NewReader(iotest.OneByteReader(bytes.NewReader(data))), readerAt(data), NewReader(bytes.NewReader(data)),
+			readerAt(data),
+		} {
 			if i < 2 {
 				err := codec.Read(r, &got)
 				codec.Copy(&copied, &got)
@@ -86,7 +89,8 @@ func roundTrip[T any](t *testing.T, name string, codec *Codec[T], gen *rapid.Gen
 		if binary {
 			cut := object[:rapid.IntRange(1, len(object)-1).Draw(t, "cut")]
 			_, skipErr := codec.Skip(readerAt(cut))
-			if err := codec.Read(NewReader(bytes.NewReader(cut)), &got); !errors.Is(err, ErrCutOff) || !errors.Is(skipErr, ErrCutOff) {
+			if err := codec.Read(NewReader(bytes.NewReader(cut)), &got); !errors.Is(err, ErrCutOff) ||
+				!errors.Is(skipErr, ErrCutOff) {
 				t.Fatalf("cut off: reading gave %v, and skipping %v", err, skipErr)
 			}
 		}
@@ -112,7 +116,8 @@ func TestAlignmentsAsTargets(t *testing.T) {
 		for _, id := range labels {
 			want.Append(Pair{id, 1})
 		}
-		got, err := decodeWith(Targets(EitherForm), string(encode(t, IntVectors, labels, rapid.Bool().Draw(t, "binary"))))
+		got, err := decodeWith(Targets(EitherForm),
+			string(encode(t, IntVectors, labels, rapid.Bool().Draw(t, "binary"))))
 		if err != nil || !got.Hard() || !cmp.Equal(want, got, cmpopts.EquateEmpty()) {
 			t.Fatalf("got %v, %v", got, err)
 		}
@@ -170,7 +175,9 @@ func TestLongMatrixReusesMemory(t *testing.T) {
 		first := &got.Data[0]
 		clear(got.Data)
 		err = errors.Join(err, codec.Read(readerAt(data), &got))
-		if err != nil || &got.Data[0] != first || !slices.EqualFunc(want.Data, got.Data, func(a, b float32) bool { return math.Abs(float64(a-b)) < 0.01 }) {
+		if err != nil || &got.Data[0] != first || !slices.EqualFunc(want.Data, got.Data, func(a, b float32) bool {
+			return math.Abs(float64(a-b)) < 0.01
+		}) {
 			t.Errorf("the values or their place changed; error %v", err)
 		}
 	}
@@ -183,7 +190,8 @@ func TestTextForms(t *testing.T) {
 		}
 	}
 	special, err := decodeWith(Vectors, "[ -nan inf -Inf 1e-12 1234567 12345678 0.0001 0.00001 -0 ]")
-	if got, want := string(encode(t, Vectors, special, false)), " [ nan inf -inf 1e-12 1234567 1.234568e+07 0.0001 1e-05 -0 ]\n"; err != nil || got != want {
+	if got, want := string(encode(t, Vectors, special, false)),
+		" [ nan inf -inf 1e-12 1234567 1.234568e+07 0.0001 1e-05 -0 ]\n"; err != nil || got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
 }
@@ -219,7 +227,10 @@ var badObjects = []struct {
 	read       func(string) error
 	data, want string
 }{
-	{failure(Matrices), "\x00BDM " + huge + huge + "data", "2147483647 x 2147483647 matrix: it is damaged, or over the limit"},
+	{
+		failure(Matrices), "\x00BDM " + huge + huge + "data",
+		"2147483647 x 2147483647 matrix: it is damaged, or over the limit",
+	},
 	{failure(Matrices), "\x00BFM " + huge + one + "data", "cut off"},
 	{failure(Matrices), "\x00BCM 12345678" + huge[1:] + huge[1:], "over the limit"},
 	{failure(Matrices), "\x00BCM 12345678" + one[1:] + huge[1:], "cut off"},
@@ -265,7 +276,8 @@ func TestTextIsHeldToTheLimit(t *testing.T) {
 		three string
 	}{
 		{failure(Vectors), "[ 1 2 3 ]"}, {failure(Matrices), "[ 1\n2\n3 ]"}, {failure(IntVectors), "1 2 3\n"},
-		{failure(IntLists), "[ 1 2 3 ]"}, {failure(Posteriors), "[ 1 1 2 1 3 1 ]\n"}, {failure(Posteriors), "[ ] [ ] [ ]\n"},
+		{failure(IntLists), "[ 1 2 3 ]"}, {failure(Posteriors), "[ 1 1 2 1 3 1 ]\n"},
+		{failure(Posteriors), "[ ] [ ] [ ]\n"},
 	} {
 		maxValues = 3
 		if err := c.read(c.three); err != nil {
@@ -279,13 +291,16 @@ func TestTextIsHeldToTheLimit(t *testing.T) {
 func TestBadValuesAreNotWritten(t *testing.T) {
 	w := func() *Writer { return NewWriter(io.Discard, true) }
 	wantError(t, Matrices.Write(w(), &Matrix{2, 2, []float32{1}}), "2 x 2 matrix has 1 values")
-	wantError(t, Compressed(Automatic).Write(w(), &Matrix{1, 2, []float32{1, float32(math.NaN())}}), "cannot be compressed")
+	wantError(t, Compressed(Automatic).Write(w(), &Matrix{1, 2, []float32{1, float32(math.NaN())}}),
+		"cannot be compressed")
 	wantError(t, Compressed(8).Write(w(), &Matrix{}), "no compression method 8")
 	wantError(t, Posteriors.Write(w(), &Posterior{Ends: []int{1}}), "ends at pair 1 of 0")
 }
 
 func BenchmarkReadMatrix(b *testing.B) {
-	for name, codec := range map[string]*Codec[Matrix]{"FM": Matrices, "CM": Compressed(SpeechFeature), "CM2": Compressed(TwoByte), "CM3": Compressed(OneByte)} {
+	for name, codec := range map[string]*Codec[Matrix]{
+		"FM": Matrices, "CM": Compressed(SpeechFeature), "CM2": Compressed(TwoByte), "CM3": Compressed(OneByte),
+	} {
 		b.Run(name, func(b *testing.B) {
 			m := features(500, 40)
 			src := bytes.NewReader(encode(b, codec, m, true))

@@ -4,7 +4,8 @@
 // Functions that read an object fill a value of the caller's and reuse its slices; after an error its contents
 // are unspecified. What they return never aliases the reader's buffer unless they say so. A size in a file is
 // not trusted: memory is taken only as the bytes arrive. A reader does not wait for bytes beyond the object that it
-// was asked for, so it can hold a conversation over a pipe. Functions that write neither change nor keep their arguments.
+// was asked for, so it can hold a conversation over a pipe. Functions that write neither change nor keep their
+// arguments.
 //
 // A [Reader], [Writer], [Input] or [Output] belongs to one goroutine at a time. A [Codec] and an [Env] can be shared.
 package kio

@@ -36,7 +36,8 @@ func readHTK(r *Reader, m *Matrix) error {
 	case frames < 0 || bytes < 4 || bytes%4 != 0:
 		return fmt.Errorf("this is no HTK file of floats: its header gives %d frames of %d bytes", frames, bytes)
 	case kind&(compressed|quantised) != 0 || base == waveform || base == reflection || base == discrete:
-		return fmt.Errorf("HTK's parameter kind %#o is compressed, quantised or not floats; convert the file with HCopy", kind)
+		return fmt.Errorf(
+			"HTK's parameter kind %#o is compressed, quantised or not floats; convert the file with HCopy", kind)
 	}
 	if err := r.bigEndianMatrix(m, int(frames), int(bytes/4)); err != nil || kind&checksum == 0 {
 		return err
@@ -52,7 +53,8 @@ func readSphinx(r *Reader, m *Matrix) error {
 	}
 	count := int32(binary.BigEndian.Uint32(header))
 	if count < 0 || count%width != 0 {
-		return fmt.Errorf("this is no big-endian Sphinx file of %d values a frame: its header gives %d values", width, count)
+		return fmt.Errorf("this is no big-endian Sphinx file of %d values a frame: its header gives %d values",
+			width, count)
 	}
 	return r.bigEndianMatrix(m, int(count/width), width)
 }

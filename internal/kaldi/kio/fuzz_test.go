@@ -26,12 +26,14 @@ func fuzzCodec[T any](t *testing.T, codec *Codec[T], data []byte) {
 		return
 	}
 	if skipErr != nil || rows != codec.rows(&v) || reader.Offset() != skipper.Offset() {
-		t.Fatalf("read %d rows up to %d, but skipped %d up to %d: %v", codec.rows(&v), reader.Offset(), rows, skipper.Offset(), skipErr)
+		t.Fatalf("read %d rows up to %d, but skipped %d up to %d: %v",
+			codec.rows(&v), reader.Offset(), rows, skipper.Offset(), skipErr)
 	}
 	if codec.foreign {
 		return
 	}
-	if again, err := decodeWith(codec, string(encode(t, codec, v, true))); err != nil || !cmp.Equal(v, again, cmpopts.EquateNaNs(), cmpopts.EquateEmpty()) {
+	if again, err := decodeWith(codec, string(encode(t, codec, v, true))); err != nil ||
+		!cmp.Equal(v, again, cmpopts.EquateNaNs(), cmpopts.EquateEmpty()) {
 		t.Fatalf("got %v, %v; want %v", again, err, v)
 	}
 }
@@ -44,7 +46,9 @@ func FuzzCodecs(f *testing.F) {
 		f.Add(encode(f, Compressed(method), features(3, 2), true))
 	}
 	f.Add(encode(f, Posteriors, Posterior{[]Pair{{1, 0.5}, {2, 0.5}}, []int{2, 2}}, true))
-	for _, seed := range []string{"[ 1 0.5 2 0.5 ] [ ]\n", "\xff\xfe[\x001\x00]\x00", "\x00\x00\x00\x011234\x00\x04\x00\x09data"} {
+	for _, seed := range []string{
+		"[ 1 0.5 2 0.5 ] [ ]\n", "\xff\xfe[\x001\x00]\x00", "\x00\x00\x00\x011234\x00\x04\x00\x09data",
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

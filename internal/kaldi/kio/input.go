@@ -82,7 +82,8 @@ func (in *Input) open(n Name, env Env) (err error) {
 
 // PastEnd is the error for an offset that lies beyond a file of the given size.
 func PastEnd(offset, size int64) error {
-	return fmt.Errorf("the offset %d lies beyond the file's %d bytes: %w, or the list was made for another file", offset, size, ErrCutOff)
+	return fmt.Errorf("the offset %d lies beyond the file's %d bytes: %w, or the list was made for another file",
+		offset, size, ErrCutOff)
 }
 
 // OpenFile opens a file to read, and returns its size, or -1 if it is not a regular file.

@@ -27,7 +27,8 @@ func (m *Dense[F]) Row(i int) []F { return m.Data[i*m.Cols : (i+1)*m.Cols] }
 
 // Check reports whether the data has the length that the shape calls for.
 func (m *Dense[F]) Check() error {
-	if m.Rows < 0 || m.Cols < 0 || m.Rows > math.MaxInt32 || m.Cols > math.MaxInt32 || int64(m.Rows)*int64(m.Cols) != int64(len(m.Data)) {
+	if m.Rows < 0 || m.Cols < 0 || m.Rows > math.MaxInt32 || m.Cols > math.MaxInt32 ||
+		int64(m.Rows)*int64(m.Cols) != int64(len(m.Data)) {
 		return fmt.Errorf("a %d x %d matrix has %d values", m.Rows, m.Cols, len(m.Data))
 	}
 	return nil

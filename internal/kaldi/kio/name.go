@@ -35,7 +35,8 @@ func (e Env) Warnf(format string, args ...any) {
 // Permit reports why a name that was found inside a file may not be opened, if it may not.
 func (e Env) Permit(n Name) error {
 	if n.Kind == Command && !e.TrustFiles {
-		return fmt.Errorf("it names the command %q, and commands inside files do not run unless allowed; if you trust the file, give --trust-files, or TrustFiles in Go", n.Path)
+		return fmt.Errorf("it names the command %q, and commands inside files do not run unless allowed; if you "+
+			"trust the file, give --trust-files, or TrustFiles in Go", n.Path)
 	}
 	return nil
 }

@@ -29,7 +29,9 @@ func TestParseNames(t *testing.T) {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
-	for text, want := range map[string]string{"| cat": "to write to", "ark,t:a": `leave out "ark,t:"`, "a[3:2]": "the range [3:2]", "a[0:1,]": "the range"} {
+	for text, want := range map[string]string{
+		"| cat": "to write to", "ark,t:a": `leave out "ark,t:"`, "a[3:2]": "the range [3:2]", "a[0:1,]": "the range",
+	} {
 		_, err := ParseInput(text)
 		wantError(t, err, want)
 	}
@@ -43,16 +45,22 @@ func TestRanges(t *testing.T) {
 	read := func(name string) (Matrix, error) {
 		return ReadFile(t.Context(), name, Matrices, Env{Stdin: strings.NewReader("[ 1 2; 3 4; 5 6 ]")})
 	}
-	for name, want := range map[string]Matrix{"-[1:1]": {1, 2, []float32{3, 4}}, "-[1:5,1:1]": {2, 1, []float32{4, 6}}} {
+	for name, want := range map[string]Matrix{
+		"-[1:1]": {1, 2, []float32{3, 4}}, "-[1:5,1:1]": {2, 1, []float32{4, 6}},
+	} {
 		if got, err := read(name); err != nil || !cmp.Equal(got, want) {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}
 	}
-	for name, want := range map[string]string{"-[1:6]": "[1:6] does not fit 3 rows", "-[3:3]": "does not fit", "-[:,0:2]": "2 columns"} {
+	for name, want := range map[string]string{
+		"-[1:6]": "[1:6] does not fit 3 rows", "-[3:3]": "does not fit", "-[:,0:2]": "2 columns",
+	} {
 		_, err := read(name)
 		wantError(t, err, want)
 	}
-	got, err := ReadFile(t.Context(), "-[1:2]", Posteriors, Env{Stdin: strings.NewReader("[ 1 1 ] [ ] [ 2 1 3 1 ] [ 4 1 ]")})
+	got, err := ReadFile(t.Context(), "-[1:2]", Posteriors, Env{
+		Stdin: strings.NewReader("[ 1 1 ] [ ] [ 2 1 3 1 ] [ 4 1 ]"),
+	})
 	if want := (Posterior{[]Pair{{2, 1}, {3, 1}}, []int{0, 2}}); err != nil || !cmp.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}

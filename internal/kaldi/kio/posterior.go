@@ -94,7 +94,8 @@ func ReadPosterior(r *Reader, p *Posterior) error {
 			err = readPair(r, p)
 		}
 		if err != nil {
-			return fmt.Errorf("in frame %d of a posterior of %d (an alignment must go through ali-to-post first): %w", p.Len(), frames, err)
+			return fmt.Errorf("in frame %d of a posterior of %d (an alignment must go through ali-to-post first): %w",
+				p.Len(), frames, err)
 		}
 		p.Append()
 	}
@@ -121,7 +122,8 @@ func readTextPosterior(r *Reader, p *Posterior) error {
 			return err
 		}
 		if err := r.openBracket(); err != nil {
-			return fmt.Errorf("in frame %d of a posterior (an alignment must go through ali-to-post first): %w", p.Len(), err)
+			return fmt.Errorf("in frame %d of a posterior (an alignment must go through ali-to-post first): %w",
+				p.Len(), err)
 		}
 		for c, _ = r.peekInLine(); c != ']'; c, _ = r.peekInLine() {
 			if c == '\n' && r.buffered() > 0 {

@@ -42,7 +42,8 @@ func parseRange(text string) (Range, error) {
 	r, rowsOK := parseSpan(rows)
 	c, colsOK := parseSpan(cols)
 	if !rowsOK || !colsOK {
-		return Range{}, fmt.Errorf("the range [%s] is not [first:last] or [first:last,first:last], counted from 0", text)
+		return Range{}, fmt.Errorf("the range [%s] is not [first:last] or [first:last,first:last], counted from 0",
+			text)
 	}
 	return Range{r, c}, nil
 }

@@ -110,7 +110,8 @@ func (r *Reader) Key() (string, error) {
 		return "", err
 	}
 	if word[0] < ' ' || string(word) == "[" || r.buffered() > len(word) && !isSpace(r.buf[r.pos+len(word)]) {
-		return "", fmt.Errorf("found %.20q in place of a key: this is not an archive of that kind of object", r.buf[r.pos:])
+		return "", fmt.Errorf("found %.20q in place of a key: this is not an archive of that kind of object",
+			r.buf[r.pos:])
 	}
 	key := string(word)
 	r.pos += len(word)

@@ -184,7 +184,9 @@ func (c Chain) Split() (ordered, framewise Chain) {
 // to drop a basis that is hardly used, which a batch can tell as well as an utterance.
 func (c Chain) SplitForShuffling() (ordered, framewise Chain) {
 	for i, l := range slices.Backward(c) {
-		if slices.ContainsFunc(Chain{l}.all(), func(l Layer) bool { return l.Type == nnet.Splice || kinds[l.Type].whole && l.Type != nnet.MultiBasis }) {
+		if slices.ContainsFunc(Chain{l}.all(), func(l Layer) bool {
+			return l.Type == nnet.Splice || kinds[l.Type].whole && l.Type != nnet.MultiBasis
+		}) {
 			return c[:i+1], c[i+1:]
 		}
 	}

@@ -85,7 +85,8 @@ func (d *Descent) Minimize(loss kiln.Tensor) {
 	}
 }
 
-// move uses only scalar factors where it can, in the forms that the compiler folds into the product that makes a gradient.
+// move uses only scalar factors where it can, in the forms that the compiler folds into the product that makes a
+// gradient.
 func (d *Descent) move(m member, w, direction kiln.Tensor) kiln.Tensor {
 	g := w.Graph()
 	rate := func(coef float32) kiln.Tensor {

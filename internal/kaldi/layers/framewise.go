@@ -30,7 +30,9 @@ func blockSoftmax(l Layer, x kiln.Tensor, r Rows) kiln.Tensor {
 		block := x.Slice(1, start, start+int(width))
 		y := block.Softmax(1)
 		if r.Nnet1 {
-			y = withError(y, block, func(dy kiln.Tensor) kiln.Tensor { return dy.Mul(dy.Sum(1).Neg().Add(1).Unsqueeze(1)) })
+			y = withError(y, block, func(dy kiln.Tensor) kiln.Tensor {
+				return dy.Mul(dy.Sum(1).Neg().Add(1).Unsqueeze(1))
+			})
 		}
 		blocks, start = append(blocks, y), start+int(width)
 	}

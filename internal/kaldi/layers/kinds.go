@@ -38,7 +38,9 @@ func init() {
 		nnet.LengthNorm:    {forward: lengthNorm},
 		nnet.KlHmm:         {forward: klHmm},
 		nnet.Copy:          {forward: copyColumns},
-		nnet.Splice:        {forward: func(l Layer, x kiln.Tensor, r Rows) kiln.Tensor { return r.splice(x, l.Offsets, kiln.Tensor{}) }},
+		nnet.Splice: {
+			forward: func(l Layer, x kiln.Tensor, r Rows) kiln.Tensor { return r.splice(x, l.Offsets, kiln.Tensor{}) },
+		},
 
 		nnet.Convolutional:  {forward: convolve, rule: convolutionRule},
 		nnet.AveragePooling: {forward: averagePool},

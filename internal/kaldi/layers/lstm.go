@@ -90,12 +90,14 @@ func newDirection(l Layer, g *kiln.Graph, name string, streams int) direction {
 
 // run returns the output for the rows of x, and the last state. A frame gets the state before it where linked is true.
 func (d direction) run(x, linked kiln.Tensor, start tensors) (y kiln.Tensor, final tensors) {
-	input := nn.Affine(x, d.variable(d.name+"w_gifo_x"), d.variable(d.name+"bias")).Reshape(linked.Dim(0), linked.Dim(1), -1)
+	input := nn.Affine(x, d.variable(d.name+"w_gifo_x"), d.variable(d.name+"bias")).
+		Reshape(linked.Dim(0), linked.Dim(1), -1)
 	final, kept := scan(start, tensors{input, linked}, d.backwards, d.forward)
 	y, gates, cells, hidden, cellsBefore, yBefore := kept[0], kept[1], kept[2], kept[3], kept[4], kept[5]
 	forgotten := cellsBefore
 	if !d.mispaired.IsZero() {
-		yBefore, forgotten = kiln.Where(d.mispaired, y.Pad(0, 1, -1, 0), 0), kiln.Where(d.mispaired, cells.Pad(0, 1, -1, 0), 0)
+		yBefore, forgotten = kiln.Where(d.mispaired, y.Pad(0, 1, -1, 0), 0),
+			kiln.Where(d.mispaired, cells.Pad(0, 1, -1, 0), 0)
 	}
 	return y.WithGrad(func(dy kiln.Tensor) tensors {
 		_, back := scan(d.zero, tensors{dy, gates, cells, forgotten, linked}, !d.backwards, d.backward)
@@ -133,5 +135,6 @@ func (d direction) backward(state, in tensors) (next, out tensors) {
 	df := clip(dCells.Mul(before).Mul(sigmoidSlope(f)), d.DiffClip)
 	dGates := kiln.Concat(1, dg, di, df, clip(do, d.DiffClip))
 	dBefore := dCells.Mul(f).Add(di.Mul(d.peepI)).Add(df.Mul(d.peepF))
-	return tensors{kiln.Where(linked, dBefore, 0), kiln.Where(linked, dGates.MatMul(d.recurrent), 0)}, tensors{dGates, dy}
+	return tensors{kiln.Where(linked, dBefore, 0), kiln.Where(linked, dGates.MatMul(d.recurrent), 0)},
+		tensors{dGates, dy}
 }

@@ -68,7 +68,8 @@ func ParseObjective(text string, outputs int) (Objective, error) {
 		return Objective{}, err
 	}
 	if last := o.Tasks[len(o.Tasks)-1]; last.Start+last.Width != outputs {
-		return Objective{}, fmt.Errorf("the tasks of %q cover %d outputs, but the network has %d", text, last.Start+last.Width, outputs)
+		return Objective{}, fmt.Errorf("the tasks of %q cover %d outputs, but the network has %d",
+			text, last.Start+last.Width, outputs)
 	}
 	return o, nil
 }
@@ -85,7 +86,9 @@ func parseTasks(text string, outputs int) (Objective, error) {
 	}
 	words := strings.Split(strings.ReplaceAll(text, ":", ","), ",")
 	if words[0] != "multitask" || len(words) < 4 || len(words)%3 != 1 {
-		return Objective{}, fmt.Errorf("the objective function %q is not xent, mse or multitask,LOSS,WIDTH,WEIGHT,LOSS,WIDTH,WEIGHT", text)
+		return Objective{},
+			fmt.Errorf("the objective function %q is not xent, mse or multitask,LOSS,WIDTH,WEIGHT,LOSS,WIDTH,WEIGHT",
+				text)
 	}
 	o, start := Objective{Multitask: true}, 0
 	for task := range slices.Chunk(words[1:], 3) {
@@ -93,7 +96,9 @@ func parseTasks(text string, outputs int) (Objective, error) {
 		weight, badWeight := strconv.ParseFloat(task[2], 64)
 		valid := badWidth == nil && badWeight == nil && width > 0 && weight >= 0 && weight <= math.MaxFloat32
 		if !valid || task[0] != "xent" && task[0] != "mse" {
-			return Objective{}, fmt.Errorf("the task %q is not xent or mse, a positive width, and a weight of at least 0", strings.Join(task, ","))
+			return Objective{},
+				fmt.Errorf("the task %q is not xent or mse, a positive width, and a weight of at least 0",
+					strings.Join(task, ","))
 		}
 		o.Tasks = append(o.Tasks, Task{task[0] == "mse", start, int(width), weight})
 		start += int(width)
@@ -106,7 +111,9 @@ func (o Objective) Mass(task Task, pairs []kio.Pair) float64 {
 	total, present := 0.0, !o.Multitask
 	least := int32(math.MaxInt32)
 	for i, p := range slices.Backward(pairs) { // the last of a repeated class counts
-		repeated := p.ID >= least && slices.ContainsFunc(pairs[i+1:], func(later kio.Pair) bool { return later.ID == p.ID })
+		repeated := p.ID >= least && slices.ContainsFunc(pairs[i+1:], func(later kio.Pair) bool {
+			return later.ID == p.ID
+		})
 		least = min(least, p.ID)
 		if id := int(p.ID) - task.Start; !repeated && id >= 0 && id < task.Width {
 			total, present = total+float64(p.Weight), true
@@ -138,7 +145,9 @@ func (o Objective) Measure(model Chain, x kiln.Tensor, r Rows, t Targets) (kiln.
 			logits, labels := body.Forward(x, r), t.IDs.Reshape(-1)
 			losses := nn.CrossEntropy(logits, labels, nn.IgnoreIndex(Padding), nn.ReduceNone())
 			reported := losses.Minimum(-math.Log(tiny))
-			return losses.Sum(), []Score{{Loss: reported, Mass: labels.NotEqual(Padding), Correct: logits.ArgMax(1).Equal(labels)}}
+			return losses.Sum(), []Score{
+				{Loss: reported, Mass: labels.NotEqual(Padding), Correct: logits.ArgMax(1).Equal(labels)},
+			}
 		}
 		t.Weights = t.Frames().Cast(kiln.Float32)
 		t.Shares = t.Weights.Unsqueeze(1)
@@ -157,8 +166,13 @@ func (o Objective) Measure(model Chain, x kiln.Tensor, r Rows, t Targets) (kiln.
 		} else {
 			total := wanted.Sum(1)
 			weights = weights.Mul(total)
-			surprise := func(p kiln.Tensor) kiln.Tensor { return p.Add(tiny).Log().Mul(wanted).Sum(1).Mul(weights).Neg() }
-			scores[i] = Score{surprise(y), weights.Mul(total), surprise(wanted), kiln.Where(y.ArgMax(1).Equal(wanted.ArgMax(1)), weights, 0)}
+			surprise := func(p kiln.Tensor) kiln.Tensor {
+				return p.Add(tiny).Log().Mul(wanted).Sum(1).Mul(weights).Neg()
+			}
+			scores[i] = Score{
+				surprise(y), weights.Mul(total), surprise(wanted),
+				kiln.Where(y.ArgMax(1).Equal(wanted.ArgMax(1)), weights, 0),
+			}
 		}
 		errors[i] = y.Sub(wanted).Mul(weights.Mul(task.Weight).Unsqueeze(1))
 	}

@@ -9,10 +9,12 @@ import (
 func convolve(l Layer, x kiln.Tensor, _ Rows) kiln.Tensor {
 	rows, spliced := x.Dim(0), l.In/l.PatchStride
 	patches := x.Reshape(rows, spliced, l.PatchStride).Window(2, l.PatchDim, l.PatchStep).Permute(0, 2, 1, 3)
-	return nn.Affine(patches.Reshape(-1, spliced*l.PatchDim), l.variable("filters"), l.variable("bias")).Reshape(rows, l.Out)
+	return nn.Affine(patches.Reshape(-1, spliced*l.PatchDim), l.variable("filters"), l.variable("bias")).
+		Reshape(rows, l.Out)
 }
 
-// pools returns [rows, pools, PoolStride, PoolSize]. Under Nnet1 a patch gets the mean of its pools' errors, not the sum.
+// pools returns [rows, pools, PoolStride, PoolSize]. Under Nnet1 a patch gets the mean of its pools' errors, not the
+// sum.
 func pools(l Layer, x kiln.Tensor, r Rows) kiln.Tensor {
 	x = x.Reshape(x.Dim(0), -1, l.PoolStride)
 	if r.Nnet1 && l.PoolStep < l.PoolSize {

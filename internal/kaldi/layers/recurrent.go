@@ -27,17 +27,20 @@ func recurrent(l Layer, x kiln.Tensor, r Rows) kiln.Tensor {
 		precedes = g.Arange(kiln.Int32, steps).Less(steps-1).Reshape(steps, 1, 1)
 	}
 	return y.WithGrad(func(dy kiln.Tensor) tensors {
-		_, back := scan(tensors{zero}, tensors{dy, y, follows, precedes}, true, func(state, in tensors) (next, out tensors) {
-			d := in[0].Add(state[0])
-			d = kiln.Where(in[3], clip(d, l.DiffClip), d).Mul(tanhSlope(in[1]))
-			return tensors{kiln.Where(in[2], d.MatMul(w), 0)}, tensors{d}
-		})
+		_, back := scan(tensors{zero}, tensors{dy, y, follows, precedes}, true,
+			func(state, in tensors) (next, out tensors) {
+				d := in[0].Add(state[0])
+				d = kiln.Where(in[3], clip(d, l.DiffClip), d).Mul(tanhSlope(in[1]))
+				return tensors{kiln.Where(in[2], d.MatMul(w), 0)}, tensors{d}
+			})
 		return tensors{back[0], outer(back[0], before)}
 	}, input, w).Reshape(-1, l.Out)
 }
 
 // scan runs body along the first axis of the inputs, from either end, and stacks what it gives out.
-func scan(state, inputs tensors, backwards bool, body func(state, in tensors) (next, out tensors)) (final, outputs tensors) {
+func scan(
+	state, inputs tensors, backwards bool, body func(state, in tensors) (next, out tensors),
+) (final, outputs tensors) {
 	if !backwards {
 		return kiln.Scan(state, inputs, body)
 	}

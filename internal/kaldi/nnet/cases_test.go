@@ -84,7 +84,8 @@ func TestEveryCutIsNoticed(t *testing.T) {
 		for _, binary := range []bool{true, false} {
 			whole := bytes.TrimSpace(encoded(t, n, binary))
 			for size := 3; size < len(whole); size += 1 + len(whole)/400 {
-				if _, _, err := LoadFrom(t.Context(), bytes.NewReader(whole[:size]), 0, kio.Env{}); !errors.Is(err, io.ErrUnexpectedEOF) {
+				if _, _, err := LoadFrom(t.Context(), bytes.NewReader(whole[:size]), 0, kio.Env{}); !errors.Is(err,
+					io.ErrUnexpectedEOF) {
 					t.Fatalf("binary %v, cut after %q: got %v", binary, whole[max(0, size-30):size], err)
 				}
 			}

@@ -128,7 +128,9 @@ func finite[F kio.Real](x F) bool { return math.Abs(float64(x)) <= math.MaxFloat
 func checkFinite[F kio.Real](name string, values []F) error {
 	for i, x := range values {
 		if !finite(x) {
-			return fmt.Errorf("value %d of %s is %v; if training diverged, go back to an earlier model and lower the learning rate", i, name, x)
+			return fmt.Errorf(
+				"value %d of %s is %v; if training diverged, go back to an earlier model and lower the learning rate",
+				i, name, x)
 		}
 	}
 	return nil
@@ -183,7 +185,8 @@ func checkPatches(c *Component) error {
 	case c.In%c.PatchStride != 0:
 		return fmt.Errorf("<PatchStride> %d does not divide its %d inputs", c.PatchStride, c.In)
 	case c.PatchDim > c.PatchStride || (c.PatchStride-c.PatchDim)%c.PatchStep != 0:
-		return fmt.Errorf("patches of <PatchDim> %d every <PatchStep> %d do not end at <PatchStride> %d", c.PatchDim, c.PatchStep, c.PatchStride)
+		return fmt.Errorf("patches of <PatchDim> %d every <PatchStep> %d do not end at <PatchStride> %d",
+			c.PatchDim, c.PatchStep, c.PatchStride)
 	case c.Out%patches(c) != 0:
 		return fmt.Errorf("its %d patches do not divide its %d outputs", patches(c), c.Out)
 	}
@@ -196,7 +199,8 @@ func checkPools(c *Component) error {
 	case c.In%c.PoolStride != 0:
 		return fmt.Errorf("<PoolStride> %d does not divide its %d inputs", c.PoolStride, c.In)
 	case c.PoolSize > groups || (groups-c.PoolSize)%c.PoolStep != 0:
-		return fmt.Errorf("pools of <PoolSize> %d every <PoolStep> %d do not end at the last of its %d patches", c.PoolSize, c.PoolStep, groups)
+		return fmt.Errorf("pools of <PoolSize> %d every <PoolStep> %d do not end at the last of its %d patches",
+			c.PoolSize, c.PoolStep, groups)
 	case c.Out != want:
 		return fmt.Errorf("its pools make %d outputs, but it has %d", want, c.Out)
 	}
@@ -205,7 +209,8 @@ func checkPools(c *Component) error {
 
 func checkFramePools(c *Component) error {
 	if c.In%c.FeatureDim != 0 || int64(c.Out) != int64(c.FeatureDim)*int64(len(c.Offsets)) {
-		return fmt.Errorf("%d pools over frames of <FeatureDim> %d do not map %d to %d values", len(c.Offsets), c.FeatureDim, c.In, c.Out)
+		return fmt.Errorf("%d pools over frames of <FeatureDim> %d do not map %d to %d values",
+			len(c.Offsets), c.FeatureDim, c.In, c.Out)
 	}
 	if len(c.Params) != len(c.Offsets) {
 		return fmt.Errorf("it has %d pools but %d vectors of weights", len(c.Offsets), len(c.Params))
@@ -213,7 +218,8 @@ func checkFramePools(c *Component) error {
 	for i, first := range c.Offsets {
 		p, frames := c.Params[i], c.In/c.FeatureDim
 		if len(p.Shape) != 1 || len(p.Data) == 0 || first < 0 || len(p.Data) > frames-int(first) {
-			return fmt.Errorf("pool %d takes %d frames from frame %d, but the input has frames 0 to %d", i+1, len(p.Data), first, frames-1)
+			return fmt.Errorf("pool %d takes %d frames from frame %d, but the input has frames 0 to %d",
+				i+1, len(p.Data), first, frames-1)
 		}
 	}
 	return nil
@@ -229,7 +235,8 @@ func checkCells(c *Component) error {
 func checkUnits(c *Component) error {
 	for _, units := range []string{c.VisibleType, c.HiddenType} {
 		if units != Bernoulli && units != Gaussian {
-			return fmt.Errorf("<VisibleType> and <HiddenType> must be %s or %s, and one is %.20q", Bernoulli, Gaussian, units)
+			return fmt.Errorf("<VisibleType> and <HiddenType> must be %s or %s, and one is %.20q",
+				Bernoulli, Gaussian, units)
 		}
 	}
 	return nil

@@ -33,23 +33,25 @@ func text(s string) []field {
 }
 
 func token(t string) []field {
-	return custom(func(d *decoder, _ *Component) error { return d.Expect(t) }, func(w *kio.Writer, _ *Component) { w.Token(t) })
+	return custom(func(d *decoder, _ *Component) error { return d.Expect(t) },
+		func(w *kio.Writer, _ *Component) { w.Token(t) })
 }
 
 // settings are scalars behind their tokens. A reader takes them in any order, and lets any be missing.
 func settings(names ...string) (fields []field) {
 	for _, name := range names {
-		fields = append(fields, field{setting: name, read: (*decoder).settings, write: func(w *kio.Writer, c *Component) {
-			w.Token("<" + name + ">")
-			switch v := c.setting(name).(type) {
-			case *float32:
-				w.Float(*v)
-			case *int:
-				w.Int(int32(*v))
-			case *bool:
-				w.Bool(*v)
-			}
-		}})
+		fields = append(fields,
+			field{setting: name, read: (*decoder).settings, write: func(w *kio.Writer, c *Component) {
+				w.Token("<" + name + ">")
+				switch v := c.setting(name).(type) {
+				case *float32:
+					w.Float(*v)
+				case *int:
+					w.Int(int32(*v))
+				case *bool:
+					w.Bool(*v)
+				}
+			}})
 	}
 	return fields
 }

@@ -90,7 +90,8 @@ func (l *loader) either(r *kio.Reader, initialize bool) (n *Network, prototype b
 	case initialize:
 		n, err = l.prototype(r)
 	default:
-		err = errors.New("this is a prototype, which has no weights; make a model from it with nnet-initialize, or train it")
+		err = errors.New(
+			"this is a prototype, which has no weights; make a model from it with nnet-initialize, or train it")
 	}
 	return n, prototype, err
 }

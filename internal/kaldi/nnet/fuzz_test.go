@@ -34,7 +34,8 @@ func TestAllThatANetworkHoldsCounts(t *testing.T) {
 		if err := os.WriteFile("m", []byte(c.named), 0o666); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := loadWithin(t, 10_000, []byte(c.file), true); err == nil || !strings.Contains(err.Error(), "would have more than") {
+		if _, err := loadWithin(t, 10_000, []byte(c.file), true); err == nil ||
+			!strings.Contains(err.Error(), "would have more than") {
 			t.Errorf("%.30q naming %.10q: got %v", c.file, c.named, err)
 		}
 	}
@@ -63,7 +64,9 @@ func FuzzLoad(f *testing.F) {
 		var n *Network
 		var err error
 		// A prototype can spend all of its budget on opening files, each with its buffer.
-		fuzztest.Bounded(t, 256*len(data)+values/componentCost*128<<10, func() { n, err = loadWithin(t, values, data, fuzztest.Confined(data)) })
+		fuzztest.Bounded(t, 256*len(data)+values/componentCost*128<<10, func() {
+			n, err = loadWithin(t, values, data, fuzztest.Confined(data))
+		})
 		if err != nil {
 			return
 		}

@@ -100,5 +100,6 @@ func moments(values []float32) string {
 		skewness, kurtosis = number(m3/n/math.Pow(variance, 1.5)), number(m4/n/(variance*variance)-3)
 	}
 	return fmt.Sprintf(" ( min %s, max %s, mean %s, stddev %s, skewness %s, kurtosis %s ) ",
-		number(slices.Min(values)), number(slices.Max(values)), number(mean), number(math.Sqrt(variance)), skewness, kurtosis)
+		number(slices.Min(values)), number(slices.Max(values)), number(mean), number(math.Sqrt(variance)),
+		skewness, kurtosis)
 }

@@ -44,7 +44,8 @@ func describeKinds() []*kind {
 		bias    = uniform("BiasMean", -2, "BiasRange", 2)
 		narrow  = symmetric("ParamScale", 0.02)
 
-		lstmSettings = join(settings("CellDim"), rates, settings("CellClip", "DiffClip", "CellDiffClip", "GradClip"), newline)
+		lstmSettings = join(settings("CellDim"), rates, settings("CellClip", "DiffClip", "CellDiffClip", "GradClip"),
+			newline)
 	)
 	const (
 		rateInfo = ", lr-coef ${LearnRateCoef}"
@@ -55,8 +56,10 @@ func describeKinds() []*kind {
 	lstmDefaults := func(t Type) Component {
 		return Component{Type: t, LearnRateCoef: 1, BiasLearnRateCoef: 1, CellClip: 50, DiffClip: 1, GradClip: 250}
 	}
-	recurrent := join(param("w_forward", narrow, out, in), param("w_recurrent", narrow, out, out), param("bias", narrow, out))
-	lstm, forward, backward := lstmParams("", out, false), lstmParams("f_", halfOut, true), lstmParams("b_", halfOut, true)
+	recurrent := join(param("w_forward", narrow, out, in), param("w_recurrent", narrow, out, out),
+		param("bias", narrow, out))
+	lstm, forward, backward := lstmParams("", out, false), lstmParams("f_", halfOut, true),
+		lstmParams("b_", halfOut, true)
 
 	return []*kind{
 		{defaults: Component{Type: Sigmoid}, check: checkSameWidth},
@@ -66,8 +69,9 @@ func describeKinds() []*kind {
 		{defaults: Component{Type: LengthNorm}, check: checkSameWidth},
 		{
 			defaults: Component{Type: AffineTransform, LearnRateCoef: 1, BiasLearnRateCoef: 1},
-			layout:   join(rates, settings("MaxNorm"), newline, param("linearity", gaussian, out, in), param("bias", bias, out)),
-			info:     "\n  linearity${linearity}" + rateInfo + biasInfo,
+			layout: join(rates, settings("MaxNorm"), newline, param("linearity", gaussian, out, in),
+				param("bias", bias, out)),
+			info: "\n  linearity${linearity}" + rateInfo + biasInfo,
 		}, {
 			defaults: Component{Type: LinearTransform, LearnRateCoef: 1},
 			layout:   join(settings("LearnRateCoef"), newline, param("linearity", gaussianOrFile, out, in)),
@@ -110,7 +114,8 @@ func describeKinds() []*kind {
 			layout: join(settings("AlphaLearnRateCoef", "BetaLearnRateCoef"), newline,
 				param("alpha", constant("Alpha", 1), out), param("beta", constant("Beta", 0), out)),
 			check: checkSameWidth,
-			info:  "\n  alpha${alpha}, alpha-lr-coef ${AlphaLearnRateCoef}\n  beta${beta}, beta-lr-coef ${BetaLearnRateCoef}",
+			info: "\n  alpha${alpha}, alpha-lr-coef ${AlphaLearnRateCoef}\n  beta${beta}, beta-lr-coef " +
+				"${BetaLearnRateCoef}",
 		}, {
 			defaults: Component{Type: Convolutional, LearnRateCoef: 1, BiasLearnRateCoef: 1},
 			layout: join(settings("PatchDim", "PatchStep", "PatchStride"), newline, rates, settings("MaxNorm"), newline,
@@ -124,7 +129,8 @@ func describeKinds() []*kind {
 		{
 			defaults: Component{Type: FramePooling, LearnRateCoef: 0.01},
 			layout: join(settings("FeatureDim", "LearnRateCoef", "Normalize"),
-				token("<FrameOffset>"), list(offsets, 0), token("<FrameWeight>"), custom(readPoolWeights, writePoolWeights)),
+				token("<FrameOffset>"), list(offsets, 0), token("<FrameWeight>"),
+				custom(readPoolWeights, writePoolWeights)),
 			build: buildFramePooling,
 			check: checkFramePools,
 			info:  "\n  (offset,weights) : ${pools}",
@@ -146,7 +152,8 @@ func describeKinds() []*kind {
 		}, {
 			defaults: Component{Type: Rbm},
 			layout: join(custom(readUnits, writeUnits), param("vis_hid", gaussian, out, in),
-				drawnLast(param("vis_bias", visibleBias, in)), param("hid_bias", uniform("HiddenBiasMean", 0, "HiddenBiasRange", 0), out)),
+				drawnLast(param("vis_bias", visibleBias, in)),
+				param("hid_bias", uniform("HiddenBiasMean", 0, "HiddenBiasRange", 0), out)),
 			build: func(l *line, c *Component) {
 				c.VisibleType, c.HiddenType = l.units("VisibleType"), l.units("HiddenType")
 			},
@@ -175,7 +182,8 @@ func describeKinds() []*kind {
 			info:     "${branches}",
 		}, {
 			defaults: Component{Type: MultiBasis, SelectorLearnRateCoef: 1},
-			layout: join(settings("SelectorLearnRateCoef"), text("\n\n"), token("<Selector>"), newline, firstNested, newline,
+			layout: join(settings("SelectorLearnRateCoef"), text("\n\n"), token("<Selector>"), newline,
+				firstNested, newline,
 				numberedNested("<NumBasis>", "<Basis>", 1)),
 			build: buildMultiBasis,
 			check: checkMultiBasis,
@@ -191,8 +199,10 @@ func lstmParams(prefix string, projection dim, openGate bool) []field {
 		bias = withOpenForgetGate(start)
 	}
 	return join(
-		param(prefix+"w_gifo_x", start, gates, in), param(prefix+"w_gifo_r", start, gates, projection), param(prefix+"bias", bias, gates),
-		param(prefix+"peephole_i_c", start, cells), param(prefix+"peephole_f_c", start, cells), param(prefix+"peephole_o_c", start, cells),
+		param(prefix+"w_gifo_x", start, gates, in), param(prefix+"w_gifo_r", start, gates, projection),
+		param(prefix+"bias", bias, gates),
+		param(prefix+"peephole_i_c", start, cells), param(prefix+"peephole_f_c", start, cells),
+		param(prefix+"peephole_o_c", start, cells),
 		param(prefix+"w_r_m", start, projection, cells))
 }
 

@@ -142,7 +142,8 @@ func (l *line) indexes(most int, base int32) []int32 {
 			step = int64(ends[1])
 		}
 		if len(ends) == 0 || len(ends) > 3 || step < 1 || ends[0] > ends[len(ends)-1] {
-			l.fail(fmt.Errorf("<BuildVector>: %.40q is not a number, a rising first:last or a rising first:step:last", item))
+			l.fail(fmt.Errorf("<BuildVector>: %.40q is not a number, a rising first:last or a rising first:step:last",
+				item))
 			return nil
 		}
 		first, last := int64(ends[0]), int64(ends[len(ends)-1])

@@ -73,7 +73,8 @@ func (d *decoder) network() (*Network, error) {
 func (d *decoder) endsEarly(err error) bool {
 	const window = 64
 	rest := d.Window(window)
-	return !errors.Is(err, io.ErrUnexpectedEOF) && len(rest) < window && d.Err() == nil && !bytes.Contains(rest, []byte(endNetwork))
+	return !errors.Is(err, io.ErrUnexpectedEOF) && len(rest) < window && d.Err() == nil &&
+		!bytes.Contains(rest, []byte(endNetwork))
 }
 
 func (d *decoder) notComponent(marker string, inModel bool) error {
@@ -95,14 +96,18 @@ func unknownType(marker string) error {
 
 // otherFormat recognises Kaldi's other models by their first word.
 func otherFormat(word string) error {
-	const cure = "; only nnet1 models (final.nnet, from steps/nnet) and their prototypes can be read, so keep this one for "
+	const cure = "; only nnet1 models (final.nnet, from steps/nnet) and their prototypes can be read, so keep this " +
+		"one for "
 	switch word {
 	case "<Nnet3>":
-		return errors.New("this is an nnet3 model" + cure + "Kaldi's nnet3 tools, or train a new network from its alignments")
+		return errors.New("this is an nnet3 model" + cure +
+			"Kaldi's nnet3 tools, or train a new network from its alignments")
 	case "<NumComponents>":
-		return errors.New("this is an nnet2 model" + cure + "Kaldi's nnet2 tools, or train a new network from its alignments")
+		return errors.New("this is an nnet2 model" + cure +
+			"Kaldi's nnet2 tools, or train a new network from its alignments")
 	case "<TransitionModel>":
-		return errors.New("this is an .mdl file, a transition model with an nnet2, nnet3 or GMM model or alone" + cure + "decoding and ali-to-pdf")
+		return errors.New("this is an .mdl file, a transition model with an nnet2, nnet3 or GMM model or alone" + cure +
+			"decoding and ali-to-pdf")
 	case "component", "input-node", "input":
 		return errors.New("this is an nnet3 configuration" + cure + "Kaldi's nnet3 tools")
 	}

@@ -96,7 +96,10 @@ func buildMultiBasis(l *line, c *Component) {
 func identity(width int) *Network {
 	c := kindOf(AffineTransform.marker()).defaults
 	c.In, c.Out = width, width
-	c.Params = []Param{{"linearity", []int{width, width}, make([]float32, width*width)}, {"bias", []int{width}, make([]float32, width)}}
+	c.Params = []Param{
+		{"linearity", []int{width, width}, make([]float32, width*width)},
+		{"bias", []int{width}, make([]float32, width)},
+	}
 	for i := range width {
 		c.Params[0].Data[i*width+i] = 1
 	}
@@ -109,17 +112,20 @@ func checkParallel(c *Component) error {
 		in, out = in+n.InputDim(), out+n.OutputDim()
 	}
 	if in != c.In || out != c.Out {
-		return fmt.Errorf("it maps %d to %d values, but its %d nested networks together map %d to %d", c.In, c.Out, len(c.Nested), in, out)
+		return fmt.Errorf("it maps %d to %d values, but its %d nested networks together map %d to %d",
+			c.In, c.Out, len(c.Nested), in, out)
 	}
 	return nil
 }
 
 func checkSentenceAveraging(c *Component) error {
 	if len(c.Nested) != 1 {
-		return fmt.Errorf("it needs one nested network (<NestedNnetProto> or <NestedNnetFilename>), and has %d", len(c.Nested))
+		return fmt.Errorf("it needs one nested network (<NestedNnetProto> or <NestedNnetFilename>), and has %d",
+			len(c.Nested))
 	}
 	if n := c.Nested[0]; n.InputDim() != c.In || n.OutputDim() != c.Out-c.In {
-		return fmt.Errorf("its nested network maps %d to %d values, but its sizes call for %d to %d", n.InputDim(), n.OutputDim(), c.In, c.Out-c.In)
+		return fmt.Errorf("its nested network maps %d to %d values, but its sizes call for %d to %d",
+			n.InputDim(), n.OutputDim(), c.In, c.Out-c.In)
 	}
 	return nil
 }
@@ -134,7 +140,8 @@ func checkMultiBasis(c *Component) error {
 	}
 	for i, n := range bases {
 		if in := c.In - selector.InputDim(); n.InputDim() != in || n.OutputDim() != c.Out {
-			return fmt.Errorf("basis %d maps %d to %d values, but its sizes call for %d to %d", i+1, n.InputDim(), n.OutputDim(), in, c.Out)
+			return fmt.Errorf("basis %d maps %d to %d values, but its sizes call for %d to %d",
+				i+1, n.InputDim(), n.OutputDim(), in, c.Out)
 		}
 	}
 	return nil

@@ -52,7 +52,8 @@ const (
 	SimpleSentenceAveraging Type = "SimpleSentenceAveragingComponent" // GradientBoost, Shrinkage, OnlySumming
 	SentenceAveraging       Type = "SentenceAveragingComponent"       // LearnRateFactor; Nested has one network
 	Parallel                Type = "ParallelComponent"                // Nested, side by side
-	MultiBasis              Type = "MultiBasisComponent"              // SelectorLearnRateCoef; Nested has the selector, then the bases
+	// SelectorLearnRateCoef; Nested has the selector, then the bases.
+	MultiBasis Type = "MultiBasisComponent"
 )
 
 // The kinds of unit of an [Rbm].

@@ -31,19 +31,23 @@ const everyType = `<NnetProto>
 <ConvolutionalComponent> <InputDim> 12 <OutputDim> 24 <PatchDim> 3 <PatchStep> 1 <PatchStride> 6 <MaxNorm> 3
 <MaxPoolingComponent> <InputDim> 24 <OutputDim> 18 <PoolSize> 2 <PoolStep> 1 <PoolStride> 6
 <AveragePoolingComponent> <InputDim> 18 <OutputDim> 12 <PoolSize> 2 <PoolStep> 1 <PoolStride> 6
-<FramePoolingComponent> <InputDim> 12 <OutputDim> 4 <FeatureDim> 2 <CentralOffset> [ 0 1 ] <PoolSize> [ -3 2 ] <Normalize> T
+<FramePoolingComponent> <InputDim> 12 <OutputDim> 4 <FeatureDim> 2 <CentralOffset> [ 0 1 ] ` +
+	`<PoolSize> [ -3 2 ] <Normalize> T
 <ParametricRelu> <InputDim> 4 <OutputDim> 4 <Beta> 0.25 <BetaLearnRateCoef> 1
 <LstmProjected> <InputDim> 4 <OutputDim> 3 <CellDim> 2 <GradClip> 5
 <BlstmProjected> <InputDim> 3 <OutputDim> 4 <CellDim> 2
 <RecurrentComponent> <InputDim> 4 <OutputDim> 2 <GradClip> 1 <DiffClip> 2
 <Tanh> <InputDim> 2 <OutputDim> 2
 <LinearTransform> <InputDim> 2 <OutputDim> 2 <ReadMatrix> matrix
-<Rbm> <InputDim> 2 <OutputDim> 2 <VisibleType> Bernoulli <HiddenType> gauss <HiddenBiasRange> 1 <VisibleBiasCmvnFilename> shift
+<Rbm> <InputDim> 2 <OutputDim> 2 <VisibleType> Bernoulli <HiddenType> gauss <HiddenBiasRange> 1 ` +
+	`<VisibleBiasCmvnFilename> shift
 <Copy> <InputDim> 2 <OutputDim> 4 <ReadVector> [ 2 1 1 2 ]
-<ParallelComponent> <InputDim> 4 <OutputDim> 4 <NestedNnetProto> small </NestedNnetProto> <NestedNnet> shift </NestedNnet>
+<ParallelComponent> <InputDim> 4 <OutputDim> 4 <NestedNnetProto> small </NestedNnetProto> ` +
+	`<NestedNnet> shift </NestedNnet>
 <MultiBasisComponent> <InputDim> 4 <OutputDim> 2 <SelectorProto> small
 <SentenceAveragingComponent> <InputDim> 2 <OutputDim> 4 <NestedNnetFilename> shift
-<MultiBasisComponent> <InputDim> 4 <OutputDim> 2 <SelectorFilename> shift <BasisFilenameVector> shift shift </BasisFilenameVector>
+<MultiBasisComponent> <InputDim> 4 <OutputDim> 2 <SelectorFilename> shift ` +
+	`<BasisFilenameVector> shift shift </BasisFilenameVector>
 <SimpleSentenceAveragingComponent> <InputDim> 2 <OutputDim> 2 <OnlySumming> T
 <AffineTransform> <InputDim> 2 <OutputDim> 5
 <Sigmoid> <InputDim> 5 <OutputDim> 5
@@ -96,7 +100,8 @@ func TestRoundTripOfEveryType(t *testing.T) {
 		seed := rapid.IntRange(1, 1<<30).Draw(t, "seed")
 		want := load(t, everyType, seed)
 		exact := encoded(t, want, true)
-		if !bytes.Equal(exact, encoded(t, load(t, everyType, seed), true)) || bytes.Equal(exact, encoded(t, load(t, everyType, seed+1), true)) {
+		if !bytes.Equal(exact, encoded(t, load(t, everyType, seed), true)) ||
+			bytes.Equal(exact, encoded(t, load(t, everyType, seed+1), true)) {
 			t.Fatal("the weights do not follow the seed")
 		}
 		for _, binary := range []bool{true, false} {
@@ -141,7 +146,8 @@ func TestOlderModels(t *testing.T) {
 		<SimpleSentenceAveragingComponent> 1 1 <OnlySumming> 0
 		<LstmProjectedStreams> 1 1 <CellDim> 1 <ClipGradient> 5 [1;2;3;4] [1;2;3;4] [1 2 3 4] [1] [2] [3] [4]`, 0)
 	c := n.Components
-	if c[0].Type != AffineTransform || c[0].LearnRateCoef != 1 || c[1].DropoutRate != 0.25 || c[3].Type != LstmProjected || c[3].GradClip != 5 {
+	if c[0].Type != AffineTransform || c[0].LearnRateCoef != 1 || c[1].DropoutRate != 0.25 ||
+		c[3].Type != LstmProjected || c[3].GradClip != 5 {
 		t.Errorf("got\n%s", encoded(t, n, false))
 	}
 }
@@ -149,14 +155,15 @@ func TestOlderModels(t *testing.T) {
 const sizes = " <InputDim> 4 <OutputDim> 4 "
 
 var badFiles = map[string]string{
-	"":                                       "the file is empty",
-	"hello world":                            "neither an nnet1 model nor a prototype",
-	"\x00B<Nnet3> \n":                        "an nnet3 model; only nnet1",
-	"<Nnet> <NumComponents> 3":               "an nnet2 model",
-	"\x00B<TransitionModel> <Topology> ":     "nnet2, nnet3 or GMM",
-	"input-node name=input dim=40":           "nnet3 configuration",
-	"<Nnet> <Tanh> 2 2 <Relu> 2 2 </Nnet>":   `after component 1 <Tanh>: nnet1 has no type of component "<Relu>"`,
-	"<Nnet> <Tanh> 2 2 <Tanh> 3 3 </Nnet>":   "component 2 <Tanh>: dimension mismatch: it takes 3 inputs, but component 1 <Tanh> before it gives 2",
+	"":                                     "the file is empty",
+	"hello world":                          "neither an nnet1 model nor a prototype",
+	"\x00B<Nnet3> \n":                      "an nnet3 model; only nnet1",
+	"<Nnet> <NumComponents> 3":             "an nnet2 model",
+	"\x00B<TransitionModel> <Topology> ":   "nnet2, nnet3 or GMM",
+	"input-node name=input dim=40":         "nnet3 configuration",
+	"<Nnet> <Tanh> 2 2 <Relu> 2 2 </Nnet>": `after component 1 <Tanh>: nnet1 has no type of component "<Relu>"`,
+	"<Nnet> <Tanh> 2 2 <Tanh> 3 3 </Nnet>": "component 2 <Tanh>: dimension mismatch: it takes 3 inputs, but " +
+		"component 1 <Tanh> before it gives 2",
 	"<Nnet> <Tanh> 2 2":                      "after component 1 <Tanh>: the data is cut off",
 	"<Tanh> 2 3":                             "as many outputs as inputs",
 	"<Tanh> -1 0":                            "impossible sizes",
@@ -166,33 +173,52 @@ var badFiles = map[string]string{
 	"<KlHmm> 1 2 [ 1 ]":                      "the statistics are 1 x 1",
 	"<Copy> 1 2 [ 3 ]":                       "column 3, but its inputs are numbered 1 to 2",
 	"<Splice> 4 2 [ 0 ]":                     "1 frames of 2 values make 2 outputs",
-	"<ParallelComponent> 2 2 <NestedNnetCount> 2000000000 <NestedNnet> 1 <Nnet> </Nnet>":             "cut off",
-	"<ParallelComponent> 2 2 <NestedNnetCount> 1 <NestedNnet> 1 <Nnet> </Nnet> </ParallelComponent>": "nested network 1 is empty",
-	strings.Repeat("<SentenceAveragingComponent> 2 1 ", 99):                                          "nested more than 16 deep",
+	"<ParallelComponent> 2 2 <NestedNnetCount> 2000000000 <NestedNnet> 1 <Nnet> </Nnet>": "cut off",
+	"<ParallelComponent> 2 2 <NestedNnetCount> 1 <NestedNnet> 1 " +
+		"<Nnet> </Nnet> </ParallelComponent>": "nested network 1 is empty",
+	strings.Repeat("<SentenceAveragingComponent> 2 1 ", 99): "nested more than 16 deep",
 
-	"<NnetProto>\n</NnetProto>":                                                             "no components",
-	"<NnetProto>\n\n<Relu>" + sizes:                                                         `line 3: nnet1 has no type of component "<Relu>"`,
-	"<Tanh> <InputDim> 4":                                                                   "needs an <InputDim> and an <OutputDim>",
-	"<Tanh> <InputDim> 4 5 <OutputDim> 4":                                                   `<InputDim>: found "5" after its value`,
-	smallPrototype + "<Tanh>" + sizes:                                                       "line 2: component 2 <Tanh>: dimension mismatch",
-	"<AffineTransform>" + sizes + "<ParamStdev> 1":                                          "no option <ParamStdev>; its options are <InputDim> <OutputDim> <LearnRateCoef>",
-	"<AffineTransform>" + sizes + "<ParamStddev>":                                           "<ParamStddev> has no value",
-	"<AffineTransform>" + sizes + "<BiasMean> 0,5":                                          `found "0,5" in place of a number`,
-	"<AffineTransform> <InputDim> 2000000000 <OutputDim> 2000000000":                        "check its sizes",
-	"<Splice>" + sizes + "<BuildVector> 0:2000000000":                                       "more items than there are outputs",
-	"<Splice>" + sizes + "<BuildVector> 5:-5":                                               "rising first:last",
-	"<Dropout>" + sizes + "<DropoutRate> 1":                                                 "under 1",
-	"<BlockSoftmax>" + sizes + "<BlockDims> 2:3":                                            "add up to its 4 outputs",
-	"<LstmProjected>" + sizes:                                                               "needs a positive <CellDim>",
-	"<Rbm>" + sizes:                                                                         "must be bern or gauss",
-	"<LinearTransform>" + sizes + "<ReadMatrix> matrix":                                     "matrix is 2 x 2, but",
-	"<LinearTransform>" + sizes + "<ReadMatrix> cat matrix |":                               "commands inside files do not run",
-	"<ParallelComponent>" + sizes + "<NestedNnetProto> small":                               "together map 2 to 2",
-	"<ParallelComponent>" + sizes + "<NestedNnetProto> loop":                                "nested more than 16 deep",
-	"<ParallelComponent>" + sizes + "<NestedNnet> absent":                                   "<ParallelComponent>: absent: ",
-	"<MultiBasisComponent>" + sizes:                                                         "one of <SelectorProto>",
-	"<MultiBasisComponent>" + sizes + "<SelectorProto> small":                               "basis 1 maps 4 to 4",
-	"<ConvolutionalComponent>" + sizes + "<PatchDim> 3 <PatchStep> 1 <PatchStride> 2":       "do not end at <PatchStride>",
+	"<NnetProto>\n</NnetProto>": "no components",
+
+	"<NnetProto>\n\n<Relu>" + sizes: `line 3: nnet1 has no type of component "<Relu>"`,
+
+	"<Tanh> <InputDim> 4": "needs an <InputDim> and an <OutputDim>",
+
+	"<Tanh> <InputDim> 4 5 <OutputDim> 4": `<InputDim>: found "5" after its value`,
+
+	smallPrototype + "<Tanh>" + sizes: "line 2: component 2 <Tanh>: dimension mismatch",
+
+	"<AffineTransform>" + sizes +
+		"<ParamStdev> 1": "no option <ParamStdev>; its options are <InputDim> <OutputDim> <LearnRateCoef>",
+
+	"<AffineTransform>" + sizes + "<ParamStddev>": "<ParamStddev> has no value",
+
+	"<AffineTransform>" + sizes + "<BiasMean> 0,5": `found "0,5" in place of a number`,
+
+	"<AffineTransform> <InputDim> 2000000000 <OutputDim> 2000000000": "check its sizes",
+
+	"<Splice>" + sizes + "<BuildVector> 0:2000000000": "more items than there are outputs",
+
+	"<Splice>" + sizes + "<BuildVector> 5:-5":    "rising first:last",
+	"<Dropout>" + sizes + "<DropoutRate> 1":      "under 1",
+	"<BlockSoftmax>" + sizes + "<BlockDims> 2:3": "add up to its 4 outputs",
+
+	"<LstmProjected>" + sizes: "needs a positive <CellDim>",
+	"<Rbm>" + sizes:           "must be bern or gauss",
+	"<LinearTransform>" + sizes + "<ReadMatrix> matrix": "matrix is 2 x 2, but",
+
+	"<LinearTransform>" + sizes + "<ReadMatrix> cat matrix |": "commands inside files do not run",
+
+	"<ParallelComponent>" + sizes + "<NestedNnetProto> small": "together map 2 to 2",
+	"<ParallelComponent>" + sizes + "<NestedNnetProto> loop":  "nested more than 16 deep",
+
+	"<ParallelComponent>" + sizes + "<NestedNnet> absent": "<ParallelComponent>: absent: ",
+
+	"<MultiBasisComponent>" + sizes:                           "one of <SelectorProto>",
+	"<MultiBasisComponent>" + sizes + "<SelectorProto> small": "basis 1 maps 4 to 4",
+
+	"<ConvolutionalComponent>" + sizes + "<PatchDim> 3 <PatchStep> 1 <PatchStride> 2": "do not end at <PatchStride>",
+
 	"<MaxPoolingComponent>" + sizes + "<PoolSize> 2 <PoolStep> 2 <PoolStride> 1":            "make 2 outputs",
 	"<FramePoolingComponent>" + sizes + "<FeatureDim> 4 <CentralOffset> [0] <PoolSize> [2]": "has frames 0 to 0",
 }
@@ -208,7 +234,8 @@ func TestBadFiles(t *testing.T) {
 			t.Errorf("%.80q:\ngot  %.300v\nwant %s", contents, err, want)
 		}
 	}
-	if _, err := ReadFile(t.Context(), "proto", kio.Env{}); err == nil || !strings.Contains(err.Error(), "this is a prototype") {
+	if _, err := ReadFile(t.Context(), "proto", kio.Env{}); err == nil ||
+		!strings.Contains(err.Error(), "this is a prototype") {
 		t.Errorf("a prototype as a model: got %v", err)
 	}
 }
@@ -269,7 +296,8 @@ func TestAgreesWithKaldi(t *testing.T) {
 		if err := n.WriteFile(t.Context(), "model", binary, kio.Env{}); err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(kaldi("nnet-copy", "--binary="+strconv.FormatBool(binary), "model", "-"), string(encoded(t, n, binary))); diff != "" {
+		if diff := cmp.Diff(kaldi("nnet-copy", "--binary="+strconv.FormatBool(binary), "model", "-"),
+			string(encoded(t, n, binary))); diff != "" {
 			t.Errorf("nnet-copy: %s", diff)
 		}
 	}
@@ -287,7 +315,8 @@ func TestAgreesWithKaldi(t *testing.T) {
 		parts.Text = moment.ReplaceAllString(info, "$1 ")
 		return parts
 	}
-	if diff := cmp.Diff(split(kaldi("nnet-info", "model")), split(n.Info()), cmpopts.EquateApprox(1e-4, 1e-4), cmpopts.EquateNaNs()); diff != "" {
+	if diff := cmp.Diff(split(kaldi("nnet-info", "model")), split(n.Info()), cmpopts.EquateApprox(1e-4, 1e-4),
+		cmpopts.EquateNaNs()); diff != "" {
 		t.Errorf("nnet-info: %s", diff)
 	}
 }

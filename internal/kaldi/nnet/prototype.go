@@ -30,7 +30,9 @@ func (l *loader) prototype(r *kio.Reader) (*Network, error) {
 		if err == nil {
 			err = l.ctx.Err()
 		}
-		words := slices.DeleteFunc(fields(string(text)), func(w string) bool { return w == beginPrototype || w == endPrototype })
+		words := slices.DeleteFunc(fields(string(text)), func(w string) bool {
+			return w == beginPrototype || w == endPrototype
+		})
 		if err == nil && len(words) > 0 {
 			err = l.extend(n, words)
 		}
@@ -115,7 +117,8 @@ func buildFramePooling(l *line, c *Component) {
 	var given []float32
 	l.parse("PoolWeight", func(r *kio.Reader) error { return kio.ReadVector(r, &given) })
 	if len(centres) == 0 || len(centres) != len(sizes) || c.FeatureDim < 1 {
-		l.fail(errors.New("it needs a <FeatureDim>, and a <CentralOffset> and a <PoolSize> that are lists of one length"))
+		l.fail(errors.New(
+			"it needs a <FeatureDim>, and a <CentralOffset> and a <PoolSize> that are lists of one length"))
 		return
 	}
 	central, total := int32((c.In/c.FeatureDim-1)/2), 0

@@ -68,7 +68,8 @@ func gaussianOrFile(l *line) fill {
 		m, err := kio.ReadFile(l.ctx, name, kio.Matrices, l.env)
 		l.fail(err)
 		if m.Rows != p.Shape[0] || m.Cols != p.Shape[1] {
-			l.fail(fmt.Errorf("%s is %d x %d, but the component's sizes call for %d x %d", name, m.Rows, m.Cols, p.Shape[0], p.Shape[1]))
+			l.fail(fmt.Errorf("%s is %d x %d, but the component's sizes call for %d x %d",
+				name, m.Rows, m.Cols, p.Shape[0], p.Shape[1]))
 		}
 		copy(p.Data, m.Data)
 	}

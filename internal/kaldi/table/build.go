@@ -121,7 +121,8 @@ func (b *builder[T]) listed(name kio.Name) (entry, error) {
 func (b *builder[T]) finish() {
 	b.endScan()
 	ix := b.index
-	ix.entries, ix.keys.text, ix.keys.ends = slices.Clone(ix.entries), slices.Clone(ix.keys.text), slices.Clone(ix.keys.ends)
+	ix.entries, ix.keys.text, ix.keys.ends = slices.Clone(ix.entries), slices.Clone(ix.keys.text),
+		slices.Clone(ix.keys.ends)
 }
 
 func (b *builder[T]) endScan() {

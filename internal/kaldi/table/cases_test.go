@@ -67,8 +67,11 @@ func TestKaldisCases(t *testing.T) {
 func TestCompressesAsKaldiDid(t *testing.T) {
 	t.Chdir(testenv.Shared(t, "data", "kaldi", "tables"))
 	items := readEveryWay(t, "ark:matrix-fm/in.ark", kio.Matrices, kio.Env{})
-	for name, method := range map[string]kio.Compression{"cm-auto": kio.Automatic, "cm": kio.SpeechFeature, "cm2": kio.TwoByte, "cm3": kio.OneByte} {
-		if want, _ := os.ReadFile("matrix-" + name + "/in.ark"); written(t, "ark:-", kio.Compressed(method), items) != string(want) {
+	for name, method := range map[string]kio.Compression{
+		"cm-auto": kio.Automatic, "cm": kio.SpeechFeature, "cm2": kio.TwoByte, "cm3": kio.OneByte,
+	} {
+		if want, _ := os.ReadFile("matrix-" + name + "/in.ark"); written(t, "ark:-", kio.Compressed(method),
+			items) != string(want) {
 			t.Errorf("%s differs from Kaldi's", name)
 		}
 	}
@@ -104,7 +107,8 @@ func kaldiCopies[T any](t *testing.T, from, to *kio.Codec[T], items []item[T], t
 		written(t, "ark,scp,"+form+":a.ark,a.scp", from, items)
 		stored := readEveryWay(t, "scp:a.scp", from, kio.Env{})
 		var stderr bytes.Buffer
-		cmd := exec.CommandContext(t.Context(), testenv.Program(t, "kaldi", tool), append(flags, "scp:a.scp", "ark,"+form+":-")...)
+		cmd := exec.CommandContext(t.Context(), testenv.Program(t, "kaldi", tool),
+			append(flags, "scp:a.scp", "ark,"+form+":-")...)
 		cmd.Stderr = &stderr
 		got, err := cmd.Output()
 		if want := written(t, "ark,"+form+":-", to, stored); err != nil || string(got) != want {
@@ -126,11 +130,15 @@ func TestAgreesWithKaldi(t *testing.T) {
 		matrices = append(matrices, item[kio.Matrix]{fmt.Sprint("ü", rows), m})
 	}
 	for method := kio.Automatic; method <= kio.OneByteFraction; method++ {
-		kaldiCopies(t, kio.Matrices, kio.Compressed(method), matrices, "copy-feats", "--compress", fmt.Sprint("--compression-method=", method))
-		kaldiCopies(t, kio.Compressed(method), kio.Matrices, append(matrices, item[kio.Matrix]{Key: "empty"}), "copy-feats")
+		kaldiCopies(t, kio.Matrices, kio.Compressed(method), matrices, "copy-feats", "--compress",
+			fmt.Sprint("--compression-method=", method))
+		kaldiCopies(t, kio.Compressed(method), kio.Matrices, append(matrices, item[kio.Matrix]{Key: "empty"}),
+			"copy-feats")
 	}
-	kaldiCopies(t, kio.Vectors, kio.Vectors, []item[[]float32]{{"a", nil}, {"b", matrices[2].Value.Data}}, "copy-vector")
-	kaldiCopies(t, kio.IntVectors, kio.IntVectors, []item[[]int32]{{"a", nil}, {"b", []int32{-1, 1 << 30}}}, "copy-int-vector")
+	kaldiCopies(t, kio.Vectors, kio.Vectors, []item[[]float32]{{"a", nil}, {"b", matrices[2].Value.Data}},
+		"copy-vector")
+	kaldiCopies(t, kio.IntVectors, kio.IntVectors, []item[[]int32]{{"a", nil}, {"b", []int32{-1, 1 << 30}}},
+		"copy-int-vector")
 	soft := kio.Posterior{Pairs: []kio.Pair{{ID: 3, Weight: 0.25}, {ID: 1, Weight: 0.75}}, Ends: []int{0, 2}}
 	kaldiCopies(t, kio.Posteriors, kio.Posteriors, []item[kio.Posterior]{{Key: "a"}, {"b", soft}}, "copy-post")
 }

@@ -22,7 +22,8 @@ func agree[T any](t *testing.T, rspecifier string, codec *kio.Codec[T], stdin []
 		want, wantErr = readInOrder(t, rspecifier, codec, kio.Env{Stdin: bytes.NewReader(stdin), TempDir: dir})
 		got, err = readByIndex(t, rspecifier, codec, kio.Env{Stdin: bytes.NewReader(stdin), TempDir: dir})
 	})
-	if !errors.Is(err, errDuplicate) && ((err == nil) != (wantErr == nil) || err == nil && !cmp.Equal(got, want, same)) {
+	if !errors.Is(err, errDuplicate) &&
+		((err == nil) != (wantErr == nil) || err == nil && !cmp.Equal(got, want, same)) {
 		t.Fatalf("got %v, %v; want %v, %v", got, err, want, wantErr)
 	}
 }
@@ -31,7 +32,9 @@ func FuzzArchive(f *testing.F) {
 	for _, c := range badTables {
 		f.Add([]byte(c.contents))
 	}
-	for _, seed := range []string{twoMatrices, zipped(f, twoMatrices), "a 1 2\nb [ 1 0.5 ] [ ]\nc \x00B\x04\x01\x00\x00\x00\x04\x07\x00\x00\x00"} {
+	for _, seed := range []string{
+		twoMatrices, zipped(f, twoMatrices), "a 1 2\nb [ 1 0.5 ] [ ]\nc \x00B\x04\x01\x00\x00\x00\x04\x07\x00\x00\x00",
+	} {
 		f.Add([]byte(seed))
 	}
 	dir := f.TempDir()
@@ -56,7 +59,8 @@ func FuzzList(f *testing.F) {
 		scan, mayOpen := &scanner{spec: readSpec{list: true}, r: kio.NewReader(bytes.NewReader(list))}, true
 		for scan.nextListed(func(name kio.Name) error {
 			first, end, _ := name.Range.SelectRows(10)
-			if kio.CheckKey(scan.key) != nil || name.Kind == kio.Command || name.Offset < 0 || first < 0 || first > end || end > 10 {
+			if kio.CheckKey(scan.key) != nil || name.Kind == kio.Command || name.Offset < 0 || first < 0 ||
+				first > end || end > 10 {
 				t.Fatalf("accepted %q at %+v", scan.key, name)
 			}
 			mayOpen = mayOpen && name.Kind == kio.File && fuzztest.Confined([]byte(name.Path))

@@ -32,7 +32,9 @@ func TestManyGoroutinesShareFewFiles(t *testing.T) {
 		fmt.Fprintf(&list, "u%d %d:2\n", i, i)
 	}
 	must(t, os.Mkdir("spool", 0o777))
-	ix := index(t, "scp:-", kio.IntVectors, kio.Env{Stdin: strings.NewReader(list.String()), MaxOpenFiles: limit, TempDir: "spool"})
+	ix := index(t, "scp:-", kio.IntVectors, kio.Env{
+		Stdin: strings.NewReader(list.String()), MaxOpenFiles: limit, TempDir: "spool",
+	})
 	var wg sync.WaitGroup
 	for seed := range uint64(8) {
 		wg.Go(func() {
@@ -158,7 +160,8 @@ func TestLookupOptions(t *testing.T) {
 				got = append(got, "-")
 			}
 		}
-		if strings.Join(got, " ") != c.want || (err == nil) != (c.wantErr == "") || !strings.Contains(fmt.Sprint(err), c.wantErr) {
+		if strings.Join(got, " ") != c.want || (err == nil) != (c.wantErr == "") ||
+			!strings.Contains(fmt.Sprint(err), c.wantErr) {
 			t.Errorf("%+v: got %q, %v", c, got, err)
 		}
 		must(t, l.Close())

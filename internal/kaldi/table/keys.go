@@ -42,7 +42,8 @@ func (s *keySet) find(key string) (int, bool) {
 	return int(n) - 1, n > 0
 }
 
-var errDuplicate = errors.New("the key is a duplicate; give each utterance a key of its own, or remove the repeated entry")
+var errDuplicate = errors.New(
+	"the key is a duplicate; give each utterance a key of its own, or remove the repeated entry")
 
 func (s *keySet) add(key string) error {
 	if int64(len(s.text)+len(key)) > math.MaxUint32 {
@@ -70,7 +71,9 @@ func checkOrder(previous, key string) error {
 		return errDuplicate
 	}
 	if key < previous {
-		return fmt.Errorf(`it comes after %s, but the option "s" promises sorted keys; sort with LC_ALL=C, or leave the option out`, previous)
+		return fmt.Errorf(
+			`it comes after %s, but the option "s" promises sorted keys; sort with LC_ALL=C, or leave the option out`,
+			previous)
 	}
 	return nil
 }

@@ -64,10 +64,13 @@ func (l *Lookup[T]) Has(key string) (found bool, err error) {
 		return false, l.err
 	}
 	if l.spec.calledSorted && key < l.asked {
-		return false, fmt.Errorf(`%v: %s is asked for after %s, but the option "cs" promises sorted requests; leave it out`, l.spec.name, key, l.asked)
+		return false,
+			fmt.Errorf(`%v: %s is asked for after %s, but the option "cs" promises sorted requests; leave it out`,
+				l.spec.name, key, l.asked)
 	}
 	if _, taken := l.taken.find(key); taken {
-		return false, fmt.Errorf(`%v: %s is asked for again, but the option "o" promises only once; leave it out`, l.spec.name, key)
+		return false, fmt.Errorf(`%v: %s is asked for again, but the option "o" promises only once; leave it out`,
+			l.spec.name, key)
 	}
 	l.asked = key
 	found, l.err = l.finder.Find(key)
@@ -87,8 +90,8 @@ func (l *Lookup[T]) Read(key string, v *T) (found bool, err error) {
 	return err == nil, err
 }
 
-// Finish reads the rest of the table. Only its end shows that a command succeeded, that gzipped data was sound, and that
-// no key comes twice. A nil table has nothing to read.
+// Finish reads the rest of the table. Only its end shows that a command succeeded, that gzipped data was sound, and
+// that no key comes twice. A nil table has nothing to read.
 func (l *Lookup[T]) Finish() error {
 	if l == nil {
 		return nil

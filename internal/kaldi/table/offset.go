@@ -8,7 +8,8 @@ import (
 	"github.com/kiln/kiln/internal/kaldi/kio"
 )
 
-var errBadOffset = errors.New("no object starts at this offset: the list is probably cut off, or was made for another version of the file")
+var errBadOffset = errors.New(
+	"no object starts at this offset: the list is probably cut off, or was made for another version of the file")
 
 // readListed is [store.read] at an offset that a list gives. If that is wrong, it says so in place of describing
 // whatever lies there.

@@ -70,7 +70,8 @@ func (s *scanner) nextEntry(read func() error) error {
 // forgives reports whether the option "p" covers err. It covers bad data, and no trouble of our own.
 func (s *scanner) forgives(err error) bool {
 	_, spooling := errors.AsType[spoolError](err)
-	return s.spec.permissive && !spooling && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
+	return s.spec.permissive && !spooling && !errors.Is(err, context.Canceled) &&
+		!errors.Is(err, context.DeadlineExceeded)
 }
 
 // nextLine moves to a list's next line, and returns what follows the key. At the end it returns io.EOF.
@@ -92,7 +93,8 @@ func (s *scanner) nextLine() (string, error) {
 		}
 		rest := bytes.TrimLeft(line[cut:], kio.Spaces)
 		if rest[0] == '[' && (len(rest) == 1 || rest[1] == ' ') || bytes.IndexByte(line, 0) >= 0 {
-			return "", fmt.Errorf(`%v, line %d: this is an archive, not a list of files; read it with "ark:"`, s.spec.name, s.line)
+			return "", fmt.Errorf(`%v, line %d: this is an archive, not a list of files; read it with "ark:"`,
+				s.spec.name, s.line)
 		}
 		s.key = string(line[:cut])
 		if err := kio.CheckKey(s.key); err != nil {

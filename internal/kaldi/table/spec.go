@@ -55,7 +55,8 @@ func splitSpec(s string) (options []string, rest string, err error) {
 	if strings.HasSuffix(strings.TrimSuffix(s, ".gz"), ".scp") {
 		guess = "scp:"
 	}
-	return nil, "", fmt.Errorf(`%q does not name a table, which starts with "ark:" for an archive or "scp:" for a list; try %q`, s, guess+s)
+	return nil, "", fmt.Errorf(
+		`%q does not name a table, which starts with "ark:" for an archive or "scp:" for a list; try %q`, s, guess+s)
 }
 
 func parseRead(s string) (spec readSpec, err error) {
@@ -76,7 +77,8 @@ func parseRead(s string) (spec readSpec, err error) {
 		case flags[name] != nil:
 			*flags[name] = !negated
 		default:
-			return spec, fmt.Errorf("%q has the option %q; those for reading are s, cs, o, p, ns, ncs, no, np, t, b and bg", s, option)
+			return spec, fmt.Errorf(
+				"%q has the option %q; those for reading are s, cs, o, p, ns, ncs, no, np, t, b and bg", s, option)
 		}
 	}
 	if kinds > 1 {

@@ -146,11 +146,14 @@ var abc = []item[[]int32]{{"a", []int32{1, 2}}, {"b", nil}, {"c\u00a0語", []int
 func TestRoundTrip(t *testing.T) {
 	t.Chdir(t.TempDir())
 	entry := rapid.Custom(func(t *rapid.T) item[[]int32] {
-		return item[[]int32]{rapid.StringMatching(`[a-c0-9ü語_:.-]{1,6}`).Draw(t, "key"), rapid.SliceOf(rapid.Int32()).Draw(t, "value")}
+		return item[[]int32]{
+			rapid.StringMatching(`[a-c0-9ü語_:.-]{1,6}`).Draw(t, "key"), rapid.SliceOf(rapid.Int32()).Draw(t, "value"),
+		}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.SliceOfDistinct(entry, func(it item[[]int32]) string { return it.Key }).Draw(t, "table")
-		written(t, rapid.SampledFrom([]string{"ark,scp", "ark,t,scp,f"}).Draw(t, "options")+":my table.ark,my table.scp", kio.IntVectors, want)
+		written(t, rapid.SampledFrom([]string{"ark,scp", "ark,t,scp,f"}).Draw(t,
+			"options")+":my table.ark,my table.scp", kio.IntVectors, want)
 		rspecifier := rapid.SampledFrom([]string{"ark:my table.ark", "scp:my table.scp"}).Draw(t, "rspecifier")
 		if path := rapid.SampledFrom([]string{"", "my table.ark", "my table.scp"}).Draw(t, "zip"); path != "" {
 			plain, _ := os.ReadFile(path)
@@ -183,7 +186,8 @@ func savedByPeople[T any](t *testing.T, kind string, codec *kio.Codec[T], clean 
 		"gzip":             zipped(t, clean),
 	} {
 		save(t, "table", saved)
-		if diff := cmp.Diff(want, readEveryWay(t, kind+":table", codec, kio.Env{}), same); diff != "" || len(want) != 3 {
+		if diff := cmp.Diff(want, readEveryWay(t, kind+":table", codec, kio.Env{}), same); diff != "" ||
+			len(want) != 3 {
 			t.Errorf("%q with %s: %d entries\n%s", clean, name, len(want), diff)
 		}
 	}
@@ -209,7 +213,10 @@ var badTables = []struct{ rspecifier, contents, want string }{
 	{"ark:absent", "", "absent: "},
 	{"ark:bad", "a [ 1 ]\nb [ 1 x ]\n", `bad, utterance b: row 1: found "x"`},
 	{"ark:bad", "a [ 1 ]\nb", `bad, after utterance a: at the key "b": the data is cut off`},
-	{"ark:bad", "a \x00BFV \x04\xff\xff\xff\x7f", "bad, utterance a: in a vector of 2147483647 values: the data is cut off"},
+	{
+		"ark:bad", "a \x00BFV \x04\xff\xff\xff\x7f",
+		"bad, utterance a: in a vector of 2147483647 values: the data is cut off",
+	},
 	{"ark:bad", "\x00BFV \x04\x00\x00\x00\x00", "not an archive"},
 	{"ark:bad", "a good.ark:2\n", `read it with "scp:"`},
 	{"scp:bad", "a [ 1 ]\n", `read it with "ark:"`},
@@ -218,7 +225,10 @@ var badTables = []struct{ rspecifier, contents, want string }{
 	{"scp:bad", "a absent.ark:2\n", "relative to the working folder"},
 	{"scp:bad", "a good.ark:99\n", "utterance a: good.ark:99: the offset 99 lies beyond the file's 10 bytes"},
 	{"scp:bad", "a good.ark:4\n", `utterance a: good.ark:4: found "1"`},
-	{"scp:bad", "a good.ark:5\n", "utterance a: good.ark:5: no object starts at this offset: the list is probably cut off"},
+	{
+		"scp:bad", "a good.ark:5\n",
+		"utterance a: good.ark:5: no object starts at this offset: the list is probably cut off",
+	},
 	{"scp:bad", "a binary.ark:13\n", "binary.ark:13: no object starts at this offset"},
 	{"scp:bad", "a binary.ark:1\n", "binary.ark:1: no object starts at this offset"},
 	{"ark:bad", "a \xfe/\x81\n", "found binary data in place of"},
@@ -262,13 +272,17 @@ func warnings(into *[]string) kio.Env {
 func TestDuplicateKeys(t *testing.T) {
 	t.Chdir(t.TempDir())
 	written(t, "ark,scp:a.ark,a.scp", kio.IntVectors, append(abc[:2:2], abc[0]))
-	for rspecifier, want := range map[string]string{"ark:a.ark": "a.ark, utterance a: the key is a duplicate", "scp:a.scp": "line 3, utterance a: the key is a duplicate"} {
+	for rspecifier, want := range map[string]string{
+		"ark:a.ark": "a.ark, utterance a: the key is a duplicate",
+		"scp:a.scp": "line 3, utterance a: the key is a duplicate",
+	} {
 		_, err := OpenIndex(t.Context(), rspecifier, kio.IntVectors, kio.Env{})
 		wantError(t, err, want)
 		_, err = OpenLookup(t.Context(), rspecifier, kio.IntVectors, kio.Env{})
 		wantError(t, err, want)
 		var warned []string
-		if items, err := readInOrder(t, rspecifier, kio.IntVectors, warnings(&warned)); len(items) != 3 || len(warned) != 1 || !strings.Contains(warned[0], want) {
+		if items, err := readInOrder(t, rspecifier, kio.IntVectors, warnings(&warned)); len(items) != 3 ||
+			len(warned) != 1 || !strings.Contains(warned[0], want) {
 			t.Errorf("got %v, %v, and warnings %q", items, err, warned)
 		}
 	}
@@ -278,9 +292,12 @@ func TestPermissive(t *testing.T) {
 	t.Chdir(t.TempDir())
 	save(t, "a.ark", "a [ 1 ]\nb [ x ]\nc [ 3 ]\n")
 	save(t, "a.scp", "a a.ark:2\nb a.ark:10\nlost absent:2\nc a.ark:18\n")
-	for rspecifier, want := range map[string][]item[[]float32]{"ark,p:a.ark": {{"a", []float32{1}}}, "scp,p:a.scp": {{"a", []float32{1}}, {"c", []float32{3}}}} {
+	for rspecifier, want := range map[string][]item[[]float32]{
+		"ark,p:a.ark": {{"a", []float32{1}}}, "scp,p:a.scp": {{"a", []float32{1}}, {"c", []float32{3}}},
+	} {
 		var warned []string
-		if got := readEveryWay(t, rspecifier, kio.Vectors, warnings(&warned)); !cmp.Equal(got, want) || len(warned) != 3*len(want) {
+		if got := readEveryWay(t, rspecifier, kio.Vectors, warnings(&warned)); !cmp.Equal(got, want) ||
+			len(warned) != 3*len(want) {
 			t.Errorf("%s: got %v and warnings %q", rspecifier, got, warned)
 		}
 	}
@@ -296,7 +313,10 @@ func TestPipes(t *testing.T) {
 	if got := readEveryWay(t, "ark:gunzip -c a.gz |", kio.IntVectors, kio.Env{}); !cmp.Equal(got, abc, same) {
 		t.Errorf("got %v", got)
 	}
-	for _, rspecifier := range []string{"ark:gunzip -c a.gz; exit 3 |", "ark,p:gunzip -c a.gz; exit 3 |", "ark,p:echo a x; exit 3 |", "ark:(cat a.gz; exit 3) | gunzip |", "scp:exit 3 |"} {
+	for _, rspecifier := range []string{
+		"ark:gunzip -c a.gz; exit 3 |", "ark,p:gunzip -c a.gz; exit 3 |", "ark,p:echo a x; exit 3 |",
+		"ark:(cat a.gz; exit 3) | gunzip |", "scp:exit 3 |",
+	} {
 		_, err := readInOrder(t, rspecifier, kio.IntVectors, kio.Env{})
 		wantError(t, err, "exit 3", "the command failed (exit status 3)")
 		_, err = readByIndex(t, rspecifier, kio.IntVectors, kio.Env{})

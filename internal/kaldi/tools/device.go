@@ -17,8 +17,10 @@ type deviceFlags struct {
 }
 
 func (d *deviceFlags) define(f *flags, useGPU string, threads int) {
-	f.string(&d.useGPU, "use-gpu", useGPU, "yes, optional or wait for the least busy GPU if there is one; no for the CPU")
-	f.string(&d.precision, "precision", cmp.Or(os.Getenv("KILN_PRECISION"), "fp32"), "fp32, tf32 or bf16; KILN_PRECISION sets the default")
+	f.string(&d.useGPU, "use-gpu", useGPU,
+		"yes, optional or wait for the least busy GPU if there is one; no for the CPU")
+	f.string(&d.precision, "precision", cmp.Or(os.Getenv("KILN_PRECISION"), "fp32"),
+		"fp32, tf32 or bf16; KILN_PRECISION sets the default")
 	f.atLeast(&d.threads, "num-threads", threads, 0, "Threads that compute on the CPU; 0 is one for each core")
 }
 

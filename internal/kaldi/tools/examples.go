@@ -65,7 +65,8 @@ func (p *pairer) all(ctx context.Context, yield func(*batch.Utterance, error) bo
 		}
 	}
 	// A table may turn out only at its end not to be sound.
-	return cmp.Or(targetsError(p.targets.Finish()), about("--frame-weights", p.frames.Finish()), about("--utt-weights", p.whole.Finish()))
+	return cmp.Or(targetsError(p.targets.Finish()), about("--frame-weights", p.frames.Finish()),
+		about("--utt-weights", p.whole.Finish()))
 }
 
 // about says what an error, unless it is nil, is about.

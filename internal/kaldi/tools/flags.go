@@ -37,14 +37,15 @@ func newFlags() *flags {
 
 func declare[T any](f *flags, v *T, name string, initial T, help, kind string, parse func(string) (T, bool)) {
 	*v = initial
-	f.byName[name] = flag{fmt.Sprintf("%s (%s, default = %#v)", help, kind, initial), kind == "bool", func(text string) error {
-		value, ok := parse(text)
-		if !ok {
-			return fmt.Errorf("%q is no %s", text, kind)
-		}
-		*v = value
-		return nil
-	}}
+	f.byName[name] = flag{fmt.Sprintf("%s (%s, default = %#v)", help, kind, initial), kind == "bool",
+		func(text string) error {
+			value, ok := parse(text)
+			if !ok {
+				return fmt.Errorf("%q is no %s", text, kind)
+			}
+			*v = value
+			return nil
+		}}
 }
 
 func (f *flags) bool(v *bool, name string, initial bool, help string) {

@@ -79,7 +79,8 @@ func (t *forwarder) shapeOutput(m *models) (func(kiln.Tensor) kiln.Tensor, error
 			t.warnf("Last component 'NOT-REMOVED' by --no-softmax=true, the component was <%s>", last.Type)
 		}
 	}
-	if t.applyLog && !slices.Contains([]nnet.Type{nnet.Softmax, nnet.BlockSoftmax, nnet.HiddenSoftmax, nnet.Sigmoid}, last.Type) {
+	if t.applyLog &&
+		!slices.Contains([]nnet.Type{nnet.Softmax, nnet.BlockSoftmax, nnet.HiddenSoftmax, nnet.Sigmoid}, last.Type) {
 		t.warnf("Applying 'log()' to the outputs of <%s>, which need not be probabilities", last.Type)
 	}
 	var priors []float32
@@ -201,5 +202,6 @@ func (t *forwarder) write(w *table.Writer[kio.Matrix], results batch.Utterances)
 
 func speed(began time.Time, frames int64) string {
 	elapsed := max(time.Since(began), time.Microsecond) // a coarse clock may measure nothing
-	return fmt.Sprintf("%s min, processing %s frames per sec", figure(elapsed.Minutes()), figure(float64(frames)/elapsed.Seconds()))
+	return fmt.Sprintf("%s min, processing %s frames per sec",
+		figure(elapsed.Minutes()), figure(float64(frames)/elapsed.Seconds()))
 }

@@ -133,7 +133,8 @@ func runKaldi(t *testing.T, args ...string) string {
 
 var (
 	logPrefix = regexp.MustCompile(`(?m)^(?:LOG \(\S+\) |(WARNING )\(\S+\) )`)
-	lossLine  = regexp.MustCompile(`(?m)^(?:WARNING .*|### After [1-9]\d* frames,|Done .* errors\.|(?:Loss .*)?AvgLoss.*|FRAME_ACCURACY.*)`)
+	lossLine  = regexp.MustCompile(
+		`(?m)^(?:WARNING .*|### After [1-9]\d* frames,|Done .* errors\.|(?:Loss .*)?AvgLoss.*|FRAME_ACCURACY.*)`)
 )
 
 // lossLines returns what the cases keep of a trainer's log.
@@ -154,7 +155,8 @@ func wantSame(t *testing.T, what, got, want string) {
 	for i, word := range wantWords {
 		a, notA := strconv.ParseFloat(gotWords[i], 64)
 		b, notB := strconv.ParseFloat(word, 64)
-		if near := notA == nil && notB == nil && math.Abs(a-b) <= 1e-5*max(1, math.Abs(b)); !near && gotWords[i] != word {
+		if near := notA == nil && notB == nil && math.Abs(a-b) <= 1e-5*max(1, math.Abs(b)); !near &&
+			gotWords[i] != word {
 			t.Fatalf("word %d of %s is %s, want %s:\n%.400s\nwant:\n%.400s", i, what, gotWords[i], word, got, want)
 		}
 	}

@@ -41,7 +41,8 @@ func (s *session) readModels(transformName, modelName string) (*models, error) {
 	case len(m.transform) == 0:
 		m.first, m.dim = modelName, model.InputDim()
 	case transform.OutputDim() != model.InputDim():
-		return nil, fmt.Errorf("the transform %s gives %d values a frame, but %s takes %d", transformName, transform.OutputDim(), modelName, model.InputDim())
+		return nil, fmt.Errorf("the transform %s gives %d values a frame, but %s takes %d",
+			transformName, transform.OutputDim(), modelName, model.InputDim())
 	}
 	return m, nil
 }

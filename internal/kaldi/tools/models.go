@@ -54,7 +54,8 @@ func nnetCopy(f *flags) func(*session) error {
 		f.atLeast(&last, "remove-last-"+unit, 0, 0, "Remove this many components from the end")
 	}
 	f.float(&dropout, "dropout-rate", -1, "Give each <Dropout> this rate; -1 keeps its own")
-	f.string(&nested, "from-parallel-component", "", "Take network N of the first <ParallelComponent>, or with C:N of component C")
+	f.string(&nested, "from-parallel-component", "",
+		"Take network N of the first <ParallelComponent>, or with C:N of component C")
 	return func(s *session) error {
 		n, err := nnet.ReadFile(s.ctx, s.args[0], s.env)
 		if err == nil && nested != "" {
@@ -64,7 +65,8 @@ func nnetCopy(f *flags) func(*session) error {
 			return err
 		}
 		if first > len(n.Components)-last {
-			return fmt.Errorf("cannot remove %d and %d components: %s has %d", first, last, s.args[0], len(n.Components))
+			return fmt.Errorf("cannot remove %d and %d components: %s has %d",
+				first, last, s.args[0], len(n.Components))
 		}
 		n.Components = n.Components[first : len(n.Components)-last]
 		for i, c := range n.Components {
@@ -82,7 +84,9 @@ func nestedNetwork(n *nnet.Network, path string) (*nnet.Network, error) {
 	at, which, placed := strings.Cut(path, ":")
 	component, _ := strconv.Atoi(at)
 	if !placed {
-		which, component = at, 1+slices.IndexFunc(n.Components, func(c *nnet.Component) bool { return c.Type == nnet.Parallel })
+		which, component = at, 1+slices.IndexFunc(n.Components, func(c *nnet.Component) bool {
+			return c.Type == nnet.Parallel
+		})
 	}
 	if component < 1 || component > len(n.Components) || n.Components[component-1].Type != nnet.Parallel {
 		return nil, fmt.Errorf("--from-parallel-component=%s names no <ParallelComponent>", path)
@@ -91,7 +95,8 @@ func nestedNetwork(n *nnet.Network, path string) (*nnet.Network, error) {
 	if i, _ := strconv.Atoi(which); i >= 1 && i <= len(nested) {
 		return nested[i-1], nil
 	}
-	return nil, fmt.Errorf("--from-parallel-component=%s: component %d has the networks 1 to %d", path, component, len(nested))
+	return nil, fmt.Errorf("--from-parallel-component=%s: component %d has the networks 1 to %d",
+		path, component, len(nested))
 }
 
 func nnetConcat(f *flags) func(*session) error {

@@ -30,7 +30,8 @@ func trainShuffled(f *flags) func(*session) error {
 	f.atLeast(&t.lanes, "minibatch-size", 256, 1, "Frames in a step")
 	f.int(&t.maxFrames, "max-frames", 360_000, maxFramesHelp)
 	f.string(&t.uttWeights, "utt-weights", "", "A table with a weight for each utterance")
-	f.string(&workers, "num-workers", cmp.Or(os.Getenv("KILN_WORKERS"), "1"), "Workers that share the batches, each on a GPU or on some cores; KILN_WORKERS sets the default")
+	f.string(&workers, "num-workers", cmp.Or(os.Getenv("KILN_WORKERS"), "1"),
+		"Workers that share the batches, each on a GPU or on some cores; KILN_WORKERS sets the default")
 	run := t.runWith(func() error { return t.shuffledEpoch(size, t.lanes) })
 	return func(s *session) error {
 		t.workers, _ = strconv.Atoi(workers)
@@ -137,7 +138,8 @@ func (t *trainer) distribute(workers []*frameWorker, size, frames int) error {
 	return nil
 }
 
-// take runs the batches that were put off, and then a block's from one up to another, of which it puts off the last few.
+// take runs the batches that were put off, and then a block's from one up to another, of which it puts off the last
+// few.
 func (w *frameWorker) take(b *batch.Block, from, to, hold int) error {
 	err := w.run(0)
 	if err == nil {

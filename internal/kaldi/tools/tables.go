@@ -102,7 +102,9 @@ func copyFeats(f *flags) func(*session) error {
 	f.int(&method, "compression-method", 1, "How to compress, from 1 to 7")
 	f.string(&lengths, "write-num-frames", "", "A table for each utterance's length, such as ark,t:utt2num_frames")
 	return func(s *session) error {
-		c := copier[kio.Matrix, kio.Matrix]{kio.Matrices, kio.Matrices, unchanged[kio.Matrix], "Copied %d feature matrices."}
+		c := copier[kio.Matrix, kio.Matrix]{
+			kio.Matrices, kio.Matrices, unchanged[kio.Matrix], "Copied %d feature matrices.",
+		}
 		switch {
 		case htk && sphinx:
 			return errors.New("give only one of --htk-in and --sphinx-in")
@@ -154,7 +156,8 @@ func copyVector(f *flags) func(*session) error {
 		return v, nil
 	}
 	return func(s *session) error {
-		return copier[[]float32, []float32]{kio.Vectors, kio.Vectors, change, "Copied %d vectors."}.tableOrFile(s, binary)
+		return copier[[]float32, []float32]{kio.Vectors, kio.Vectors, change, "Copied %d vectors."}.tableOrFile(s,
+			binary)
 	}
 }
 
@@ -166,7 +169,8 @@ func copyIntVector(f *flags) func(*session) error {
 		if s.singleFiles() {
 			codec = kio.IntLists
 		}
-		return copier[[]int32, []int32]{codec, codec, unchanged[[]int32], "Copied %d vectors of int32."}.tableOrFile(s, binary)
+		return copier[[]int32, []int32]{codec, codec, unchanged[[]int32], "Copied %d vectors of int32."}.tableOrFile(s,
+			binary)
 	}
 }
 
@@ -183,7 +187,8 @@ func copyPost(f *flags) func(*session) error {
 		}
 		return p, nil
 	}
-	return copier[kio.Posterior, kio.Posterior]{kio.Posteriors, kio.Posteriors, change, "Done copying %d posteriors."}.table
+	return copier[kio.Posterior, kio.Posterior]{kio.Posteriors, kio.Posteriors, change,
+		"Done copying %d posteriors."}.table
 }
 
 func aliToPost(*flags) func(*session) error {

@@ -39,7 +39,8 @@ var all = map[string]tool{
 		"--learn-rate=0.008 scp:feats.scp ark:post.ark nnet.init nnet.1", 3, 4},
 	"nnet-train-perutt": {"Train for an epoch, with an update for each utterance.", trainerArguments, trainPerUtterance,
 		"--learn-rate=0.0001 scp:feats.scp ark:post.ark nnet.init nnet.1", 3, 4},
-	"nnet-train-multistream": {"Train for an epoch by truncated back-propagation through time.", trainerArguments, trainStreams,
+	"nnet-train-multistream": {"Train for an epoch by truncated back-propagation through time.", trainerArguments,
+		trainStreams,
 		"--num-streams=8 scp:feats.scp ark:post.ark lstm.init lstm.1", 3, 4},
 	"nnet-forward": {"Take features through a model.", "<model> <features-rspecifier> <wspecifier>", nnetForward,
 		"--feature-transform=final.feature_transform final.nnet scp:feats.scp ark:posteriors.ark", 3, 3},
@@ -73,7 +74,9 @@ func Summary(name string) string { return all[name].summary }
 // Run runs a tool, and returns its exit status.
 func Run(ctx context.Context, name string, args []string, stdin io.Reader, stdout, stderr io.Writer) (status int) {
 	s := &session{ctx: ctx, name: name, stderr: stderr}
-	s.env = kio.Env{Stdin: stdin, Stdout: stdout, Stderr: stderr, TrustFiles: true, Warn: func(m string) { s.warnf("%s", m) }}
+	s.env = kio.Env{
+		Stdin: stdin, Stdout: stdout, Stderr: stderr, TrustFiles: true, Warn: func(m string) { s.warnf("%s", m) },
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.line("ERROR", "internal error: %v", cause)

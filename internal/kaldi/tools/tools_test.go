@@ -68,7 +68,10 @@ func TestStatusesAndMessages(t *testing.T) {
 		{255, "nnet-forward --precision=fp8 model ark:feats ark:out", "fp8"},
 		{255, "nnet-forward --no-softmax --apply-log model ark:feats ark:out", "only one of"},
 		{255, "nnet-forward --class-frame-counts=counts model ark:feats ark:out", "2 classes, but the model has 4"},
-		{255, "nnet-forward narrow ark:feats ark:out", "utterance u0000: its frames have 12 values, but narrow takes 3"},
+		{
+			255, "nnet-forward narrow ark:feats ark:out",
+			"utterance u0000: its frames have 12 values, but narrow takes 3",
+		},
 		{255, "nnet-forward narrow ark:nan ark:out", "utterance a: frame 0 has NaN"},
 		{255, "nnet-forward model feats ark:out", "ark:"},
 		{255, "nnet-info nnet3", "nnet3 model"},
@@ -87,7 +90,8 @@ func TestStatusesAndMessages(t *testing.T) {
 	} {
 		var log bytes.Buffer
 		args := words(c.command)
-		if status := Run(t.Context(), args[0], args[1:], nil, io.Discard, &log); status != c.status || !strings.Contains(log.String(), c.want) {
+		if status := Run(t.Context(), args[0], args[1:], nil, io.Discard, &log); status != c.status ||
+			!strings.Contains(log.String(), c.want) {
 			t.Errorf("%s: the status is %d, want %d and %q:\n%s", c.command, status, c.status, c.want, &log)
 		}
 	}
@@ -130,7 +134,8 @@ func TestAFramesLossHasKaldisCeiling(t *testing.T) {
 	write(t, "feats", "a [ 1 ]\n")
 	write(t, "targets", "a [ 1 1 ]\n")
 	onEachDevice(t, func(t *testing.T, d device) {
-		if log := d.run(t, words("nnet-train-frmshuff --cross-validate --minibatch-size=1 ark:feats ark:targets model")...); !strings.Contains(log, "AvgLoss: 46.0517 ") {
+		const line = "nnet-train-frmshuff --cross-validate --minibatch-size=1 ark:feats ark:targets model"
+		if log := d.run(t, words(line)...); !strings.Contains(log, "AvgLoss: 46.0517 ") {
 			t.Errorf("want the loss of a probability of 1e-20:\n%s", log)
 		}
 	})
@@ -140,7 +145,8 @@ func TestTakingANestedNetwork(t *testing.T) {
 	t.Chdir(t.TempDir())
 	initialize(t, "a", affine(2, 3))
 	initialize(t, "b", affine(4, 1))
-	initialize(t, "model", line("Tanh", 6, 6, "")+line("ParallelComponent", 6, 4, "<NestedNnetFilename> a b </NestedNnetFilename>"))
+	initialize(t, "model",
+		line("Tanh", 6, 6, "")+line("ParallelComponent", 6, 4, "<NestedNnetFilename> a b </NestedNnetFilename>"))
 	for path, want := range map[string]string{"1": "a", "2:2": "b"} {
 		run(t, "nnet-copy", "--from-parallel-component="+path, "model", "out")
 		if read(t, "out") != read(t, want) {
@@ -155,7 +161,9 @@ func TestTheSeedDecidesShufflingAndDropout(t *testing.T) {
 	initialize(t, "drop", line("Dropout", 12, 12, ""))
 	run(t, "nnet-concat", "drop", "plain", "dropping")
 	const train = "nnet-train-frmshuff --use-gpu=no --minibatch-size=8 --randomizer-size=32 "
-	for _, c := range [][2]string{{"", "plain"}, {"--randomize=false", "dropping"}, {"--randomize=false --feature-transform=drop", "plain"}} {
+	for _, c := range [][2]string{
+		{"", "plain"}, {"--randomize=false", "dropping"}, {"--randomize=false --feature-transform=drop", "plain"},
+	} {
 		var models []string
 		for _, seed := range []string{"1", "2", "1"} {
 			run(t, words(train+c[0]+" --randomizer-seed="+seed+" ark:feats ark:hard "+c[1]+" out")...)
@@ -177,7 +185,8 @@ func TestEachEpochDropsOtherValues(t *testing.T) {
 	var losses []string
 	for _, shift := range []string{"0", "1e-20"} { // two models that compute the same
 		initialize(t, "model", line("AddShift", 12, 12, "<InitParam> "+shift)+around("", 12))
-		losses = append(losses, lossLines(run(t, words(perUtt+"--use-gpu=no --feature-transform=drop ark:feats ark:hard model out")...)))
+		losses = append(losses,
+			lossLines(run(t, words(perUtt+"--use-gpu=no --feature-transform=drop ark:feats ark:hard model out")...)))
 	}
 	if losses[0] == losses[1] {
 		t.Errorf("both gave\n%s", losses[0])
@@ -262,9 +271,13 @@ func TestComponentsThatKaldiCannotTrain(t *testing.T) {
 	makeData(t, 20, 30)
 	write(t, "half", affine(12, 2))
 	for name, prototype := range map[string]string{
-		"frame pooling":    line("FramePoolingComponent", 12, 4, "<FeatureDim> 4 <CentralOffset> [ -1 ] <PoolSize> [ 3 ] <Normalize> T <LearnRateCoef> 1") + line("Softmax", 4, 4, ""),
-		"before a copy":    affine(12, 6) + line("Copy", 6, 4, "<BuildVector> 6 1 1 2 </BuildVector>") + line("Softmax", 4, 4, ""),
-		"sentence average": line("SentenceAveragingComponent", 12, 14, "<NestedNnetProto> half") + line("Copy", 14, 4, "<BuildVector> 1:4 </BuildVector>") + line("Softmax", 4, 4, ""),
+		"frame pooling": line("FramePoolingComponent", 12, 4,
+			"<FeatureDim> 4 <CentralOffset> [ -1 ] <PoolSize> [ 3 ] <Normalize> T <LearnRateCoef> 1") + line("Softmax",
+			4, 4, ""),
+		"before a copy": affine(12, 6) + line("Copy", 6, 4, "<BuildVector> 6 1 1 2 </BuildVector>") + line("Softmax",
+			4, 4, ""),
+		"sentence average": line("SentenceAveragingComponent", 12, 14, "<NestedNnetProto> half") + line("Copy", 14, 4,
+			"<BuildVector> 1:4 </BuildVector>") + line("Softmax", 4, 4, ""),
 	} {
 		t.Run(name, func(t *testing.T) {
 			initialize(t, "start", prototype)

@@ -71,7 +71,8 @@ func (t *totals) read(engines []*kiln.Engine) (all []sums, err error) {
 			}
 		}
 		if loss := all[i][sumLoss]; math.IsNaN(loss) || math.IsInf(loss, 0) {
-			return nil, fmt.Errorf("%w; lower --learn-rate, and see that a cross-entropy follows a <Softmax>", train.ErrDiverged)
+			return nil, fmt.Errorf("%w; lower --learn-rate, and see that a cross-entropy follows a <Softmax>",
+				train.ErrDiverged)
 		}
 	}
 	return all, nil
@@ -134,14 +135,16 @@ func (t *totals) report(all []sums) string {
 		}
 		overall += weights[i] * values[i]
 	}
-	return text + fmt.Sprintf("Loss (OVERALL), AvgLoss: %s (MultiTaskLoss), weights %s, values %s\n", figure(overall), figures(weights), figures(values))
+	return text + fmt.Sprintf("Loss (OVERALL), AvgLoss: %s (MultiTaskLoss), weights %s, values %s\n",
+		figure(overall), figures(weights), figures(values))
 }
 
 func (t *totals) taskReport(i int, s sums) string {
 	task, mass := t.objective.Tasks[i], s[sumMass]
 	start, progress := fmt.Sprintf("AvgLoss: %s (%s)", figure(s.mean()), lossName(task)), figures(t.progress[i])
 	if task.MSE {
-		return fmt.Sprintf("%s, [RMS %s, frames %s]\nprogress: [%s]\n", start, figure(math.Sqrt(s.mean()/float64(task.Width))), figure(mass), progress)
+		return fmt.Sprintf("%s, [RMS %s, frames %s]\nprogress: [%s]\n",
+			start, figure(math.Sqrt(s.mean()/float64(task.Width))), figure(mass), progress)
 	}
 	return fmt.Sprintf("%s, [AvgXent: %s, AvgTargetEnt: %s]\nprogress: [%s]\nFRAME_ACCURACY >> %s%% <<\n",
 		start, figure(s[sumLoss]/mass), figure(s[sumEntropy]/mass), progress, figure(100*s[sumCorrect]/mass))

@@ -54,9 +54,11 @@ func newTrainer(f *flags) *trainer {
 	f.bool(&t.binary, "binary", true, binaryModelHelp)
 	f.bool(&t.crossValidate, "cross-validate", false, "Only score the model, and write none")
 	f.string(&t.transformName, "feature-transform", "", transformHelp)
-	f.string(&t.objectiveName, "objective-function", "xent", "xent, mse, or multitask and ,LOSS,WIDTH,WEIGHT for each task")
+	f.string(&t.objectiveName, "objective-function", "xent",
+		"xent, mse, or multitask and ,LOSS,WIDTH,WEIGHT for each task")
 	f.string(&t.frameWeights, "frame-weights", "", "A table with a vector of weights for each utterance")
-	f.int(&t.tolerance, "length-tolerance", 5, "Cut features, targets and weights to the shortest if they differ by less than this")
+	f.int(&t.tolerance, "length-tolerance", 5,
+		"Cut features, targets and weights to the shortest if they differ by less than this")
 	f.int(&t.reportFrames, "loss-report-frames", 1_800_000, "Log the loss of each run of this many frames; 0 for none")
 	return t
 }

@@ -38,10 +38,11 @@ func trainStreams(f *flags) func(*session) error {
 			return fmt.Errorf("--batch-size times --num-streams must be at most %d", batch.MaxFrames)
 		}
 		carry := &layers.Carry{}
-		return t.orderedEpoch(batch.Chunks(t.transformed(), batch.Form{}, streams, steps, false), func(in batch.Inputs) minibatch {
-			in.Rows.Carry, in.Rows.Resumes = carry, in.Marked
-			return minibatch{in.Features, in.Rows, in.Targets, steps * streams}
-		})
+		return t.orderedEpoch(batch.Chunks(t.transformed(), batch.Form{}, streams, steps, false),
+			func(in batch.Inputs) minibatch {
+				in.Rows.Carry, in.Rows.Resumes = carry, in.Marked
+				return minibatch{in.Features, in.Rows, in.Targets, steps * streams}
+			})
 	})
 }
 

@@ -22,7 +22,8 @@ func TestWorkersShareAnEpoch(t *testing.T) {
 		wantSame(t, "the workers' score", regexp.MustCompile(`WARNING.*\n`).ReplaceAllString(score("model"), ""), alone)
 
 		log := d.run(t, words(train+"--learn-rate=0.02 ark:feats ark:widening model trained")...)
-		if strings.Count(log, "Computing on") != 2 || !strings.Contains(log, "After 392 frames") { // d.run takes the first line
+		// d.run takes the first line.
+		if strings.Count(log, "Computing on") != 2 || !strings.Contains(log, "After 392 frames") {
 			t.Errorf("the log is %s", log)
 		}
 		if before, after := avgLoss(t, alone), avgLoss(t, score("trained")); !(after < before) {
@@ -50,7 +51,8 @@ func TestNoWorkersStepIsLost(t *testing.T) {
 		before := score("model")
 		for _, size := range []string{"128", "1000", "4"} { // the last block is short, the only one, or one batch
 			fall := func(workers string) float64 {
-				d.run(t, words(train+"--randomizer-size="+size+" --num-workers="+workers+" ark:feats ark:widening model trained")...)
+				d.run(t, words(train+"--randomizer-size="+size+" --num-workers="+workers+
+					" ark:feats ark:widening model trained")...)
 				return before - score("trained")
 			}
 			if one, three := fall("1"), fall("3"); !(math.Abs(three/one-1) < 0.03) {
