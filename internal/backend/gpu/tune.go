@@ -45,6 +45,9 @@ func (b *builder) fastest(steps []*compiler.Step, candidates []*candidate) (best
 		d.logger.Debug("not tuned", "op", steps[0].Name(), "error", err)
 		return 0, false
 	}
+	if candidates[0].by == apart { // a trial keeps in the cache what a real step would move through memory
+		times[0] += times[0]/16 + time.Microsecond
+	}
 	best = slices.Index(times, slices.Min(times))
 	d.logger.Debug("tuned", "op", steps[0].Name(), "best", candidates[best].by, "times", times)
 	return best, true

@@ -14,7 +14,9 @@ func sum(terms []*ir.Node, d ir.DType) *ir.Node {
 	var total *ir.Node
 	var scatters []*ir.Node
 	for _, term := range joinSlices(terms) {
-		if len(terms) > 1 && scatteredOnZeros(term) != nil {
+		// A few scatters of one element to each row are left to become comparisons, which fuse.
+		s := scatteredOnZeros(term)
+		if s != nil && (len(terms) > manySlices || s.In[1].Shape[s.Attr.(ir.Scatter).Axis] > 1) {
 			scatters = append(scatters, term)
 			continue
 		}

@@ -39,14 +39,19 @@ func byGroup(x, m *Node) *Node {
 	return grouped(x, m).MatMul(m).Reshape(x.Shape.With(3, m.Shape[3])...)
 }
 
-func (a Attention) scores(in []*Node) *Node {
+// scores returns those of some queries. first is the position of the first of them, or nil for 0.
+func (a Attention) scores(in []*Node, first *Node) *Node {
 	s := byGroup(in[0], in[1].T()).Wide().Scale(a.Scale)
 	if a.Biased {
 		s = s.Add(in[3].Cast(s.DType))
 	}
 	if a.Causal {
 		plane := Shape{s.Shape[2], s.Shape[3]}
-		s = s.b.Iota(I32, plane, 1).Le(s.b.Iota(I32, plane, 0)).Select(s, s.Scalar(math.Inf(-1)))
+		row := s.b.Iota(I32, plane, 0)
+		if first != nil {
+			row = row.Add(first)
+		}
+		s = s.b.Iota(I32, plane, 1).Le(row).Select(s, s.Scalar(math.Inf(-1)))
 	}
 	return s
 }
@@ -61,7 +66,16 @@ func (a Attention) dropped(x *Node, in []*Node) *Node {
 
 // Expand implements [Composite].
 func (a Attention) Expand(in []*Node) []*Node {
-	s := a.scores(in)
+	blocks := a.inBlocks(in)
+	if blocks == nil {
+		return a.forward(in, nil)
+	}
+	_, out := blocks.Finish(nil, a.forward(blocks.in, blocks.first), false)
+	return []*Node{blocks.joined(out[0]), blocks.joined(out[1])}
+}
+
+func (a Attention) forward(in []*Node, first *Node) []*Node {
+	s := a.scores(in, first)
 	peak := s.Reduce(OpMax, 3).Detach()
 	peak = peak.Eq(peak.Scalar(math.Inf(-1))).Select(peak.Scalar(0), peak)
 	e := s.Sub(peak).Exp()
@@ -79,7 +93,7 @@ func (a Attention) Grad(in, y, dy []*Node) []*Node {
 	all := slices.Concat(in, y, dy[:1])
 	grads := Apply(AttentionGrad{Forward: a}, Types(in[:3]), all...)
 	if a.Biased {
-		_, ds := AttentionGrad{Forward: a}.weights(all)
+		_, ds := AttentionGrad{Forward: a}.weights(all, nil)
 		grads = append(grads, ds.SumTo(in[3].Shape))
 	}
 	return grads
@@ -97,21 +111,62 @@ type AttentionGrad struct {
 func (AttentionGrad) Name() string { return "Attention" }
 
 // weights returns what the values were weighted by, and the gradient of the scores.
-func (g AttentionGrad) weights(all []*Node) (p, ds *Node) {
+func (g AttentionGrad) weights(all []*Node, first *Node) (p, ds *Node) {
 	a, in, saved := g.Forward, all[:len(all)-3], all[len(all)-3:]
-	p = a.scores(in).Sub(saved[1]).Exp()
+	p = a.scores(in, first).Sub(saved[1]).Exp()
 	dp := a.dropped(byGroup(saved[2], in[2].T()).Wide(), in)
 	return a.dropped(p, in), p.Mul(dp.Sub(saved[2].Wide().Mul(saved[0].Wide()).Sum(3)))
 }
 
 // Expand implements [Composite].
 func (g AttentionGrad) Expand(all []*Node) []*Node {
-	q, k, dy := all[0], all[1], all[len(all)-1]
-	p, ds := g.weights(all)
-	p, ds = p.Cast(q.DType), ds.Scale(g.Forward.Scale).Cast(q.DType)
-	grads := []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
+	var grads []*Node
+	if blocks := g.Forward.inBlocks(all[:len(all)-3]); blocks == nil {
+		grads = g.backward(all, nil)
+	} else {
+		// Rows of padding get no weight, from a log-sum-exp of +Inf.
+		saved := all[len(all)-3:]
+		in := append(blocks.in, blocks.rows(saved[0], 0), blocks.rows(saved[1], math.Inf(1)), blocks.rows(saved[2], 0))
+		grads = g.backward(in, blocks.first)
+		sums := []*Node{grads[1].Wide(), grads[2].Wide()}
+		for i, term := range sums {
+			sums[i] = blocks.State(term.Like(0)).Add(term)
+		}
+		blocks.DoubleBuffered = all[0].b.Owner == nil // once tracing has ended, nothing takes this loop's gradient
+		histories, dq := blocks.Finish(sums, grads[:1], false)
+		d := all[0].DType
+		grads = []*Node{blocks.joined(dq[0]), blocks.Last(histories[0]).Cast(d), blocks.Last(histories[1]).Cast(d)}
+	}
 	if g.Packed {
 		return []*Node{Concat(1, grads...)}
 	}
 	return grads
+}
+
+func (g AttentionGrad) backward(all []*Node, first *Node) []*Node {
+	q, k, dy := all[0], all[1], all[len(all)-1]
+	p, ds := g.weights(all, first)
+	p, ds = p.Cast(q.DType), ds.Scale(g.Forward.Scale).Cast(q.DType)
+	return []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
+}
+
+// PagedAttention is [Attention] with a bias, whose sequences share one store of keys [1, G, C, D] and one of values.
+// After the bias comes the place along C of each sequence's keys, [B, S]. A key that the bias hides from every query is
+// not read, so it may hold anything. There is one result.
+type PagedAttention struct{ Scale float64 }
+
+// Of applies the composite.
+func (a PagedAttention) Of(q, k, v, bias, places *Node) *Node {
+	return Apply(a, []Type{{q.DType, q.Shape.With(3, v.Shape[3])}}, q, k, v, bias, places)[0]
+}
+
+// Name implements [Composite].
+func (PagedAttention) Name() string { return "Attention" }
+
+// Expand implements [Composite].
+func (a PagedAttention) Expand(in []*Node) []*Node {
+	bias, places := in[3], in[4].Unsqueeze(1).Unsqueeze(3)
+	seen := bias.Reduce(OpMax, 1, 2).Eq(bias.Scalar(math.Inf(-1))).Not().Swap(2, 3)
+	k, v := in[1].Gather(2, places).Mask(seen), in[2].Gather(2, places).Mask(seen)
+	return []*Node{Attention{Scale: a.Scale, Biased: true}.Of(in[0], k, v, bias)}
 }

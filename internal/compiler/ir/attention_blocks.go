@@ -1,0 +1,50 @@
+package ir
+
+// Attention that no kernel takes goes through its queries in blocks, so that its memory is linear in the lengths.
+const (
+	blockScores  = 1 << 24 // in a block, unless that leaves it too few rows
+	minBlockRows = 64
+)
+
+// queryBlocks is a loop over blocks of queries.
+type queryBlocks struct {
+	*Loop
+	queries, size int
+	in            []*Node // attention's inputs, for the block in hand
+	first         *Node   // its first position
+}
+
+// inBlocks starts the loop, or returns nil if one block holds all the queries.
+func (a Attention) inBlocks(in []*Node) *queryBlocks {
+	q, b := in[0], in[0].b
+	size := max(blockScores/max(q.Shape[0]*q.Shape[1]*in[1].Shape[2], 1), minBlockRows)
+	if q.Shape[2] <= size || b.Portable {
+		return nil
+	}
+	steps := (q.Shape[2] + size - 1) / size
+	l := &queryBlocks{Loop: NewLoop(b, steps), queries: q.Shape[2], in: slices.Clone(in)}
+	l.size = min(((l.queries+steps-1)/steps+7)/8*8, size)
+	step := l.Slice(b.Iota(I32, Shape{steps}, 0))
+	l.in[0], l.first = l.rows(q, 0), step.Scale(float64(l.size))
+	if a.Biased && in[3].Shape[2] > 1 {
+		l.in[3] = l.rows(in[3], 0)
+	}
+	if a.Dropout > 0 {
+		const spread = 0x632be59bd9b4e019 // any large odd number
+		l.in[len(in)-2] = in[len(in)-2].Add(step.Mul(b.Const(I64, Scalar{I: spread})))
+	}
+	return l
+}
+
+// rows returns the block's part of x [B, H, T, D], which is padded at its end.
+func (l *queryBlocks) rows(x *Node, fill float64) *Node {
+	x = x.Pad(2, 0, l.Steps*l.size-l.queries, fill)
+	return l.Slice(x.Reshape(x.Shape[0], x.Shape[1], l.Steps, l.size, x.Shape[3]).Permute(2, 0, 1, 3, 4))
+}
+
+// joined undoes rows, for a sequence of results.
+func (l *queryBlocks) joined(x *Node) *Node {
+	x = x.Permute(1, 2, 0, 3, 4)
+	return x.Reshape(x.Shape[0], x.Shape[1], l.Steps*l.size, x.Shape[4]).Slice(2, 0, l.queries, 1)
+}
+
