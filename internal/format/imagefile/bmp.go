@@ -2,6 +2,7 @@ package imagefile
 
 import (
 	"bytes"
+	"errors"
 	"image"
 	"image/color"
 	"slices"
@@ -11,6 +12,10 @@ import (
 
 func bmpHeader(f file) (header, error) {
 	c, err := bmp.DecodeConfig(f)
+	if errors.Is(err, bmp.ErrUnsupported) {
+		return header{}, errors.New("a BMP with run-length codes, 16 bits a pixel, other masks than BGRA's " +
+			"or an unusual header is not supported")
+	}
 	palette, paletted := c.ColorModel.(color.Palette) // which is the format's only way to be grey
 	grey := paletted && !slices.ContainsFunc(palette, func(c color.Color) bool {
 		r, g, b, _ := c.RGBA()

@@ -83,6 +83,8 @@ func (f file) format() (*format, error) {
 		return formats[i], nil
 	case len(start) == 0:
 		return nil, errors.New("it is empty")
+	case f.startsWith("II+\x00") || f.startsWith("MM\x00+"):
+		return nil, errors.New("a BigTIFF is not supported")
 	case len(start) >= 12 && string(start[4:8]) == "ftyp":
 		return nil, fmt.Errorf("it is not a %s but a HEIC, an AVIF or a video, of the type %q", Formats, start[8:12])
 	}

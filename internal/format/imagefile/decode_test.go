@@ -93,7 +93,8 @@ func TestTraitsAndChannels(t *testing.T) {
 		channels int
 	}
 	want := map[string]result{
-		"turned-1-big.jpg": {Traits{}, 3}, "orientation-9.jpg": {Traits{}, 3}, "frames.mpo": {Traits{OtherKind: true}, 3},
+		"turned-1-big.jpg": {Traits{}, 3}, "orientation-9.jpg": {Traits{}, 3},
+		"frames.mpo":       {Traits{OtherKind: true}, 3},
 		"turned-2-big.png": {Traits{Turned: true}, 3}, "turned-grey-progressive.jpg": {Traits{Turned: true}, 1},
 		"alpha.png": {Traits{Transparent: true}, 3}, "turned-lossy-alpha.webp": {Traits{true, true, true}, 3},
 		"mode-L.bmp": {Traits{OtherKind: true}, 1}, "mode-P.bmp": {Traits{OtherKind: true}, 3},
@@ -148,7 +149,8 @@ func TestAFileThatIsCutOffIsAnErrorOrWhole(t *testing.T) {
 
 func TestSharedFiles(t *testing.T) {
 	for name, want := range map[string]Traits{
-		"turned.jpg": {Turned: true}, "ink-on-transparent.png": {Transparent: true}, "webp-named.jpg": {OtherKind: true},
+		"turned.jpg": {Turned: true}, "ink-on-transparent.png": {Transparent: true},
+		"webp-named.jpg": {OtherKind: true},
 	} {
 		path := testenv.Shared(t, "faults", "images", name)
 		if _, got, err := Read(path, Measure(path)); err != nil || got != want {

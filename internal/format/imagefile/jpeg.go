@@ -11,16 +11,25 @@ import (
 	"iter"
 )
 
-const (
-	// maxScans bounds the time that a JPEG takes: a scan of a few bytes can pass over every pixel. Encoders write
-	// about ten.
-	maxScans = 500
+// maxScans bounds the time that a JPEG takes: a scan of a few bytes can pass over every pixel. Encoders write about
+// ten.
+const maxScans = 500
 
-	firstRestart, endOfImage, startOfScan, app1 = 0xd0, 0xd9, 0xda, 0xe1
+// JPEG's markers, from table B.1 of ITU-T T.81, to which the other section numbers here refer too.
+const (
+	baselineFrame, progressiveFrame, lastFrame = 0xc0, 0xc2, 0xcf
+	defineHuffman, defineArithmetic            = 0xc4, 0xcc
+	firstRestart, endOfImage, startOfScan      = 0xd0, 0xd9, 0xda
+	defineQuantization, defineRestart          = 0xdb, 0xdd
+	app0, app1, app14                          = 0xe0, 0xe1, 0xee
 )
 
-// segments yields each marker of a JPEG that has data, with that. It leaves out thumbnails, and whatever follows the
-// image's end.
+func startsFrame(marker byte) bool {
+	return marker >= baselineFrame && marker <= lastFrame && marker != defineHuffman && marker != defineArithmetic
+}
+
+// segments yields each marker of a JPEG that has data, with that, and then endOfImage unless the file is cut off.
+// It leaves out thumbnails, and whatever follows the image's end.
 func segments(f file) iter.Seq2[byte, file] {
 	return func(yield func(byte, file) bool) {
 		r := bufio.NewReader(f.part(2, f.Size()))
@@ -31,42 +40,57 @@ func segments(f file) iter.Seq2[byte, file] {
 				continue
 			}
 			next, _ := r.Peek(3)
-			if len(next) < 3 || next[0] == endOfImage {
+			if len(next) > 0 && next[0] == endOfImage {
+				yield(endOfImage, f.part(at, 0))
+				return
+			}
+			if len(next) < 3 {
 				return
 			}
 			marker, length := next[0], int(next[1])<<8|int(next[2])
 			if marker == 0 || marker == 0xff || marker&^7 == firstRestart { // those have no length
 				continue
 			}
-			if !yield(marker, f.part(at+3, int64(length-2))) {
+			n, err := r.Discard(1 + length)
+			if err != nil || !yield(marker, f.part(at+3, int64(length-2))) {
 				return
 			}
-			n, _ := r.Discard(1 + length)
 			at += int64(n)
 		}
 	}
 }
 
 func jpegHeader(f file) (header, error) {
-	c, err := jpeg.DecodeConfig(io.NewSectionReader(f, 0, f.Size()))
-	if err != nil {
-		return header{}, err
-	}
-	var meta metadata
+	var (
+		meta  metadata
+		frame *jpegFrame
+		err   error
+	)
 	for marker, data := range segments(f) {
-		if marker == startOfScan {
-			break
-		} else if marker == app1 && data.startsWith(exifPrefix) {
+		switch {
+		case marker == app1 && data.startsWith(exifPrefix):
 			meta.readEXIF(data)
-		} else if marker == app1 && data.startsWith("http://ns.adobe.com/xap/1.0/\x00") {
+		case marker == app1 && data.startsWith("http://ns.adobe.com/xap/1.0/\x00"):
 			meta.readXMP(data)
+		case startsFrame(marker) && frame == nil:
+			if frame, err = parseFrame(marker, data.bytes(0, data.Size())); err != nil {
+				return header{}, err
+			}
+		case marker != startOfScan && marker != endOfImage:
+		case frame == nil:
+			return header{}, errors.New("it has no frame")
+		default:
+			return header{
+				size: frame.size, grey: len(frame.components) == 1, orientation: meta.orientation(),
+				pixelsPerByte: 8 * 64, // a block of 8 x 8 takes at least one bit
+			}, nil
 		}
 	}
-	h := headerOf(c)
-	h.orientation, h.pixelsPerByte = meta.orientation(), 8*64 // a block of 8 x 8 takes at least one bit
-	return h, nil
+	return header{}, io.ErrUnexpectedEOF
 }
 
+// decodeJPEG prefers Go's decoder, since stored runs depend on its exact pixels. Ours reads the valid files that it
+// refuses, and says what is wrong with the rest.
 func decodeJPEG(contents []byte, _ header) (image.Image, error) {
 	scans := 0
 	for marker := range segments(inMemory(contents)) {
@@ -77,5 +101,8 @@ func decodeJPEG(contents []byte, _ header) (image.Image, error) {
 	if scans > maxScans {
 		return nil, fmt.Errorf("its %d scans are over the limit of %d", scans, maxScans)
 	}
-	return jpeg.Decode(bytes.NewReader(contents))
+	if m, err := jpeg.Decode(bytes.NewReader(contents)); err == nil {
+		return m, nil
+	}
+	return decodeAnyJPEG(contents)
 }

@@ -106,12 +106,11 @@ func decodeWebPFrame(frame iter.Seq2[string, file], size image.Point) (image.Ima
 func fromVideoRange(m *image.NYCbCrA) *image.NRGBA {
 	out := image.NewNRGBA(m.Rect)
 	width, height := m.Rect.Dx(), m.Rect.Dy()
-	neighbour := func(i, n int) int { return min(max(i/2+i%2*2-1, 0), (n-1)/2) }
-	level := func(v int) uint8 { return uint8(min(max((v+1<<15)>>16, 0), 0xff)) }
+	level := func(v int) uint8 { return clampLevel(int32(v+1<<15) >> 16) }
 	for y := range height {
-		near, far := y/2*m.CStride, neighbour(y, height)*m.CStride
+		near, far := y/2*m.CStride, secondNearest(y, (height+1)/2)*m.CStride
 		for x := range width {
-			i, j := x/2, neighbour(x, width)
+			i, j := x/2, secondNearest(x, (width+1)/2)
 			chroma := func(c []uint8) int {
 				return (9*int(c[near+i])+3*int(c[near+j])+3*int(c[far+i])+int(c[far+j])+8)>>4 - 128
 			}

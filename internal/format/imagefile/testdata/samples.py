@@ -1,11 +1,14 @@
 """Writes samples.zip: small images of many kinds, each with the pixels that Pillow shows for it.
 
-Run it in this folder. It needs Pillow, NumPy and tifffile. For each file NAME the archive has NAME.want, a PNG of its
-first frame, upright and on white. NAME's comment is how many levels a correct decoder may differ by.
+Run it in this folder. It needs Pillow, NumPy, tifffile and libjpeg's cjpeg. For each file NAME the archive has
+NAME.want, a PNG of its first frame, upright and on white. NAME's comment is how many levels a correct decoder may
+differ by.
 """
 
 import io
 import struct
+import subprocess
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -151,6 +154,61 @@ def colours() -> Iterator[Sample]:
     yield "cmyk-16.tif", tiff(np.array(cmyk, np.uint16) * 257, byteorder=">", rowsperstrip=3, **predicted), 1
 
 
+def speckled(mode: str, width: int = 37, height: int = 21) -> Image.Image:
+    """Returns noise beside flat colour, so that a JPEG has both long codes and runs of empty blocks."""
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, len(mode)), np.uint8)
+    pixels[:, 17:] = pixels[0, 0]
+    return Image.frombytes(mode, (width, height), pixels.tobytes())
+
+
+def cjpeg(image: Image.Image, options: str, scans: str = "") -> bytes:
+    with tempfile.NamedTemporaryFile("w") as script:
+        print(scans, file=script, flush=True)
+        command = ["cjpeg", *options.split(), *(["-scans", script.name] if scans else [])]
+        return subprocess.run(command, input=save(image, "PPM"), capture_output=True, check=True).stdout
+
+
+def without(marker: bytes, jpeg: bytes) -> bytes:
+    """Returns a JPEG with none of some segments before its first scan."""
+    while 0 <= (at := jpeg.find(marker)) < jpeg.index(b"\xff\xda"):
+        jpeg = jpeg[:at] + jpeg[at + 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big") :]
+    return jpeg
+
+
+def rare_jpegs() -> Iterator[Sample]:
+    """Yields those that Go's decoder refuses. Ours rounds as Pillow's does."""
+    rgb, huffman, adobe = speckled("RGB"), b"\xff\xc4", b"\xff\xee"
+    for blocks in 1, 2, 5:
+        for sampling in "4:2:2", "4:2:0":
+            file = save(rgb, "JPEG", progressive=True, subsampling=sampling, restart_marker_blocks=blocks)
+            yield f"rare-restart-{blocks}-{sampling[2:].replace(':', '')}.jpg", file, 0
+    yield "rare-restart-rows.jpg", cjpeg(rgb, "-progressive -restart 1"), 0
+    yield "rare-restart-sequential.jpg", cjpeg(rgb, "-restart 2B", "0; 1 2;"), 0
+    bands = "0 1 2: 0 0 0 2; 0: 1 9 0 2; 0: 10 63 0 2; 0: 1 63 2 1; 0: 1 63 1 0; 1: 1 63 0 0; 2: 1 63 0 0;"
+    yield "rare-restart-bands.jpg", cjpeg(rgb, "-restart 3B", bands + "0 1 2: 0 0 2 1; 0 1 2: 0 0 1 0;"), 0
+    options = {"progressive": True, "subsampling": 2, "restart_marker_blocks": 2}
+    yield "rare-restart-turned.jpg", save(rgb, "JPEG", exif=exif(6, ">"), **options), 0
+    cmyk = save(speckled("CMYK"), "JPEG", **options)
+    transform = cmyk.index(b"Adobe") + 11
+    yield "rare-restart-cmyk.jpg", cmyk, 0
+    yield "rare-restart-ycck.jpg", cmyk[:transform] + b"\2" + cmyk[transform + 1 :], 0
+    yield "rare-unmarked-cmyk.jpg", without(adobe, save(speckled("CMYK"), "JPEG")), 0
+    for sampling in "2x2,1x1,1x2", "2x2,2x1,1x1", "1x1,2x2,2x2", "2x1,1x2,1x1", "3x1", "1x4", "4x1,2x1,1x1":
+        yield f"rare-sampling-{sampling}.jpg", cjpeg(rgb, f"-sample {sampling}"), 0
+        yield f"rare-sampling-{sampling}-progressive.jpg", cjpeg(rgb, f"-sample {sampling} -progressive"), 0
+    odd = "-sample 2x2,1x1,2x1"
+    yield "rare-sampling-narrow.jpg", cjpeg(speckled("RGB", 4, 9), odd), 0
+    yield "rare-sampling-16-bit-tables.jpg", cjpeg(rgb, odd + " -quality 3"), 0
+    yield "rare-sampling-rgb.jpg", cjpeg(rgb, "-rgb " + odd), 0
+    yield "rare-sampling-unmarked-rgb.jpg", without(adobe, cjpeg(rgb, "-rgb " + odd)), 0
+    yield "rare-sampling-grey.jpg", cjpeg(rgb, "-grayscale -sample 3x3"), 0
+    webcam = without(huffman, save(rgb, "JPEG", quality=98, subsampling=1, restart_marker_rows=1))
+    yield "rare-webcam.jpg", webcam, 0
+    padded = webcam.replace(b"JFIF", b"AVI1").replace(b"\xff\xd0", b"\0\0\xff\xff\xd0") + bytes(9)
+    yield "rare-webcam-padded.jpg", padded, 0
+    yield "rare-webcam-grey.jpg", without(huffman, save(speckled("L"), "JPEG")), 0
+
+
 def shown(file: bytes) -> bytes:
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
@@ -159,7 +217,7 @@ def shown(file: bytes) -> bytes:
 
 def main() -> None:
     with zipfile.ZipFile("samples.zip", "w") as archive:
-        for group in orientations, transparency, animations, colours:
+        for group in orientations, transparency, animations, colours, rare_jpegs:
             for name, file, tolerance in group():
                 entry = zipfile.ZipInfo(name)
                 entry.comment = str(tolerance).encode()
