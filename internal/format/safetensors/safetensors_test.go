@@ -95,6 +95,16 @@ func TestLargeTensor(t *testing.T) {
 	}
 }
 
+func TestTypesThatKilnLacksAreRead(t *testing.T) {
+	for dtype, size := range map[string]int{"U16": 8, "U32": 16, "U64": 32, "F8_E4M3": 4, "F8_E5M2": 4, "F4": 2} {
+		header := "{" + record("a", dtype, "4", 0, size) + "," + record("b", "U8", "1", size, size+1) + "}"
+		got, _, err := Read(bytes.NewReader(file(header, strings.Repeat("a", size)+"b")))
+		if err != nil || len(got) != 2 || got[0].DType != dtype || string(got[1].Data) != "b" {
+			t.Errorf("%s: got %v, %v", dtype, got, err)
+		}
+	}
+}
+
 func record(name, dtype, shape string, begin, end int) string {
 	return fmt.Sprintf(`%q:{"dtype":%q,"shape":[%s],"data_offsets":[%d,%d]}`, name, dtype, shape, begin, end)
 }
@@ -106,7 +116,8 @@ var badFiles = map[string][]byte{
 	"not a JSON object":       file(`{"a":`, ""),
 	"strings to strings":      file(`{"__metadata__":{"a":1}}`, ""),
 	"has no shape":            file(`{"a":null}`, ""),
-	`dtype "C64"`:             file("{"+record("a", "C64", "", 0, 8)+"}", ""),
+	`dtype "F128"`:            file("{"+record("a", "F128", "", 0, 16)+"}", ""),
+	"whole bytes":             file("{"+record("a", "F4", "3", 0, 2)+"}", "ab"),
 	"impossible shape [-1]":   file("{"+record("a", "U8", "-1", 0, 0)+"}", ""),
 	"impossible shape [42949": file("{"+record("a", "U8", "4294967296,4294967296", 0, 0)+"}", ""),
 	"takes 8 bytes, but has":  file("{"+record("a", "F32", "2", 0, 4)+"}", "abcd"),

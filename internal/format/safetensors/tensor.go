@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -16,7 +17,7 @@ const (
 
 // Tensor is one named array.
 type Tensor struct {
-	// DType is one of F64, F32, F16, BF16, I64, I32, I16, I8, U8 and BOOL.
+	// DType is the format's name for the elements, such as F32, BF16, I64, U16, F8_E4M3 or BOOL.
 	Name, DType string
 	// Shape is empty for a scalar.
 	Shape []int
@@ -24,10 +25,15 @@ type Tensor struct {
 	Data []byte
 }
 
+// elementSize gives the bytes of each of the format's types, other than those that are packed.
 var elementSize = map[string]int{
-	"F64": 8, "F32": 4, "F16": 2, "BF16": 2,
-	"I64": 8, "I32": 4, "I16": 2, "I8": 1, "U8": 1, "BOOL": 1,
+	"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "C64": 8,
+	"I64": 8, "I32": 4, "I16": 2, "I8": 1, "U64": 8, "U32": 4, "U16": 2, "U8": 1, "BOOL": 1,
+	"F8_E4M3": 1, "F8_E5M2": 1, "F8_E8M0": 1, "F8_E4M3FNUZ": 1, "F8_E5M2FNUZ": 1,
 }
+
+// packedBits gives the width of the types that are narrower than a byte.
+var packedBits = map[string]int{"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 // entry is a tensor's record in the header.
 type entry struct {
@@ -38,9 +44,9 @@ type entry struct {
 
 // checkSize reports whether size bytes are exactly what the tensor's type and shape call for.
 func (t Tensor) checkSize(size int) error {
-	want, ok := elementSize[t.DType]
-	if !ok {
-		return fmt.Errorf("tensor %q has dtype %q; supported are F64, F32, F16, BF16, I64, I32, I16, I8, U8 and BOOL", t.Name, t.DType)
+	want := cmp.Or(8*elementSize[t.DType], packedBits[t.DType]) // bits
+	if want == 0 {
+		return fmt.Errorf("tensor %q has dtype %q, which is none of the format's", t.Name, t.DType)
 	}
 	if len(t.Shape) > maxAxes {
 		return fmt.Errorf("tensor %q has %d axes, and the limit is %d", t.Name, len(t.Shape), maxAxes)
@@ -54,6 +60,10 @@ func (t Tensor) checkSize(size int) error {
 		}
 		want *= dim
 	}
+	if want%8 != 0 {
+		return fmt.Errorf("tensor %q is %s%v, which does not fill whole bytes", t.Name, t.DType, t.Shape)
+	}
+	want /= 8
 	if size != want {
 		return fmt.Errorf("tensor %q is %s%v, which takes %d bytes, but has %d", t.Name, t.DType, t.Shape, want, size)
 	}
