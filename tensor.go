@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"context"
 	"math"
 	"reflect"
 	"slices"
@@ -30,6 +31,7 @@ func init() {
 		return failed
 	}
 	bridge.Array = func(t ir.Type, data []byte) any { return &Array{typ: t, host: data} }
+	bridge.ArrayData = func(a any) ([]byte, error) { return a.(*Array).bytes(context.Background()) }
 	bridge.Draw = func(g any) (key, step *ir.Node) { return g.(*Graph).draw() }
 	bridge.Zeroing = func(init any, from, to int) any {
 		zeroing := init.(Init)

@@ -40,6 +40,13 @@ use_onnxruntime() {
 	export KILN_ONNXRUNTIME=$prefix/bin/python
 }
 
+# use_onnx_suite names the folder of ONNX's own test cases, which come with its Python package.
+use_onnx_suite() {
+	local prefix
+	prefix=$(conda_prefix onnx 'onnx=1.21.0=py312*') || return
+	export KILN_ONNX_SUITE=$prefix/lib/python3.12/site-packages/onnx/backend/test/data
+}
+
 # use_tensorboard puts TensorBoard on PATH. It still needs the pkg_resources of older setuptools.
 use_tensorboard() {
 	local prefix

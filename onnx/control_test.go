@@ -15,7 +15,7 @@ import (
 
 // loop makes a Loop whose body takes the turn i, the condition more and the value s, and gives the named values.
 func loop(line string, gives []string, nodes ...*wire.Node) *wire.Node {
-	body := &wire.Graph{Nodes: nodes, Inputs: []wire.Value{{Name: "i"}, {Name: "more"}, {Name: "s"}}}
+	body := &wire.Graph{Nodes: nodes, Inputs: []wire.Value{shaped("i", ir.I64), shaped("more", ir.Bool), {Name: "s"}}}
 	for _, name := range gives {
 		body.Outputs = append(body.Outputs, wire.Value{Name: name})
 	}
@@ -46,6 +46,9 @@ func TestLoopUntilACondition(t *testing.T) {
 	enginetest.Near(t, "y", runOn(t, model, named{"x": kiln.Scalar[float32](3)}), kiln.NewArray([]float32{3, 6, 12}), 0)
 	if !testing.Short() {
 		_, err := model.Compile(enginetest.Open(t, "cpu")).Run(t.Context(), named{"x": kiln.Scalar[float32](0)})
+		wantError(t, err, "has not ended after 65536 turns")
+		_, err = onnx.Read(bytes.NewReader(encode(graph(op("n = Constant", integer("value_int", 1<<20)),
+			loop("y = Loop n - n", []string{"more", "s"})))))
 		wantError(t, err, "loops unroll to more than")
 	}
 }
@@ -59,11 +62,11 @@ func TestIfWithUnlikeBranchesSpecialises(t *testing.T) {
 }
 
 func TestWhatATraceLacksIsListedAtLoad(t *testing.T) {
-	g := graph(op("a = Det x"), op("p = MatMul x x"), op("top = ReduceMax p"), op("c = IsNaN top"),
+	g := graph(op("a = ImageDecoder x"), op("p = MatMul x x"), op("top = ReduceMax p"), op("c = IsNaN top"),
 		ifElse("b = If c", graph(op("d = Concat x x", integer("axis", 0))), graph(op("e = Neg x"))), op("y = Conv w w"))
 	g.Inputs = []wire.Value{shaped("x", ir.F32, -1, -1), shaped("w", ir.F32, 1, 1, 2, 2, 2, 2)}
 	_, err := onnx.Read(bytes.NewReader(encode(g)))
-	want := []string{"a convolution along more than 3 axes", "a shape that depends on the result of MatMul", "op Det"}
+	want := []string{"a convolution along more than 3 axes", "op ImageDecoder"}
 	if got, ok := errors.AsType[*onnx.UnsupportedError](err); !ok || !slices.Equal(got.Features, want) {
 		t.Errorf("got %v, want %q", err, want)
 	}

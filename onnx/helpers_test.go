@@ -11,14 +11,18 @@ import (
 	"github.com/kiln/kiln/onnx"
 )
 
-// op makes a node from a line such as "y = Add a b". A dash is an input that is left out.
+// op makes a node from a line such as "y = Add a b". A dash is a value that is left out.
 func op(line string, attrs ...*wire.Attr) *wire.Node {
 	left, right, _ := strings.Cut(line, " = ")
-	words := strings.Fields(right)
-	for i, word := range words {
-		words[i] = strings.TrimPrefix(word, "-")
+	names := func(text string) []string {
+		words := strings.Fields(text)
+		for i, word := range words {
+			words[i] = strings.TrimPrefix(word, "-")
+		}
+		return words
 	}
-	return &wire.Node{Op: words[0], Inputs: words[1:], Outputs: strings.Fields(left), Attrs: attrs}
+	words := names(right)
+	return &wire.Node{Op: words[0], Inputs: words[1:], Outputs: names(left), Attrs: attrs}
 }
 
 func integer(name string, value int) *wire.Attr {

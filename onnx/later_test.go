@@ -11,12 +11,9 @@ import (
 	"github.com/kiln/kiln/onnx"
 )
 
-// TestLaterOpsets has a case, worked out from the definition, for each op that the suite is too old for.
+// TestLaterOpsets has a case, worked out from the definition, for each of several ops of later opsets.
 func TestLaterOpsets(t *testing.T) {
 	array := func(shape []int, values ...float32) *kiln.Array { return kiln.NewArray(values, shape...) }
-	ints := func(name string, values ...int) *wire.Node {
-		return op(name+" = Constant", list("value_ints", values...))
-	}
 	for name, c := range map[string]struct {
 		x, want *kiln.Array
 		nodes   []*wire.Node

@@ -17,10 +17,10 @@ import (
 )
 
 func TestAllThatIsUnsupportedIsListed(t *testing.T) {
-	g := graph(op("a = Relu x"), op("b = Unique a"), op("c = Relu b", integer("leak", 1)), op("d = Cast c", integer("to", 3)),
-		ifElse("y = If d", graph(op("e = Det x")), graph(op("f = Unique x"))))
+	g := graph(op("a = Relu x"), op("b = StringSplit a"), op("c = Relu b", integer("leak", 1)), op("d = Cast c", integer("to", 3)),
+		ifElse("y = If d", graph(op("e = ImageDecoder x")), graph(op("f = StringSplit x"))))
 	_, err := onnx.Read(bytes.NewReader(encode(g)))
-	want := []string{"attribute leak of Relu", "op Det", "op Unique", "type int8"}
+	want := []string{"attribute leak of Relu", "op ImageDecoder", "op StringSplit", "type int8"}
 	if got, ok := errors.AsType[*onnx.UnsupportedError](err); !ok || !slices.Equal(got.Features, want) {
 		t.Errorf("got %v, want %q", err, want)
 	}
@@ -87,5 +87,34 @@ func TestExternalWeights(t *testing.T) {
 	for location, cause := range causes {
 		_, err := from(location)
 		wantError(t, err, path, cause)
+	}
+}
+
+// TestWeightsInTheHubsCache has a model and its weights that are both links into a folder of blobs.
+func TestWeightsInTheHubsCache(t *testing.T) {
+	root, w, g := t.TempDir(), floats("w", 1, 2), graph(op("y = Add x w"))
+	blobs, snapshot := filepath.Join(root, "blobs"), filepath.Join(root, "snapshots", "1")
+	must(t, os.Mkdir(blobs, 0o777), os.MkdirAll(snapshot, 0o777))
+	must(t, os.WriteFile(filepath.Join(blobs, "b"), w.Data, 0o666), os.WriteFile(filepath.Join(root, "c"), w.Data, 0o666))
+	for name, target := range map[string]string{"model.onnx": "blobs/a", "model.onnx_data": "blobs/b", "other": "c"} {
+		if err := os.Symlink(filepath.Join("..", "..", target), filepath.Join(snapshot, name)); err != nil {
+			t.Skipf("needs symbolic links: %v", err)
+		}
+	}
+	t.Chdir(snapshot)
+	for location, cause := range map[string]string{
+		"model.onnx_data": "", "./model.onnx_data": "", "other": "escapes", "b": "no such file", "../../blobs/b": "outside",
+	} {
+		g.Initializers, w.Location = []*wire.Tensor{w}, location
+		must(t, os.WriteFile(filepath.Join(blobs, "a"), encode(g), 0o666))
+		for _, path := range []string{"model.onnx", filepath.Join(snapshot, "model.onnx")} {
+			model, err := onnx.Load(path)
+			if cause != "" {
+				wantError(t, err, path, cause)
+				continue
+			}
+			must(t, err)
+			same(t, runOn(t, model, named{"x": f32(10, 20)}), f32(11, 22))
+		}
 	}
 }

@@ -127,7 +127,7 @@ func TestIntegersStayExact(t *testing.T) {
 
 // TestRecordedModels runs small files beside what ONNX Runtime gave for them.
 func TestRecordedModels(t *testing.T) {
-	for _, name := range []string{"masked-nan-key", "sinh-cosh"} {
+	for _, name := range []string{"masked-nan-key", "sinh-cosh", "opset-24", "loop-shadow", "scatter-max"} {
 		t.Run(name, func(t *testing.T) {
 			folder := testenv.Shared(t, "faults", "onnx", name)
 			model, err := onnx.Load(filepath.Join(folder, "model.onnx"))

@@ -70,7 +70,7 @@ type example struct {
 func is(want *kiln.Array, in named, nodes ...*wire.Node) example { return example{in, want, nodes} }
 
 func (e example) file(opset int) []byte {
-	g := &wire.Graph{Nodes: e.nodes, Outputs: []wire.Value{input("y", ir.DType(e.want.DType()))}}
+	g := &wire.Graph{Nodes: e.nodes, Outputs: []wire.Value{{Name: "y"}}}
 	for _, name := range slices.Sorted(maps.Keys(e.in)) {
 		g.Inputs = append(g.Inputs, shaped(name, ir.DType(e.in[name].DType()), e.in[name].Shape()...))
 	}
@@ -94,23 +94,35 @@ func (all examples) run(t *testing.T) {
 	})
 }
 
+// onRuntime returns what ONNX Runtime gives for each example.
+func (all examples) onRuntime(t *testing.T) named {
+	const opset = 21 // of which it has every op
+	folder, results := t.TempDir(), named{}
+	for name, e := range all {
+		stem := filepath.Join(folder, name)
+		must(t, os.WriteFile(stem+".onnx", e.file(opset), 0o666), arrays.WriteFile(stem+".0.in", e.in))
+	}
+	onRuntime(t, folder)
+	for name := range all {
+		got, err := runtimeResult(filepath.Join(folder, name) + ".0")
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+			continue
+		}
+		results[name] = got
+	}
+	if t.Failed() {
+		t.FailNow()
+	}
+	return results
+}
+
 // confirm is run, and also checks that ONNX Runtime gives what the examples want.
 func (all examples) confirm(t *testing.T) {
 	all.run(t)
 	t.Run("ONNXRuntime", func(t *testing.T) {
-		const opset = 23 // of which it has every op
-		folder := t.TempDir()
-		for name, e := range all {
-			stem := filepath.Join(folder, name)
-			must(t, os.WriteFile(stem+".onnx", e.file(opset), 0o666), arrays.WriteFile(stem+".0.in", e.in))
-		}
-		onRuntime(t, folder)
-		for name, e := range all {
-			t.Run(name, func(t *testing.T) {
-				got, err := runtimeResult(filepath.Join(folder, name) + ".0")
-				must(t, err)
-				same(t, got, e.want)
-			})
+		for name, got := range all.onRuntime(t) {
+			t.Run(name, func(t *testing.T) { same(t, got, all[name].want) })
 		}
 	})
 }

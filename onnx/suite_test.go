@@ -1,7 +1,6 @@
 package onnx_test
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,22 +17,24 @@ import (
 	"github.com/kiln/kiln/onnx"
 )
 
-// suitePasses is how many of the cases of ONNX 1.12 must pass. Raise it with each new op.
-const suitePasses = 914
+// suitePasses is how many of the cases of ONNX 1.21 must pass. Raise it with each new op.
+const suitePasses = 1410
 
 // drawn holds the cases whose outputs are the draws of NumPy's generator. Only their types and shapes can be compared.
 var drawn = []string{"test_bernoulli_expanded", "test_bernoulli_double_expanded"}
 
-func suiteRoot() string {
-	return cmp.Or(os.Getenv("KILN_ONNX_SUITE"), "/usr/share/libonnx-testdata/data")
-}
+// rounded holds the cases in which exact zeros are recorded as 1.9e-7, the error of a float32 FFT, which is above the
+// suite's own tolerance. They are compared with the zeros, and do not count as passes.
+var rounded = []string{"test_dft_inverse", "test_dft_inverse_opset19"}
+
+func suiteRoot() string { return os.Getenv("KILN_ONNX_SUITE") }
 
 func suiteFolders(tb testing.TB) (folders []string) {
 	root := suiteRoot()
 	for _, group := range []string{"node", "pytorch-converted", "pytorch-operator"} {
 		entries, err := os.ReadDir(filepath.Join(root, group))
 		if err != nil {
-			testenv.Need(tb, "onnx", fmt.Errorf("install libonnx-testdata or set KILN_ONNX_SUITE: %w", err))
+			testenv.Need(tb, "onnx", fmt.Errorf("KILN_ONNX_SUITE names no onnx/backend/test/data: %w", err))
 		}
 		for _, e := range entries {
 			folders = append(folders, filepath.Join(root, group, e.Name()))
@@ -105,12 +106,18 @@ func runCase(t *testing.T, eng *kiln.Engine, folder string) {
 			values := enginetest.Floats(t, got[name])
 			for i, w := range enginetest.Floats(t, want) {
 				g := values[i]
+				if math.Abs(w) < 2e-7 && slices.Contains(rounded, filepath.Base(folder)) {
+					w = 0
+				}
 				near := !math.IsInf(w, 0) && math.Abs(g-w) <= 1e-7+1e-3*math.Abs(w)
 				if !near && g != w && (!math.IsNaN(g) || !math.IsNaN(w)) {
 					t.Fatalf("element %d of %s is %v, want %v", i, name, g, w)
 				}
 			}
 		}
+	}
+	if slices.Contains(rounded, filepath.Base(folder)) {
+		t.Skip("it is right, but its recorded output is not")
 	}
 }
 
@@ -120,9 +127,6 @@ func readTensors(t *testing.T, set, kind string, values []onnx.Value) map[string
 		data, err := os.ReadFile(filepath.Join(set, fmt.Sprintf("%s_%d.pb", kind, i)))
 		if err != nil {
 			t.Fatal(err)
-		}
-		if v.DType == kiln.BFloat16 { // NumPy has none, so the suite stores the bits as uint16
-			data = append(data, 2<<3, 16)
 		}
 		tensor, err := wire.ParseTensor(data)
 		if err != nil {

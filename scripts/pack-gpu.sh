@@ -5,7 +5,7 @@
 #
 # RACE_PACKAGES names packages whose tests are also packed with the race detector.
 # The outside test data comes from KILN_SHARED, or else the folder "shared" beside the module.
-# ONNX's own cases go with the tests of ./onnx, from KILN_ONNX_SUITE or Debian's libonnx-testdata.
+# ONNX's own cases go with the tests of ./onnx, from KILN_ONNX_SUITE, which use_onnx_suite in .ci/tools.sh sets.
 # On the GPU machine:
 #
 #   tar xf gpu.tar.xz && gpu/run.sh test && gpu/run.sh bench
@@ -14,7 +14,7 @@ cd "$(dirname "$0")/.."
 
 limit_mib=64
 shared=${KILN_SHARED:-../shared}
-onnx_suite=${KILN_ONNX_SUITE:-/usr/share/libonnx-testdata/data}
+onnx_suite=${KILN_ONNX_SUITE:-}
 module=$(go list -m)
 work=$(mktemp -d)
 trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT

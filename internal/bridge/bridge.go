@@ -21,6 +21,8 @@ var (
 	Checks func(g any) (failed []*ir.Node)
 	// Array returns a *kiln.Array that shares aligned data.
 	Array func(t ir.Type, data []byte) any
+	// ArrayData waits for the elements of a *kiln.Array, and does not copy them if they are on the host.
+	ArrayData func(a any) ([]byte, error)
 	// Draw returns a fresh key, and the counter, for random numbers in a *kiln.Graph.
 	Draw func(g any) (key, step *ir.Node)
 	// ChannelsLast has a new *kiln.Var stored with axis 1 innermost.

@@ -3,6 +3,8 @@ package arrays
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -18,27 +20,27 @@ import (
 // New returns an array that shares aligned data.
 func New(t ir.Type, data []byte) *kiln.Array { return bridge.Array(t, data).(*kiln.Array) }
 
+// TypeOf returns an array's element type and shape.
+func TypeOf(a *kiln.Array) ir.Type { return ir.Type{DType: ir.DType(a.DType()), Shape: a.Shape()} }
+
 // Bytes returns a copy of an array's elements.
 func Bytes(a *kiln.Array) ([]byte, error) {
-	if a == nil || a.DType().IsFloat() {
-		data, err := kiln.Data[float64](a)
-		if err != nil {
-			return nil, err
-		}
-		return narrow(raw.Bytes(data), ir.F64, a), nil
-	}
-	data, err := kiln.Data[int64](a)
-	if err != nil {
-		return nil, err
-	}
-	return narrow(raw.Bytes(data), ir.I64, a), nil
+	data, err := bridge.ArrayData(a)
+	return append(raw.Make(len(data))[:0], data...), err
 }
 
-func narrow(data []byte, from ir.DType, a *kiln.Array) []byte {
-	data = ir.ConvertData(data, from, ir.DType(a.DType()))
-	out := raw.Make(len(data))
-	copy(out, data)
-	return out
+// Download waits for arrays, and replaces each that is on a device by a copy on the host.
+func Download(ctx context.Context, all []*kiln.Array) (err error) {
+	for i, a := range all {
+		if err == nil {
+			err = a.Wait(ctx)
+		}
+		if err == nil {
+			all[i] = a.Cast(a.DType())
+		}
+		err = cmp.Or(err, a.Free())
+	}
+	return err
 }
 
 var fileTypes = [...]string{

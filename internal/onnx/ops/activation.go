@@ -7,6 +7,7 @@ import (
 var activationOps = map[string]op{
 	"Tanh": unary(ir.OpTanh), "Sigmoid": unary(ir.OpSigmoid), "Softplus": formula(softplus),
 
+	"Swish":     swish(1),
 	"Relu":      plain(relu),
 	"Softsign":  formula(func(x *ir.Node) *ir.Node { return x.Div(x.Abs().Shift(1)) }),
 	"Mish":      formula(func(x *ir.Node) *ir.Node { return x.Mul(softplus(x).Unary(ir.OpTanh)) }),
@@ -62,6 +63,13 @@ var activationOps = map[string]op{
 		keep := ratio.Le(node(c.g.Uniform(x.Shape...)))
 		return []*ir.Node{x.Div(ratio.Neg().Shift(1)).Cast(x.DType).Mask(keep), keep}
 	}},
+}
+
+func swish(alpha float64) op {
+	return one("x", "alpha:f", func(c *call) *ir.Node {
+		x := c.in[0].Wide()
+		return x.Mul(x.Scale(c.float("alpha", alpha)).Unary(ir.OpSigmoid)).Cast(c.in[0].DType)
+	})
 }
 
 func relu(x *ir.Node) *ir.Node {

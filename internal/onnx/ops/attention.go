@@ -9,8 +9,9 @@ import (
 
 var attentionOps = map[string]op{
 	"Attention": {
-		"q k v mask? past_key? past_value?",
-		"is_causal:i q_num_heads:i kv_num_heads:i scale:f softcap:f qk_matmul_output_mode=0 softmax_precision=1", 3, attention,
+		"q k v mask? past_key? past_value? lengths?",
+		"is_causal:i q_num_heads:i kv_num_heads:i scale:f softcap:f qk_matmul_output_mode=0|1|2|3 softmax_precision=1",
+		4, attention,
 	},
 	"RotaryEmbedding": one("x cos sin positions?", "interleaved:i num_heads:i rotary_embedding_dim:i", rotary),
 }
@@ -34,31 +35,71 @@ func (c *call) joined(y *ir.Node) *ir.Node {
 
 func attention(c *call) []*ir.Node {
 	q, k, v := c.heads(c.in[0], "q_num_heads"), c.heads(c.in[1], "kv_num_heads"), c.heads(c.in[2], "kv_num_heads")
-	mask, past := c.optional(3), c.optional(4)
-	if c.require((past == nil) == (c.optional(5) == nil), "it needs past keys and past values, or neither"); past != nil {
-		k, v = ir.Concat(2, past, k), ir.Concat(2, c.in[5], v)
+	bias, past, before := c.optional(3), c.optional(4), 0
+	c.require((past == nil) == (c.optional(5) == nil), "it needs past keys and past values, or neither")
+	if past != nil {
+		k, v, before = ir.Concat(2, past, k), ir.Concat(2, c.in[5], v), past.Dim(2)
 	}
-	var opts []nn.Option
-	if c.flag("is_causal") && past == nil {
+	present := []*ir.Node{k, v}
+	if bias != nil && bias.DType == ir.Bool {
+		bias = hiding(bias, q)
+	}
+	if bias != nil && bias.Rank() > 0 && bias.Dim(-1) > 1 && bias.Dim(-1) < k.Dim(2) {
+		bias = bias.Pad(-1, 0, k.Dim(2)-bias.Dim(-1), math.Inf(-1))
+	}
+	if lengths := c.optional(6); lengths != nil { // the rest of a cache may hold anything
+		filled := c.b.Iota(ir.I64, ir.Shape{1, 1, k.Dim(2), 1}, 2).Lt(along(c.checked(lengths, k.Dim(2)+1), k, 0))
+		k, v, bias = k.Mask(filled), v.Mask(filled), sumOf(bias, hiding(filled.T(), q))
+	}
+	scale := c.float("scale", 1/math.Sqrt(float64(q.Dim(3))))
+	if c.float("softcap", 0) == 0 && !c.wants(3) {
+		opts := append(c.attentionOptions(q, k, bias, c.flag("is_causal"), before), nn.Scale(scale))
+		return append([]*ir.Node{c.joined(node(nn.Attention(tensor(q), tensor(k), tensor(v), opts...)))}, present...)
+	}
+
+	if c.flag("is_causal") {
+		bias = sumOf(bias, c.causalBias(q, k, before))
+	}
+	byGroup := func(x, m *ir.Node) *ir.Node {
+		return x.Reshape(x.Dim(0), m.Dim(1), -1, x.Dim(3)).MatMul(m).Reshape(x.Shape.With(3, m.Dim(3))...)
+	}
+	products := byGroup(q.Wide(), k.T()).Scale(scale)
+	biased := sumOf(bias, products)
+	capped := biased
+	if limit := c.float("softcap", 0); limit > 0 {
+		capped = biased.Scale(1 / limit).Unary(ir.OpTanh).Scale(limit)
+	}
+	weights := capped.Softmax(3, false).Mask(capped.Reduce(ir.OpMax, 3).Binary(ir.OpNe, capped.Scalar(math.Inf(-1))))
+	shown := []*ir.Node{products, biased, capped, weights}[c.int("qk_matmul_output_mode", 0)]
+	return []*ir.Node{c.joined(byGroup(weights, v).Cast(q.DType)), present[0], present[1], shown.Cast(q.DType)}
+}
+
+// hiding returns the bias, in q's type, that hides the keys that are not seen.
+func hiding(seen, q *ir.Node) *ir.Node { return seen.Select(q.Scalar(0), q.Scalar(math.Inf(-1))) }
+
+// sumOf adds a term to a bias, which may be nil.
+func sumOf(bias, term *ir.Node) *ir.Node {
+	if bias == nil {
+		return term
+	}
+	return term.Add(bias)
+}
+
+// causalBias hides later keys from queries that come after some past ones.
+func (c *call) causalBias(q, k *ir.Node, past int) *ir.Node {
+	return hiding(offDiagonal(c.b.Full(ir.Bool, 0, q.Dim(2), k.Dim(2))).Le(c.intVector(past)), q)
+}
+
+func (c *call) attentionOptions(q, k, bias *ir.Node, causal bool, past int) (opts []nn.Option) {
+	if causal && past == 0 {
 		opts = append(opts, nn.Causal())
-	} else if c.flag("is_causal") { // the queries come after the past
-		seen := offDiagonal(c.b.Full(ir.Bool, 0, q.Dim(2), k.Dim(2))).Le(c.intVector(past.Dim(2)))
-		switch {
-		case mask == nil:
-			mask = seen
-		case mask.DType == ir.Bool:
-			mask = mask.And(seen)
-		default:
-			mask = seen.Select(mask, q.Scalar(math.Inf(-1)))
-		}
+	} else if causal {
+		bias = sumOf(bias, c.causalBias(q, k, past))
 	}
-	if mask != nil {
-		opts = append(opts, nn.Mask(tensor(mask)))
+	if bias != nil {
+		opts = append(opts, nn.Mask(tensor(bias)))
 	}
-	if c.has("scale") {
-		opts = append(opts, nn.Scale(c.float("scale", 0)))
-	}
-	return []*ir.Node{c.joined(node(nn.Attention(tensor(q), tensor(k), tensor(v), opts...))), k, v}
+	return opts
 }
 
 func rotary(c *call) *ir.Node {
@@ -69,7 +110,7 @@ func rotary(c *call) *ir.Node {
 	}
 	perToken := func(table *ir.Node) *ir.Node {
 		if positions := c.optional(3); positions != nil {
-			table = table.Unsqueeze(0).Gather(1, c.position(positions, table.Dim(0)).Unsqueeze(2))
+			table = c.lookUp(table, positions)
 		}
 		return table.Slice(2, 0, half, 1).Unsqueeze(1).Wide()
 	}

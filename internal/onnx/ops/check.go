@@ -72,13 +72,14 @@ func (k *checker) graph(g *wire.Graph) {
 			k.element(v.Element)
 		}
 	}
-	for _, v := range fed(g) {
+	for _, v := range Fed(g) {
 		define(v.Name)
 	}
 	for _, n := range g.Nodes {
 		for _, name := range n.Inputs {
 			if k.read[name] = true; name != "" && !k.defined[name] && !g.Sparse {
-				k.fail("%s reads %q, which nothing before it defines: the graph has a cycle, is out of order, or lacks that value", describe(n), name)
+				k.fail("%s reads %q, which nothing before it defines: the graph has a cycle or lacks that value",
+					describe(n), name)
 			}
 		}
 		before := k.lacks
@@ -99,8 +100,8 @@ func (k *checker) graph(g *wire.Graph) {
 	}
 }
 
-// fed returns the inputs that a caller gives. Old files list their initializers as inputs too.
-func fed(g *wire.Graph) []wire.Value {
+// Fed returns the inputs that a caller gives. Old files list their initializers as inputs too.
+func Fed(g *wire.Graph) []wire.Value {
 	stored := map[string]bool{}
 	for _, t := range g.Initializers {
 		stored[t.Name] = true
@@ -168,7 +169,7 @@ func (k *checker) node(n *wire.Node) {
 
 // fits reports whether a graph takes and gives as many values as its node needs it to.
 func fits(n *wire.Node, g *wire.Graph) bool {
-	takes, gives := len(fed(g)), len(g.Outputs)
+	takes, gives := len(Fed(g)), len(g.Outputs)
 	switch n.Op {
 	case "Scan":
 		return takes == len(n.Inputs) && gives == len(n.Outputs)
@@ -194,8 +195,6 @@ func (k *checker) combination(n *wire.Node) {
 		k.castLike = true
 	case n.Op == "Dropout" && c.has("seed") && len(n.Inputs) > 2 && n.Inputs[2] != "":
 		k.lack("attribute seed of a Dropout that has a training_mode")
-	case n.Op == "Attention" && c.float("softcap", 0) != 0:
-		k.lack("attribute softcap of Attention, other than 0")
 	}
 }
 

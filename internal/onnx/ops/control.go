@@ -74,7 +74,7 @@ func unroll(c *call) []*ir.Node {
 		c.unrolled += 1 + len(body.Nodes)
 		c.require(c.unrolled <= unrollLimit, "with up to %d turns, the model's loops unroll to more than %d nodes", count, unrollLimit)
 		given := append([]*ir.Node{c.intVector(turn).Reshape()}, carried...)
-		for i, v := range fed(body) {
+		for i, v := range Fed(body) {
 			c.values[v.Name] = given[i]
 		}
 		out := c.graph(body)
@@ -88,13 +88,19 @@ func unroll(c *call) []*ir.Node {
 			carried = append(carried, stack(0, row))
 			continue
 		}
-		declared, shape := body.Outputs[len(body.Outputs)-len(rows)+i], []int{0}
-		for _, d := range declared.Dims {
-			shape = append(shape, max(d.Length, 0))
-		}
-		carried = append(carried, c.b.Full(declared.Element.DType(), 0, shape...))
+		empty := NoTurns(body.Outputs[len(body.Outputs)-len(rows)+i])
+		carried = append(carried, c.b.Full(empty.DType, 0, empty.Shape...))
 	}
 	return carried[1:]
+}
+
+// NoTurns returns the type of what a Loop stacks from an output of its body, if it takes no turn.
+func NoTurns(declared wire.Value) ir.Type {
+	t := ir.Type{DType: declared.Element.DType(), Shape: ir.Shape{0}}
+	for _, d := range declared.Dims {
+		t.Shape = append(t.Shape, max(d.Length, 0))
+	}
+	return t
 }
 
 func scan(c *call) []*ir.Node {
@@ -103,7 +109,7 @@ func scan(c *call) []*ir.Node {
 	c.looping = true
 	last, ys := kiln.Scan(tensors(c.in[:states]), tensors(c.in[states:]), func(state, x []kiln.Tensor) (next, y []kiln.Tensor) {
 		given := slices.Concat(state, x)
-		for i, v := range fed(body) {
+		for i, v := range Fed(body) {
 			c.values[v.Name] = node(given[i])
 		}
 		out := tensors(c.graph(body))

@@ -42,6 +42,9 @@ func (t *tracer) evaluate(x *ir.Node) []byte {
 		return x.Attr.(*ir.Literal).Data
 	}
 	needed := sources(x, foldLimit)
+	if needed == nil && t.trial != nil && t.Obstacle != "" {
+		panic(unknown{})
+	}
 	if needed == nil {
 		t.b.Fail("%v decides a shape, but depends on the data or on more than %d elements", x.Type, foldLimit)
 	}
@@ -89,9 +92,11 @@ func (t *tracer) literal(typ ir.Type, data []byte) *ir.Node {
 	return t.b.Literal(typ, data)
 }
 
-func (t *tracer) intVector(values ...int) *ir.Node {
-	return t.literal(ir.Type{DType: ir.I64, Shape: ir.Shape{len(values)}}, raw.Bytes(values))
+func (t *tracer) intArray(values []int, shape ...int) *ir.Node {
+	return t.literal(ir.Type{DType: ir.I64, Shape: shape}, raw.Bytes(values))
 }
+
+func (t *tracer) intVector(values ...int) *ir.Node { return t.intArray(values, len(values)) }
 
 func (t *tracer) floatVector(d ir.DType, values []float64) *ir.Node {
 	return t.literal(ir.Type{DType: d, Shape: ir.Shape{len(values)}}, ir.ConvertData(raw.Bytes(values), ir.F64, d))

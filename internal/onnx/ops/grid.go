@@ -36,24 +36,15 @@ type tap struct{ at, weight, present *ir.Node }
 func gridSample(c *call) *ir.Node {
 	x, grid := c.in[0], c.in[1].Wide()
 	rank := x.Rank() - 2
-	c.require(rank > 0 && grid.Rank() == x.Rank() && grid.Dim(0) == x.Dim(0) && grid.Dim(-1) == rank, "its inputs %s do not fit each other", c.types())
+	c.require(rank > 0 && grid.Rank() == x.Rank() && grid.Dim(0) == x.Dim(0) && grid.Dim(-1) == rank, misfit, c.types())
 	c.support(rank <= 3, "GridSample of more than 5 axes")
 	points := grid.Shape[1 : 1+rank]
 	taps := []tap{{c.b.Full(ir.I64, 0), grid.Scalar(1), c.b.Full(ir.Bool, 1)}}
 	for axis, length := range x.Shape[2:] {
-		var wider []tap
-		for _, inner := range c.taps(grid.Slice(-1, rank-1-axis, 1, 1).Reshape(x.Dim(0), 1, points.Size()), float64(length)) {
-			for _, outer := range taps {
-				at := outer.at.Scale(float64(length)).Add(inner.at)
-				wider = append(wider, tap{at, outer.weight.Mul(inner.weight), outer.present.And(inner.present)})
-			}
-		}
-		taps = wider
+		coordinate := grid.Slice(-1, rank-1-axis, 1, 1).Reshape(x.Dim(0), 1, points.Size())
+		taps = cross(taps, c.taps(coordinate, float64(length)), length)
 	}
-	flat, terms := x.Reshape(x.Dim(0), x.Dim(1), x.Shape[2:].Size()), []*ir.Node(nil)
-	for _, t := range taps {
-		terms = append(terms, flat.Gather(2, t.at).Wide().Mul(t.weight).Mask(t.present))
-	}
+	terms := mix(x.Reshape(x.Dim(0), x.Dim(1), x.Shape[2:].Size()), 2, taps)
 	return combine(ir.OpAdd, terms).Cast(x.DType).Reshape(slices.Concat(x.Shape[:2], points)...)
 }
 

@@ -34,36 +34,11 @@ var indexOps = map[string]op{
 		at := c.flatPosition(index, x.Shape[batch:end]).Reshape(rows.Shape[0], outer[batch:].Size(), 1)
 		return rows.Gather(1, at).Reshape(slices.Concat(outer, x.Shape[end:])...)
 	}),
-	"Scatter":         one("x indices updates", "axis:i", scatterElements),
-	"ScatterElements": one("x indices updates", "axis:i reduction=none|add", scatterElements),
-	"ScatterND": one("x indices updates", "reduction=none|add", func(c *call) *ir.Node {
-		x, depth := c.in[0], c.in[1].Dim(-1)
-		at, width := c.flatPosition(c.in[1], x.Shape[:depth]), x.Shape[depth:].Size()
-		rows := x.Reshape(x.Shape[:depth].Size(), width)
-		return rows.Scatter(0, at.Reshape(at.Size(), 1), c.in[2].Reshape(at.Size(), width), c.adds()).Reshape(x.Shape...)
-	}),
 	"OneHot": one("indices depth# values", "axis:i", func(c *call) *ir.Node {
 		depth, axis := c.knownInts(c.in[1])[0], c.int("axis", -1)
 		index := fromEnd(c.in[0].Cast(ir.I64), depth).Unsqueeze(axis)
 		hot := index.Eq(along(c.b.Iota(ir.I64, ir.Shape{depth}, 0), index, index.Axis(axis)))
 		return hot.Select(c.in[2].Slice(0, 1, 1, 1), c.in[2].Slice(0, 0, 1, 1))
-	}),
-	"NonZero": one("x#", "", func(c *call) *ir.Node {
-		x, found := c.in[0], c.nonZero(c.in[0])
-		at := make([]int, x.Rank()*len(found))
-		for i, flat := range found {
-			for axis, position := range x.Shape.Unravel(flat) {
-				at[axis*len(found)+i] = position
-			}
-		}
-		return c.intVector(at...).Reshape(x.Rank(), len(found))
-	}),
-	"Compress": one("x condition#", "axis:i", func(c *call) *ir.Node {
-		x, axis := c.in[0], c.int("axis", 0)
-		if !c.has("axis") {
-			x = x.Reshape(x.Size())
-		}
-		return x.Gather(axis, along(c.position(c.intVector(c.nonZero(c.in[1])...), x.Dim(axis)), x, x.Axis(axis)))
 	}),
 	"ReverseSequence": one("x lengths", "batch_axis=0|1 time_axis=0|1", func(c *call) *ir.Node {
 		x, axis := c.in[0], c.int("time_axis", 0)
@@ -71,18 +46,6 @@ var indexOps = map[string]op{
 		return x.Gather(axis, c.checked(at.Lt(lengths).Select(lengths.Sub(at).Shift(-1), at), x.Dim(axis)))
 	}),
 }
-
-// nonZero returns the row-major positions where a known tensor is not 0.
-func (c *call) nonZero(x *ir.Node) (found []int) {
-	for i, value := range c.knownFloats(x) {
-		if value != 0 {
-			found = append(found, i)
-		}
-	}
-	return found
-}
-
-func (c *call) adds() bool { return c.text("reduction", "none") == "add" }
 
 func fromEnd(index *ir.Node, length int) *ir.Node {
 	return index.Lt(index.Scalar(0)).Select(index.Shift(float64(length)), index)
@@ -123,18 +86,7 @@ func (c *call) flatPosition(index *ir.Node, shape ir.Shape) *ir.Node {
 	return at
 }
 
-// scatterElements works on flat positions, because the index may be smaller than x along any axis.
-func scatterElements(c *call) *ir.Node {
-	x, index := c.in[0], c.in[1]
-	axis, at := x.Axis(c.int("axis", 0)), c.b.Full(ir.I64, 0)
-	c.require(index.Rank() == x.Rank() && index.Shape.Equal(c.in[2].Shape), "its inputs %s do not fit each other", c.types())
-	for other, length := range x.Shape {
-		coordinate := index.Iota(other)
-		if other == axis {
-			coordinate = c.position(index, length)
-		}
-		c.require(other == axis || index.Shape[other] <= length, "the index %v is larger than %v", index.Type, x.Type)
-		at = at.Scale(float64(length)).Add(coordinate)
-	}
-	return x.Reshape(x.Size()).Scatter(0, at.Reshape(at.Size()), c.in[2].Reshape(at.Size()), c.adds()).Reshape(x.Shape...)
+// lookUp returns the rows of a table for an index of two axes.
+func (c *call) lookUp(table, index *ir.Node) *ir.Node {
+	return table.Unsqueeze(0).Gather(1, c.position(index, table.Dim(0)).Unsqueeze(2))
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
+// castAttrs matter only for 8-bit floats.
+const castAttrs = "saturate:i round_mode:s"
+
 var mathOps = map[string]op{
 	"Abs": unary(ir.OpAbs), "Neg": unary(ir.OpNeg), "Exp": unary(ir.OpExp), "Log": unary(ir.OpLog),
 	"Sqrt": unary(ir.OpSqrt), "Erf": unary(ir.OpErf), "Sin": unary(ir.OpSin), "Cos": unary(ir.OpCos),
@@ -50,11 +53,14 @@ var mathOps = map[string]op{
 
 	"Max": variadic(ir.OpMax), "Min": variadic(ir.OpMin),
 
-	"Sum":      one("x*", "", func(c *call) *ir.Node { return c.total(1) }),
-	"Mean":     one("x*", "", func(c *call) *ir.Node { return c.total(1 / float64(len(c.in))) }),
-	"Where":    one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
-	"Cast":     one("x", "!to:d saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.dtype("to", 0)) }),
-	"CastLike": one("x like^", "saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
+	"Sum":   one("x*", "", func(c *call) *ir.Node { return c.total(1) }),
+	"Mean":  one("x*", "", func(c *call) *ir.Node { return c.total(1 / float64(len(c.in))) }),
+	"Where": one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
+	"Cast": one("x", "!to:d "+castAttrs, func(c *call) *ir.Node {
+		c.support(!c.unsigned[c.node] || !c.in[0].DType.IsFloat(), "a cast of floats to uint32 or uint64")
+		return c.in[0].Cast(c.dtype("to", 0))
+	}),
+	"CastLike": one("x like^", castAttrs, func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
 	"Clip": one("x min? max?", "min:f max:f", func(c *call) *ir.Node {
 		x := c.in[0]
 		if c.optional(1) != nil || c.has("min") {

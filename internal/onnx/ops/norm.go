@@ -12,10 +12,7 @@ var normOps = map[string]op{
 		y, mean, variance := c.trailingNorm(false)
 		return []*ir.Node{y, mean.Cast(ir.F32), variance.Shift(c.epsilon()).Unary(ir.OpRsqrt).Cast(ir.F32)}
 	}},
-	"RMSNormalization": one("x scale", "axis:i epsilon:f stash_type=1", func(c *call) *ir.Node {
-		y, _, _ := c.trailingNorm(true)
-		return y.Cast(c.in[1].DType)
-	}),
+	"RMSNormalization":      one("x scale", "axis:i epsilon:f stash_type=1", rmsNorm),
 	"InstanceNormalization": one("x scale bias", "epsilon:f", func(c *call) *ir.Node { return c.groupNorm(c.in[0].Dim(1)) }),
 	"GroupNormalization": one("x scale bias", "epsilon:f !num_groups:i stash_type=1", func(c *call) *ir.Node {
 		return c.groupNorm(c.int("num_groups", 1))
@@ -38,6 +35,11 @@ var normOps = map[string]op{
 	}),
 }
 
+func rmsNorm(c *call) *ir.Node {
+	y, _, _ := c.trailingNorm(true)
+	return y.Cast(c.in[1].DType)
+}
+
 func (c *call) epsilon() float64 { return c.float("epsilon", 1e-5) }
 
 // ranked gives x leading axes, up to a rank.
@@ -52,7 +54,7 @@ func (c *call) trailingNorm(rms bool) (y, mean, variance *ir.Node) {
 }
 
 func (c *call) normalize(norm ir.Norm, x, weight, bias *ir.Node) (y, mean, variance *ir.Node) {
-	c.require(x.DType.IsFloat() && c.broadcast(c.broadcast(x.Shape, weight.Shape), bias.Shape).Equal(x.Shape), "its inputs %s do not fit each other", c.types())
+	c.require(x.DType.IsFloat() && c.broadcast(c.broadcast(x.Shape, weight.Shape), bias.Shape).Equal(x.Shape), misfit, c.types())
 	return norm.Of(x, weight, bias)
 }
 

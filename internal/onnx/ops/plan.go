@@ -2,7 +2,9 @@ package ops
 
 import (
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
@@ -14,28 +16,54 @@ type Plan struct {
 	Inputs []wire.Value
 	// Deciding holds the values that decide a shape, and so must be known while tracing.
 	Deciding map[string]bool
+	// Obstacle is an op on whose result a shape depends, if that keeps the model from being traced whole.
+	Obstacle string
+	// Parts is how to run the model. It has one part, the whole, unless a shape depends on what it computes.
+	Parts []*Part
 
-	read    map[string]bool         // the values that a node or an output takes
-	weights map[*wire.Tensor]string // the initializers that are variables, with their names
+	sequences bool                    // whether it has any
+	read      map[string]bool         // the values that a node or an output takes
+	unsigned  map[*wire.Node]bool     // the Casts whose signed results stand for unsigned ones
+	weights   map[*wire.Tensor]string // the initializers that are variables, with their names
 }
 
 // NewPlan checks a model, which it keeps. If outputs are named, it first cuts the graph down to what they need.
 // It returns either a plan, or all that the model uses and kiln lacks, or an error.
 func NewPlan(file string, m *wire.Model, outputs []string) (p *Plan, lacking []string, err error) {
+	sortNodes(m.Graph)
+	unshadow(m.Graph, map[string]string{})
 	if outputs != nil {
 		cut(m.Graph, outputs)
 	}
-	k := &checker{opset: m.Opset, lacking: map[string]bool{}, defined: map[string]bool{}, read: map[string]bool{}, refused: map[*wire.Node]bool{}}
+	unsigned := holdUnsigned(m.Graph)
+	k := &checker{
+		opset: m.Opset, lacking: map[string]bool{}, defined: map[string]bool{}, read: map[string]bool{},
+		refused: map[*wire.Node]bool{},
+	}
 	if m.Opset > NewestOpset {
 		k.lack("opset %d", m.Opset)
 	}
 	if k.graph(m.Graph); k.err != nil {
 		return nil, nil, k.err
 	}
-	p = &Plan{Model: m, File: file, Inputs: fed(m.Graph), Deciding: map[string]bool{}, read: k.read}
-	p.settle(k)
+	p = &Plan{Model: m, File: file, Inputs: Fed(m.Graph), Deciding: map[string]bool{}, read: k.read, unsigned: unsigned}
+	p.weights = map[*wire.Tensor]string{}
+	Walk(m.Graph, func(n *wire.Node) { p.sequences = p.sequences || strings.Contains(n.Op, "Sequence") })
+	parts, deciding := p.split(k)
+	resolve := func() {
+		p.settle(k)
+		if p.Obstacle != "" { // then what comes before a cut need not be known
+			p.Deciding = maps.Clone(deciding)
+		}
+	}
+	resolve()
 	k.interfaces(p.Inputs, m.Graph)
-	fault := p.rehearse(k)
+	fault := p.rehearse(k, resolve)
+	p.Parts = []*Part{p.Whole()}
+	several := len(parts) > 1 || len(parts) == 1 && parts[0].Node != nil
+	if p.Obstacle != "" || several && anyOf(Names(p.Inputs), p.Deciding) {
+		p.Parts = parts
+	}
 	switch {
 	case len(k.lacking) > 0:
 		return nil, k.list(), nil
@@ -87,26 +115,13 @@ func cut(g *wire.Graph, outputs []string) {
 		if !anyOf(n.Outputs, live) {
 			continue
 		}
-		Walk(&wire.Graph{Nodes: []*wire.Node{n}}, func(n *wire.Node) {
-			for _, name := range n.Inputs {
-				live[name] = true
-			}
-			for _, inner := range subgraphs(n) {
-				for _, v := range inner.Outputs {
-					live[v.Name] = true
-				}
-			}
-		})
+		for _, name := range reads(n) {
+			live[name] = true
+		}
 	}
 	g.Nodes = slices.DeleteFunc(g.Nodes, func(n *wire.Node) bool { return !anyOf(n.Outputs, live) })
 	g.Inputs = slices.DeleteFunc(g.Inputs, func(v wire.Value) bool { return !live[v.Name] })
 	g.Initializers = slices.DeleteFunc(g.Initializers, func(t *wire.Tensor) bool { return !live[t.Name] })
-}
-
-// deviceOnly are the ops that are too costly to compute while tracing, or differ from run to run.
-var deviceOnly = []string{
-	"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "Scan",
-	"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 }
 
 // settle fills Deciding. Each pass follows what a Loop carries back by one more turn.
@@ -120,7 +135,7 @@ func (p *Plan) settle(k *checker) {
 
 // carry passes on what a Loop needs to know: its condition, and whatever a turn needs of the one before.
 func (p *Plan) carry(n *wire.Node, body *wire.Graph) {
-	for i, v := range fed(body)[1:] {
+	for i, v := range Fed(body)[1:] {
 		if first := n.Inputs[1+i]; first != "" && (i == 0 || p.Deciding[v.Name] || p.Deciding[body.Outputs[i].Name]) {
 			p.Deciding[first], p.Deciding[body.Outputs[i].Name] = true, true
 		}
@@ -131,8 +146,8 @@ func (p *Plan) carry(n *wire.Node, body *wire.Graph) {
 func (p *Plan) decide(g *wire.Graph, k *checker) {
 	for _, n := range slices.Backward(g.Nodes) {
 		o, needed := table[n.Op], anyOf(n.Outputs, p.Deciding)
-		if needed && slices.Contains(deviceOnly, n.Op) {
-			k.lack("a shape that depends on the result of %s", n.Op)
+		if needed && deviceOnly(n) {
+			p.Obstacle = n.Op
 		}
 		for _, inner := range subgraphs(n) {
 			results := inner.Outputs
@@ -146,12 +161,12 @@ func (p *Plan) decide(g *wire.Graph, k *checker) {
 				}
 			}
 			p.decide(inner, k)
-			if n.Op == "Scan" && slices.ContainsFunc(fed(inner), func(v wire.Value) bool { return p.Deciding[v.Name] }) {
+			if n.Op == "Scan" && slices.ContainsFunc(Fed(inner), func(v wire.Value) bool { return p.Deciding[v.Name] }) {
 				k.lack("a shape that depends on the step of a Scan")
 			}
 		}
 		for i, name := range n.Inputs {
-			if name != "" && (o.marked(i, "#") || needed && !o.marked(i, "^")) {
+			if name != "" && (needsValue(n, i) || needed && !o.marked(i, "^")) {
 				p.Deciding[name] = true
 			}
 		}

@@ -15,25 +15,55 @@ var productOps = map[string]op{
 		}
 		return product(c.in[0], c.in[1])
 	}),
-	"Gemm": one("a b c?", "alpha:f beta:f transA:i transB:i broadcast:i", func(c *call) *ir.Node {
-		a, b := c.in[0], c.in[1]
-		c.require(a.Rank() == 2 && b.Rank() == 2, "it takes matrices, not %s", c.types())
-		if c.flag("transA") {
-			a = a.T()
-		}
-		if c.flag("transB") {
-			b = b.T()
-		}
-		if a.DType == ir.F16 && c.float("alpha", 1) != 1 { // the product may be too large until it is scaled
-			a = a.Wide()
-		}
-		y := scaled(product(a, b), c.float("alpha", 1))
-		if c.optional(2) != nil && c.float("beta", 1) != 0 {
-			y = y.Add(scaled(c.in[2], c.float("beta", 1)))
-		}
-		return y.Cast(c.in[0].DType)
-	}),
+	"Gemm":   one("a b c?", gemmAttrs, gemm),
 	"Einsum": one("x*", "!equation:s", einsum),
+	"Det":    one("x", "", determinant),
+}
+
+const gemmAttrs = "alpha:f beta:f transA:i transB:i broadcast:i"
+
+func gemm(c *call) *ir.Node {
+	a, b := c.in[0], c.in[1]
+	c.require(a.Rank() == 2 && b.Rank() == 2, "it takes matrices, not %s", c.types())
+	if c.flag("transA") {
+		a = a.T()
+	}
+	if c.flag("transB") {
+		b = b.T()
+	}
+	y := scaledProduct(a, b, c.float("alpha", 1))
+	if c.optional(2) != nil && c.float("beta", 1) != 0 {
+		y = y.Add(scaled(c.in[2], c.float("beta", 1)))
+	}
+	return y.Cast(a.DType)
+}
+
+// scaledProduct may have a wider type than its operands.
+func scaledProduct(a, b *ir.Node, alpha float64) *ir.Node {
+	if a.DType == ir.F16 && alpha != 1 { // the product may be too large until it is scaled
+		a = a.Wide()
+	}
+	return scaled(product(a, b), alpha)
+}
+
+// maxOrder limits the matrices of Det, which has a step for each row.
+const maxOrder = 256
+
+// determinant eliminates one column at a time, by the row in which that is largest.
+func determinant(c *call) *ir.Node {
+	x := c.in[0].Cast(ir.F64)
+	c.require(x.Dim(-1) == x.Dim(-2) && x.Dim(-1) <= maxOrder, "%v is not square, or has over %d rows", x.Type, maxOrder)
+	y := x.Scalar(1).Broadcast(slices.Concat(leading(x), ones(2)))
+	for rest := x.Dim(-1) - 1; rest >= 0; rest-- {
+		best := x.Slice(-1, 0, 1, 1).Abs().ArgBest(ir.OpMax, -2)
+		row := x.Gather(-2, best)
+		pivot := row.Slice(-1, 0, 1, 1)
+		y = y.Mul(best.Not().Select(pivot, pivot.Neg()))
+		x = x.Iota(-2).Eq(best).Select(x.Slice(-2, 0, 1, 1), x).Slice(-2, 1, rest, 1)
+		factors := x.Slice(-1, 0, 1, 1).Div(pivot.Not().Select(pivot.Scalar(1), pivot))
+		x = x.Sub(factors.Mul(row)).Slice(-1, 1, rest, 1).Barrier()
+	}
+	return y.Squeeze(-2, -1).Cast(c.in[0].DType)
 }
 
 // scaled multiplies x by a factor. Integers stay exact if that is whole.

@@ -20,26 +20,44 @@ var reduceOps = map[string]op{
 
 	"ArgMax": argBest(ir.OpMax), "ArgMin": argBest(ir.OpMin),
 
-	"CumSum": one("x axis#", "exclusive:i reverse:i", func(c *call) *ir.Node {
-		x := c.in[0]
-		axis := x.Axis(c.knownInts(c.in[1])[0])
-		if c.flag("reverse") {
-			x = x.Flip(axis)
-		}
-		if c.flag("exclusive") {
-			x = x.Pad(axis, 1, 0, 0).Slice(axis, 0, x.Shape[axis], 1)
-		}
-		if x = x.CumSum(axis).Cast(x.DType); c.flag("reverse") {
-			return x.Flip(axis)
-		}
-		return x
-	}),
+	"CumSum": cumulative(0, (*ir.Node).CumSum), "CumProd": cumulative(1, cumProd),
+
 	"TopK": {"x k?#", "axis:i k:i largest:i sorted:i", 2, func(c *call) []*ir.Node {
 		x := c.in[0]
 		axis := x.Axis(c.int("axis", -1))
 		order := x.ArgSort(axis, c.int("largest", 1) != 0).Slice(axis, 0, c.list(1, "k")[0], 1)
 		return []*ir.Node{x.Gather(axis, order), order.Cast(ir.I64)}
 	}},
+}
+
+// cumulative is an op that runs along an axis, from a first value.
+func cumulative(first float64, f func(x *ir.Node, axis int) *ir.Node) op {
+	return one("x axis#", "exclusive:i reverse:i", func(c *call) *ir.Node {
+		x := c.in[0]
+		axis := x.Axis(c.knownInts(c.in[1])[0])
+		if c.flag("reverse") {
+			x = x.Flip(axis)
+		}
+		if c.flag("exclusive") {
+			x = x.Pad(axis, 1, 0, first).Slice(axis, 0, x.Shape[axis], 1)
+		}
+		y := f(x, axis).Cast(x.DType)
+		if c.flag("reverse") {
+			return y.Flip(axis)
+		}
+		return y
+	})
+}
+
+// cumProd doubles, as CumSum does. Floats are float64, since a run of factors may overflow where no result does.
+func cumProd(x *ir.Node, axis int) *ir.Node {
+	if x.DType.IsFloat() {
+		x = x.Cast(ir.F64)
+	}
+	for back := 1; back < x.Dim(axis); back *= 2 {
+		x = x.Mul(x.Pad(axis, back, -back, 1)).Barrier()
+	}
+	return x
 }
 
 func mean(x *ir.Node, axes ...int) *ir.Node {

@@ -45,8 +45,9 @@ type rehearsal struct {
 // unknown is the panic with which a rehearsal leaves a node.
 type unknown struct{}
 
-// rehearse adds to what the checker lacks, and returns any fault that every run would meet.
-func (p *Plan) rehearse(k *checker) error {
+// rehearse adds to what the checker lacks, and returns any fault that every run would meet. It calls resolve if it
+// has added to Deciding.
+func (p *Plan) rehearse(k *checker, resolve func()) error {
 	eng, err := kiln.Open("ref")
 	if err != nil {
 		return err
@@ -57,7 +58,7 @@ func (p *Plan) rehearse(k *checker) error {
 		p.Deciding[name] = true
 	}
 	if first.chosen != nil {
-		p.settle(k)
+		resolve()
 	}
 	for _, other := range guesses[1:] {
 		quiet := &checker{lacking: map[string]bool{}, refused: k.refused}

@@ -4,13 +4,16 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
+	"github.com/kiln/kiln/internal/raw"
 )
 
 var resizeOps = map[string]op{
 	"Upsample": one("x scales?#", "mode=nearest|linear scales:F", resize),
-	"Resize": one("x roi?# scales?# sizes?#", "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "+
-		"coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|tf_half_pixel_for_nn "+
-		"cubic_coeff_a:f exclude_outside:i extrapolation_value:f axes:I antialias:i keep_aspect_ratio_policy=stretch", resize),
+	"Resize": one("x roi?# scales?# sizes?#", "mode=nearest|linear|cubic "+
+		"nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "+
+		"coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"+
+		"tf_half_pixel_for_nn|tf_crop_and_resize cubic_coeff_a:f exclude_outside:i extrapolation_value:f axes:I "+
+		"antialias:i keep_aspect_ratio_policy=stretch|not_larger|not_smaller", resize),
 }
 
 // resize works on one axis at a time, from tables of positions and weights that the host makes.
@@ -28,24 +31,74 @@ func resize(c *call) *ir.Node {
 	}
 	axes := c.ints("axes", ir.Range(x.Rank())...)
 	c.require(len(scales)+len(sizes) == len(axes) && len(scales)*len(sizes) == 0, "it needs either scales or sizes, for %d axes", len(axes))
+	stretches, inside := make([]stretch, len(axes)), c.b.Full(ir.Bool, 1)
 	for i, axis := range axes {
-		s := stretch{from: x.Dim(axis), transform: transform}
+		s := stretch{from: x.Dim(axis), transform: transform, region: [2]float64{0, 1}}
 		if len(sizes) > 0 {
 			s.to, s.exact, s.scale = sizes[i], float64(sizes[i]), float64(sizes[i])/float64(s.from)
 		} else {
 			s.scale, s.exact = scales[i], scales[i]*float64(s.from)
 			s.to = int(float32(s.exact))
 		}
-		if c.tableSize(s.to); s.scale == 1 {
-			continue
+		if transform == cropping && c.optional(1) != nil {
+			roi := c.knownFloats(c.in[1])
+			c.require(len(roi) == 2*len(axes), "its region has %d numbers for %d axes", len(roi), len(axes))
+			s.region = [2]float64{roi[i], roi[len(axes)+i]}
 		}
-		if c.text("mode", "nearest") == "nearest" {
-			x = c.nearest(x, x.Axis(axis), s, rounding)
-		} else {
-			x = c.interpolate(x.Wide(), x.Axis(axis), s)
+		stretches[i] = s
+	}
+	if len(sizes) > 0 {
+		keepAspect(stretches, c.text("keep_aspect_ratio_policy", "stretch"))
+	}
+	for i, s := range stretches {
+		axis := x.Axis(axes[i])
+		c.tableSize(s.to)
+		switch {
+		case s.scale == 1 && s.region == [2]float64{0, 1}:
+			continue
+		case c.text("mode", "nearest") == "nearest":
+			x = c.nearest(x, axis, s, rounding)
+		default:
+			x = c.interpolate(x.Wide(), axis, s)
+		}
+		if transform == cropping {
+			inside = inside.And(along(c.within(s), x, axis))
 		}
 	}
+	if transform == cropping {
+		x = inside.Select(x, x.Scalar(c.float("extrapolation_value", 0)))
+	}
 	return x.Cast(c.in[0].DType)
+}
+
+const cropping = "tf_crop_and_resize"
+
+// keepAspect gives all axes the least or the greatest of their scales, if the policy says so.
+func keepAspect(stretches []stretch, policy string) {
+	if policy == "stretch" {
+		return
+	}
+	scale := stretches[0].scale
+	for _, s := range stretches {
+		if (s.scale < scale) == (policy == "not_larger") {
+			scale = s.scale
+		}
+	}
+	for i := range stretches {
+		s := &stretches[i]
+		s.scale, s.exact = scale, scale*float64(s.from)
+		s.to = int(s.exact + 0.5)
+	}
+}
+
+// within returns which positions of the result lie inside the input.
+func (c *call) within(s stretch) *ir.Node {
+	inside := make([]bool, s.to)
+	for i := range inside {
+		at := float32(s.source(i))
+		inside[i] = 0 <= at && at <= float32(s.from-1)
+	}
+	return c.literal(ir.Type{DType: ir.Bool, Shape: ir.Shape{s.to}}, raw.Bytes(inside))
 }
 
 // stretch is the resizing of one axis.
@@ -53,12 +106,17 @@ type stretch struct {
 	from, to     int
 	scale, exact float64 // exact is the new length before it is rounded down
 	transform    string
+	region       [2]float64 // where a crop starts and ends, as shares of the axis
 }
 
 // source returns where a position of the result lies in the input.
 func (s stretch) source(i int) float64 {
 	at := float64(i)
 	switch {
+	case s.transform == cropping && s.to == 1:
+		return (s.region[0] + s.region[1]) / 2 * float64(s.from-1)
+	case s.transform == cropping:
+		return (s.region[0] + at*(s.region[1]-s.region[0])/(s.exact-1)) * float64(s.from-1)
 	case s.transform == "asymmetric":
 		return at / s.scale
 	case s.transform == "tf_half_pixel_for_nn":

@@ -8,6 +8,10 @@ import (
 
 // A sequence lasts only while tracing, as a tuple of its tensors.
 var sequenceOps = map[string]op{
+	// No value is optional, so only one that is left out has no element.
+	"OptionalHasElement": one("x?~^", "", func(c *call) *ir.Node { return c.b.Full(ir.Bool, float64(len(reads(c.node)))) }),
+	"OptionalGetElement": one("x~", "", func(c *call) *ir.Node { return c.in[0] }),
+
 	"SequenceEmpty":     one("", "dtype:d", func(c *call) *ir.Node { return c.b.Tuple() }),
 	"SequenceConstruct": one("x*", "", func(c *call) *ir.Node { return c.b.Tuple(c.in...) }),
 	"SequenceLength":    one("s@^", "", func(c *call) *ir.Node { return c.intVector(len(c.in[0].In)).Reshape() }),

@@ -58,6 +58,15 @@ var shapeOps = map[string]op{
 	"Split": {"x split?#", "axis:i split:I num_outputs:i", unlimited, split},
 	"Slice": one("x starts?# ends?# axes?# steps?#", "starts:I ends:I axes:I", slice),
 	"Pad":   one("x pads?# value? axes?#", "pads:I value:f mode=constant|reflect|edge|wrap", pad),
+	"CenterCropPad": one("x shape#", "axes:I", func(c *call) *ir.Node {
+		x, axes, lengths := c.in[0], c.ints("axes", ir.Range(c.in[0].Rank())...), c.knownInts(c.in[1])
+		c.require(len(lengths) == len(axes), "the shape %v does not fit %d axes", lengths, len(axes))
+		for i, axis := range axes {
+			extra := lengths[i] - x.Dim(axis)
+			x = x.Pad(axis, extra/2, extra-extra/2, 0)
+		}
+		return x
+	}),
 	"DepthToSpace": one("x", "!blocksize:i mode=DCR|CRD", func(c *call) *ir.Node {
 		x, size := c.in[0], c.int("blocksize", 1)
 		n, h, w := x.Dim(0), x.Dim(2), x.Dim(3)

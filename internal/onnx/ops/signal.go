@@ -11,6 +11,8 @@ var signalOps = map[string]op{
 	"HannWindow": cosineWindow(0.5, 0.5, 0), "HammingWindow": cosineWindow(25.0/46, 21.0/46, 0),
 	"BlackmanWindow": cosineWindow(0.42, 0.5, 0.08),
 
+	"MelWeightMatrix": one("bands# length# rate# low# high#", "output_datatype:d", melWeights),
+
 	"DFT": one("x length?# axis?#", "axis:i inverse:i onesided:i", func(c *call) *ir.Node {
 		x, axis := c.in[0], 1
 		if c.Opset >= 20 {
@@ -48,6 +50,22 @@ func cosineWindow(a0, a1, a2 float64) op {
 		y := phase.Unary(ir.OpCos).Scale(-a1).Add(phase.Scale(2).Unary(ir.OpCos).Scale(a2)).Shift(a0)
 		return y.Cast(c.dtype("output_datatype", ir.F32))
 	})
+}
+
+// melWeights has a triangle for each band. Their corners are evenly spaced in mels, and then rounded down to bins.
+func melWeights(c *call) *ir.Node {
+	bands, length := c.tableSize(c.knownInts(c.in[0])[0]), c.tableSize(c.knownInts(c.in[1])[0])
+	mel := func(input int) float64 { return math.Log1p(c.knownFloats(c.in[input])[0] / 700) }
+	low, high, rate, corners := mel(3), mel(4), c.knownFloats(c.in[2])[0], make([]float64, bands+2)
+	for i := range corners {
+		hertz := 700 * math.Expm1(low+(high-low)*float64(i)/float64(len(corners)))
+		corners[i] = math.Floor(float64(length+1) * hertz / rate)
+	}
+	corner := func(i int) *ir.Node { return c.floatVector(ir.F64, corners[i:i+bands]) }
+	bin, peak := c.b.Iota(ir.F64, ir.Shape{length/2 + 1, 1}, 0), corner(1)
+	foot := bin.Lt(peak).Select(corner(0), corner(2))
+	slope := bin.Sub(peak).Abs().Div(foot.Sub(peak).Abs()).Neg().Shift(1).Binary(ir.OpMax, bin.Scalar(0))
+	return bin.Eq(peak).Select(bin.Scalar(1), slope).Cast(c.dtype("output_datatype", ir.F32))
 }
 
 // fourier transforms n points along the last axis but one, as a matrix product. That is in float64, so that faint

@@ -13,7 +13,7 @@ import (
 )
 
 // NewestOpset is the last version of the standard ops that the table describes.
-const NewestOpset = 23
+const NewestOpset = 26
 
 // op is an entry in the table.
 type op struct {
@@ -35,6 +35,7 @@ func init() {
 	for _, group := range []map[string]op{
 		mathOps, activationOps, reduceOps, productOps, constantOps, shapeOps, indexOps, windowOps, resizeOps, normOps,
 		lossOps, recurrentOps, attentionOps, controlOps, sequenceOps, signalOps, gridOps,
+		scatterOps, bitOps, regionOps, fusedOps, hostOps,
 	} {
 		maps.Copy(table, group)
 	}

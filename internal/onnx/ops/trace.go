@@ -40,6 +40,10 @@ func (p *Plan) newTracer(g *kiln.Graph, vars map[string]*kiln.Var) *tracer {
 func (p *Plan) Trace(g *kiln.Graph, vars map[string]*kiln.Var, in []kiln.Tensor) (out []kiln.Tensor) {
 	t := p.newTracer(g, vars)
 	t.b.At(ir.Site{Call: p.File, Precision: t.b.Site.Precision}, func() {
+		if p.Obstacle != "" {
+			t.b.Fail("a shape depends on the result of %s, so the model runs in parts: "+
+				"use Model.Compile with no Bucket, or cut it before that with onnx.Outputs", p.Obstacle)
+		}
 		if len(in) != len(p.Inputs) {
 			t.b.Fail("the model takes %d inputs, and was given %d", len(p.Inputs), len(in))
 		}
@@ -57,13 +61,21 @@ func (p *Plan) Trace(g *kiln.Graph, vars map[string]*kiln.Var, in []kiln.Tensor)
 	return out
 }
 
-func (t *tracer) admit(v wire.Value, x *ir.Node) {
-	fits := x.DType == v.Element.DType() && (!v.Ranked || x.Rank() == len(v.Dims))
+// Admit checks the type of one of the model's inputs. Its shape does not matter if nothing reads it.
+func (p *Plan) Admit(v wire.Value, x ir.Type) error {
+	fits := x.DType == v.Element.DType() && (!v.Ranked || len(x.Shape) == len(v.Dims))
 	for axis, d := range v.Dims {
 		fits = fits && (d.Length < 0 || d.Length == x.Shape[axis])
 	}
-	if !fits && (t.read[v.Name] || x.DType != v.Element.DType()) {
-		t.b.Fail("the input %q is %v, but the model takes %v", v.Name, x.Type, v)
+	if !fits && (p.read[v.Name] || x.DType != v.Element.DType()) {
+		return fmt.Errorf("the input %q is %v, but the model takes %v", v.Name, x, v)
+	}
+	return nil
+}
+
+func (t *tracer) admit(v wire.Value, x *ir.Node) {
+	if err := t.Admit(v, x.Type); err != nil {
+		t.b.Fail("%v", err)
 	}
 	if t.Deciding[v.Name] && !isKnown(x, foldLimit) {
 		t.b.Fail("the input %q decides a shape, so it must be a constant: use Graph.Const, or Model.Compile", v.Name)
@@ -108,9 +120,14 @@ func (t *tracer) value(name string) *ir.Node {
 	return t.values[name]
 }
 
+func (p *Plan) site(n *wire.Node) ir.Site {
+	return ir.Site{File: p.File, Line: n.Place, Call: describe(n)}
+}
+
 // place applies a node, and makes it the site of all that comes of it.
 func (t *tracer) place(n *wire.Node) {
-	site := ir.Site{File: t.File, Line: n.Place, Call: describe(n), Precision: t.b.Site.Precision}
+	site := t.site(n)
+	site.Precision = t.b.Site.Precision
 	if t.trial != nil {
 		if site.File = rehearsed; t.trial.refused[n] {
 			panic(unknown{})
@@ -157,6 +174,9 @@ type call struct {
 	node *wire.Node
 	in   []*ir.Node
 }
+
+// misfit is the message for inputs whose shapes or types do not go together. It takes [call.types].
+const misfit = "its inputs %s do not fit each other"
 
 func (c *call) types() string {
 	var types []ir.Type

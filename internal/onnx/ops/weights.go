@@ -14,15 +14,17 @@ import (
 // computed matches the names that PyTorch gives to what it works out while exporting.
 var computed = regexp.MustCompile(`^val_\d+$`)
 
+const leastFloat16 = -65504
+
 // isWeight reports whether an initializer may have been learnt. Exporters store their constants as initializers too.
 func (p *Plan) isWeight(t *wire.Tensor) bool {
 	size := t.Shape.Size()
 	if !t.DType.IsFloat() || len(t.Shape) == 0 || size == 0 || p.Deciding[t.Name] || size == 1 && computed.MatchString(t.Name) {
 		return false
 	}
-	const glance, masking = 1 << 10, -65504 // the least float16, at and below which a number stands for -Inf
+	const glance = 1 << 10
 	for i := range min(size, glance) {
-		if t.DType.Get(t.Data, i).F <= masking {
+		if t.DType.Get(t.Data, i).F <= leastFloat16 { // which stands for -Inf
 			return false
 		}
 	}
@@ -46,7 +48,7 @@ func (p *Plan) Weights() map[string]*kiln.Var {
 			original[n.Outputs[0]] = resolve(n.Inputs[0])
 		case "BatchNormalization":
 			statistic[resolve(n.Inputs[3])], statistic[resolve(n.Inputs[4])] = true, true
-		case "Conv", "ConvTranspose":
+		case "Conv", "ConvTranspose", "com.microsoft.FusedConv":
 			filter[resolve(n.Inputs[1])] = true
 		}
 		for _, inner := range subgraphs(n) {
@@ -54,7 +56,6 @@ func (p *Plan) Weights() map[string]*kiln.Var {
 		}
 	})
 	vars, repeats := map[string]*kiln.Var{}, map[string]int{}
-	p.weights = map[*wire.Tensor]string{}
 	for _, t := range tensors {
 		if !p.isWeight(t) {
 			continue

@@ -7,15 +7,14 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
-const windowAttrs = "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations:I pads:I strides:I "
+const (
+	windowAttrs = "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations:I pads:I strides:I "
+	convAttrs   = windowAttrs + "kernel_shape:I group:i"
+)
 
 var windowOps = map[string]op{
-	"Conv": one("x w b?", windowAttrs+"kernel_shape:I group:i", func(c *call) *ir.Node {
-		x, w, groups := c.filter()
-		c.require(x.Shape[1] == w.Shape[1]*groups, "an input of %d channels does not fit the weight %v in %d groups", x.Shape[1], w.Type, groups)
-		return c.biased(ir.Conv{Windows: c.sliding(x, w.Shape[2:]), Groups: groups, Result: ir.ConvOutput}.Of(x, w))
-	}),
-	"ConvTranspose": one("x w b?", windowAttrs+"kernel_shape:I group:i output_padding:I output_shape:I", convTranspose),
+	"Conv":          one("x w b?", convAttrs, conv),
+	"ConvTranspose": one("x w b?", convAttrs+" output_padding:I output_shape:I", convTranspose),
 	"MaxPool":       {"x", windowAttrs + "!kernel_shape:I ceil_mode:i storage_order:i", 2, maxPool},
 	"AveragePool": one("x", windowAttrs+"!kernel_shape:I ceil_mode:i count_include_pad:i", func(c *call) *ir.Node {
 		x := c.in[0]
@@ -49,6 +48,13 @@ var windowOps = map[string]op{
 	}),
 	"GlobalAveragePool": plain(func(x *ir.Node) *ir.Node { return x.Mean(ir.Range(x.Rank())[2:]...) }),
 	"GlobalMaxPool":     plain(func(x *ir.Node) *ir.Node { return x.Reduce(ir.OpMax, ir.Range(x.Rank())[2:]...) }),
+}
+
+func conv(c *call) *ir.Node {
+	x, w, groups := c.filter()
+	c.require(x.Shape[1] == w.Shape[1]*groups, "an input of %d channels does not fit the weight %v in %d groups",
+		x.Shape[1], w.Type, groups)
+	return c.biased(ir.Conv{Windows: c.sliding(x, w.Shape[2:]), Groups: groups, Result: ir.ConvOutput}.Of(x, w))
 }
 
 func windowSums(w ir.Windows, x *ir.Node) *ir.Node {

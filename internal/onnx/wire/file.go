@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 )
 
 var errTooLarge = fmt.Errorf("it has more than %d bytes: larger weights belong in external files", MaxFile)
@@ -23,12 +22,7 @@ func ReadFile(path string) (*Model, error) {
 	if size > MaxFile {
 		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
 	}
-	folder, err := os.OpenRoot(filepath.Dir(path))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	defer folder.Close()
-	m, err := parse(file, int(size), folder.FS())
+	m, err := parse(file, int(size), path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -36,4 +30,4 @@ func ReadFile(path string) (*Model, error) {
 }
 
 // Read reads a model that has no external tensors.
-func Read(r io.Reader) (*Model, error) { return parse(r, MaxFile, nil) }
+func Read(r io.Reader) (*Model, error) { return parse(r, MaxFile, "") }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 )
 
@@ -94,9 +93,9 @@ type Dim struct {
 	Name   string
 }
 
-// parse reads a model of at most size bytes. Its external tensors come from folder, which may be nil.
-func parse(in io.Reader, size int, folder fs.FS) (*Model, error) {
-	r, m := &reader{in: bufio.NewReader(in), folder: folder}, &Model{}
+// parse reads a model of at most size bytes. Without the path of its file, it can have no external tensors.
+func parse(in io.Reader, size int, path string) (*Model, error) {
+	r, m := &reader{in: bufio.NewReader(in), path: path, taken: map[string]int64{}}, &Model{}
 	for f := range r.fields(whole(size)) {
 		switch f.number {
 		case 2:

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -28,8 +27,8 @@ type reader struct {
 	err          error
 	items, nodes int
 
-	folder fs.FS
-	unread map[string]int64 // bytes of each external file that no tensor has claimed
+	path   string           // of the model's file, if it has one
+	taken  map[string]int64 // how many bytes have come from each external file
 	loaded int64            // bytes from external files
 }
 

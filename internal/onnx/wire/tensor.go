@@ -5,17 +5,12 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"path"
 	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/raw"
 )
@@ -25,15 +20,19 @@ type Element int
 
 var (
 	dtypes = map[Element]ir.DType{1: ir.F32, 2: ir.U8, 6: ir.I32, 7: ir.I64, 9: ir.Bool, 10: ir.F16, 11: ir.F64, 16: ir.BF16}
+	signed = map[Element]ir.DType{12: ir.I32, 13: ir.I64}
 	others = map[Element]string{
 		0: "undefined", 3: "int8", 4: "uint16", 5: "int16", 8: "string", 12: "uint32", 13: "uint64", 14: "complex64",
 		15: "complex128", 17: "float8e4m3fn", 18: "float8e4m3fnuz", 19: "float8e5m2", 20: "float8e5m2fnuz",
-		21: "uint4", 22: "int4", 23: "float4e2m1",
+		21: "uint4", 22: "int4", 23: "float4e2m1", 24: "float8e8m0", 25: "uint2", 26: "int2",
 	}
 )
 
 // DType returns kiln's type, which is invalid if it has none.
 func (e Element) DType() ir.DType { return dtypes[e] }
+
+// Signed returns, for uint32 and uint64, which kiln lacks, its signed type of that width.
+func (e Element) Signed() ir.DType { return signed[e] }
 
 func (e Element) String() string {
 	if d := e.DType(); d.Valid() {
@@ -45,7 +44,7 @@ func (e Element) String() string {
 	return "number " + strconv.Itoa(int(e))
 }
 
-// Tensor is a constant. Its data is aligned and row-major, and is left out if kiln lacks its element type.
+// Tensor is a constant. Its data is aligned and row-major, and is left out if no type of kiln's can hold it.
 type Tensor struct {
 	Name    string
 	Element Element
@@ -63,7 +62,7 @@ func ParseTensor(data []byte) (*Tensor, error) {
 }
 
 // listed gives the encoding of each field that lists a tensor's elements as numbers.
-var listed = map[int]protowire.Type{4: fixed32, 5: varint, 7: varint, 10: fixed64}
+var listed = map[int]protowire.Type{4: fixed32, 5: varint, 7: varint, 10: fixed64, 11: varint}
 
 func (r *reader) tensor(message field) *Tensor {
 	t, where, external := &Tensor{}, map[string]string{}, false
@@ -78,7 +77,7 @@ func (r *reader) tensor(message field) *Tensor {
 			}
 		case 2:
 			t.Element = Element(r.integer(f))
-		case 4, 5, 7, 10:
+		case 4, 5, 7, 10, 11:
 			r.list(f, t, &list)
 		case 8:
 			t.Name = r.text(f)
@@ -94,7 +93,9 @@ func (r *reader) tensor(message field) *Tensor {
 			external = r.integer(f) == 1
 		}
 	}
-	if t.DType = t.Element.DType(); r.err != nil || !t.DType.Valid() {
+	t.DType = t.Element.DType()
+	stored := ir.Type{DType: cmp.Or(t.DType, t.Element.Signed()), Shape: t.Shape}
+	if r.err != nil || !stored.DType.Valid() {
 		t.Data = nil
 		return t
 	}
@@ -103,13 +104,13 @@ func (r *reader) tensor(message field) *Tensor {
 	case err != nil:
 	case external:
 		t.Location = where["location"]
-		t.Data, err = r.external(where, int64(t.Bytes()))
+		t.Data, err = r.external(where, int64(stored.Bytes()))
 	default:
 		if len(t.Data) == 0 {
-			t.Data = list.narrowed(t.DType.Size())
+			t.Data = list.narrowed(stored.DType.Size())
 		}
-		if len(t.Data) != t.Bytes() {
-			err = fmt.Errorf("%v takes %d bytes, but it has %d", t.Type, t.Bytes(), len(t.Data))
+		if len(t.Data) != stored.Bytes() {
+			err = fmt.Errorf("%v takes %d bytes, but it has %d", stored, stored.Bytes(), len(t.Data))
 		}
 	}
 	if err != nil {
@@ -151,60 +152,4 @@ func (e *elements) narrowed(size int) []byte {
 		data = append(data, element[:size]...)
 	}
 	return data
-}
-
-// rereads is how many times over a model's tensors may cover an external file, which tied weights do.
-const rereads = 4
-
-func (r *reader) external(where map[string]string, size int64) ([]byte, error) {
-	name := path.Clean(where["location"])
-	if r.folder == nil {
-		return nil, fmt.Errorf("it is in the file %q, and the model has no folder", name)
-	}
-	if !fs.ValidPath(name) {
-		return nil, fmt.Errorf("its file %q is outside the model's folder", name)
-	}
-	info, err := fs.Stat(r.folder, name)
-	if err != nil {
-		return nil, err
-	}
-	span := map[string]int64{"offset": 0, "length": size}
-	for _, key := range []string{"offset", "length"} {
-		if text, ok := where[key]; ok {
-			if span[key], err = strconv.ParseInt(text, 10, 64); err != nil || span[key] < 0 {
-				return nil, fmt.Errorf("its %s is %q", key, text)
-			}
-		}
-	}
-	if r.unread == nil {
-		r.unread = map[string]int64{}
-	}
-	if _, met := r.unread[name]; !met {
-		r.unread[name] = rereads * info.Size()
-	}
-	r.loaded += size
-	switch r.unread[name] -= size; {
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%q is not a plain file", name)
-	case span["length"] != size:
-		return nil, fmt.Errorf("it takes %d bytes, but its length is %d", size, span["length"])
-	case size > info.Size()-span["offset"]:
-		return nil, fmt.Errorf("%q is cut off: it has %d bytes, and %d are needed from %d on", name, info.Size(), size, span["offset"])
-	case r.unread[name] < 0:
-		return nil, fmt.Errorf("the tensors in %q add up to more than %d times its size", name, rereads)
-	case backend.CheckHostMemory(r.loaded) != nil:
-		return nil, fmt.Errorf("with it the weights take %d MiB, which is more than this machine's memory", r.loaded>>20)
-	}
-	file, err := r.folder.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	at, ok := file.(io.ReaderAt)
-	if !ok {
-		return nil, errors.New("its file cannot be read at an offset")
-	}
-	data := raw.Make(int(size))
-	_, err = io.ReadFull(io.NewSectionReader(at, span["offset"], size), data)
-	return data, err
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"math"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -42,12 +43,28 @@ func (m message) ints(number protowire.Number, values ...int) message {
 // Marshal returns the model's file. The data of a tensor that has a location is left out.
 func (m *Model) Marshal() []byte {
 	const irVersion = 8
-	return message{}.ints(1, irVersion).texts(2, m.Producer).bytes(7, m.Graph.marshal()).bytes(8, message{}.ints(2, m.Opset))
+	file := message{}.ints(1, irVersion).texts(2, m.Producer).bytes(7, m.Graph.marshal())
+	for _, n := range m.Graph.Nodes {
+		if domain, _ := n.splitOp(); domain != "" {
+			file = file.bytes(8, message{}.texts(1, domain).ints(2, 1))
+		}
+	}
+	return file.bytes(8, message{}.ints(2, m.Opset))
+}
+
+// splitOp returns the domain of a node's op, and its name there.
+func (n *Node) splitOp() (domain, op string) {
+	dot := strings.LastIndex(n.Op, ".")
+	return n.Op[:max(dot, 0)], n.Op[dot+1:]
 }
 
 func (g *Graph) marshal() (m message) {
 	for _, n := range g.Nodes {
-		node := message{}.texts(1, n.Inputs...).texts(2, n.Outputs...).texts(3, n.Name).texts(4, n.Op)
+		domain, op := n.splitOp()
+		node := message{}.texts(1, n.Inputs...).texts(2, n.Outputs...).texts(3, n.Name).texts(4, op)
+		if domain != "" {
+			node = node.texts(7, domain)
+		}
 		for _, a := range n.Attrs {
 			node = node.bytes(5, a.marshal())
 		}
@@ -93,6 +110,9 @@ func (t *Tensor) marshal() message {
 }
 
 func (v Value) marshal() message {
+	if v.Element == 0 && !v.Ranked {
+		return message{}.texts(1, v.Name)
+	}
 	typ, shape := message{}.ints(1, int(v.Element)), message{}
 	for _, d := range v.Dims {
 		switch {
