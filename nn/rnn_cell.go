@@ -9,7 +9,7 @@ const wavePieces = 5
 // stack runs all the layers over x [T, N, in]. The states are indexed by part (H, C), and then by layer and direction.
 func (r *Recurrent) stack(x, valid kiln.Tensor, states [][]kiln.Tensor) (kiln.Tensor, [][]kiln.Tensor) {
 	length, piece := x.Dim(0), x.Dim(0)
-	if r.layers > 1 && r.directions == 1 && length >= 8*wavePieces {
+	if r.layers > 1 && r.directions == 1 && length >= 8*wavePieces && !node(x).Builder().Portable {
 		piece = (length + wavePieces - 1) / wavePieces
 	}
 	var outputs []kiln.Tensor

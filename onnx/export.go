@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -25,15 +26,24 @@ func OutputNames(names ...string) ExportOption {
 	return ExportOption{func(e *exporter) { e.outputs = slices.Clone(names) }}
 }
 
+// DynamicAxis names the axis that a negative length stands for, in place of "batch" for -1, "axis2" for -2 and so on.
+// If most is not 0, the function is traced only at lengths below it, as one with a table of positions needs.
+func DynamicAxis(length int, name string, most int) ExportOption {
+	return ExportOption{func(e *exporter) { e.described[length] = emit.Axis{Name: name, Most: most} }}
+}
+
 // Export writes a function, traced in inference mode, as an ONNX model of opset 18. vars must hold every variable
 // that it reads, and those are stored under their names with the values that they have on the engine.
 //
-// A length of -1 in an input's shape is the batch, which is the same wherever it appears, and may be any size when
-// the model runs. The function is called three times, with large batches, and must do the same for each. It cannot
-// assign variables, draw random numbers, or use a [kiln.Op] that the engine has native code for. Data that kiln
-// would refuse, such as an index that is out of range, is an error in the runtime too.
-func Export(w io.Writer, eng *kiln.Engine, step kiln.Step, vars *kiln.VarSet, inputs []Value, opts ...ExportOption) error {
-	e := &exporter{step: step, vars: vars, inputs: inputs}
+// A negative length in an input's shape is a dynamic axis, which may have any length when the model runs, and has the
+// same wherever that number appears: [-1 -2] is a batch of sequences. There may be up to four. The function is called
+// several times, with long axes, and must do the same for each. It cannot assign variables, draw random numbers, or
+// use a [kiln.Op] that the engine has native code for. Data that kiln would refuse, such as an index that is out of
+// range, is an error in the runtime too.
+func Export(
+	w io.Writer, eng *kiln.Engine, step kiln.Step, vars *kiln.VarSet, inputs []Value, opts ...ExportOption,
+) error {
+	e := &exporter{step: step, vars: vars, inputs: inputs, described: map[int]emit.Axis{}}
 	for _, o := range opts {
 		if o.apply != nil {
 			o.apply(e)
@@ -51,6 +61,42 @@ type exporter struct {
 	inputs  []Value
 	outputs []string
 	used    map[string]bool // the variables that the results need
+
+	described map[int]emit.Axis // by the lengths that stand for them
+	dynamic   []int             // those lengths, as the inputs have them, from -1 down
+}
+
+// axes finds and checks the dynamic axes.
+func (e *exporter) axes() (axes []emit.Axis, err error) {
+	for _, v := range e.inputs {
+		e.dynamic = append(e.dynamic, slices.DeleteFunc(slices.Clone(v.Shape), func(n int) bool { return n >= 0 })...)
+	}
+	slices.SortFunc(e.dynamic, func(a, b int) int { return cmp.Compare(b, a) })
+	e.dynamic = slices.Compact(e.dynamic)
+	if len(e.dynamic) > emit.MaxAxes {
+		return nil, fmt.Errorf("the inputs have %d dynamic axes, and the limit is %d", len(e.dynamic), emit.MaxAxes)
+	}
+	for _, length := range slices.Sorted(maps.Keys(e.described)) {
+		if !slices.Contains(e.dynamic, length) {
+			return nil, fmt.Errorf("DynamicAxis names the length %d, and the inputs' negative ones are %v", length, e.dynamic)
+		}
+	}
+	for _, length := range e.dynamic {
+		a := e.described[length]
+		if length == -1 {
+			a.Name = cmp.Or(a.Name, "batch")
+		}
+		a.Name = cmp.Or(a.Name, fmt.Sprint("axis", -length))
+		if slices.ContainsFunc(axes, func(other emit.Axis) bool { return other.Name == a.Name }) {
+			return nil, fmt.Errorf("two dynamic axes are named %q", a.Name)
+		}
+		if a.Most != 0 && a.Most < emit.LeastMost {
+			return nil, fmt.Errorf("the axis %q is at most %d long: that must be 0, or at least %d",
+				a.Name, a.Most, emit.LeastMost)
+		}
+		axes = append(axes, a)
+	}
+	return axes, nil
 }
 
 // weightName is a variable's name in the file. One that was given to [kiln.Vars] by itself has none of its own.
@@ -63,19 +109,27 @@ func (e *exporter) write(w io.Writer, eng *kiln.Engine) error {
 	if err := e.vars.Err(); err != nil {
 		return err
 	}
-	var drafts [len(emit.Sizes)]*emit.Draft
-	for i, size := range emit.Sizes {
+	axes, err := e.axes()
+	if err != nil {
+		return err
+	}
+	trials := emit.Trials(axes)
+	drafts := make([]*emit.Draft, len(trials))
+	for i, lengths := range trials {
 		program := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
-			drafts[i] = e.draft(g, size)
+			drafts[i] = e.draft(g, lengths)
 			g.Fail("only the trace is wanted")
 			return nil
 		})
 		err := program.Prepare(context.Background())
-		if program.Close(); drafts[i] == nil {
+		program.Close()
+		if drafts[i] == nil && lengths != nil {
+			return fmt.Errorf("with dynamic axes of the lengths %v: %w", lengths, err)
+		} else if drafts[i] == nil {
 			return err
 		}
 	}
-	g, err := emit.Merge(drafts)
+	g, err := emit.Merge(axes, drafts)
 	if err != nil {
 		return err
 	}
@@ -101,16 +155,17 @@ func (e *exporter) write(w io.Writer, eng *kiln.Engine) error {
 	return err
 }
 
-// draft traces the function for one size of batch.
-func (e *exporter) draft(g *kiln.Graph, size int) *emit.Draft {
+// draft traces the function for a length of each dynamic axis.
+func (e *exporter) draft(g *kiln.Graph, lengths []int) *emit.Draft {
 	b, graph := bridge.Node(g.Full(kiln.Bool, 0)).Builder(), &ir.Graph{}
+	b.Portable = true
 	var in []kiln.Tensor
 	var inputs []string
 	for i, v := range e.inputs {
 		t := ir.Type{DType: ir.DType(v.DType), Shape: slices.Clone(v.Shape)}
 		for axis, length := range t.Shape {
-			if length == -1 {
-				t.Shape[axis] = size
+			if length < 0 {
+				t.Shape[axis] = lengths[slices.Index(e.dynamic, length)]
 			}
 		}
 		in, inputs, graph.Inputs = append(in, bridge.Tensor(b.Input(i, t)).(kiln.Tensor)), append(inputs, v.Name), append(graph.Inputs, t)

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/onnx/arrays"
+	"github.com/kiln/kiln/internal/onnx/wire"
 	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/kaldi"
@@ -144,7 +145,8 @@ func TestExportRefuses(t *testing.T) {
 		"random numbers":          func(x kiln.Tensor) kiln.Tensor { return x.Add(x.Graph().Normal(2)) },
 		"assigns":                 func(x kiln.Tensor) kiln.Tensor { x.Graph().Assign(known, x.Sum()); return x },
 		"not among the variables": other.Forward,
-		"whole multiple":          func(x kiln.Tensor) kiln.Tensor { return x.Mean(0) },
+		"whole multiple":          func(x kiln.Tensor) kiln.Tensor { return x.Mul(1 / float64(x.Dim(0))) },
+		"of a dynamic axis":       func(x kiln.Tensor) kiln.Tensor { return x.Slice(0, 0, x.Dim(0)/2*2).Sum(0) },
 		"ops depend on the size":  func(x kiln.Tensor) kiln.Tensor { return x.CumSum(0) },
 	} {
 		wantError(t, onnx.Export(io.Discard, eng, forward(f), kiln.Vars(known), []onnx.Value{{Name: "x", DType: kiln.Float32, Shape: []int{-1, 2}}}), cause)
@@ -211,4 +213,63 @@ func TestExportKeepsIntegersExact(t *testing.T) {
 	got, err := runtimeResult(stem + ".0")
 	must(t, err)
 	same(t, got, i64(3, -7))
+}
+
+func TestExportDynamicAxes(t *testing.T) {
+	all, eng := exports{t.TempDir(), named{}}, enginetest.Open(t, "cpu")
+	for name, c := range map[string]struct {
+		model    nn.Layer
+		d        kiln.DType
+		declared []int
+		most     int
+		shapes   [][]int
+	}{
+		"gpt":    {models.NewGPT(11, 8, 16, 2, 2), kiln.Int32, []int{-1, -2}, 8, [][]int{{1, 1}, {3, 8}, {2, 5}}},
+		"tagger": {models.NewTagger(3, 5, 2, 4), kiln.Float32, []int{-1, -2, 3}, 0, [][]int{{1, 1, 3}, {5, 7, 3}}},
+		"resnet": {
+			models.NewResNet18(4, models.BaseWidth(4)), kiln.Float32, []int{-1, 3, -2, -3}, 0,
+			[][]int{{1, 3, 32, 32}, {2, 3, 45, 71}},
+		},
+		"mean": {
+			nn.Func(func(x kiln.Tensor) kiln.Tensor { return x.Reshape(-1, 2).Mean(0) }), kiln.Float32,
+			[]int{-2, -1, 2}, 512, [][]int{{3, 5, 2}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var file bytes.Buffer
+			x := []onnx.Value{{Name: "x", DType: c.d, Shape: c.declared}}
+			must(t, onnx.Export(&file, eng, forward(c.model), kiln.Vars(c.model), x, onnx.DynamicAxis(-2, "time", c.most)))
+			must(t, os.WriteFile(filepath.Join(all.folder, name+".onnx"), file.Bytes(), 0o666))
+			imported, err := onnx.Read(&file)
+			must(t, err)
+			for i, shape := range c.shapes {
+				in, stem := enginetest.Random(i, shape...), filepath.Join(all.folder, fmt.Sprint(name, ".", i))
+				if !c.d.IsFloat() {
+					in = enginetest.Indexes(i, 11, shape...)
+				}
+				all.wanted[stem] = enginetest.Run(t, eng, forward(c.model), []*kiln.Array{in})[0]
+				same(t, enginetest.Run(t, eng, imported.Apply, []*kiln.Array{in})[0], all.wanted[stem])
+				must(t, arrays.WriteFile(stem+".in", named{"x": in}))
+			}
+		})
+	}
+	t.Run("ONNXRuntime", all.compare)
+}
+
+func TestExportDeclaresAxes(t *testing.T) {
+	export := func(w io.Writer, shape []int, opts ...onnx.ExportOption) error {
+		x := []onnx.Value{{Name: "x", DType: kiln.Float32, Shape: shape}}
+		return onnx.Export(w, enginetest.Open(t, "cpu"), forward(nn.Func(kiln.Tensor.T)), kiln.Vars(struct{}{}), x, opts...)
+	}
+	var file bytes.Buffer
+	must(t, export(&file, []int{-1, 5, -2, -3}, onnx.DynamicAxis(-2, "time", 0)))
+	m, err := wire.Read(&file)
+	must(t, err)
+	if got := m.Graph.Outputs[0].String(); got != "f32[batch 5 axis3 time]" {
+		t.Errorf("the output is declared as %s", got)
+	}
+	wantError(t, export(io.Discard, []int{-1, -2, -3, -4, -5}), "the limit is 4")
+	wantError(t, export(io.Discard, []int{-1, 2}, onnx.DynamicAxis(-2, "time", 0)), "names the length -2")
+	wantError(t, export(io.Discard, []int{-1, -2}, onnx.DynamicAxis(-2, "batch", 0)), "two dynamic axes")
+	wantError(t, export(io.Discard, []int{-1, -2}, onnx.DynamicAxis(-2, "time", 3)), "at least 7")
 }

@@ -17,6 +17,8 @@ type Builder struct {
 	// with the body's results. That returns other nodes of the body whose values must outlast it: each is replaced
 	// by its sequence.
 	EnterLoop func(*Loop) (leave func(results []*Node) []**Node)
+	// Portable marks a trace that is exported, for which layers leave out what they do only for speed.
+	Portable bool
 
 	nodes []*Node
 }

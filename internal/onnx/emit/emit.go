@@ -1,5 +1,5 @@
-// Package emit turns traced graphs into ONNX's. A graph has fixed shapes, so a function with a batch axis is traced at
-// several sizes, and the numbers in which the results differ are written as functions of the batch.
+// Package emit turns traced graphs into ONNX's. A graph has fixed shapes, so a function with dynamic axes is traced at
+// several lengths, and the numbers in which the results differ are written as functions of those.
 package emit
 
 import (
@@ -13,7 +13,7 @@ import (
 // Opset is the version of the ops that are written.
 const Opset = 18
 
-// Draft is a graph for one size of batch. Its constants, and those of the graphs inside it, are kept apart.
+// Draft is a graph for one set of lengths. Its constants, and those of the graphs inside it, are kept apart.
 type Draft struct {
 	Graph     *wire.Graph
 	constants []*wire.Tensor

@@ -76,10 +76,26 @@ func (s *scope) primitive(n *ir.Node) string {
 	case ir.OpCast:
 		return s.cast(s.value(n.In[0]), n.In[0].DType, n.DType)
 	}
+	if sum := summed(n); sum != nil { // whose count may be dynamic
+		return s.op("ReduceMean", s.value(sum.In[0]), s.ints(sum.Attr.(ir.Reduce).Axes...))
+	}
 	if !n.Op.Elementwise() {
 		s.refuse(n.Name())
 	}
 	return s.elementwise(n)
+}
+
+// summed returns the sum that n divides by its count, or nil if n is not a mean.
+func summed(n *ir.Node) *ir.Node {
+	if n.Op != ir.OpMul || !n.DType.IsFloat() {
+		return nil
+	}
+	sum := n.In[0]
+	r, reduces := sum.Attr.(ir.Reduce)
+	if !reduces || r.Op != ir.OpAdd || sum.In[0].Size() == 0 || !n.In[1].IsConst(ir.ScalarOf(n.DType, 1/float64(sum.In[0].Size()/sum.Size())).F) {
+		return nil
+	}
+	return sum
 }
 
 func ones(n int) ir.Shape { return slices.Repeat(ir.Shape{1}, n) }
