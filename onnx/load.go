@@ -30,9 +30,10 @@ func (e *UnsupportedError) Error() string {
 	return "kiln does not support: " + strings.Join(e.Features, "; ")
 }
 
-// Load reads a model from a file. Weights that are stored in other files come only from its folder, or one below it.
-// If the model uses anything that kiln lacks, the error wraps an [*UnsupportedError]. Shapes that do not fit each other
-// are an error too, unless other lengths of the dynamic axes might mend that.
+// Load reads a model from a file. Weights that are stored in other files come only from its folder, or one below it;
+// if the model is a link, they may be links to files beside its target. If the model uses anything that kiln lacks, the
+// error wraps an [*UnsupportedError]. Shapes that do not fit each other are an error too, unless other lengths of the
+// dynamic axes might mend that.
 func Load(path string, opts ...Option) (*Model, error) {
 	parsed, err := wire.ReadFile(path)
 	if err != nil {

@@ -60,7 +60,8 @@ func (m *Model) Outputs() []Value {
 
 // Apply traces the model on a tensor for each input, and returns its outputs. It is a [kiln.Step].
 //
-// An input whose value decides a shape must be a constant of the trace; [Model.Compile] has no such limit.
+// An input whose value decides a shape must be a constant of the trace, and no shape may depend on a product or a
+// convolution; [Model.Compile] has no such limits.
 // The graph computes the same in training mode: batch norms and dropout stay as they were exported.
 func (m *Model) Apply(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 	if !m.loaded() {

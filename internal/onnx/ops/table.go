@@ -55,11 +55,16 @@ func (o op) marked(input int, mark string) bool {
 // Markdown lists the ops, and then the attributes of which only some values are supported.
 func Markdown() string {
 	names := slices.Sorted(maps.Keys(table))
+	standard := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return fusedOps[name].trace != nil })
 	var text strings.Builder
-	for line := range slices.Chunk(names, 8) {
+	for line := range slices.Chunk(standard, 8) {
 		text.WriteString(strings.Join(line, ", ") + ",\n")
 	}
-	list := strings.TrimSuffix(text.String(), ",\n") + ".\n\n| Op | Attribute | Supported values |\n|---|---|---|\n"
+	list := strings.TrimSuffix(text.String(), ",\n") + ".\n\nFrom ONNX Runtime's optimisers:\n\n"
+	for _, name := range slices.Sorted(maps.Keys(fusedOps)) {
+		list += "- " + name + "\n"
+	}
+	list += "\n| Op | Attribute | Supported values |\n|---|---|---|\n"
 	for _, name := range names {
 		for attr := range strings.FieldsSeq(table[name].attrs) {
 			if attr, values, ok := strings.Cut(strings.TrimPrefix(attr, "!"), "="); ok {
