@@ -32,7 +32,8 @@ func TestSpeltOutAttention(t *testing.T) {
 	}
 	triangle := func(upper int) []*wire.Node {
 		return []*wire.Node{
-			op("tri = Trilu ones", integer("upper", upper)), op("off = Equal tri zero"), op("bias = Where off low zero"),
+			op("tri = Trilu ones", integer("upper", upper)), op("off = Equal tri zero"),
+			op("bias = Where off low zero"),
 			op("b = Add s bias"), op("p = Softmax b"),
 		}
 	}
@@ -42,12 +43,15 @@ func TestSpeltOutAttention(t *testing.T) {
 	}{
 		"scaled before, NaNs zeroed": {"Scale:0.25", []*wire.Node{
 			op("k3 = Reshape k flat"), op("t3 = Transpose k3", list("perm", 0, 2, 1)), op("t = Reshape t3 whole"),
-			op("a = Mul x half"), op("b = Mul t half"), op("c = MatMul a b"), op("bias = Where hidden low zero"), op("d = Add c bias"),
+			op("a = Mul x half"), op("b = Mul t half"), op("c = MatMul a b"), op("bias = Where hidden low zero"),
+			op("d = Add c bias"),
 			op("e = Softmax d"), op("nan = IsNaN e"), op("p = Where nan zero e"),
 		}},
-		"filled, biased and scaled": {"Scale:2", []*wire.Node{op("a = Add k s"), op("b = Div a half"), op("c = Where hide low b"), op("p = Softmax c")}},
+		"filled, biased and scaled": {"Scale:2",
+			[]*wire.Node{op("a = Add k s"), op("b = Div a half"), op("c = Where hide low b"), op("p = Softmax c")}},
 		"three axes": {"Biased:true", []*wire.Node{
-			op("q3 = Reshape x flat"), op("t3 = Reshape keys flat"), op("a = MatMul q3 t3"), op("b = Reshape a whole"), op("c = Add b k"), op("p = Softmax c"),
+			op("q3 = Reshape x flat"), op("t3 = Reshape keys flat"), op("a = MatMul q3 t3"), op("b = Reshape a whole"),
+			op("c = Add b k"), op("p = Softmax c"),
 		}},
 		"causal":     {"Causal:true Biased:false", triangle(0)},
 		"looking on": {"Causal:false Biased:true", triangle(1)},
@@ -60,10 +64,14 @@ func TestSpeltOutAttention(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eng, in := enginetest.Open(t, "cpu"), []*kiln.Array{enginetest.Random(1, 2, 3, 4, 4)}
 			var dump strings.Builder
-			got := enginetest.Run(t, eng, load(t, graph(slices.Concat(head, c.nodes, []*wire.Node{op("y = MatMul p v")})...)).Apply, in, kiln.Dump(&dump))
-			want := enginetest.Run(t, eng, load(t, graph(slices.Concat(head, c.nodes, []*wire.Node{op("w = Max p zero"), op("y = MatMul w v")})...)).Apply, in)
+			model := func(tail ...*wire.Node) kiln.Step {
+				return load(t, graph(slices.Concat(head, c.nodes, tail)...)).Apply
+			}
+			got := enginetest.Run(t, eng, model(op("y = MatMul p v")), in, kiln.Dump(&dump))
+			want := enginetest.Run(t, eng, model(op("w = Max p zero"), op("y = MatMul w v")), in)
 			enginetest.Near(t, "y", got[0], want[0], enginetest.TolF32)
-			if found := regexp.MustCompile(`= Attention.*`).FindString(dump.String()); !strings.Contains(found, c.want) || (found == "") != (c.want == "") {
+			found := regexp.MustCompile(`= Attention.*`).FindString(dump.String())
+			if !strings.Contains(found, c.want) || (found == "") != (c.want == "") {
 				t.Errorf("the compiler was given %q, want %q", found, c.want)
 			}
 		})

@@ -29,7 +29,8 @@ func BenchmarkResNet50(b *testing.B) {
 			eng := enginetest.Open(b, device)
 			for _, precision := range []kiln.Precision{kiln.FP32, kiln.TF32, kiln.BF16} {
 				for _, batch := range []int{1, 16, 128} {
-					b.Run(fmt.Sprintf("%v/batch=%d/imported", precision, batch), inference(eng, imported, precision, batch))
+					b.Run(fmt.Sprintf("%v/batch=%d/imported", precision, batch),
+						inference(eng, imported, precision, batch))
 					b.Run(fmt.Sprintf("%v/batch=%d/native", precision, batch), inference(eng, native, precision, batch))
 				}
 			}

@@ -32,16 +32,20 @@ func runOn(t *testing.T, model *onnx.Model, in named) *kiln.Array {
 }
 
 func TestLoopOverASequence(t *testing.T) {
-	model := load(t, graph(op("rows = SplitToSequence x", integer("keepdims", 0)), op("n = SequenceLength rows"), op("none = SequenceEmpty"),
-		loop("all = Loop n - none", []string{"more", "longer"}, op("row = SequenceAt rows i"), op("longer = SequenceInsert s row")),
-		op("fewer = SequenceErase all"), op("y = ConcatFromSequence fewer", integer("axis", 1), integer("new_axis", 1))))
+	model := load(t, graph(op("rows = SplitToSequence x", integer("keepdims", 0)), op("n = SequenceLength rows"),
+		op("none = SequenceEmpty"),
+		loop("all = Loop n - none", []string{"more", "longer"}, op("row = SequenceAt rows i"),
+			op("longer = SequenceInsert s row")),
+		op("fewer = SequenceErase all"), op("y = ConcatFromSequence fewer", integer("axis", 1),
+			integer("new_axis", 1))))
 	got := runOn(t, model, named{"x": kiln.NewArray([]float32{1, 2, 3, 4, 5, 6}, 3, 2)})
 	enginetest.Near(t, "y", got, kiln.NewArray([]float32{1, 3, 2, 4}, 2, 2), 0)
 }
 
 func TestLoopUntilACondition(t *testing.T) {
 	g := graph(op("limit = Constant", integer("value_int", 20)), op("start = Less x limit"),
-		loop("last all = Loop - start x", []string{"again", "twice", "s"}, op("twice = Add s s"), op("again = Less twice limit")), op("y = Identity all"))
+		loop("last all = Loop - start x", []string{"again", "twice", "s"}, op("twice = Add s s"),
+			op("again = Less twice limit")), op("y = Identity all"))
 	model := load(t, g)
 	enginetest.Near(t, "y", runOn(t, model, named{"x": kiln.Scalar[float32](3)}), kiln.NewArray([]float32{3, 6, 12}), 0)
 	if !testing.Short() {
@@ -57,7 +61,8 @@ func TestIfWithUnlikeBranchesSpecialises(t *testing.T) {
 	g := graph(ifElse("y = If c", graph(op("a = Concat x x", integer("axis", 0))), graph(op("b = Neg x"))))
 	g.Inputs = []wire.Value{shaped("x", ir.F32, -1), shaped("c", ir.Bool)}
 	model, x := load(t, g), kiln.NewArray([]float32{3})
-	enginetest.Near(t, "then", runOn(t, model, named{"x": x, "c": kiln.Scalar(true)}), kiln.NewArray([]float32{3, 3}), 0)
+	enginetest.Near(t, "then", runOn(t, model, named{"x": x, "c": kiln.Scalar(true)}), kiln.NewArray([]float32{3, 3}),
+		0)
 	enginetest.Near(t, "else", runOn(t, model, named{"x": x, "c": kiln.Scalar(false)}), kiln.NewArray([]float32{-3}), 0)
 }
 
@@ -89,7 +94,8 @@ func TestShapeFaultsAtLoad(t *testing.T) {
 }
 
 func TestAxesThatMustDifferLoad(t *testing.T) {
-	g := graph(op("from = Shape past"), op("to = Shape x"), op("fresh = Slice x from to"), op("first = Constant", integer("value_int", 0)), op("y = Gather fresh first"))
+	g := graph(op("from = Shape past"), op("to = Shape x"), op("fresh = Slice x from to"),
+		op("first = Constant", integer("value_int", 0)), op("y = Gather fresh first"))
 	g.Inputs = []wire.Value{shaped("x", ir.F32, -1), shaped("past", ir.F32, -1)}
 	g.Inputs[1].Dims[0].Name = "seen"
 	got := runOn(t, load(t, g), named{"x": kiln.NewArray([]float32{1, 2, 3}), "past": kiln.NewArray([]float32{1, 2})})

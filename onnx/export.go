@@ -78,7 +78,8 @@ func (e *exporter) axes() (axes []emit.Axis, err error) {
 	}
 	for _, length := range slices.Sorted(maps.Keys(e.described)) {
 		if !slices.Contains(e.dynamic, length) {
-			return nil, fmt.Errorf("DynamicAxis names the length %d, and the inputs' negative ones are %v", length, e.dynamic)
+			return nil, fmt.Errorf("DynamicAxis names the length %d, and the inputs' negative ones are %v", length,
+				e.dynamic)
 		}
 	}
 	for _, length := range e.dynamic {
@@ -134,7 +135,8 @@ func (e *exporter) write(w io.Writer, eng *kiln.Engine) error {
 		return err
 	}
 	for name, v := range e.vars.All() {
-		if name = weightName(name); !e.used[name] {
+		name = weightName(name)
+		if !e.used[name] {
 			continue
 		}
 		value, err := eng.Get(v)
@@ -168,7 +170,8 @@ func (e *exporter) draft(g *kiln.Graph, lengths []int) *emit.Draft {
 				t.Shape[axis] = lengths[slices.Index(e.dynamic, length)]
 			}
 		}
-		in, inputs, graph.Inputs = append(in, bridge.Tensor(b.Input(i, t)).(kiln.Tensor)), append(inputs, v.Name), append(graph.Inputs, t)
+		in = append(in, bridge.Tensor(b.Input(i, t)).(kiln.Tensor))
+		inputs, graph.Inputs = append(inputs, v.Name), append(graph.Inputs, t)
 	}
 	weights := map[*ir.Node]string{}
 	for name, v := range e.vars.All() {
@@ -209,7 +212,8 @@ func (e *exporter) draft(g *kiln.Graph, lengths []int) *emit.Draft {
 func (e *exporter) outputNames(g *kiln.Graph, inputs []string, count int) []string {
 	outputs := e.outputs
 	for i := 0; e.outputs == nil && i < count; i++ {
-		if outputs = append(outputs, fmt.Sprint("output_", i)); count == 1 {
+		outputs = append(outputs, fmt.Sprint("output_", i))
+		if count == 1 {
 			outputs[0] = "output"
 		}
 	}

@@ -50,7 +50,8 @@ type exports struct {
 func (e exports) add(t *testing.T, model nn.Layer, d kiln.DType, shape ...int) {
 	eng, path := enginetest.Open(t, "cpu"), filepath.Join(e.folder, filepath.Base(t.Name()))
 	var file bytes.Buffer
-	if err := onnx.Export(&file, eng, forward(model), kiln.Vars(model), []onnx.Value{{Name: "x", DType: d, Shape: append([]int{-1}, shape...)}}); err != nil {
+	if err := onnx.Export(&file, eng, forward(model), kiln.Vars(model),
+		[]onnx.Value{{Name: "x", DType: d, Shape: append([]int{-1}, shape...)}}); err != nil {
 		t.Fatal(err)
 	}
 	if err := os.WriteFile(path+".onnx", file.Bytes(), 0o666); err != nil {
@@ -67,7 +68,8 @@ func (e exports) add(t *testing.T, model nn.Layer, d kiln.DType, shape ...int) {
 		}
 		stem := fmt.Sprint(path, ".", size)
 		e.wanted[stem] = enginetest.Run(t, eng, forward(model), []*kiln.Array{in})[0]
-		enginetest.Near(t, "output", enginetest.Run(t, eng, imported.Apply, []*kiln.Array{in})[0], e.wanted[stem], enginetest.TolF32)
+		enginetest.Near(t, "output", enginetest.Run(t, eng, imported.Apply, []*kiln.Array{in})[0], e.wanted[stem],
+			enginetest.TolF32)
 		if err := arrays.WriteFile(stem+".in", named{"x": in}); err != nil {
 			t.Fatal(err)
 		}
@@ -115,9 +117,10 @@ func TestExport(t *testing.T) {
 		model nn.Layer
 		shape []int
 	}{
-		"mlp":      {models.NewMLP(nn.Sigmoid, 5, 7, 3), []int{5}},
-		"cnn":      {models.NewCNN(1, 12, 12, 4), []int{1, 12, 12}},
-		"pixels":   {nn.Sequential{data.Normalize{Mean: []float64{0.1, 0.2}, Deviation: []float64{0.3, 0.1}}, models.NewCNN(2, 8, 8, 3), nn.Softmax(1)}, []int{2, 8, 8}},
+		"mlp": {models.NewMLP(nn.Sigmoid, 5, 7, 3), []int{5}},
+		"cnn": {models.NewCNN(1, 12, 12, 4), []int{1, 12, 12}},
+		"pixels": {nn.Sequential{data.Normalize{Mean: []float64{0.1, 0.2}, Deviation: []float64{0.3, 0.1}},
+			models.NewCNN(2, 8, 8, 3), nn.Softmax(1)}, []int{2, 8, 8}},
 		"c3d":      {models.NewC3D(3, 3, 4, 4), []int{3, 4, 8, 8}},
 		"resnet18": {models.NewResNet18(4, models.BaseWidth(4)), []int{3, 32, 32}},
 		"resnet50": {models.NewResNet50(4, models.BaseWidth(4)), []int{3, 32, 32}},
@@ -125,11 +128,15 @@ func TestExport(t *testing.T) {
 		"gpt":      {models.NewGPT(11, 8, 16, 2, 2), []int{8}},
 		"gru":      {nn.NewGRU(3, 5, nn.Bidirectional(), nn.BatchFirst()), []int{4, 3}},
 		"decoder": {nn.Sequential{
-			nn.NewConvTranspose2d(2, 4, 3, nn.Stride(2), nn.Padding(1), nn.OutputPadding(1)), nn.NewGroupNorm(2, 4), nn.ELU(1),
-			nn.AvgPool(3, nn.Stride(2), nn.Padding(1)), nn.Upsample(nn.ScaleFactor(2), nn.Interpolate()), nn.Softplus{Beta: 1, Threshold: 20},
+			nn.NewConvTranspose2d(2, 4, 3, nn.Stride(2), nn.Padding(1), nn.OutputPadding(1)), nn.NewGroupNorm(2, 4),
+			nn.ELU(1),
+			nn.AvgPool(3, nn.Stride(2), nn.Padding(1)), nn.Upsample(nn.ScaleFactor(2), nn.Interpolate()),
+			nn.Softplus{Beta: 1, Threshold: 20},
 		}, []int{2, 5, 4}},
-		"nnet1": {nn.Sequential{splice, nnet1(t, "<AffineTransform> <InputDim> 6 <OutputDim> 4\n<Softmax> <InputDim> 4 <OutputDim> 4\n")}, []int{2}},
-		"blstm": {nn.Sequential{splice, nnet1(t, "<BlstmProjected> <InputDim> 6 <OutputDim> 6 <CellDim> 5 <ParamRange> 0.5\n")}, []int{2}},
+		"nnet1": {nn.Sequential{splice, nnet1(t,
+			"<AffineTransform> <InputDim> 6 <OutputDim> 4\n<Softmax> <InputDim> 4 <OutputDim> 4\n")}, []int{2}},
+		"blstm": {nn.Sequential{splice, nnet1(t,
+			"<BlstmProjected> <InputDim> 6 <OutputDim> 6 <CellDim> 5 <ParamRange> 0.5\n")}, []int{2}},
 	} {
 		if testing.Short() && name != "tagger" && name != "nnet1" {
 			continue
@@ -149,7 +156,8 @@ func TestExportRefuses(t *testing.T) {
 		"of a dynamic axis":       func(x kiln.Tensor) kiln.Tensor { return x.Slice(0, 0, x.Dim(0)/2*2).Sum(0) },
 		"ops depend on the size":  func(x kiln.Tensor) kiln.Tensor { return x.CumSum(0) },
 	} {
-		wantError(t, onnx.Export(io.Discard, eng, forward(f), kiln.Vars(known), []onnx.Value{{Name: "x", DType: kiln.Float32, Shape: []int{-1, 2}}}), cause)
+		wantError(t, onnx.Export(io.Discard, eng, forward(f), kiln.Vars(known),
+			[]onnx.Value{{Name: "x", DType: kiln.Float32, Shape: []int{-1, 2}}}), cause)
 	}
 }
 
@@ -238,7 +246,8 @@ func TestExportDynamicAxes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var file bytes.Buffer
 			x := []onnx.Value{{Name: "x", DType: c.d, Shape: c.declared}}
-			must(t, onnx.Export(&file, eng, forward(c.model), kiln.Vars(c.model), x, onnx.DynamicAxis(-2, "time", c.most)))
+			must(t, onnx.Export(&file, eng, forward(c.model), kiln.Vars(c.model), x,
+				onnx.DynamicAxis(-2, "time", c.most)))
 			must(t, os.WriteFile(filepath.Join(all.folder, name+".onnx"), file.Bytes(), 0o666))
 			imported, err := onnx.Read(&file)
 			must(t, err)
@@ -259,7 +268,8 @@ func TestExportDynamicAxes(t *testing.T) {
 func TestExportDeclaresAxes(t *testing.T) {
 	export := func(w io.Writer, shape []int, opts ...onnx.ExportOption) error {
 		x := []onnx.Value{{Name: "x", DType: kiln.Float32, Shape: shape}}
-		return onnx.Export(w, enginetest.Open(t, "cpu"), forward(nn.Func(kiln.Tensor.T)), kiln.Vars(struct{}{}), x, opts...)
+		return onnx.Export(w, enginetest.Open(t, "cpu"), forward(nn.Func(kiln.Tensor.T)), kiln.Vars(struct{}{}), x,
+			opts...)
 	}
 	var file bytes.Buffer
 	must(t, export(&file, []int{-1, 5, -2, -3}, onnx.DynamicAxis(-2, "time", 0)))

@@ -36,11 +36,13 @@ func TestNumbersInAttributesCount(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it writes two million numbers")
 	}
-	_, err := onnx.Read(bytes.NewReader(encode(graph(op("y = Constant", &wire.Attr{Name: "value_ints", Kind: wire.KindInts, Ints: make([]int, wire.MaxItems)})))))
+	_, err := onnx.Read(bytes.NewReader(encode(graph(op("y = Constant",
+		&wire.Attr{Name: "value_ints", Kind: wire.KindInts, Ints: make([]int, wire.MaxItems)})))))
 	wantError(t, err, "numbers in attributes")
 }
 
-// FuzzLoad loads any bytes beside a file of weights, and traces what loads. Only errors that name the model may come of it.
+// FuzzLoad loads any bytes beside a file of weights, and traces what loads. Only errors that name the model may
+// come of it.
 func FuzzLoad(f *testing.F) {
 	external, w := graph(op("y = Add x w")), floats("w", 1, 2)
 	external.Initializers, w.Location = []*wire.Tensor{w}, "w.bin"
@@ -68,7 +70,9 @@ func FuzzLoad(f *testing.F) {
 		if fuzztest.Bounded(t, perByte*len(data)+traced, func() { model, err = onnx.Load(path) }); err == nil {
 			program := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 				for _, v := range model.Inputs() {
-					in = append(in, g.Full(v.DType, 1, slices.DeleteFunc(v.Shape, func(length int) bool { return length < 0 || length > 64 })...))
+					in = append(in, g.Full(v.DType, 1, slices.DeleteFunc(v.Shape, func(length int) bool {
+						return length < 0 || length > 64
+					})...))
 				}
 				model.Apply(g, in...)
 				return nil

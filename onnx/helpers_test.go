@@ -50,17 +50,21 @@ func shaped(name string, d ir.DType, shape ...int) wire.Value {
 }
 
 func floats(name string, values ...float32) *wire.Tensor {
-	return &wire.Tensor{Name: name, Element: wire.ElementOf(ir.F32), Type: ir.Type{Shape: ir.Shape{len(values)}}, Data: raw.Bytes(values)}
+	return &wire.Tensor{Name: name, Element: wire.ElementOf(ir.F32), Type: ir.Type{Shape: ir.Shape{len(values)}},
+		Data: raw.Bytes(values)}
 }
 
 // graph has the float input x, and the first output of its last node.
 func graph(nodes ...*wire.Node) *wire.Graph {
-	return &wire.Graph{Nodes: nodes, Inputs: []wire.Value{input("x", ir.F32)}, Outputs: []wire.Value{{Name: nodes[len(nodes)-1].Outputs[0]}}}
+	return &wire.Graph{Nodes: nodes, Inputs: []wire.Value{input("x", ir.F32)},
+		Outputs: []wire.Value{{Name: nodes[len(nodes)-1].Outputs[0]}}}
 }
 
 func ifElse(line string, then, otherwise *wire.Graph) *wire.Node {
 	then.Inputs, otherwise.Inputs = nil, nil
-	return op(line, &wire.Attr{Name: "then_branch", Kind: wire.KindGraph, Graph: then}, &wire.Attr{Name: "else_branch", Kind: wire.KindGraph, Graph: otherwise})
+	return op(line, &wire.Attr{Name: "then_branch", Kind: wire.KindGraph, Graph: then}, &wire.Attr{
+		Name: "else_branch", Kind: wire.KindGraph, Graph: otherwise,
+	})
 }
 
 func encode(g *wire.Graph) []byte { return (&wire.Model{Opset: 17, Graph: g}).Marshal() }

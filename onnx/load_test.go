@@ -17,7 +17,8 @@ import (
 )
 
 func TestAllThatIsUnsupportedIsListed(t *testing.T) {
-	g := graph(op("a = Relu x"), op("b = StringSplit a"), op("c = Relu b", integer("leak", 1)), op("d = Cast c", integer("to", 3)),
+	g := graph(op("a = Relu x"), op("b = StringSplit a"), op("c = Relu b", integer("leak", 1)),
+		op("d = Cast c", integer("to", 3)),
 		ifElse("y = If d", graph(op("e = ImageDecoder x")), graph(op("f = StringSplit x"))))
 	_, err := onnx.Read(bytes.NewReader(encode(g)))
 	want := []string{"attribute leak of Relu", "op ImageDecoder", "op StringSplit", "type int8"}
@@ -62,7 +63,8 @@ func TestExternalWeights(t *testing.T) {
 	folder := filepath.Join(outer, "model")
 	path := filepath.Join(folder, "model.onnx")
 	if err := errors.Join(os.Mkdir(folder, 0o777), os.WriteFile(filepath.Join(outer, "w.bin"), w.Data, 0o666),
-		os.WriteFile(filepath.Join(folder, "w.bin"), w.Data, 0o666), os.WriteFile(filepath.Join(folder, "short.bin"), w.Data[:7], 0o666)); err != nil {
+		os.WriteFile(filepath.Join(folder, "w.bin"), w.Data, 0o666),
+		os.WriteFile(filepath.Join(folder, "short.bin"), w.Data[:7], 0o666)); err != nil {
 		t.Fatal(err)
 	}
 	from := func(location string) (*onnx.Model, error) {
@@ -80,7 +82,8 @@ func TestExternalWeights(t *testing.T) {
 	got := enginetest.Run(t, enginetest.Open(t, "cpu"), model.Apply, []*kiln.Array{kiln.NewArray([]float32{10, 20})})
 	enginetest.Near(t, "y", got[0], kiln.NewArray([]float32{11, 22}), 0)
 
-	causes := map[string]string{"../w.bin": "outside", filepath.Join(outer, "w.bin"): "w.bin", "short.bin": "cut off", "absent.bin": "absent.bin"}
+	causes := map[string]string{"../w.bin": "outside", filepath.Join(outer, "w.bin"): "w.bin", "short.bin": "cut off",
+		"absent.bin": "absent.bin"}
 	if os.Symlink(filepath.Join("..", "w.bin"), filepath.Join(folder, "link.bin")) == nil {
 		causes["link.bin"] = "escapes"
 	}
@@ -95,7 +98,8 @@ func TestWeightsInTheHubsCache(t *testing.T) {
 	root, w, g := t.TempDir(), floats("w", 1, 2), graph(op("y = Add x w"))
 	blobs, snapshot := filepath.Join(root, "blobs"), filepath.Join(root, "snapshots", "1")
 	must(t, os.Mkdir(blobs, 0o777), os.MkdirAll(snapshot, 0o777))
-	must(t, os.WriteFile(filepath.Join(blobs, "b"), w.Data, 0o666), os.WriteFile(filepath.Join(root, "c"), w.Data, 0o666))
+	must(t, os.WriteFile(filepath.Join(blobs, "b"), w.Data, 0o666),
+		os.WriteFile(filepath.Join(root, "c"), w.Data, 0o666))
 	for name, target := range map[string]string{"model.onnx": "blobs/a", "model.onnx_data": "blobs/b", "other": "c"} {
 		if err := os.Symlink(filepath.Join("..", "..", target), filepath.Join(snapshot, name)); err != nil {
 			t.Skipf("needs symbolic links: %v", err)
@@ -103,7 +107,8 @@ func TestWeightsInTheHubsCache(t *testing.T) {
 	}
 	t.Chdir(snapshot)
 	for location, cause := range map[string]string{
-		"model.onnx_data": "", "./model.onnx_data": "", "other": "escapes", "b": "no such file", "../../blobs/b": "outside",
+		"model.onnx_data": "", "./model.onnx_data": "", "other": "escapes", "b": "no such file",
+		"../../blobs/b": "outside",
 	} {
 		g.Initializers, w.Location = []*wire.Tensor{w}, location
 		must(t, os.WriteFile(filepath.Join(blobs, "a"), encode(g), 0o666))

@@ -18,7 +18,9 @@ type named = map[string]*kiln.Array
 
 func TestWeightsAreVariables(t *testing.T) {
 	g := graph(op("y = BatchNormalization x bn.weight bn.bias bn.mean bn.var"))
-	g.Initializers = []*wire.Tensor{floats("bn.weight", 3), floats("bn.bias", 1), floats("bn.mean", 2), floats("bn.var", 4)}
+	g.Initializers = []*wire.Tensor{
+		floats("bn.weight", 3), floats("bn.bias", 1), floats("bn.mean", 2), floats("bn.var", 4),
+	}
 	model, err := kiln.Clone(load(t, g))
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +42,9 @@ func TestWeightsAreVariables(t *testing.T) {
 
 func TestExportersConstantsAreNotWeights(t *testing.T) {
 	g := graph(op("y = Sum x val_1 val_2 mask bias"))
-	g.Initializers = []*wire.Tensor{floats("val_1", 2), floats("val_2", 1, 2), floats("mask", 0, -math.MaxFloat32), floats("bias", 1)}
+	g.Initializers = []*wire.Tensor{
+		floats("val_1", 2), floats("val_2", 1, 2), floats("mask", 0, -math.MaxFloat32), floats("bias", 1),
+	}
 	if got := slices.Sorted(maps.Keys(load(t, g).Weights)); !slices.Equal(got, []string{"bias", "val_2"}) {
 		t.Errorf("the weights are %q", got)
 	}
@@ -104,7 +108,8 @@ func TestComposedFunctions(t *testing.T) {
 	x := []float32{-1e30, -50, -1, -0.999, -0.3, -1e-6, 0, 1e-20, 0.7, 1, 1.001, 20, 1e30}
 	eng := enginetest.Open(t, "cpu")
 	for name, f := range map[string]func(float64) float64{
-		"Asin": math.Asin, "Acos": math.Acos, "Atan": math.Atan, "Asinh": math.Asinh, "Acosh": math.Acosh, "Atanh": math.Atanh, "Cosh": math.Cosh,
+		"Asin": math.Asin, "Acos": math.Acos, "Atan": math.Atan, "Asinh": math.Asinh, "Acosh": math.Acosh,
+		"Atanh": math.Atanh, "Cosh": math.Cosh,
 	} {
 		want := make([]float32, len(x))
 		for i := range x {

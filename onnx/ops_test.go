@@ -30,7 +30,8 @@ func TestScatterReductions(t *testing.T) {
 			at[i], updates[i] = r.IntN(rows-1), float32(r.NormFloat64())
 			want[at[i]] = f(want[at[i]], updates[i])
 		}
-		all["ScatterElements by "+reduction] = is(f32(want...), named{"x": f32(x...), "at": i64(at...), "u": f32(updates...)},
+		all["ScatterElements by "+reduction] = is(f32(want...),
+			named{"x": f32(x...), "at": i64(at...), "u": f32(updates...)},
 			op("y = ScatterElements x at u", text("reduction", reduction)))
 		all["ScatterND by "+reduction] = is(of(want, rows, 1),
 			named{"x": of(x, rows, 1), "at": of(at, count, 1), "u": of(updates, count, 1)},
@@ -176,8 +177,8 @@ func TestRegionsOfAnySize(t *testing.T) {
 	}
 	all := examples{}
 	for _, mode := range []string{"half_pixel", "output_half_pixel"} {
-		all[mode] = is(nil, in, op("y = RoiAlign x rois images", integer("output_height", 2), integer("output_width", 3),
-			text("coordinate_transformation_mode", mode)))
+		all[mode] = is(nil, in, op("y = RoiAlign x rois images", integer("output_height", 2),
+			integer("output_width", 3), text("coordinate_transformation_mode", mode)))
 	}
 	for name, got := range all.onRuntime(t) {
 		all[name] = is(got, in, all[name].nodes...)

@@ -36,7 +36,9 @@ func rows(t *testing.T, file string, count int) map[string]*kiln.Array {
 }
 
 func TestPyTorchExports(t *testing.T) {
-	for name, composite := range map[string]string{"resnet": "Conv", "transformer_encoder": "Attention", "lstm_tagger": "Scan"} {
+	for name, composite := range map[string]string{
+		"resnet": "Conv", "transformer_encoder": "Attention", "lstm_tagger": "Scan",
+	} {
 		t.Run(name, func(t *testing.T) {
 			folder := testenv.Shared(t, "oracle", "onnx", name)
 			model, err := onnx.Load(filepath.Join(folder, "model.onnx"))

@@ -113,7 +113,8 @@ func TestALoopOnTheHostEnds(t *testing.T) {
 	program, x := load(t, g).Compile(enginetest.Open(t, "cpu")), f32(1)
 	out, err := program.Run(t.Context(), named{"x": x, "n": kiln.Scalar(0)})
 	must(t, err)
-	if same(t, out["y"], x); out["y"] == x {
+	same(t, out["y"], x)
+	if out["y"] == x {
 		t.Error("the result is the caller's own array")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -129,7 +130,8 @@ func TestOrderAndScope(t *testing.T) {
 	three := op("three = Constant", integer("value_int", 3))
 	examples{
 		"out of order": is(f32(-1, -4), in, op("y = Mul a x"), op("a = Neg x")),
-		"a branch reads a later value": is(f32(1, 2), in, ifElse("y = If c", graph(op("b = Neg a")), graph(op("d = Abs s"))),
+		"a branch reads a later value": is(f32(1, 2), in,
+			ifElse("y = If c", graph(op("b = Neg a")), graph(op("d = Abs s"))),
 			op("a = Neg x"), op("c = Equal three three"), three),
 		"a loop's input hides a value": is(f32(18, 36), in, three,
 			loop("z = Loop three - x", []string{"more", "twice"}, op("twice = Add s s")), op("y = Add z s")),

@@ -121,7 +121,8 @@ func (p *Program) call(ctx context.Context, part *ops.Part, values []held) ([]*k
 			if err != nil {
 				return nil, fmt.Errorf("%s: the input %q: %w", p.model.plan.File, part.Reads[i], err)
 			}
-			key, fixed[len(in)-1] = append(fmt.Append(key, arrays.TypeOf(a)), data...), arrays.New(arrays.TypeOf(a), data)
+			t := arrays.TypeOf(a)
+			key, fixed[len(in)-1] = append(fmt.Append(key, t), data...), arrays.New(t, data)
 		}
 	}
 	v, err := p.acquire(part, string(key), func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
@@ -147,7 +148,8 @@ func (p *Program) call(ctx context.Context, part *ops.Part, values []held) ([]*k
 func (p *Program) checkNames(inputs map[string]*kiln.Array) error {
 	var names, missing []string
 	for _, v := range p.model.plan.Inputs {
-		if names = append(names, v.Name); inputs[v.Name] == nil {
+		names = append(names, v.Name)
+		if inputs[v.Name] == nil {
 			missing = append(missing, v.Name)
 		}
 	}
@@ -186,7 +188,8 @@ func (p *Program) acquire(part *ops.Part, key string, step kiln.Step) (*variant,
 }
 
 func (v *variant) release() {
-	if v.users--; v.users == 0 {
+	v.users--
+	if v.users == 0 {
 		v.program.Close()
 	}
 }

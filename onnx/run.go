@@ -62,15 +62,15 @@ func (r *run) traced(ctx context.Context, part *ops.Part) (results []held, err e
 	if err != nil {
 		return nil, err
 	}
-	if part != r.parts[len(r.parts)-1] {
+	if part != r.parts[len(r.parts)-1] || part.HasLayout() {
 		err = arrays.Download(ctx, out)
 	}
 	layout := slices.Repeat([]int{ops.Single}, len(part.Gives))
 	if part.HasLayout() && err == nil {
-		err = arrays.Download(ctx, out[len(out)-1:])
-	}
-	if part.HasLayout() && err == nil {
 		layout, err = kiln.Data[int](out[len(out)-1])
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, length := range layout {
 		if length == ops.Single {
@@ -79,7 +79,7 @@ func (r *run) traced(ctx context.Context, part *ops.Part) (results []held, err e
 			results, out = append(results, held{out[:length], true}), out[length:]
 		}
 	}
-	return results, err
+	return results, nil
 }
 
 func (r *run) compute(_ context.Context, part *ops.Part) (results []held, err error) {

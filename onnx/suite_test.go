@@ -48,7 +48,8 @@ func TestONNXSuite(t *testing.T) {
 	engines, missing := map[string]*kiln.Engine{}, map[string]error{}
 	devices := []string{"cpu", "cuda"}
 	for _, device := range devices {
-		if engines[device], missing[device] = kiln.Open(device); missing[device] == nil {
+		engines[device], missing[device] = kiln.Open(device)
+		if missing[device] == nil {
 			defer engines[device].Close()
 		}
 	}

@@ -44,7 +44,8 @@ func Download(ctx context.Context, all []*kiln.Array) (err error) {
 }
 
 var fileTypes = [...]string{
-	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64", ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32", ir.F64: "F64",
+	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64", ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32",
+	ir.F64: "F64",
 }
 
 // ReadFile returns the tensors of a safetensors file, by name.
@@ -80,7 +81,9 @@ func Write(w io.Writer, named map[string]*kiln.Array, metadata map[string]string
 		if err != nil {
 			return err
 		}
-		tensors = append(tensors, safetensors.Tensor{Name: name, DType: fileTypes[a.DType()], Shape: a.Shape(), Data: data})
+		tensors = append(tensors, safetensors.Tensor{
+			Name: name, DType: fileTypes[a.DType()], Shape: a.Shape(), Data: data,
+		})
 	}
 	return safetensors.Write(w, tensors, metadata)
 }

@@ -44,7 +44,8 @@ func (s *scope) composite(n *ir.Node) []string {
 	case ir.Activation:
 		name = "Relu"
 	case ir.Softmax:
-		if name, args = "Softmax", append(args, intAttr("axis", c.Axis)); c.Log {
+		name, args = "Softmax", append(args, intAttr("axis", c.Axis))
+		if c.Log {
 			name = "LogSoftmax"
 		}
 	case *ir.Scan:
@@ -89,7 +90,9 @@ func (s *scope) scan(c *ir.Scan, in []*ir.Node) []string {
 	if c.Sequences == 0 {
 		g.Inputs = append(g.Inputs, declare(s.fresh("step"), ir.Type{DType: ir.I64}))
 	}
-	n.Attrs = []*wire.Attr{intAttr("num_scan_inputs", max(c.Sequences, 1)), {Name: "body", Kind: wire.KindGraph, Graph: g}}
+	n.Attrs = []*wire.Attr{
+		intAttr("num_scan_inputs", max(c.Sequences, 1)), {Name: "body", Kind: wire.KindGraph, Graph: g},
+	}
 	s.graph.Nodes = append(s.graph.Nodes, n)
 	results := slices.Clone(n.Outputs[c.States:])
 	for i := range c.States {

@@ -47,7 +47,9 @@ func (d *Draft) translate(g *ir.Graph, inputs, outputs []string) *wire.Graph {
 	guard := s.guard(results[len(outputs):])
 	for i, y := range results[:len(outputs)] {
 		x := guard(s.value(y))
-		s.graph.Nodes = append(s.graph.Nodes, &wire.Node{Op: "Identity", Inputs: []string{x}, Outputs: outputs[i : i+1]})
+		s.graph.Nodes = append(s.graph.Nodes, &wire.Node{
+			Op: "Identity", Inputs: []string{x}, Outputs: outputs[i : i+1],
+		})
 		s.graph.Outputs = append(s.graph.Outputs, declare(outputs[i], y.Type))
 	}
 	return s.graph
@@ -76,7 +78,8 @@ func (s *scope) value(n *ir.Node) string { return s.values(n)[0] }
 func (s *scope) values(n *ir.Node) []string {
 	if s.done[n] == nil {
 		outer := s.at
-		if s.at = n; n.Op == ir.OpComposite {
+		s.at = n
+		if n.Op == ir.OpComposite {
 			s.done[n] = s.composite(n)
 		} else {
 			s.done[n] = []string{s.primitive(n)}

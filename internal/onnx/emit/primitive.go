@@ -10,11 +10,14 @@ import (
 var (
 	sameMeaning = map[ir.Op]string{
 		ir.OpNeg: "Neg", ir.OpAbs: "Abs", ir.OpExp: "Exp", ir.OpLog: "Log", ir.OpSqrt: "Sqrt", ir.OpTanh: "Tanh",
-		ir.OpSigmoid: "Sigmoid", ir.OpErf: "Erf", ir.OpSin: "Sin", ir.OpCos: "Cos", ir.OpFloor: "Floor", ir.OpCeil: "Ceil",
-		ir.OpRound: "Round", ir.OpAdd: "Add", ir.OpSub: "Sub", ir.OpMul: "Mul", ir.OpDiv: "Div", ir.OpPow: "Pow",
-		ir.OpMax: "Max", ir.OpMin: "Min", ir.OpEq: "Equal", ir.OpLt: "Less", ir.OpLe: "LessOrEqual", ir.OpSelect: "Where",
+		ir.OpSigmoid: "Sigmoid", ir.OpErf: "Erf", ir.OpSin: "Sin", ir.OpCos: "Cos", ir.OpFloor: "Floor",
+		ir.OpCeil: "Ceil", ir.OpRound: "Round", ir.OpAdd: "Add", ir.OpSub: "Sub", ir.OpMul: "Mul", ir.OpDiv: "Div",
+		ir.OpPow: "Pow", ir.OpMax: "Max", ir.OpMin: "Min", ir.OpEq: "Equal", ir.OpLt: "Less", ir.OpLe: "LessOrEqual",
+		ir.OpSelect: "Where",
 	}
-	reductions = map[ir.Op]string{ir.OpAdd: "ReduceSum", ir.OpMul: "ReduceProd", ir.OpMax: "ReduceMax", ir.OpMin: "ReduceMin"}
+	reductions = map[ir.Op]string{
+		ir.OpAdd: "ReduceSum", ir.OpMul: "ReduceProd", ir.OpMax: "ReduceMax", ir.OpMin: "ReduceMin",
+	}
 )
 
 // arithmetic returns the type in which to compute. Runtimes have few ops on bools and bytes.
@@ -60,7 +63,8 @@ func (s *scope) primitive(n *ir.Node) string {
 		return s.gather(n)
 	case ir.OpScatter:
 		scatter := n.Attr.(ir.Scatter)
-		args := []any{s.value(n.In[0]), s.clamped(n.In[1], n.Shape[scatter.Axis]), s.value(n.In[2]), intAttr("axis", scatter.Axis)}
+		args := []any{s.value(n.In[0]), s.clamped(n.In[1], n.Shape[scatter.Axis]), s.value(n.In[2]),
+			intAttr("axis", scatter.Axis)}
 		if scatter.Add {
 			args = append(args, &wire.Attr{Name: "reduction", Kind: wire.KindString, Strings: []string{"add"}})
 		}
@@ -92,7 +96,11 @@ func summed(n *ir.Node) *ir.Node {
 	}
 	sum := n.In[0]
 	r, reduces := sum.Attr.(ir.Reduce)
-	if !reduces || r.Op != ir.OpAdd || sum.In[0].Size() == 0 || !n.In[1].IsConst(ir.ScalarOf(n.DType, 1/float64(sum.In[0].Size()/sum.Size())).F) {
+	if !reduces || r.Op != ir.OpAdd || sum.In[0].Size() == 0 {
+		return nil
+	}
+	count := sum.In[0].Size() / sum.Size()
+	if !n.In[1].IsConst(ir.ScalarOf(n.DType, 1/float64(count)).F) {
 		return nil
 	}
 	return sum
@@ -102,7 +110,8 @@ func ones(n int) ir.Shape { return slices.Repeat(ir.Shape{1}, n) }
 
 // count returns length numbers, step apart.
 func (s *scope) count(d ir.DType, start, length, step int) string {
-	return s.op("Range", s.number(d, float64(start)), s.number(d, float64(start+length*step)), s.number(d, float64(step)))
+	return s.op("Range", s.number(d, float64(start)), s.number(d, float64(start+length*step)),
+		s.number(d, float64(step)))
 }
 
 // unbroadcast returns what n repeats by NumPy's rule, which may be n itself.
@@ -114,7 +123,8 @@ func unbroadcast(n *ir.Node) *ir.Node {
 	for i, walk := range v.Walks {
 		axis := i - n.Rank() + x.Rank()
 		repeats := axis < 0 || x.Shape[axis] == 1
-		if repeats && walk.Step != 0 && n.Shape[i] > 1 || !repeats && (walk != ir.Walk{Axis: axis, Step: 1} || n.Shape[i] != x.Shape[axis] || v.Start[axis] != 0) {
+		if repeats && walk.Step != 0 && n.Shape[i] > 1 ||
+			!repeats && (walk != ir.Walk{Axis: axis, Step: 1} || n.Shape[i] != x.Shape[axis] || v.Start[axis] != 0) {
 			return n
 		}
 	}
@@ -165,7 +175,8 @@ func (s *scope) formula(op ir.Op, d ir.DType, args []any) string {
 		if d == ir.F64 {
 			small = 1e-6
 		}
-		return s.op("Where", s.op("Less", s.op("Abs", x), s.number(d, small)), near, s.op("Log", s.op("Add", x, s.number(d, 1))))
+		return s.op("Where", s.op("Less", s.op("Abs", x), s.number(d, small)), near,
+			s.op("Log", s.op("Add", x, s.number(d, 1))))
 	}
 	if sameMeaning[op] == "" {
 		s.refuse(op.String())
@@ -174,7 +185,8 @@ func (s *scope) formula(op ir.Op, d ir.DType, args []any) string {
 }
 
 func (s *scope) clamped(index *ir.Node, length int) string {
-	return s.op("Clip", s.cast(s.value(index), index.DType, ir.I64), s.number(ir.I64, 0), s.number(ir.I64, float64(length-1)))
+	return s.op("Clip", s.cast(s.value(index), index.DType, ir.I64), s.number(ir.I64, 0),
+		s.number(ir.I64, float64(length-1)))
 }
 
 func (s *scope) gather(n *ir.Node) string {

@@ -27,11 +27,13 @@ func (s *scope) view(n *ir.Node) string {
 		case 0:
 			x, places = s.slice(x, at, length, start, 1, 1), append(places, -1)
 		case 1:
-			x, places = s.slice(x, at, length, start, n.Shape[moving[0]], v.Walks[moving[0]].Step), append(places, moving[0])
+			x, places = s.slice(x, at, length, start, n.Shape[moving[0]], v.Walks[moving[0]].Step),
+				append(places, moving[0])
 		default:
 			index := s.number(ir.I64, float64(start))
 			for _, i := range moving {
-				index = s.op("Add", s.op("Unsqueeze", index, s.ints(-1)), s.count(ir.I64, 0, n.Shape[i], v.Walks[i].Step))
+				index = s.op("Add", s.op("Unsqueeze", index, s.ints(-1)),
+					s.count(ir.I64, 0, n.Shape[i], v.Walks[i].Step))
 			}
 			x, places = s.op("Gather", x, index, intAttr("axis", at)), append(places, moving...)
 		}

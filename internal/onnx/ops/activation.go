@@ -21,7 +21,9 @@ var activationOps = map[string]op{
 		}
 		return c.in[0].Activate(ir.GELU)
 	}),
-	"LeakyRelu": one("x", "alpha:f", func(c *call) *ir.Node { return below(c.in[0], c.in[0].Scale(c.float("alpha", 0.01))) }),
+	"LeakyRelu": one("x", "alpha:f", func(c *call) *ir.Node {
+		return below(c.in[0], c.in[0].Scale(c.float("alpha", 0.01)))
+	}),
 	"PRelu": one("x slope", "", func(c *call) *ir.Node {
 		x, slope := c.in[0], c.in[1]
 		if c.Opset < 7 && slope.Rank() == 1 && x.Rank() > 1 {

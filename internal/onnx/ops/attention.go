@@ -120,7 +120,8 @@ func rotary(c *call) *ir.Node {
 		first, second, pairs = x.Slice(3, 0, half, 2), x.Slice(3, 1, half, 2), 4
 	}
 	turned := stack(pairs, []*ir.Node{first.Mul(cos).Sub(second.Mul(sin)), first.Mul(sin).Add(second.Mul(cos))})
-	if turned = turned.Reshape(x.Shape.With(3, 2*half)...).Cast(x.DType); 2*half < x.Dim(3) {
+	turned = turned.Reshape(x.Shape.With(3, 2*half)...).Cast(x.DType)
+	if 2*half < x.Dim(3) {
 		turned = ir.Concat(3, turned, x.Slice(3, 2*half, x.Dim(3)-2*half, 1))
 	}
 	return c.joined(turned)

@@ -20,7 +20,8 @@ func (c *call) triangle(x *ir.Node, plane ir.Shape, depth int) (sides [2]ir.Scal
 	if depth == 0 || x.Rank() < 2 || !x.Shape[x.Rank()-2:].Equal(plane) {
 		return sides, false
 	}
-	if sides, ok = c.triangles[x]; ok {
+	sides, ok = c.triangles[x]
+	if ok {
 		return sides, true
 	}
 	if literal, listed := x.Attr.(*ir.Literal); listed && plane[1] > 1 {
@@ -41,7 +42,8 @@ func (c *call) triangle(x *ir.Node, plane ir.Shape, depth int) (sides [2]ir.Scal
 	}
 	in := make([][2]ir.Scalar, len(x.In))
 	for i := range in {
-		if in[i], ok = c.triangle(x.In[i], plane, depth-1); !ok {
+		in[i], ok = c.triangle(x.In[i], plane, depth-1)
+		if !ok {
 			return sides, false
 		}
 	}

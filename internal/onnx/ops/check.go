@@ -44,7 +44,8 @@ func (k *checker) fail(format string, args ...any) {
 func (k *checker) list() []string { return slices.Sorted(maps.Keys(k.lacking)) }
 
 func (k *checker) element(e wire.Element) {
-	if k.bfloat16 = k.bfloat16 || e.DType() == ir.BF16; !e.DType().Valid() {
+	k.bfloat16 = k.bfloat16 || e.DType() == ir.BF16
+	if !e.DType().Valid() {
 		k.lack("type %v", e)
 	}
 }
@@ -77,13 +78,15 @@ func (k *checker) graph(g *wire.Graph) {
 	}
 	for _, n := range g.Nodes {
 		for _, name := range n.Inputs {
-			if k.read[name] = true; name != "" && !k.defined[name] && !g.Sparse {
+			k.read[name] = true
+			if name != "" && !k.defined[name] && !g.Sparse {
 				k.fail("%s reads %q, which nothing before it defines: the graph has a cycle or lacks that value",
 					describe(n), name)
 			}
 		}
 		before := k.lacks
-		if k.node(n); k.lacks > before {
+		k.node(n)
+		if k.lacks > before {
 			k.refused[n] = true
 		}
 		for _, name := range n.Outputs {
@@ -91,7 +94,8 @@ func (k *checker) graph(g *wire.Graph) {
 		}
 	}
 	for _, v := range g.Outputs {
-		if k.read[v.Name] = true; !k.defined[v.Name] {
+		k.read[v.Name] = true
+		if !k.defined[v.Name] {
 			k.fail("nothing defines the output %q", v.Name)
 		}
 	}
@@ -174,7 +178,8 @@ func fits(n *wire.Node, g *wire.Graph) bool {
 	case "Scan":
 		return takes == len(n.Inputs) && gives == len(n.Outputs)
 	case "Loop":
-		return takes == len(n.Inputs) && takes >= 2 && gives == len(n.Outputs)+1 && gives >= takes-1 && !slices.Contains(n.Inputs[2:], "")
+		return takes == len(n.Inputs) && takes >= 2 && gives == len(n.Outputs)+1 && gives >= takes-1 &&
+			!slices.Contains(n.Inputs[2:], "")
 	}
 	return takes == 0 && gives == len(n.Outputs)
 }

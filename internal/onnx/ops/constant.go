@@ -32,7 +32,8 @@ var constantOps = map[string]op{
 	}),
 	"Shape": one("x^", "start:i end:i", func(c *call) *ir.Node {
 		shape := c.in[0].Shape
-		start, end := bound(c.int("start", 0), len(shape), 0, len(shape)), bound(c.int("end", len(shape)), len(shape), 0, len(shape))
+		start := bound(c.int("start", 0), len(shape), 0, len(shape))
+		end := bound(c.int("end", len(shape)), len(shape), 0, len(shape))
 		return c.intVector(slices.Clone(shape[start:max(start, end)])...)
 	}),
 	"Size": one("x^", "", func(c *call) *ir.Node { return c.b.Const(ir.I64, ir.Scalar{I: int64(c.in[0].Size())}) }),

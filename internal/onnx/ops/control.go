@@ -12,7 +12,8 @@ import (
 var controlOps = map[string]op{
 	"Loop": {"count?# cond?# state~?*", "!body:g", unlimited, unroll},
 	"If":   {"cond", "!then_branch:g !else_branch:g", unlimited, branch},
-	"Scan": {"x*", "!body:g !num_scan_inputs:i scan_input_axes=0 scan_output_axes=0 scan_input_directions=0 scan_output_directions=0", unlimited, scan},
+	"Scan": {"x*", "!body:g !num_scan_inputs:i scan_input_axes=0 scan_output_axes=0 scan_input_directions=0 " +
+		"scan_output_directions=0", unlimited, scan},
 }
 
 // branch traces one side of an If when the condition is known. Otherwise it computes both, and selects.
@@ -35,20 +36,24 @@ func branch(c *call) []*ir.Node {
 	var sides [][]*ir.Node
 	for i, side := range []*wire.Graph{then, otherwise} {
 		c.taken = reached.And(cond.Eq(cond.Scalar(float64(1 - i))))
-		if e := attempt(func() { sides = append(sides, c.graph(side)) }); e != nil && (c.trial == nil || !isSwitch(cond)) {
+		e := attempt(func() { sides = append(sides, c.graph(side)) })
+		if e != nil && (c.trial == nil || !isSwitch(cond)) {
 			panic(e)
 		}
 	}
-	if len(sides) == 2 && slices.EqualFunc(sides[0], sides[1], func(a, b *ir.Node) bool { return !isSequence(a) && a.Same(b.Type) }) {
+	alike := func(a, b *ir.Node) bool { return !isSequence(a) && a.Same(b.Type) }
+	if len(sides) == 2 && slices.EqualFunc(sides[0], sides[1], alike) {
 		for i, other := range sides[1] {
 			sides[0][i] = cond.Select(sides[0][i], other)
 		}
 		return sides[0]
 	}
 	if c.trial == nil {
-		c.b.Fail("its condition depends on the data, and its branches give %v and %v: they must agree", ir.Types(sides[0]), ir.Types(sides[1]))
+		c.b.Fail("its condition depends on the data, and its branches give %v and %v: they must agree",
+			ir.Types(sides[0]), ir.Types(sides[1]))
 	}
-	if c.trial.chosen = append(c.trial.chosen, c.node.Inputs[0]); sides == nil {
+	c.trial.chosen = append(c.trial.chosen, c.node.Inputs[0])
+	if sides == nil {
 		panic(unknown{})
 	}
 	return sides[0]
@@ -56,7 +61,9 @@ func branch(c *call) []*ir.Node {
 
 // isSwitch reports whether a condition follows from inputs of one element, such as a rate of sampling.
 func isSwitch(cond *ir.Node) bool {
-	return !slices.ContainsFunc(ir.Needed(cond), func(n *ir.Node) bool { return n.Op == ir.OpVar || n.Op == ir.OpInput && n.Size() > 1 })
+	return !slices.ContainsFunc(ir.Needed(cond), func(n *ir.Node) bool {
+		return n.Op == ir.OpVar || n.Op == ir.OpInput && n.Size() > 1
+	})
 }
 
 // unrollLimit is how many nodes the turns of all Loops may add up to.
@@ -72,7 +79,8 @@ func unroll(c *call) []*ir.Node {
 	rows := make([][]*ir.Node, len(body.Outputs)-len(carried))
 	for turn := 0; turn < count && (!conditional || c.knownInts(carried[0])[0] != 0); turn++ {
 		c.unrolled += 1 + len(body.Nodes)
-		c.require(c.unrolled <= unrollLimit, "with up to %d turns, the model's loops unroll to more than %d nodes", count, unrollLimit)
+		c.require(c.unrolled <= unrollLimit,
+			"with up to %d turns, the model's loops unroll to more than %d nodes", count, unrollLimit)
 		given := append([]*ir.Node{c.intVector(turn).Reshape()}, carried...)
 		for i, v := range Fed(body) {
 			c.values[v.Name] = given[i]
@@ -107,14 +115,15 @@ func scan(c *call) []*ir.Node {
 	body, states := c.node.Attr("body").Graph, len(c.in)-c.int("num_scan_inputs", 0)
 	defer func(outer bool) { c.looping = outer }(c.looping)
 	c.looping = true
-	last, ys := kiln.Scan(tensors(c.in[:states]), tensors(c.in[states:]), func(state, x []kiln.Tensor) (next, y []kiln.Tensor) {
-		given := slices.Concat(state, x)
-		for i, v := range Fed(body) {
-			c.values[v.Name] = node(given[i])
-		}
-		out := tensors(c.graph(body))
-		return out[:states], out[states:]
-	})
+	last, ys := kiln.Scan(tensors(c.in[:states]), tensors(c.in[states:]),
+		func(state, x []kiln.Tensor) (next, y []kiln.Tensor) {
+			given := slices.Concat(state, x)
+			for i, v := range Fed(body) {
+				c.values[v.Name] = node(given[i])
+			}
+			out := tensors(c.graph(body))
+			return out[:states], out[states:]
+		})
 	return nodes(slices.Concat(last, ys))
 }
 

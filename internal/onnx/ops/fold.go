@@ -24,7 +24,8 @@ func sources(x *ir.Node, limit int) []*ir.Node {
 	seen, queue := map[*ir.Node]bool{x: true}, []*ir.Node{x}
 	for i := 0; i < len(queue); i++ {
 		n := queue[i]
-		if limit -= max(n.Size(), 1); limit < 0 || n.Op == ir.OpInput || n.Op == ir.OpVar || n.Op == ir.OpRandom {
+		limit -= max(n.Size(), 1)
+		if limit < 0 || n.Op == ir.OpInput || n.Op == ir.OpVar || n.Op == ir.OpRandom {
 			return nil
 		}
 		for _, in := range n.In {
@@ -63,7 +64,8 @@ func (t *tracer) evaluate(x *ir.Node) []byte {
 		}
 		copies[n] = b.Clone(n, in...)
 	}
-	program, err := ref.Open().Compile(context.Background(), (&ir.Graph{Outputs: []*ir.Node{copies[x]}}).Collect(), backend.Options{})
+	program, err := ref.Open().Compile(context.Background(), (&ir.Graph{Outputs: []*ir.Node{copies[x]}}).Collect(),
+		backend.Options{})
 	if err == nil {
 		_, err = program.Run(context.Background(), nil, nil, []backend.Value{{Host: data}})
 	}

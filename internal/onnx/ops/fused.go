@@ -45,10 +45,13 @@ var fusedOps = map[string]op{
 		return c.lastAxisNorm(true, c.plus(c.in[0], 3, 1), c.in[2], c.in[0].Scalar(0))
 	}},
 	"com.microsoft.EmbedLayerNormalization": {
-		"ids segments? words places segment_table? scale shift mask? positions?", "epsilon:f mask_index_type=0|1", 3, embed,
+		"ids segments? words places segment_table? scale shift mask? positions?", "epsilon:f mask_index_type=0|1", 3,
+		embed,
 	},
 
-	"com.microsoft.Attention": {"x w b? mask? past? bias?", headAttrs + " qkv_hidden_sizes:I do_rotary=0", 2, packedAttention},
+	"com.microsoft.Attention": {
+		"x w b? mask? past? bias?", headAttrs + " qkv_hidden_sizes:I do_rotary=0", 2, packedAttention,
+	},
 	"com.microsoft.MultiHeadAttention": {
 		"q k v b? mask? bias? past_key? past_value?", headAttrs, 3, multiHeadAttention,
 	},

@@ -9,11 +9,13 @@ import (
 
 // A grid's last axis holds coordinates from -1 to 1, that of the image's last axis first.
 var gridOps = map[string]op{
-	"GridSample": one("x grid", "align_corners:i mode=nearest|linear|bilinear|cubic|bicubic padding_mode=zeros|border|reflection", gridSample),
+	"GridSample": one("x grid", "align_corners:i mode=nearest|linear|bilinear|cubic|bicubic "+
+		"padding_mode=zeros|border|reflection", gridSample),
 	"AffineGrid": one("theta size#", "align_corners:i", func(c *call) *ir.Node {
 		theta, size := c.in[0].Wide(), c.knownInts(c.in[1])
 		rank := len(size) - 2
-		c.require(rank > 0 && theta.Shape.Equal(ir.Shape{size[0], rank, rank + 1}), "%v does not fit the size %v", theta.Type, size)
+		c.require(rank > 0 && theta.Shape.Equal(ir.Shape{size[0], rank, rank + 1}),
+			"%v does not fit the size %v", theta.Type, size)
 		column := func(i int) *ir.Node {
 			return theta.Slice(2, i, 1, 1).Reshape(slices.Concat(size[:1], ones(rank), ir.Shape{rank})...)
 		}

@@ -24,7 +24,8 @@ var hostOps = map[string]op{
 	"Compress": one("x condition#", "axis:i", func(c *call) *ir.Node {
 		x, axis := c.alongAxis(c.in[0])
 		found := c.nonZero(c.in[1])
-		c.require(len(found) == 0 || slices.Max(found) < x.Dim(axis), "its condition is true past the end of %v", x.Type)
+		c.require(len(found) == 0 || slices.Max(found) < x.Dim(axis),
+			"its condition is true past the end of %v", x.Type)
 		return c.take(x, axis, found)
 	}),
 	"Unique":            {"x#", "axis:i sorted:i", 4, unique},
@@ -148,20 +149,24 @@ func (c *call) boxes(x *ir.Node) (boxes []box) {
 
 // suppress keeps, for each image and class, the boxes that overlap no kept one of a higher score.
 func suppress(c *call) *ir.Node {
-	c.require(c.in[1].Rank() == 3 && c.in[0].Shape.Equal(ir.Shape{c.in[1].Dim(0), c.in[1].Dim(2), 4}), misfit, c.types())
-	boxes, all, classes, count := c.boxes(c.in[0]), c.knownFloats(c.in[1]), c.in[1].Dim(1), c.in[1].Dim(2)
+	classes, count := c.in[1].Dim(1), c.in[1].Dim(2)
+	c.require(c.in[1].Rank() == 3 && c.in[0].Shape.Equal(ir.Shape{c.in[1].Dim(0), count, 4}), misfit, c.types())
+	boxes, all := c.boxes(c.in[0]), c.knownFloats(c.in[1])
 	most, limit := append(c.list(2, ""), 0)[0], float32(c.knownFloats(c.or(3, 0))[0])
 	least := c.knownFloats(c.or(4, math.Inf(-1)))[0]
 	c.require(0 <= limit && limit <= 1, "its threshold of overlap, %v, is not from 0 to 1", limit)
 	var chosen []int
 	for row := 0; row*count < len(all); row++ {
 		image, scores := row/classes, all[row*count:][:count]
-		order := slices.DeleteFunc(ir.Range(count), func(i int) bool { return c.optional(4) != nil && !(scores[i] > least) })
+		order := slices.DeleteFunc(ir.Range(count), func(i int) bool {
+			return c.optional(4) != nil && !(scores[i] > least)
+		})
 		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
 		var kept []box
 		for _, i := range order {
 			b := boxes[image*count+i]
-			if len(kept) < most && !slices.ContainsFunc(kept, func(other box) bool { return b.overlap(other) > limit }) {
+			hides := func(other box) bool { return b.overlap(other) > limit }
+			if len(kept) < most && !slices.ContainsFunc(kept, hides) {
 				kept, chosen = append(kept, b), append(chosen, image, row%classes, i)
 			}
 		}

@@ -12,7 +12,8 @@ var indexOps = map[string]op{
 		x, index := c.in[0], c.in[1]
 		axis := x.Axis(c.int("axis", 0))
 		shape := slices.Concat(x.Shape[:axis], index.Shape, x.Shape[axis+1:])
-		if index = c.position(index, x.Shape[axis]); index.Op == ir.OpConst && index.Size() == 1 {
+		index = c.position(index, x.Shape[axis])
+		if index.Op == ir.OpConst && index.Size() == 1 {
 			return x.Slice(axis, c.knownInts(index)[0], 1, 1).Reshape(shape...)
 		}
 		return x.Gather(axis, along(index, x, axis)).Reshape(shape...)
@@ -42,7 +43,8 @@ var indexOps = map[string]op{
 	}),
 	"ReverseSequence": one("x lengths", "batch_axis=0|1 time_axis=0|1", func(c *call) *ir.Node {
 		x, axis := c.in[0], c.int("time_axis", 0)
-		lengths, at := along(c.in[1], x, c.int("batch_axis", 1)), along(c.b.Iota(ir.I64, ir.Shape{x.Dim(axis)}, 0), x, axis)
+		lengths := along(c.in[1], x, c.int("batch_axis", 1))
+		at := along(c.b.Iota(ir.I64, ir.Shape{x.Dim(axis)}, 0), x, axis)
 		return x.Gather(axis, c.checked(at.Lt(lengths).Select(lengths.Sub(at).Shift(-1), at), x.Dim(axis)))
 	}),
 }

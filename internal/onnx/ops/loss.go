@@ -7,7 +7,9 @@ import (
 const lossAttrs = "ignore_index:i reduction=none|sum|mean"
 
 var lossOps = map[string]op{
-	"NegativeLogLikelihoodLoss": one("x target weight?", lossAttrs, func(c *call) *ir.Node { return c.likelihood(c.in[0]) }),
+	"NegativeLogLikelihoodLoss": one("x target weight?", lossAttrs, func(c *call) *ir.Node {
+		return c.likelihood(c.in[0])
+	}),
 	"SoftmaxCrossEntropyLoss": {"x target weight?", lossAttrs, 2, func(c *call) []*ir.Node {
 		logProbs := c.in[0].Softmax(1, true)
 		return []*ir.Node{c.likelihood(logProbs), logProbs}

@@ -21,11 +21,13 @@ var mathOps = map[string]op{
 	"Sinh":       formula(sinh),
 	"Cosh":       formula(func(x *ir.Node) *ir.Node { return halfExp(x).Add(halfExp(x.Neg())) }),
 	"Asin":       formula(func(x *ir.Node) *ir.Node { return angle(x, sqrt(x.Neg().Shift(1).Mul(x.Shift(1)))) }),
-	"Acos":       formula(func(x *ir.Node) *ir.Node { return angle(sqrt(x.Neg().Shift(1)), sqrt(x.Shift(1))).Scale(2) }),
-	"Atan":       formula(func(x *ir.Node) *ir.Node { return angle(clamp(x, -1e18, 1e18), x.Scalar(1)) }),
-	"Atanh":      formula(func(x *ir.Node) *ir.Node { return log1p(x).Sub(log1p(x.Neg())).Scale(0.5) }),
-	"Acosh":      formula(acosh),
-	"Asinh":      formula(asinh),
+	"Acos": formula(func(x *ir.Node) *ir.Node {
+		return angle(sqrt(x.Neg().Shift(1)), sqrt(x.Shift(1))).Scale(2)
+	}),
+	"Atan":  formula(func(x *ir.Node) *ir.Node { return angle(clamp(x, -1e18, 1e18), x.Scalar(1)) }),
+	"Atanh": formula(func(x *ir.Node) *ir.Node { return log1p(x).Sub(log1p(x.Neg())).Scale(0.5) }),
+	"Acosh": formula(acosh),
+	"Asinh": formula(asinh),
 	"IsInf": one("x", "detect_negative:i detect_positive:i", func(c *call) *ir.Node {
 		x := c.in[0]
 		is := func(name string, sign int) *ir.Node {

@@ -7,13 +7,17 @@ import (
 )
 
 var normOps = map[string]op{
-	"BatchNormalization": {"x scale bias mean var", "epsilon:f momentum:f training_mode:i is_test=1 spatial=1", 3, batchNorm},
+	"BatchNormalization": {
+		"x scale bias mean var", "epsilon:f momentum:f training_mode:i is_test=1 spatial=1", 3, batchNorm,
+	},
 	"LayerNormalization": {"x scale bias?", "axis:i epsilon:f stash_type=1", 3, func(c *call) []*ir.Node {
 		y, mean, variance := c.trailingNorm(false)
 		return []*ir.Node{y, mean.Cast(ir.F32), variance.Shift(c.epsilon()).Unary(ir.OpRsqrt).Cast(ir.F32)}
 	}},
-	"RMSNormalization":      one("x scale", "axis:i epsilon:f stash_type=1", rmsNorm),
-	"InstanceNormalization": one("x scale bias", "epsilon:f", func(c *call) *ir.Node { return c.groupNorm(c.in[0].Dim(1)) }),
+	"RMSNormalization": one("x scale", "axis:i epsilon:f stash_type=1", rmsNorm),
+	"InstanceNormalization": one("x scale bias", "epsilon:f", func(c *call) *ir.Node {
+		return c.groupNorm(c.in[0].Dim(1))
+	}),
 	"GroupNormalization": one("x scale bias", "epsilon:f !num_groups:i stash_type=1", func(c *call) *ir.Node {
 		return c.groupNorm(c.int("num_groups", 1))
 	}),
@@ -54,7 +58,8 @@ func (c *call) trailingNorm(rms bool) (y, mean, variance *ir.Node) {
 }
 
 func (c *call) normalize(norm ir.Norm, x, weight, bias *ir.Node) (y, mean, variance *ir.Node) {
-	c.require(x.DType.IsFloat() && c.broadcast(c.broadcast(x.Shape, weight.Shape), bias.Shape).Equal(x.Shape), misfit, c.types())
+	c.require(x.DType.IsFloat() && c.broadcast(c.broadcast(x.Shape, weight.Shape), bias.Shape).Equal(x.Shape), misfit,
+		c.types())
 	return norm.Of(x, weight, bias)
 }
 
@@ -62,7 +67,8 @@ func (c *call) normalize(norm ir.Norm, x, weight, bias *ir.Node) (y, mean, varia
 func (c *call) groupNorm(groups int) *ir.Node {
 	x := c.in[0]
 	grouped := x.Reshape(x.Dim(0), groups, x.Dim(1)/groups, x.Shape[2:].Size())
-	y, _, _ := c.normalize(ir.Norm{Axes: []int{2, 3}, Epsilon: c.epsilon()}, grouped, c.in[1].Reshape(1, groups, -1, 1), c.in[2].Reshape(1, groups, -1, 1))
+	y, _, _ := c.normalize(ir.Norm{Axes: []int{2, 3}, Epsilon: c.epsilon()}, grouped, c.in[1].Reshape(1, groups, -1, 1),
+		c.in[2].Reshape(1, groups, -1, 1))
 	return y.Reshape(x.Shape...)
 }
 
@@ -73,7 +79,8 @@ func batchNorm(c *call) []*ir.Node {
 		gain := channel(4).Shift(c.epsilon()).Unary(ir.OpRsqrt).Mul(channel(1))
 		return []*ir.Node{x.Wide().Sub(channel(3)).Mul(gain).Add(channel(2)).Cast(x.DType)}
 	}
-	y, mean, variance := c.normalize(ir.Norm{Axes: slices.Delete(ir.Range(x.Rank()), 1, 2), Epsilon: c.epsilon()}, x, channel(1), channel(2))
+	y, mean, variance := c.normalize(ir.Norm{Axes: slices.Delete(ir.Range(x.Rank()), 1, 2), Epsilon: c.epsilon()}, x,
+		channel(1), channel(2))
 	momentum := c.float("momentum", 0.9)
 	blend := func(old, batch *ir.Node) *ir.Node {
 		return old.Scale(momentum).Add(batch.Reshape(-1).Scale(1 - momentum)).Cast(old.DType)

@@ -43,7 +43,8 @@ func NewPlan(file string, m *wire.Model, outputs []string) (p *Plan, lacking []s
 	if m.Opset > NewestOpset {
 		k.lack("opset %d", m.Opset)
 	}
-	if k.graph(m.Graph); k.err != nil {
+	k.graph(m.Graph)
+	if k.err != nil {
 		return nil, nil, k.err
 	}
 	p = &Plan{Model: m, File: file, Inputs: Fed(m.Graph), Deciding: map[string]bool{}, read: k.read, unsigned: unsigned}
@@ -161,7 +162,7 @@ func (p *Plan) decide(g *wire.Graph, k *checker) {
 				}
 			}
 			p.decide(inner, k)
-			if n.Op == "Scan" && slices.ContainsFunc(Fed(inner), func(v wire.Value) bool { return p.Deciding[v.Name] }) {
+			if n.Op == "Scan" && anyOf(Names(Fed(inner)), p.Deciding) {
 				k.lack("a shape that depends on the step of a Scan")
 			}
 		}

@@ -52,7 +52,8 @@ const maxOrder = 256
 // determinant eliminates one column at a time, by the row in which that is largest.
 func determinant(c *call) *ir.Node {
 	x := c.in[0].Cast(ir.F64)
-	c.require(x.Dim(-1) == x.Dim(-2) && x.Dim(-1) <= maxOrder, "%v is not square, or has over %d rows", x.Type, maxOrder)
+	c.require(x.Dim(-1) == x.Dim(-2) && x.Dim(-1) <= maxOrder,
+		"%v is not square, or has over %d rows", x.Type, maxOrder)
 	y := x.Scalar(1).Broadcast(slices.Concat(leading(x), ones(2)))
 	for rest := x.Dim(-1) - 1; rest >= 0; rest-- {
 		best := x.Slice(-1, 0, 1, 1).Abs().ArgBest(ir.OpMax, -2)
@@ -113,7 +114,9 @@ func einsum(c *call) *ir.Node {
 	if !explicit {
 		letters := []rune(left)
 		slices.Sort(letters)
-		right = "..." + string(slices.DeleteFunc(letters, func(r rune) bool { return r < 'A' || strings.Count(left, string(r)) > 1 }))
+		right = "..." + string(slices.DeleteFunc(letters, func(r rune) bool {
+			return r < 'A' || strings.Count(left, string(r)) > 1
+		}))
 	}
 	result, y := spell(right, hidden), parts[0]
 	for i, next := range parts[1:] {
@@ -130,8 +133,10 @@ func einsum(c *call) *ir.Node {
 func (c *call) diagonal(x *ir.Node, labels []rune) labelled {
 	for second := len(labels) - 1; second > 0; second-- {
 		if first := slices.Index(labels, labels[second]); first < second {
-			c.require(x.Shape[first] == x.Shape[second], "%v has no diagonal along axes %d and %d", x.Type, first, second)
-			x, labels = x.Gather(second, along(c.b.Iota(ir.I32, x.Shape[first:first+1], 0), x, first)).Squeeze(second), slices.Delete(labels, second, second+1)
+			c.require(x.Shape[first] == x.Shape[second],
+				"%v has no diagonal along axes %d and %d", x.Type, first, second)
+			x, labels = x.Gather(second, along(c.b.Iota(ir.I32, x.Shape[first:first+1], 0), x, first)).Squeeze(second),
+				slices.Delete(labels, second, second+1)
 		}
 	}
 	return labelled{x, labels}
@@ -154,7 +159,8 @@ func (l labelled) only(keep []rune) labelled {
 func (l labelled) arranged(labels []rune) *ir.Node {
 	order := make([]int, len(labels))
 	for i, label := range labels {
-		if order[i] = slices.Index(l.labels, label); order[i] < 0 {
+		order[i] = slices.Index(l.labels, label)
+		if order[i] < 0 {
 			l.x.Builder().Fail("no input has the label %q", label)
 		}
 	}
@@ -180,10 +186,12 @@ func contract(a, b labelled, later []rune) labelled {
 			columns = append(columns, label)
 		}
 	}
-	x, y, n := a.arranged(slices.Concat(batch, rows, inner)), b.arranged(slices.Concat(batch, inner, columns)), len(batch)
+	x, y, n := a.arranged(slices.Concat(batch, rows, inner)), b.arranged(slices.Concat(batch, inner, columns)),
+		len(batch)
 	matrix := func(m *ir.Node, split int) *ir.Node {
 		return m.Reshape(append(m.Shape[:n:n], m.Shape[n:split].Size(), m.Shape[split:].Size())...)
 	}
 	z := product(matrix(x, n+len(rows)), matrix(y, n+len(inner)))
-	return labelled{z.Reshape(slices.Concat(z.Shape[:n], x.Shape[n:n+len(rows)], y.Shape[n+len(inner):])...), slices.Concat(batch, rows, columns)}
+	return labelled{z.Reshape(slices.Concat(z.Shape[:n], x.Shape[n:n+len(rows)], y.Shape[n+len(inner):])...),
+		slices.Concat(batch, rows, columns)}
 }

@@ -9,13 +9,16 @@ import (
 
 const (
 	recurrentInputs = "x w r b? lengths? h?"
-	recurrentAttrs  = "hidden_size:i clip:f layout=0|1 direction=forward|reverse|bidirectional activations=Sigmoid|Tanh|Relu "
+	recurrentAttrs  = "hidden_size:i clip:f layout=0|1 direction=forward|reverse|bidirectional " +
+		"activations=Sigmoid|Tanh|Relu "
 )
 
 var recurrentOps = map[string]op{
-	"RNN":  {recurrentInputs, recurrentAttrs, 2, recurrence{1, 1, []string{"Tanh"}, (*sweep).plainCell}.trace},
-	"GRU":  {recurrentInputs, recurrentAttrs + "linear_before_reset:i", 2, recurrence{3, 1, []string{"Sigmoid", "Tanh"}, (*sweep).gruCell}.trace},
-	"LSTM": {recurrentInputs + " c? peepholes?", recurrentAttrs + "input_forget=0", 3, recurrence{4, 2, []string{"Sigmoid", "Tanh", "Tanh"}, (*sweep).lstmCell}.trace},
+	"RNN": {recurrentInputs, recurrentAttrs, 2, recurrence{1, 1, []string{"Tanh"}, (*sweep).plainCell}.trace},
+	"GRU": {recurrentInputs, recurrentAttrs + "linear_before_reset:i", 2,
+		recurrence{3, 1, []string{"Sigmoid", "Tanh"}, (*sweep).gruCell}.trace},
+	"LSTM": {recurrentInputs + " c? peepholes?", recurrentAttrs + "input_forget=0", 3,
+		recurrence{4, 2, []string{"Sigmoid", "Tanh", "Tanh"}, (*sweep).lstmCell}.trace},
 }
 
 // recurrence is a kind of recurrent layer. Its cell returns the next state, given the input's share of the gates.
@@ -50,7 +53,8 @@ func (r recurrence) trace(c *call) []*ir.Node {
 	if a := c.node.Attr("activations"); a != nil {
 		names = a.Strings
 	}
-	c.require(x.Rank() == 3 && x.Size() > 0 && c.in[2].Shape.Equal(ir.Shape{directions, r.gates * hidden, c.int("hidden_size", hidden)}) &&
+	c.require(x.Rank() == 3 && x.Size() > 0 &&
+		c.in[2].Shape.Equal(ir.Shape{directions, r.gates * hidden, c.int("hidden_size", hidden)}) &&
 		len(names) >= directions*len(r.activations), "its attributes and inputs %s do not fit each other", c.types())
 	results := make([][]*ir.Node, 1+r.states)
 	for d := range directions {

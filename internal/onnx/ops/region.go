@@ -11,7 +11,8 @@ import (
 var regionOps = map[string]op{
 	"RoiAlign": one("x rois images", "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max "+
 		"output_height:i output_width:i sampling_ratio:i spatial_scale:f", roiAlign),
-	"DeformConv": one("x w offset b? mask?", "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I", deformConv),
+	"DeformConv": one("x w offset b? mask?", "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I",
+		deformConv),
 }
 
 // neighbours returns the two elements around a position. Those outside the axis are not present.
@@ -66,18 +67,21 @@ func roiAlign(c *call) *ir.Node {
 		if most <= 0 { // about one for each pixel
 			samples = bin.Unary(ir.OpCeil).Binary(ir.OpMax, bin.Scalar(0))
 			widest := slices.Max(append(c.knownFloats(samples), 1))
-			c.require(widest <= maxSamples, "a bin of a region is %v pixels wide, and the limit is %d", widest, maxSamples)
+			c.require(widest <= maxSamples,
+				"a bin of a region is %v pixels wide, and the limit is %d", widest, maxSamples)
 			most = int(widest)
 		}
 		sample := c.b.Iota(bin.DType, ones(6).With(4+axis, most), 4+axis)
-		at := c.b.Iota(bin.DType, ones(6).With(2+axis, bins), 2+axis).Add(sample.Shift(0.5).Div(samples)).Mul(bin).Add(start)
+		place := c.b.Iota(bin.DType, ones(6).With(2+axis, bins), 2+axis)
+		at := place.Add(sample.Shift(0.5).Div(samples)).Mul(bin).Add(start)
 		sides[axis] = neighbours(clamp(at, 0, float64(length-1)), length)
 		for i, t := range sides[axis] {
 			sides[axis][i].present = t.present.And(clamp(at, -1, float64(length)).Eq(at))
 		}
 		counted, count = counted.And(sample.Lt(samples)), count.Mul(samples)
 	}
-	taps, image := cross(sides[0], sides[1], x.Dim(3)), c.checked(c.in[2], x.Dim(0)).Reshape(rois.Dim(0), 1, 1, 1, 1, 1)
+	taps := cross(sides[0], sides[1], x.Dim(3))
+	image := c.checked(c.in[2], x.Dim(0)).Reshape(rois.Dim(0), 1, 1, 1, 1, 1)
 	for i, t := range taps {
 		taps[i].at = t.at.Add(image.Scale(float64(x.Shape[2:].Size())))
 	}
@@ -113,8 +117,8 @@ func deformConv(c *call) *ir.Node {
 	if mask := c.optional(4); mask != nil {
 		columns = columns.Mul(mask.Reshape(images, offsetGroups, 1, -1))
 	}
-	y := weight.Reshape(groups, weight.Dim(0)/groups, -1).MatMul(columns.Cast(x.DType).Reshape(images, groups, -1, out.Size()))
-	y = y.Reshape(images, weight.Dim(0), out[0], out[1])
+	columns = columns.Cast(x.DType).Reshape(images, groups, -1, out.Size())
+	y := weight.Reshape(groups, weight.Dim(0)/groups, -1).MatMul(columns).Reshape(images, weight.Dim(0), out[0], out[1])
 	if b := c.optional(3); b != nil {
 		return y.Add(along(b, y, 1))
 	}

@@ -16,7 +16,7 @@ import (
 // guess gives lengths to dynamic axes: the first, and how much longer each of another name is than the one before.
 type guess struct{ first, step int }
 
-// guesses are what a rehearsal tries. A fault may be the guess's own, so it counts only if it reads the same under each.
+// guesses are what a rehearsal tries. A fault may be the guess's own, so it counts only if each gives it.
 var guesses = []guess{{64, 0}, {1, 0}, {16000, 1000}, {4000, -300}}
 
 // shapes returns a shape for each input.
@@ -125,7 +125,8 @@ const rehearsed = "rehearsal"
 func attempt(part func()) (e *ir.Error) {
 	defer func() {
 		cause := recover()
-		if e, _ = cause.(*ir.Error); e == nil && cause != nil {
+		e, _ = cause.(*ir.Error)
+		if e == nil && cause != nil {
 			panic(cause)
 		}
 	}()

@@ -19,7 +19,8 @@ var resizeOps = map[string]op{
 // resize works on one axis at a time, from tables of positions and weights that the host makes.
 func resize(c *call) *ir.Node {
 	x, sizes, input := c.in[0], c.list(3, ""), 2
-	transform, rounding := c.text("coordinate_transformation_mode", "half_pixel"), c.text("nearest_mode", "round_prefer_floor")
+	transform := c.text("coordinate_transformation_mode", "half_pixel")
+	rounding := c.text("nearest_mode", "round_prefer_floor")
 	if c.Opset < 11 {
 		input, transform, rounding = 1, "asymmetric", "floor"
 	}
@@ -30,7 +31,8 @@ func resize(c *call) *ir.Node {
 		scales = c.knownFloats(c.in[input])
 	}
 	axes := c.ints("axes", ir.Range(x.Rank())...)
-	c.require(len(scales)+len(sizes) == len(axes) && len(scales)*len(sizes) == 0, "it needs either scales or sizes, for %d axes", len(axes))
+	c.require(len(scales)+len(sizes) == len(axes) && len(scales)*len(sizes) == 0,
+		"it needs either scales or sizes, for %d axes", len(axes))
 	stretches, inside := make([]stretch, len(axes)), c.b.Full(ir.Bool, 1)
 	for i, axis := range axes {
 		s := stretch{from: x.Dim(axis), transform: transform, region: [2]float64{0, 1}}
@@ -176,7 +178,8 @@ func (c *call) interpolate(x *ir.Node, axis int, s stretch) *ir.Node {
 			if at != inside && c.flag("exclude_outside") {
 				weight = 0
 			}
-			from[tap], weights[tap], totals[i] = append(from[tap], inside), append(weights[tap], weight), totals[i]+weight
+			from[tap], weights[tap] = append(from[tap], inside), append(weights[tap], weight)
+			totals[i] += weight
 		}
 	}
 	var terms []*ir.Node

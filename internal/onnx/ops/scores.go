@@ -33,7 +33,8 @@ func (s scores) align(x, y *ir.Node) *ir.Node {
 
 // number returns the value of a tensor whose elements are one known float.
 func number(x *ir.Node) (float64, bool) {
-	if x = x.Base(); x.Op == ir.OpConst && x.DType.IsFloat() {
+	x = x.Base()
+	if x.Op == ir.OpConst && x.DType.IsFloat() {
 		return x.Attr.(ir.Scalar).F, true
 	}
 	return 0, false
@@ -52,7 +53,8 @@ func (c *call) noteScores(y *ir.Node) {
 		return
 	}
 	for i, x := range c.in {
-		if s, ok := c.scores[x]; ok && x != y && x.Size() == y.Size() && x.Dim(-1) == y.Dim(-1) && x.Dim(-2) == y.Dim(-2) && c.advance(&s, i, y) {
+		if s, ok := c.scores[x]; ok && x != y && x.Size() == y.Size() && x.Dim(-1) == y.Dim(-1) &&
+			x.Dim(-2) == y.Dim(-2) && c.advance(&s, i, y) {
 			c.scores[y] = s
 			return
 		}
@@ -70,7 +72,8 @@ func (c *call) advance(s *scores, i int, y *ir.Node) bool {
 		fill, constant := number(c.in[3-i])
 		if cond := c.in[0]; s.soft {
 			s.zeroed = true
-			return constant && fill == 0 && i == 2 && cond.Op == ir.OpNe && cond.In[0] == c.in[2] && cond.In[1] == c.in[2]
+			return constant && fill == 0 && i == 2 && cond.Op == ir.OpNe && cond.In[0] == c.in[2] &&
+				cond.In[1] == c.in[2]
 		} else if !constant || !(fill < -1e30) || y.DType != s.q.DType {
 			return false
 		}
@@ -103,7 +106,8 @@ func (c *call) advance(s *scores, i int, y *ir.Node) bool {
 		if op == "Div" {
 			factor = 1 / factor
 		}
-		if s.scale *= factor; s.bias != nil {
+		s.scale *= factor
+		if s.bias != nil {
 			s.bias = s.bias.Scale(factor)
 		}
 		return constant
@@ -116,8 +120,8 @@ func (c *call) advance(s *scores, i int, y *ir.Node) bool {
 // attend returns weights times v as one composite, or nil if the weights are not attention's.
 func (c *call) attend(weights, v *ir.Node) *ir.Node {
 	s := c.scores[weights]
-	if !s.soft || weights.Size() == 0 || v.Rank() != weights.Rank() || !fitsIn(v, s.q.DType) || weights.DType != v.DType ||
-		!leading(v).Equal(leading(weights)) || v.Dim(-2) != weights.Dim(-1) {
+	if !s.soft || weights.Size() == 0 || v.Rank() != weights.Rank() || !fitsIn(v, s.q.DType) ||
+		weights.DType != v.DType || !leading(v).Equal(leading(weights)) || v.Dim(-2) != weights.Dim(-1) {
 		return nil
 	}
 	q, a := unscaled(s.q)
@@ -126,10 +130,13 @@ func (c *call) attend(weights, v *ir.Node) *ir.Node {
 	if !(attention.Scale > 0) || math.IsInf(attention.Scale, 0) {
 		return nil
 	}
-	in := []*ir.Node{q, transposed(keys), narrowed(v, q.DType).Reshape(slices.Concat(leading(q), v.Shape[v.Rank()-2:])...)}
+	in := []*ir.Node{
+		q, transposed(keys), narrowed(v, q.DType).Reshape(slices.Concat(leading(q), v.Shape[v.Rank()-2:])...),
+	}
 	if s.bias != nil {
 		attention.Causal = c.isCausal(s.bias, weights)
-		if attention.Biased = !attention.Causal; attention.Biased && q.Rank() > 4 {
+		attention.Biased = !attention.Causal
+		if attention.Biased && q.Rank() > 4 {
 			s.bias = s.bias.Broadcast(slices.Concat(q.Shape[:q.Rank()-3], s.bias.Shape[q.Rank()-3:]))
 		}
 	}
@@ -212,7 +219,8 @@ func transposed(x *ir.Node) *ir.Node {
 		return y
 	}
 	view, flat := x.In[0].Attr.(ir.View), x.In[0].In[0]
-	if flat.Op == ir.OpReshape && flat.In[0].Shape.Equal(y.Shape) && flat.Shape.Equal(ir.Shape{leading(y).Size(), y.Dim(-2), y.Dim(-1)}) &&
+	if flat.Op == ir.OpReshape && flat.In[0].Shape.Equal(y.Shape) &&
+		flat.Shape.Equal(ir.Shape{leading(y).Size(), y.Dim(-2), y.Dim(-1)}) &&
 		slices.Equal(view.Walks, []ir.Walk{{Axis: 0, Step: 1}, {Axis: 2, Step: 1}, {Axis: 1, Step: 1}}) {
 		return flat.In[0]
 	}

@@ -9,7 +9,9 @@ import (
 // A sequence lasts only while tracing, as a tuple of its tensors.
 var sequenceOps = map[string]op{
 	// No value is optional, so only one that is left out has no element.
-	"OptionalHasElement": one("x?~^", "", func(c *call) *ir.Node { return c.b.Full(ir.Bool, float64(len(reads(c.node)))) }),
+	"OptionalHasElement": one("x?~^", "", func(c *call) *ir.Node {
+		return c.b.Full(ir.Bool, float64(len(reads(c.node))))
+	}),
 	"OptionalGetElement": one("x~", "", func(c *call) *ir.Node { return c.in[0] }),
 
 	"SequenceEmpty":     one("", "dtype:d", func(c *call) *ir.Node { return c.b.Tuple() }),
@@ -36,7 +38,8 @@ var sequenceOps = map[string]op{
 		axis := x.Axis(c.int("axis", 0))
 		if sizes == nil || c.in[1].Rank() == 0 {
 			each := append(sizes, 1)[0]
-			c.require(each > 0 && x.Shape[axis]/each <= unrollLimit, "%v cannot be split into up to %d parts of %d", x.Type, unrollLimit, each)
+			c.require(each > 0 && x.Shape[axis]/each <= unrollLimit,
+				"%v cannot be split into up to %d parts of %d", x.Type, unrollLimit, each)
 			sizes = evenly(x.Shape[axis], each, (x.Shape[axis]+each-1)/each)
 		}
 		parts := c.parts(x, axis, sizes)
@@ -53,7 +56,8 @@ func isSequence(x *ir.Node) bool { return x != nil && x.Op == ir.OpTuple }
 func (c *call) member(input, extra int) int {
 	length := len(c.in[0].In)
 	at := append(c.list(input, ""), length+extra-1)[0]
-	c.require(-length <= at && at < length+extra && length+extra > 0, "position %d is outside a sequence of %d", at, length)
+	c.require(-length <= at && at < length+extra && length+extra > 0,
+		"position %d is outside a sequence of %d", at, length)
 	return bound(at, length, 0, length)
 }
 

@@ -28,7 +28,8 @@ var shapeOps = map[string]op{
 		if axes := c.list(1, "axes"); len(axes) > 0 {
 			return c.in[0].Squeeze(axes...)
 		}
-		return c.in[0].Reshape(slices.DeleteFunc(slices.Clone(c.in[0].Shape), func(length int) bool { return length == 1 })...)
+		return c.in[0].Reshape(slices.DeleteFunc(slices.Clone(c.in[0].Shape),
+			func(length int) bool { return length == 1 })...)
 	}),
 	"Unsqueeze": one("x axes?#", "axes:I", func(c *call) *ir.Node {
 		x, axes := c.in[0], c.list(1, "axes")
@@ -110,7 +111,8 @@ func split(c *call) []*ir.Node {
 	if len(sizes) == 0 {
 		sizes = evenly(x.Shape[axis], (x.Shape[axis]+count-1)/count, count)
 	}
-	c.require(c.int("num_outputs", count) == count && len(sizes) == count, "its num_outputs or its sizes do not fit its %d outputs", count)
+	c.require(c.int("num_outputs", count) == count && len(sizes) == count,
+		"its num_outputs or its sizes do not fit its %d outputs", count)
 	return c.parts(x, axis, sizes)
 }
 
@@ -139,7 +141,8 @@ func slice(c *call) *ir.Node {
 	if steps == nil {
 		steps = ones(len(starts))
 	}
-	c.require(len(ends) == len(starts) && len(axes) == len(starts) && len(steps) == len(starts) && !slices.Contains(steps, 0),
+	c.require(len(ends) == len(starts) && len(axes) == len(starts) && len(steps) == len(starts) &&
+		!slices.Contains(steps, 0),
 		"the starts %v, ends %v, axes %v and steps %v do not fit each other", starts, ends, axes, steps)
 	for i, axis := range axes {
 		length := x.Dim(axis)
@@ -207,6 +210,7 @@ func (c *call) extend(x *ir.Node, axis, before, after int, mode string) *ir.Node
 
 // tableSize checks the length of an axis for which the host makes a table.
 func (c *call) tableSize(length int) int {
-	c.require(0 <= length && length <= foldLimit, "an axis of its result would be %d long, and the limit is %d", length, foldLimit)
+	c.require(0 <= length && length <= foldLimit,
+		"an axis of its result would be %d long, and the limit is %d", length, foldLimit)
 	return length
 }

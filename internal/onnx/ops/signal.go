@@ -34,7 +34,8 @@ var signalOps = map[string]op{
 		if window != nil {
 			lengths = append(lengths, window.Size())
 		}
-		c.require(x.Rank() == 3 && len(lengths) > 0, "it needs a signal of three axes, and a window or a length, not %s", c.types())
+		c.require(x.Rank() == 3 && len(lengths) > 0,
+			"it needs a signal of three axes, and a window or a length, not %s", c.types())
 		frames := x.Window(1, lengths[0], c.knownInts(c.in[1])[0], 1).T()
 		if window != nil {
 			frames = frames.Mul(window.Reshape(lengths[0], 1))
@@ -71,7 +72,8 @@ func melWeights(c *call) *ir.Node {
 // fourier transforms n points along the last axis but one, as a matrix product. That is in float64, so that faint
 // bins keep their digits at any precision. If half, the spectrum is that of a real signal, and has only its first half.
 func (c *call) fourier(x *ir.Node, n int, inverse, half bool) *ir.Node {
-	c.require(x.DType.IsFloat() && c.tableSize(n) > 0 && (x.Dim(-1) == 1 || x.Dim(-1) == 2), "%v is not a signal that has %d points", x.Type, n)
+	c.require(x.DType.IsFloat() && c.tableSize(n) > 0 &&
+		(x.Dim(-1) == 1 || x.Dim(-1) == 2), "%v is not a signal that has %d points", x.Type, n)
 	from, to, parts, turn, gain := n, n, 2, -2*math.Pi/float64(n), 1.0
 	switch {
 	case half && inverse:
@@ -97,5 +99,6 @@ func (c *call) fourier(x *ir.Node, n int, inverse, half bool) *ir.Node {
 	}
 	outer := x.Shape[:x.Rank()-2]
 	rows := x.Slice(-2, 0, from, 1).Cast(ir.F64).Reshape(outer.Size(), from*given)
-	return rows.MatMul(matrix.Reshape(from*given, to*parts)).Reshape(append(outer[:len(outer):len(outer)], to, parts)...).Cast(x.DType)
+	y := rows.MatMul(matrix.Reshape(from*given, to*parts))
+	return y.Reshape(append(outer[:len(outer):len(outer)], to, parts)...).Cast(x.DType)
 }

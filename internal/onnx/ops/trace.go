@@ -129,7 +129,8 @@ func (t *tracer) place(n *wire.Node) {
 	site := t.site(n)
 	site.Precision = t.b.Site.Precision
 	if t.trial != nil {
-		if site.File = rehearsed; t.trial.refused[n] {
+		site.File = rehearsed
+		if t.trial.refused[n] {
 			panic(unknown{})
 		}
 	}
@@ -140,7 +141,8 @@ func (t *tracer) apply(n *wire.Node) {
 	c, o, constant := &call{tracer: t, node: n}, table[n.Op], true
 	for i, name := range n.Inputs {
 		x := t.value(name)
-		c.require(x == nil || isSequence(x) == o.marked(i, "@") || o.marked(i, "~"), "input %d is a tensor in place of a sequence, or the reverse", i)
+		c.require(x == nil || isSequence(x) == o.marked(i, "@") || o.marked(i, "~"),
+			"input %d is a tensor in place of a sequence, or the reverse", i)
 		c.in, constant = append(c.in, x), constant && (x == nil || x.Op == ir.OpConst || x.Op == ir.OpLiteral)
 	}
 	defer func() {

@@ -19,7 +19,8 @@ const leastFloat16 = -65504
 // isWeight reports whether an initializer may have been learnt. Exporters store their constants as initializers too.
 func (p *Plan) isWeight(t *wire.Tensor) bool {
 	size := t.Shape.Size()
-	if !t.DType.IsFloat() || len(t.Shape) == 0 || size == 0 || p.Deciding[t.Name] || size == 1 && computed.MatchString(t.Name) {
+	if !t.DType.IsFloat() || len(t.Shape) == 0 || size == 0 || p.Deciding[t.Name] ||
+		size == 1 && computed.MatchString(t.Name) {
 		return false
 	}
 	const glance = 1 << 10
@@ -69,7 +70,8 @@ func (p *Plan) Weights() map[string]*kiln.Var {
 			describe = kiln.NewBuffer
 		}
 		vars[name] = describe(kiln.DType(t.DType), kiln.Values(arrays.New(t.Type, t.Data)), t.Shape...)
-		if p.weights[t], t.Data = name, nil; filter[t.Name] && len(t.Shape) > 2 {
+		p.weights[t], t.Data = name, nil
+		if filter[t.Name] && len(t.Shape) > 2 {
 			bridge.ChannelsLast(vars[name])
 		}
 	}

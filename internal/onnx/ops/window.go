@@ -23,7 +23,8 @@ var windowOps = map[string]op{
 		sums := windowSums(w, x.Wide())
 		counted := w // the windows over a tensor of ones where an element counts
 		if c.flag("count_include_pad") {
-			counted.In, counted.Before, counted.After = slices.Clone(w.In), make([]int, len(w.In)), slices.Clone(w.After)
+			counted.In, counted.Before, counted.After = slices.Clone(w.In), make([]int, len(w.In)),
+				slices.Clone(w.After)
 			for i := range w.In {
 				counted.In[i] += w.Before[i] + declared.After[i]
 				counted.After[i] -= declared.After[i]
@@ -44,7 +45,8 @@ var windowOps = map[string]op{
 		w, rank := c.windows(c.b.Full(x.DType, 0, append(ones(2), image...)...), c.knownInts(c.in[2])), len(image)
 		c.require(x.Rank() == 3 && ir.Shape(w.Out()).Size() == x.Dim(2), "%v does not hold %v windows", x.Type, w.Out())
 		order := ir.Range(2 + 2*rank)
-		return w.Fold(x.Reshape(slices.Concat(x.Shape[:1], []int{-1}, w.Size, w.Out())...).Permute(slices.Concat(order[:2], order[2+rank:], order[2:2+rank])...))
+		x = x.Reshape(slices.Concat(x.Shape[:1], []int{-1}, w.Size, w.Out())...)
+		return w.Fold(x.Permute(slices.Concat(order[:2], order[2+rank:], order[2:2+rank])...))
 	}),
 	"GlobalAveragePool": plain(func(x *ir.Node) *ir.Node { return x.Mean(ir.Range(x.Rank())[2:]...) }),
 	"GlobalMaxPool":     plain(func(x *ir.Node) *ir.Node { return x.Reduce(ir.OpMax, ir.Range(x.Rank())[2:]...) }),
@@ -52,8 +54,8 @@ var windowOps = map[string]op{
 
 func conv(c *call) *ir.Node {
 	x, w, groups := c.filter()
-	c.require(x.Shape[1] == w.Shape[1]*groups, "an input of %d channels does not fit the weight %v in %d groups",
-		x.Shape[1], w.Type, groups)
+	c.require(x.Shape[1] == w.Shape[1]*groups,
+		"an input of %d channels does not fit the weight %v in %d groups", x.Shape[1], w.Type, groups)
 	return c.biased(ir.Conv{Windows: c.sliding(x, w.Shape[2:]), Groups: groups, Result: ir.ConvOutput}.Of(x, w))
 }
 
@@ -67,7 +69,8 @@ func (c *call) filter() (x, w *ir.Node, groups int) {
 	c.require(x.Rank() >= 3 && w.Rank() == x.Rank() && x.DType.IsFloat() && x.DType == w.DType && w.Size() > 0,
 		"it takes floats of one type with 3 to 5 axes, not %s", c.types())
 	c.require(groups > 0 && w.Shape[0]%groups == 0, "the weight %v does not divide into %d groups", w.Type, groups)
-	c.require(w.Shape[2:].Equal(c.ints("kernel_shape", w.Shape[2:]...)), "kernel_shape is not that of the weight %v", w.Type)
+	c.require(w.Shape[2:].Equal(c.ints("kernel_shape", w.Shape[2:]...)),
+		"kernel_shape is not that of the weight %v", w.Type)
 	return x, w, groups
 }
 
@@ -90,11 +93,12 @@ func (c *call) perAxis(name string, count, least int) []int {
 // windows reads the attributes of a window, with the padding that they state.
 func (c *call) windows(x *ir.Node, size []int) ir.Windows {
 	rank := len(size)
-	c.require(rank > 0 && x.Rank() == rank+2 && slices.Min(size) > 0 && slices.Max(size) <= foldLimit, "a window of %v does not fit %v", size, x.Type)
+	c.require(rank > 0 && x.Rank() == rank+2 && slices.Min(size) > 0 && slices.Max(size) <= foldLimit,
+		"a window of %v does not fit %v", size, x.Type)
 	pads := c.perAxis("pads", 2*rank, 0)
 	return ir.Windows{
-		In: slices.Clone(x.Shape[2:]), Size: size, Stride: c.perAxis("strides", rank, 1), Dilation: c.perAxis("dilations", rank, 1),
-		Before: pads[:rank:rank], After: pads[rank:],
+		In: slices.Clone(x.Shape[2:]), Size: size, Stride: c.perAxis("strides", rank, 1),
+		Dilation: c.perAxis("dilations", rank, 1), Before: pads[:rank:rank], After: pads[rank:],
 	}
 }
 
@@ -125,7 +129,8 @@ func (c *call) rounded(w ir.Windows) ir.Windows {
 	w.After = slices.Clone(w.After)
 	for i, count := range w.Out() {
 		start, length := count*w.Stride[i], w.Before[i]+w.In[i]
-		if over := start + reach(w, i) - length - w.After[i]; c.flag("ceil_mode") && over < w.Stride[i] && start < length {
+		over := start + reach(w, i) - length - w.After[i]
+		if c.flag("ceil_mode") && over < w.Stride[i] && start < length {
 			w.After[i] += over
 		}
 	}
@@ -145,7 +150,8 @@ func maxPool(c *call) []*ir.Node {
 		slices.Reverse(axes)
 	}
 	for _, i := range axes {
-		within := place.Div(place.Scalar(float64(ir.Shape(w.Size).Strides()[i]))).Binary(ir.OpRem, place.Scalar(float64(w.Size[i])))
+		stride := place.Scalar(float64(ir.Shape(w.Size).Strides()[i]))
+		within := place.Div(stride).Binary(ir.OpRem, place.Scalar(float64(w.Size[i])))
 		start := y.Iota(2 + i).Scale(float64(w.Stride[i])).Shift(float64(-w.Before[i]))
 		at = at.Scale(float64(w.In[i])).Add(within.Scale(float64(w.Dilation[i])).Add(start))
 	}
@@ -155,7 +161,8 @@ func maxPool(c *call) []*ir.Node {
 // convTranspose is the gradient of the convolution whose output the input would be.
 func convTranspose(c *call) *ir.Node {
 	x, weight, groups := c.filter()
-	c.require(x.Shape[1] == weight.Shape[0], "an input of %d channels does not fit the weight %v", x.Shape[1], weight.Type)
+	c.require(x.Shape[1] == weight.Shape[0],
+		"an input of %d channels does not fit the weight %v", x.Shape[1], weight.Type)
 	w := c.windows(x, weight.Shape[2:])
 	rank := len(w.In)
 	extra, asked, beyond := c.perAxis("output_padding", rank, 0), c.ints("output_shape"), make([]int, rank)

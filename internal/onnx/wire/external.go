@@ -88,7 +88,8 @@ func (r *reader) external(where map[string]string, size int64) ([]byte, error) {
 	case r.taken[path] > rereads*info.Size():
 		return nil, fmt.Errorf("the tensors in %q add up to more than %d times its size", name, rereads)
 	case backend.CheckHostMemory(r.loaded) != nil:
-		return nil, fmt.Errorf("with it the weights take %d MiB, which is more than this machine's memory", r.loaded>>20)
+		return nil, fmt.Errorf("with it the weights take %d MiB, which is more than this machine's memory",
+			r.loaded>>20)
 	}
 	file, err := os.OpenInRoot(folder, inside)
 	if err != nil {

@@ -117,7 +117,8 @@ func consumeNumber(data []byte, typ protowire.Type) (bits uint64, n int) {
 
 // count adds an item. Each takes far more memory than its bytes in the file.
 func (r *reader) count() {
-	if r.items++; r.items > MaxItems {
+	r.items++
+	if r.items > MaxItems {
 		r.fail("it has more than %d nodes, attributes, numbers in attributes, names and tensors", MaxItems)
 	}
 }

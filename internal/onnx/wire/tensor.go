@@ -19,7 +19,9 @@ import (
 type Element int
 
 var (
-	dtypes = map[Element]ir.DType{1: ir.F32, 2: ir.U8, 6: ir.I32, 7: ir.I64, 9: ir.Bool, 10: ir.F16, 11: ir.F64, 16: ir.BF16}
+	dtypes = map[Element]ir.DType{
+		1: ir.F32, 2: ir.U8, 6: ir.I32, 7: ir.I64, 9: ir.Bool, 10: ir.F16, 11: ir.F64, 16: ir.BF16,
+	}
 	signed = map[Element]ir.DType{12: ir.I32, 13: ir.I64}
 	others = map[Element]string{
 		0: "undefined", 3: "int8", 4: "uint16", 5: "int16", 8: "string", 12: "uint32", 13: "uint64", 14: "complex64",
@@ -71,7 +73,8 @@ func (r *reader) tensor(message field) *Tensor {
 		switch f.number {
 		case 1:
 			for length := range r.numbers(f, varint) {
-				if t.Shape = append(t.Shape, int(length)); len(t.Shape) > MaxRank {
+				t.Shape = append(t.Shape, int(length))
+				if len(t.Shape) > MaxRank {
 					r.fail("a tensor has more than %d axes", MaxRank)
 				}
 			}
