@@ -49,6 +49,8 @@ func FuzzLoad(f *testing.F) {
 	f.Add(encode(external))
 	f.Add(encode(graph(op("s = Shape x"), op("r = Reshape x s"), op("y = Softmax r", integer("axis", 0)))))
 	f.Add(encode(graph(op("c = IsNaN x"), ifElse("y = If c", graph(op("a = Neg x")), graph(op("b = Relu x"))))))
+	f.Add(encode(graph(append([]*wire.Node{op("p = MatMul x x")}, positives("y")...)...)))
+	f.Add(encode(graph(op("c = IsNaN x"), loop("y = Loop - c x", []string{"again", "s"}, op("again = IsNaN s")))))
 	suite, _ := filepath.Glob(filepath.Join(suiteRoot(), "node", "*", "model.onnx"))
 	for i := 0; i < len(suite); i += 10 {
 		if data, err := os.ReadFile(suite[i]); err == nil {

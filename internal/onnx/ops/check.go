@@ -124,6 +124,7 @@ func (k *checker) node(n *wire.Node) {
 	o, known := table[n.Op]
 	if n.Op == "Scan" && k.opset < 9 {
 		k.lack("op Scan before opset 9")
+		n.Attrs = nil // so that nothing looks into a body that was not checked
 		return
 	}
 	for _, a := range n.Attrs {
