@@ -11,6 +11,7 @@ func init() {
 	bridge.Node = func(t any) *ir.Node { return t.(Tensor).node() }
 	bridge.Tensor = func(n *ir.Node) any { return Tensor{n} }
 	bridge.Array = func(t ir.Type, data []byte) any { return &Array{typ: t, host: data} }
+	bridge.ArrayData = func(a any) ([]byte, error) { return a.(*Array).bytes(context.Background()) }
 	bridge.Engine = func(eng any) *engine.Engine { return eng.(*Engine).inner() }
 	bridge.Var = func(v any) engine.Var { return v.(*Var).inner() }
 

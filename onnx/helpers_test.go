@@ -11,14 +11,18 @@ import (
 	"github.com/kiln/kiln/onnx"
 )
 
-// op makes a node from a line such as "y = Add a b". A dash is an input that is left out.
+// op makes a node from a line such as "y = Add a b". A dash is a value that is left out.
 func op(line string, attrs ...*wire.Attr) *wire.Node {
 	left, right, _ := strings.Cut(line, " = ")
-	words := strings.Fields(right)
-	for i, word := range words {
-		words[i] = strings.TrimPrefix(word, "-")
+	names := func(text string) []string {
+		words := strings.Fields(text)
+		for i, word := range words {
+			words[i] = strings.TrimPrefix(word, "-")
+		}
+		return words
 	}
-	return &wire.Node{Op: words[0], Inputs: words[1:], Outputs: strings.Fields(left), Attrs: attrs}
+	words := names(right)
+	return &wire.Node{Op: words[0], Inputs: words[1:], Outputs: names(left), Attrs: attrs}
 }
 
 func integer(name string, value int) *wire.Attr {
@@ -46,17 +50,21 @@ func shaped(name string, d ir.DType, shape ...int) wire.Value {
 }
 
 func floats(name string, values ...float32) *wire.Tensor {
-	return &wire.Tensor{Name: name, Element: wire.ElementOf(ir.F32), Type: ir.Type{Shape: ir.Shape{len(values)}}, Data: raw.Bytes(values)}
+	return &wire.Tensor{Name: name, Element: wire.ElementOf(ir.F32), Type: ir.Type{Shape: ir.Shape{len(values)}},
+		Data: raw.Bytes(values)}
 }
 
 // graph has the float input x, and the first output of its last node.
 func graph(nodes ...*wire.Node) *wire.Graph {
-	return &wire.Graph{Nodes: nodes, Inputs: []wire.Value{input("x", ir.F32)}, Outputs: []wire.Value{{Name: nodes[len(nodes)-1].Outputs[0]}}}
+	return &wire.Graph{Nodes: nodes, Inputs: []wire.Value{input("x", ir.F32)},
+		Outputs: []wire.Value{{Name: nodes[len(nodes)-1].Outputs[0]}}}
 }
 
 func ifElse(line string, then, otherwise *wire.Graph) *wire.Node {
 	then.Inputs, otherwise.Inputs = nil, nil
-	return op(line, &wire.Attr{Name: "then_branch", Kind: wire.KindGraph, Graph: then}, &wire.Attr{Name: "else_branch", Kind: wire.KindGraph, Graph: otherwise})
+	return op(line, &wire.Attr{Name: "then_branch", Kind: wire.KindGraph, Graph: then}, &wire.Attr{
+		Name: "else_branch", Kind: wire.KindGraph, Graph: otherwise,
+	})
 }
 
 func encode(g *wire.Graph) []byte { return (&wire.Model{Opset: 17, Graph: g}).Marshal() }

@@ -1,5 +1,5 @@
-// Package emit turns traced graphs into ONNX's. A graph has fixed shapes, so a function with a batch axis is traced at
-// several sizes, and the numbers in which the results differ are written as functions of the batch.
+// Package emit turns traced graphs into ONNX's. A graph has fixed shapes, so a function with dynamic axes is traced at
+// several lengths, and the numbers in which the results differ are written as functions of those.
 package emit
 
 import (
@@ -13,7 +13,7 @@ import (
 // Opset is the version of the ops that are written.
 const Opset = 18
 
-// Draft is a graph for one size of batch. Its constants, and those of the graphs inside it, are kept apart.
+// Draft is a graph for one set of lengths. Its constants, and those of the graphs inside it, are kept apart.
 type Draft struct {
 	Graph     *wire.Graph
 	constants []*wire.Tensor
@@ -47,7 +47,9 @@ func (d *Draft) translate(g *ir.Graph, inputs, outputs []string) *wire.Graph {
 	guard := s.guard(results[len(outputs):])
 	for i, y := range results[:len(outputs)] {
 		x := guard(s.value(y))
-		s.graph.Nodes = append(s.graph.Nodes, &wire.Node{Op: "Identity", Inputs: []string{x}, Outputs: outputs[i : i+1]})
+		s.graph.Nodes = append(s.graph.Nodes, &wire.Node{
+			Op: "Identity", Inputs: []string{x}, Outputs: outputs[i : i+1],
+		})
 		s.graph.Outputs = append(s.graph.Outputs, declare(outputs[i], y.Type))
 	}
 	return s.graph
@@ -76,7 +78,8 @@ func (s *scope) value(n *ir.Node) string { return s.values(n)[0] }
 func (s *scope) values(n *ir.Node) []string {
 	if s.done[n] == nil {
 		outer := s.at
-		if s.at = n; n.Op == ir.OpComposite {
+		s.at = n
+		if n.Op == ir.OpComposite {
 			s.done[n] = s.composite(n)
 		} else {
 			s.done[n] = []string{s.primitive(n)}

@@ -44,7 +44,8 @@ func (k *checker) fail(format string, args ...any) {
 func (k *checker) list() []string { return slices.Sorted(maps.Keys(k.lacking)) }
 
 func (k *checker) element(e wire.Element) {
-	if k.bfloat16 = k.bfloat16 || e.DType() == ir.BF16; !e.DType().Valid() {
+	k.bfloat16 = k.bfloat16 || e.DType() == ir.BF16
+	if !e.DType().Valid() {
 		k.lack("type %v", e)
 	}
 }
@@ -72,17 +73,20 @@ func (k *checker) graph(g *wire.Graph) {
 			k.element(v.Element)
 		}
 	}
-	for _, v := range fed(g) {
+	for _, v := range Fed(g) {
 		define(v.Name)
 	}
 	for _, n := range g.Nodes {
 		for _, name := range n.Inputs {
-			if k.read[name] = true; name != "" && !k.defined[name] && !g.Sparse {
-				k.fail("%s reads %q, which nothing before it defines: the graph has a cycle, is out of order, or lacks that value", describe(n), name)
+			k.read[name] = true
+			if name != "" && !k.defined[name] && !g.Sparse {
+				k.fail("%s reads %q, which nothing before it defines: the graph has a cycle or lacks that value",
+					describe(n), name)
 			}
 		}
 		before := k.lacks
-		if k.node(n); k.lacks > before {
+		k.node(n)
+		if k.lacks > before {
 			k.refused[n] = true
 		}
 		for _, name := range n.Outputs {
@@ -90,7 +94,8 @@ func (k *checker) graph(g *wire.Graph) {
 		}
 	}
 	for _, v := range g.Outputs {
-		if k.read[v.Name] = true; !k.defined[v.Name] {
+		k.read[v.Name] = true
+		if !k.defined[v.Name] {
 			k.fail("nothing defines the output %q", v.Name)
 		}
 	}
@@ -99,8 +104,8 @@ func (k *checker) graph(g *wire.Graph) {
 	}
 }
 
-// fed returns the inputs that a caller gives. Old files list their initializers as inputs too.
-func fed(g *wire.Graph) []wire.Value {
+// Fed returns the inputs that a caller gives. Old files list their initializers as inputs too.
+func Fed(g *wire.Graph) []wire.Value {
 	stored := map[string]bool{}
 	for _, t := range g.Initializers {
 		stored[t.Name] = true
@@ -119,6 +124,7 @@ func (k *checker) node(n *wire.Node) {
 	o, known := table[n.Op]
 	if n.Op == "Scan" && k.opset < 9 {
 		k.lack("op Scan before opset 9")
+		n.Attrs = nil // so that nothing looks into a body that was not checked
 		return
 	}
 	for _, a := range n.Attrs {
@@ -168,12 +174,13 @@ func (k *checker) node(n *wire.Node) {
 
 // fits reports whether a graph takes and gives as many values as its node needs it to.
 func fits(n *wire.Node, g *wire.Graph) bool {
-	takes, gives := len(fed(g)), len(g.Outputs)
+	takes, gives := len(Fed(g)), len(g.Outputs)
 	switch n.Op {
 	case "Scan":
 		return takes == len(n.Inputs) && gives == len(n.Outputs)
 	case "Loop":
-		return takes == len(n.Inputs) && takes >= 2 && gives == len(n.Outputs)+1 && gives >= takes-1 && !slices.Contains(n.Inputs[2:], "")
+		return takes == len(n.Inputs) && takes >= 2 && gives == len(n.Outputs)+1 && gives >= takes-1 &&
+			!slices.Contains(n.Inputs[2:], "")
 	}
 	return takes == 0 && gives == len(n.Outputs)
 }
@@ -194,8 +201,6 @@ func (k *checker) combination(n *wire.Node) {
 		k.castLike = true
 	case n.Op == "Dropout" && c.has("seed") && len(n.Inputs) > 2 && n.Inputs[2] != "":
 		k.lack("attribute seed of a Dropout that has a training_mode")
-	case n.Op == "Attention" && c.float("softcap", 0) != 0:
-		k.lack("attribute softcap of Attention, other than 0")
 	}
 }
 

@@ -24,7 +24,8 @@ func sources(x *ir.Node, limit int) []*ir.Node {
 	seen, queue := map[*ir.Node]bool{x: true}, []*ir.Node{x}
 	for i := 0; i < len(queue); i++ {
 		n := queue[i]
-		if limit -= max(n.Size(), 1); limit < 0 || n.Op == ir.OpInput || n.Op == ir.OpVar || n.Op == ir.OpRandom {
+		limit -= max(n.Size(), 1)
+		if limit < 0 || n.Op == ir.OpInput || n.Op == ir.OpVar || n.Op == ir.OpRandom {
 			return nil
 		}
 		for _, in := range n.In {
@@ -42,6 +43,9 @@ func (t *tracer) evaluate(x *ir.Node) []byte {
 		return x.Attr.(*ir.Literal).Data
 	}
 	needed := sources(x, foldLimit)
+	if needed == nil && t.trial != nil && t.Obstacle != "" {
+		panic(unknown{})
+	}
 	if needed == nil {
 		t.b.Fail("%v decides a shape, but depends on the data or on more than %d elements", x.Type, foldLimit)
 	}
@@ -60,7 +64,8 @@ func (t *tracer) evaluate(x *ir.Node) []byte {
 		}
 		copies[n] = b.Clone(n, in...)
 	}
-	program, err := ref.Open().Compile(context.Background(), (&ir.Graph{Outputs: []*ir.Node{copies[x]}}).Collect(), backend.Options{})
+	program, err := ref.Open().Compile(context.Background(), (&ir.Graph{Outputs: []*ir.Node{copies[x]}}).Collect(),
+		backend.Options{})
 	if err == nil {
 		_, err = program.Run(context.Background(), nil, nil, []backend.Value{{Host: data}})
 	}
@@ -89,9 +94,11 @@ func (t *tracer) literal(typ ir.Type, data []byte) *ir.Node {
 	return t.b.Literal(typ, data)
 }
 
-func (t *tracer) intVector(values ...int) *ir.Node {
-	return t.literal(ir.Type{DType: ir.I64, Shape: ir.Shape{len(values)}}, raw.Bytes(values))
+func (t *tracer) intArray(values []int, shape ...int) *ir.Node {
+	return t.literal(ir.Type{DType: ir.I64, Shape: shape}, raw.Bytes(values))
 }
+
+func (t *tracer) intVector(values ...int) *ir.Node { return t.intArray(values, len(values)) }
 
 func (t *tracer) floatVector(d ir.DType, values []float64) *ir.Node {
 	return t.literal(ir.Type{DType: d, Shape: ir.Shape{len(values)}}, ir.ConvertData(raw.Bytes(values), ir.F64, d))

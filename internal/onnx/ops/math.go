@@ -7,6 +7,9 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
+// castAttrs matter only for 8-bit floats.
+const castAttrs = "saturate:i round_mode:s"
+
 var mathOps = map[string]op{
 	"Abs": unary(ir.OpAbs), "Neg": unary(ir.OpNeg), "Exp": unary(ir.OpExp), "Log": unary(ir.OpLog),
 	"Sqrt": unary(ir.OpSqrt), "Erf": unary(ir.OpErf), "Sin": unary(ir.OpSin), "Cos": unary(ir.OpCos),
@@ -18,11 +21,13 @@ var mathOps = map[string]op{
 	"Sinh":       formula(sinh),
 	"Cosh":       formula(func(x *ir.Node) *ir.Node { return halfExp(x).Add(halfExp(x.Neg())) }),
 	"Asin":       formula(func(x *ir.Node) *ir.Node { return angle(x, sqrt(x.Neg().Shift(1).Mul(x.Shift(1)))) }),
-	"Acos":       formula(func(x *ir.Node) *ir.Node { return angle(sqrt(x.Neg().Shift(1)), sqrt(x.Shift(1))).Scale(2) }),
-	"Atan":       formula(func(x *ir.Node) *ir.Node { return angle(clamp(x, -1e18, 1e18), x.Scalar(1)) }),
-	"Atanh":      formula(func(x *ir.Node) *ir.Node { return log1p(x).Sub(log1p(x.Neg())).Scale(0.5) }),
-	"Acosh":      formula(acosh),
-	"Asinh":      formula(asinh),
+	"Acos": formula(func(x *ir.Node) *ir.Node {
+		return angle(sqrt(x.Neg().Shift(1)), sqrt(x.Shift(1))).Scale(2)
+	}),
+	"Atan":  formula(func(x *ir.Node) *ir.Node { return angle(clamp(x, -1e18, 1e18), x.Scalar(1)) }),
+	"Atanh": formula(func(x *ir.Node) *ir.Node { return log1p(x).Sub(log1p(x.Neg())).Scale(0.5) }),
+	"Acosh": formula(acosh),
+	"Asinh": formula(asinh),
 	"IsInf": one("x", "detect_negative:i detect_positive:i", func(c *call) *ir.Node {
 		x := c.in[0]
 		is := func(name string, sign int) *ir.Node {
@@ -50,11 +55,14 @@ var mathOps = map[string]op{
 
 	"Max": variadic(ir.OpMax), "Min": variadic(ir.OpMin),
 
-	"Sum":      one("x*", "", func(c *call) *ir.Node { return c.total(1) }),
-	"Mean":     one("x*", "", func(c *call) *ir.Node { return c.total(1 / float64(len(c.in))) }),
-	"Where":    one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
-	"Cast":     one("x", "!to:d saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.dtype("to", 0)) }),
-	"CastLike": one("x like^", "saturate:i", func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
+	"Sum":   one("x*", "", func(c *call) *ir.Node { return c.total(1) }),
+	"Mean":  one("x*", "", func(c *call) *ir.Node { return c.total(1 / float64(len(c.in))) }),
+	"Where": one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
+	"Cast": one("x", "!to:d "+castAttrs, func(c *call) *ir.Node {
+		c.support(!c.unsigned[c.node] || !c.in[0].DType.IsFloat(), "a cast of floats to uint32 or uint64")
+		return c.in[0].Cast(c.dtype("to", 0))
+	}),
+	"CastLike": one("x like^", castAttrs, func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
 	"Clip": one("x min? max?", "min:f max:f", func(c *call) *ir.Node {
 		x := c.in[0]
 		if c.optional(1) != nil || c.has("min") {

@@ -16,7 +16,7 @@ import (
 // guess gives lengths to dynamic axes: the first, and how much longer each of another name is than the one before.
 type guess struct{ first, step int }
 
-// guesses are what a rehearsal tries. A fault may be the guess's own, so it counts only if it reads the same under each.
+// guesses are what a rehearsal tries. A fault may be the guess's own, so it counts only if each gives it.
 var guesses = []guess{{64, 0}, {1, 0}, {16000, 1000}, {4000, -300}}
 
 // shapes returns a shape for each input.
@@ -45,8 +45,9 @@ type rehearsal struct {
 // unknown is the panic with which a rehearsal leaves a node.
 type unknown struct{}
 
-// rehearse adds to what the checker lacks, and returns any fault that every run would meet.
-func (p *Plan) rehearse(k *checker) error {
+// rehearse adds to what the checker lacks, and returns any fault that every run would meet. It calls resolve if it
+// has added to Deciding.
+func (p *Plan) rehearse(k *checker, resolve func()) error {
 	eng, err := kiln.Open("ref")
 	if err != nil {
 		return err
@@ -57,7 +58,7 @@ func (p *Plan) rehearse(k *checker) error {
 		p.Deciding[name] = true
 	}
 	if first.chosen != nil {
-		p.settle(k)
+		resolve()
 	}
 	for _, other := range guesses[1:] {
 		quiet := &checker{lacking: map[string]bool{}, refused: k.refused}
@@ -124,7 +125,8 @@ const rehearsed = "rehearsal"
 func attempt(part func()) (e *ir.Error) {
 	defer func() {
 		cause := recover()
-		if e, _ = cause.(*ir.Error); e == nil && cause != nil {
+		e, _ = cause.(*ir.Error)
+		if e == nil && cause != nil {
 			panic(cause)
 		}
 	}()

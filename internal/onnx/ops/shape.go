@@ -28,7 +28,8 @@ var shapeOps = map[string]op{
 		if axes := c.list(1, "axes"); len(axes) > 0 {
 			return c.in[0].Squeeze(axes...)
 		}
-		return c.in[0].Reshape(slices.DeleteFunc(slices.Clone(c.in[0].Shape), func(length int) bool { return length == 1 })...)
+		return c.in[0].Reshape(slices.DeleteFunc(slices.Clone(c.in[0].Shape),
+			func(length int) bool { return length == 1 })...)
 	}),
 	"Unsqueeze": one("x axes?#", "axes:I", func(c *call) *ir.Node {
 		x, axes := c.in[0], c.list(1, "axes")
@@ -58,6 +59,15 @@ var shapeOps = map[string]op{
 	"Split": {"x split?#", "axis:i split:I num_outputs:i", unlimited, split},
 	"Slice": one("x starts?# ends?# axes?# steps?#", "starts:I ends:I axes:I", slice),
 	"Pad":   one("x pads?# value? axes?#", "pads:I value:f mode=constant|reflect|edge|wrap", pad),
+	"CenterCropPad": one("x shape#", "axes:I", func(c *call) *ir.Node {
+		x, axes, lengths := c.in[0], c.ints("axes", ir.Range(c.in[0].Rank())...), c.knownInts(c.in[1])
+		c.require(len(lengths) == len(axes), "the shape %v does not fit %d axes", lengths, len(axes))
+		for i, axis := range axes {
+			extra := lengths[i] - x.Dim(axis)
+			x = x.Pad(axis, extra/2, extra-extra/2, 0)
+		}
+		return x
+	}),
 	"DepthToSpace": one("x", "!blocksize:i mode=DCR|CRD", func(c *call) *ir.Node {
 		x, size := c.in[0], c.int("blocksize", 1)
 		n, h, w := x.Dim(0), x.Dim(2), x.Dim(3)
@@ -101,7 +111,8 @@ func split(c *call) []*ir.Node {
 	if len(sizes) == 0 {
 		sizes = evenly(x.Shape[axis], (x.Shape[axis]+count-1)/count, count)
 	}
-	c.require(c.int("num_outputs", count) == count && len(sizes) == count, "its num_outputs or its sizes do not fit its %d outputs", count)
+	c.require(c.int("num_outputs", count) == count && len(sizes) == count,
+		"its num_outputs or its sizes do not fit its %d outputs", count)
 	return c.parts(x, axis, sizes)
 }
 
@@ -130,7 +141,8 @@ func slice(c *call) *ir.Node {
 	if steps == nil {
 		steps = ones(len(starts))
 	}
-	c.require(len(ends) == len(starts) && len(axes) == len(starts) && len(steps) == len(starts) && !slices.Contains(steps, 0),
+	c.require(len(ends) == len(starts) && len(axes) == len(starts) && len(steps) == len(starts) &&
+		!slices.Contains(steps, 0),
 		"the starts %v, ends %v, axes %v and steps %v do not fit each other", starts, ends, axes, steps)
 	for i, axis := range axes {
 		length := x.Dim(axis)
@@ -198,6 +210,7 @@ func (c *call) extend(x *ir.Node, axis, before, after int, mode string) *ir.Node
 
 // tableSize checks the length of an axis for which the host makes a table.
 func (c *call) tableSize(length int) int {
-	c.require(0 <= length && length <= foldLimit, "an axis of its result would be %d long, and the limit is %d", length, foldLimit)
+	c.require(0 <= length && length <= foldLimit,
+		"an axis of its result would be %d long, and the limit is %d", length, foldLimit)
 	return length
 }

@@ -11,6 +11,8 @@ var signalOps = map[string]op{
 	"HannWindow": cosineWindow(0.5, 0.5, 0), "HammingWindow": cosineWindow(25.0/46, 21.0/46, 0),
 	"BlackmanWindow": cosineWindow(0.42, 0.5, 0.08),
 
+	"MelWeightMatrix": one("bands# length# rate# low# high#", "output_datatype:d", melWeights),
+
 	"DFT": one("x length?# axis?#", "axis:i inverse:i onesided:i", func(c *call) *ir.Node {
 		x, axis := c.in[0], 1
 		if c.Opset >= 20 {
@@ -32,7 +34,8 @@ var signalOps = map[string]op{
 		if window != nil {
 			lengths = append(lengths, window.Size())
 		}
-		c.require(x.Rank() == 3 && len(lengths) > 0, "it needs a signal of three axes, and a window or a length, not %s", c.types())
+		c.require(x.Rank() == 3 && len(lengths) > 0,
+			"it needs a signal of three axes, and a window or a length, not %s", c.types())
 		frames := x.Window(1, lengths[0], c.knownInts(c.in[1])[0], 1).T()
 		if window != nil {
 			frames = frames.Mul(window.Reshape(lengths[0], 1))
@@ -50,10 +53,27 @@ func cosineWindow(a0, a1, a2 float64) op {
 	})
 }
 
+// melWeights has a triangle for each band. Their corners are evenly spaced in mels, and then rounded down to bins.
+func melWeights(c *call) *ir.Node {
+	bands, length := c.tableSize(c.knownInts(c.in[0])[0]), c.tableSize(c.knownInts(c.in[1])[0])
+	mel := func(input int) float64 { return math.Log1p(c.knownFloats(c.in[input])[0] / 700) }
+	low, high, rate, corners := mel(3), mel(4), c.knownFloats(c.in[2])[0], make([]float64, bands+2)
+	for i := range corners {
+		hertz := 700 * math.Expm1(low+(high-low)*float64(i)/float64(len(corners)))
+		corners[i] = math.Floor(float64(length+1) * hertz / rate)
+	}
+	corner := func(i int) *ir.Node { return c.floatVector(ir.F64, corners[i:i+bands]) }
+	bin, peak := c.b.Iota(ir.F64, ir.Shape{length/2 + 1, 1}, 0), corner(1)
+	foot := bin.Lt(peak).Select(corner(0), corner(2))
+	slope := bin.Sub(peak).Abs().Div(foot.Sub(peak).Abs()).Neg().Shift(1).Binary(ir.OpMax, bin.Scalar(0))
+	return bin.Eq(peak).Select(bin.Scalar(1), slope).Cast(c.dtype("output_datatype", ir.F32))
+}
+
 // fourier transforms n points along the last axis but one, as a matrix product. That is in float64, so that faint
 // bins keep their digits at any precision. If half, the spectrum is that of a real signal, and has only its first half.
 func (c *call) fourier(x *ir.Node, n int, inverse, half bool) *ir.Node {
-	c.require(x.DType.IsFloat() && c.tableSize(n) > 0 && (x.Dim(-1) == 1 || x.Dim(-1) == 2), "%v is not a signal that has %d points", x.Type, n)
+	c.require(x.DType.IsFloat() && c.tableSize(n) > 0 &&
+		(x.Dim(-1) == 1 || x.Dim(-1) == 2), "%v is not a signal that has %d points", x.Type, n)
 	from, to, parts, turn, gain := n, n, 2, -2*math.Pi/float64(n), 1.0
 	switch {
 	case half && inverse:
@@ -79,5 +99,6 @@ func (c *call) fourier(x *ir.Node, n int, inverse, half bool) *ir.Node {
 	}
 	outer := x.Shape[:x.Rank()-2]
 	rows := x.Slice(-2, 0, from, 1).Cast(ir.F64).Reshape(outer.Size(), from*given)
-	return rows.MatMul(matrix.Reshape(from*given, to*parts)).Reshape(append(outer[:len(outer):len(outer)], to, parts)...).Cast(x.DType)
+	y := rows.MatMul(matrix.Reshape(from*given, to*parts))
+	return y.Reshape(append(outer[:len(outer):len(outer)], to, parts)...).Cast(x.DType)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // NewestOpset is the last version of the standard ops that the table describes.
-const NewestOpset = 23
+const NewestOpset = 26
 
 // op is an entry in the table.
 type op struct {
@@ -35,6 +35,7 @@ func init() {
 	for _, group := range []map[string]op{
 		mathOps, activationOps, reduceOps, productOps, constantOps, shapeOps, indexOps, windowOps, resizeOps, normOps,
 		lossOps, recurrentOps, attentionOps, controlOps, sequenceOps, signalOps, gridOps,
+		scatterOps, bitOps, regionOps, fusedOps, hostOps,
 	} {
 		maps.Copy(table, group)
 	}
@@ -54,11 +55,16 @@ func (o op) marked(input int, mark string) bool {
 // Markdown lists the ops, and then the attributes of which only some values are supported.
 func Markdown() string {
 	names := slices.Sorted(maps.Keys(table))
+	standard := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return fusedOps[name].trace != nil })
 	var text strings.Builder
-	for line := range slices.Chunk(names, 8) {
+	for line := range slices.Chunk(standard, 8) {
 		text.WriteString(strings.Join(line, ", ") + ",\n")
 	}
-	list := strings.TrimSuffix(text.String(), ",\n") + ".\n\n| Op | Attribute | Supported values |\n|---|---|---|\n"
+	list := strings.TrimSuffix(text.String(), ",\n") + ".\n\nFrom ONNX Runtime's optimisers:\n\n"
+	for _, name := range slices.Sorted(maps.Keys(fusedOps)) {
+		list += "- " + name + "\n"
+	}
+	list += "\n| Op | Attribute | Supported values |\n|---|---|---|\n"
 	for _, name := range names {
 		for attr := range strings.FieldsSeq(table[name].attrs) {
 			if attr, values, ok := strings.Cut(strings.TrimPrefix(attr, "!"), "="); ok {
