@@ -40,6 +40,21 @@ use_onnxruntime() {
 	export KILN_ONNXRUNTIME=$prefix/bin/python
 }
 
+# use_transformers names a Python that has Hugging Face's libraries, which the tests compare kiln with. It also has
+# ruff and mypy, as "$KILN_TRANSFORMERS" -m ruff. The packages come from PyPI, in the versions of transformers.txt.
+use_transformers() {
+	local python pins prefix
+	python=$(conda_deps=1 conda_prefix python python=3.12) || return
+	pins=$(dirname "${BASH_SOURCE[0]}")/transformers.txt
+	prefix=$kiln_tools/transformers-$(cksum <"$pins" | cut -d' ' -f1)
+	if [[ ! -e $prefix/.complete ]]; then
+		"$python/bin/python" -m venv --clear "$prefix" || return
+		"$prefix/bin/pip" install --quiet --disable-pip-version-check --no-compile --no-deps -r "$pins" >&2 || return
+		touch "$prefix/.complete"
+	fi
+	export KILN_TRANSFORMERS=$prefix/bin/python
+}
+
 # use_tensorboard puts TensorBoard on PATH. It still needs the pkg_resources of older setuptools.
 use_tensorboard() {
 	local prefix
