@@ -20,7 +20,7 @@ type addedToken struct {
 	Special    bool   `json:"special"`    // left out of decoded text
 
 	Class string                    `json:"__type"`
-	Rest  map[string]jsontext.Value `json:",embed"`
+	Rest  map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It does not know this option yet.
 
 	spelling string // as it is found and decoded
 }

@@ -32,7 +32,7 @@ func readBERT(folder fs.FS, c *config) (*definition, error) {
 	}
 	vocab := &vocabulary{ids: map[string]int32{}}
 	for line := range strings.Lines(string(text)) {
-		token, id := strings.TrimRight(line, "\r\n"), len(vocab.tokens)
+		token, id := strings.TrimRight(line, " \t\r\n"), len(vocab.tokens)
 		if err := errors.Join(checkText(token), vocab.place(token, int32(id), id)); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", vocabularyFile, id+1, err)
 		}

@@ -119,8 +119,11 @@ func findChatTemplate(folder fs.FS, c *config) (func() (*chatTemplate, error), e
 	if errors.Is(err, fs.ErrNotExist) {
 		place = configFile + ": chat_template"
 		source, err = c.chatTemplate()
+		if source == "" {
+			return nil, err
+		}
 	}
-	if err != nil || source == "" {
+	if err != nil {
 		return nil, err
 	}
 	return sync.OnceValues(func() (*chatTemplate, error) { return compileChatTemplate(place, source) }), nil

@@ -219,6 +219,7 @@ func TestChatErrors(t *testing.T) {
 		want     string
 	}{
 		{chatTemplates["brackets"], []Message{{"system", "a"}}, "chat_template.jinja: There is no role system"},
+		{"", reply, "chat_template.jinja: the template is empty"},
 		{"a", nil, "no messages"},
 		{"a", []Message{{"user", "a"}, {"", "a"}}, "message 2 has no role"},
 		{"a", []Message{{"user", "a\xff"}}, "message 1: the text is not UTF-8: byte 2"},

@@ -27,7 +27,7 @@ type config struct {
 	Added          map[int32]addedToken `json:"added_tokens_decoder"`
 	ChatTemplate   jsontext.Value       `json:"chat_template"`
 
-	Rest map[string]jsontext.Value `json:",embed"`
+	Rest map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It does not know this option yet.
 
 	roles map[string]addedToken // by keys such as "eos_token"
 	extra []addedToken          // special tokens with no role

@@ -79,7 +79,7 @@ type definition struct {
 	Model         struct {
 		Vocab  *vocabulary               `json:"vocab"`
 		Merges *mergeList                `json:"merges"`
-		Rest   map[string]jsontext.Value `json:",embed"`
+		Rest   map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It does not know this option yet.
 	} `json:"model"`
 
 	// These two record the last call before the file was saved. As in transformers, lengths are each caller's choice.
@@ -88,7 +88,7 @@ type definition struct {
 		Direction string `json:"direction"`
 	} `json:"truncation"`
 
-	Rest map[string]jsontext.Value `json:",embed"`
+	Rest map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // It does not know this option yet.
 }
 
 func (d *definition) build(c *config) (*Tokenizer, error) {

@@ -89,7 +89,7 @@ func TestBadFiles(t *testing.T) {
 
 func TestFilesAsWindowsSavesThem(t *testing.T) {
 	for name, text := range map[string]string{
-		tokenizerFile: jsonText(t, wordPieceDefinition()) + "\n", vocabularyFile: strings.Join(bertTokens, "\n"),
+		tokenizerFile: jsonText(t, wordPieceDefinition()) + "\n", vocabularyFile: strings.Join(bertTokens, " \n"),
 	} {
 		wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		check(t, err)

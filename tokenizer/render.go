@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -29,6 +30,9 @@ type chatTemplate struct {
 
 func compileChatTemplate(place, source string) (t *chatTemplate, err error) {
 	defer explain(place, &err)
+	if strings.TrimSpace(source) == "" {
+		return nil, errors.New("the template is empty")
+	}
 	rewritten, texts, err := rewriteTemplate(source)
 	if err != nil {
 		return nil, err
