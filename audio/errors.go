@@ -1,0 +1,96 @@
+package audio
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+var (
+	// ErrFormat is matched by the error for a format or an encoding that is not read.
+	ErrFormat = errors.New("the format is not supported")
+	// ErrPastEnd is matched by the error for a [Segment] that the recording is too short for.
+	ErrPastEnd = errors.New("past the end of the recording")
+)
+
+// A convertible is an error about a file that ffmpeg can make a readable copy of.
+type convertible struct {
+	cause, advice string
+	kind          error
+	inputFlags    string // Each followed by a space.
+}
+
+func (e *convertible) Error() string { return e.cause }
+func (e *convertible) Unwrap() error { return e.kind }
+
+func unsupported(format string, args ...any) error {
+	return &convertible{cause: fmt.Sprintf(format, args...) + " is not supported", advice: "convert it", kind: ErrFormat}
+}
+
+// damaged describes a fault among the samples, at a byte of the file.
+func damaged(pos int64, format string, args ...any) error {
+	return &convertible{cause: errorAt(pos, format, args...).Error(), advice: "to keep what can be read"}
+}
+
+func cutShort(pos, have, want int64, rate int) error {
+	return damaged(pos, "the file is cut short: it holds %v of the %v that its header gives",
+		duration(have, rate), duration(want, rate))
+}
+
+func errorAt(pos int64, format string, args ...any) error {
+	return fmt.Errorf("byte %d: %s", pos, fmt.Sprintf(format, args...))
+}
+
+// named adds the file's name to an error, and the command that converts the file if that would help.
+func named(name string, err error) error {
+	if c, ok := errors.AsType[*convertible](err); ok {
+		err = fmt.Errorf("%w; %s: %s", err, c.advice, ffmpegLine(c.inputFlags, name, runtime.GOOS))
+	}
+	switch {
+	case name == "":
+		return err
+	case !printable(name):
+		name = strconv.Quote(name)
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}
+
+// ffmpegLine returns a command that writes a FLAC copy beside the file. A name that cannot be quoted for all of the
+// system's shells is left for the user to fill in.
+func ffmpegLine(inputFlags, name, system string) string {
+	if name == "" || !printable(name) || system == "windows" && strings.ContainsAny(name, "%!$`\"“”„") {
+		return "ffmpeg " + inputFlags + "-i INPUT -vn OUTPUT.flac"
+	}
+	// ffmpeg would take these for an option, or for a protocol such as http:.
+	if name[0] == '-' || strings.Contains(name, ":") && !filepath.IsAbs(name) {
+		name = "./" + name
+	}
+	converted := strings.TrimSuffix(name, filepath.Ext(name)) + ".flac"
+	if strings.EqualFold(converted, name) {
+		converted = strings.TrimSuffix(converted, ".flac") + "-converted.flac"
+	}
+	return fmt.Sprintf("ffmpeg %s-i %s -vn %s", inputFlags, shellQuote(name, system), shellQuote(converted, system))
+}
+
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+func shellQuote(word, system string) string {
+	switch {
+	case plainWord.MatchString(word):
+		return word
+	case system == "windows":
+		return `"` + word + `"`
+	}
+	// Backslashes go outside the quotes too, since fish reads them as escapes inside.
+	return "'" + strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`).Replace(word) + "'"
+}
+
+func printable(s string) bool {
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) })
+}

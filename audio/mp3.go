@@ -1,0 +1,187 @@
+package audio
+
+import (
+	"io"
+	"math"
+)
+
+const (
+	// maxMP3Junk is how far past the tags and any zeros the first frame is looked for.
+	maxMP3Junk = 64 << 10
+	// mp3Run is how many frames in a row show that a header is not an accident of other data.
+	mp3Run = 4
+)
+
+// An mp3Decoder finds a stream's frames, among its tags, and trims what the encoder added to the recording.
+type mp3Decoder struct {
+	src   *source
+	first mp3Header
+	synth mp3Synthesizer
+
+	summary mp3Summary // Files that were joined have one each.
+	frames  int64      // Those since the summary.
+	pos     int64
+}
+
+func openMP3(src *source) (decoder, Info, error) {
+	d := &mp3Decoder{src: src}
+	if !d.atRun(true) {
+		for src.at("\x00") {
+			src.skip(1)
+		}
+		if !d.findRun(src.pos + maxMP3Junk) {
+			return nil, Info{}, errUnknownFormat
+		}
+	}
+	h, _ := parseMP3Header(src.peek(mp3HeaderBytes))
+	d.first = h
+	if err := checkMP3Stream(h); err != nil {
+		return nil, Info{}, err
+	}
+	info := Info{Format: "MP3", Rate: h.rate(), Channels: h.channels(), Samples: unknownLength}
+
+	// Editors cut and join files without changing the summary, so it is believed only if it has the file's size.
+	const id3v1Bytes = 128
+	s, _ := parseMP3Summary(h, src.peek(h.frameBytes()))
+	extra := src.size - src.pos - s.bytes
+	if src.seekable() && s.gapless && s.frames > 0 && (extra == 0 || extra == id3v1Bytes) {
+		start, end, _ := s.kept(h)
+		info.Samples = end - start
+	}
+	return d, info, nil
+}
+
+// atRun reports whether a run of frames is next. If short is set, the end of the file or a tag may end it early.
+func (d *mp3Decoder) atRun(short bool) bool {
+	first, ok := parseMP3Header(d.src.peek(mp3HeaderBytes))
+	if !ok {
+		return false
+	}
+	data := d.src.peek(mp3Run * maxMP3FrameBytes)
+	for i := range mp3Run {
+		h, ok := parseMP3Header(data)
+		if !ok || !h.sameStream(first) {
+			return short && (len(data) == 0 || startsWithTag(data))
+		}
+		if len(data) < h.frameBytes() {
+			return short && i > 0
+		}
+		data = data[h.frameBytes():]
+	}
+	return true
+}
+
+// findRun moves to the next run of frames that starts before a byte, and reports whether there is one.
+func (d *mp3Decoder) findRun(before int64) bool {
+	for !d.atRun(false) {
+		if d.src.pos >= before || !d.src.skip(1) {
+			return false
+		}
+	}
+	return true
+}
+
+// peekFrame moves past tags and summaries, and returns the next frame that has sound.
+func (d *mp3Decoder) peekFrame() (mp3Header, []byte, error) {
+	for {
+		if err := d.src.skipID3(); err != nil {
+			return 0, nil, err
+		}
+		h, ok := parseMP3Header(d.src.peek(mp3HeaderBytes))
+		if !ok || !h.sameStream(d.first) {
+			if err := d.skipJunk(); err != nil {
+				return 0, nil, err
+			}
+			continue
+		}
+		frame := d.src.peek(h.frameBytes())
+		if len(frame) < h.frameBytes() {
+			return 0, nil, d.endOfPart(io.EOF)
+		}
+		summary, ok := parseMP3Summary(h, frame)
+		if !ok {
+			return h, frame, nil
+		}
+		if err := d.endOfPart(nil); err != nil {
+			return 0, nil, err
+		}
+		d.summary, d.frames = summary, 0
+		d.src.skip(int64(len(frame)))
+	}
+}
+
+// skipJunk moves past bytes that are no frame. They may end the file, or be the tags between files that were joined.
+// Anywhere else, they stand where sound has been lost.
+func (d *mp3Decoder) skipJunk() error {
+	start, now, tag := d.src.pos, duration(d.pos, d.first.rate()), d.src.atTag()
+	if !d.findRun(math.MaxInt64) {
+		return d.endOfPart(io.EOF)
+	}
+	h, _ := parseMP3Header(d.src.peek(mp3HeaderBytes))
+	if !h.sameStream(d.first) {
+		return unsupported("an MP3 whose rate or layer changes, as this one's does at %v,", now)
+	}
+	if _, summary := parseMP3Summary(h, d.src.peek(h.frameBytes())); !summary && !tag {
+		return damaged(start, "%d bytes at %v are damaged", d.src.pos-start, now)
+	}
+	return nil
+}
+
+// endOfPart returns an error if frames that the summary counts are missing, and otherwise next.
+func (d *mp3Decoder) endOfPart(next error) error {
+	want := d.summary.frames
+	if !d.summary.gapless {
+		want-- // Some other encoders count the summary.
+	}
+	if size := int64(d.first.samples()); d.frames < want {
+		return cutShort(d.src.pos, d.frames*size, want*size, d.first.rate())
+	}
+	return next
+}
+
+// advance moves past the frame that peekFrame gave, and returns which of its samples belong to the recording.
+func (d *mp3Decoder) advance(h mp3Header) (from, to int64) {
+	size := int64(h.samples())
+	first := d.frames * size
+	start, end, resume := d.summary.kept(h)
+	from, to = min(max(start-first, 0), size), size
+	if first < resume {
+		to = min(max(end-first, 0), size)
+	}
+	d.src.skip(int64(h.frameBytes()))
+	d.frames++
+	d.pos += to - from
+	return from, to
+}
+
+// seek counts frames without decoding them, since nothing in the format gives a frame's time exactly.
+func (d *mp3Decoder) seek(target int64) (int64, error) {
+	for d.pos+int64(d.first.samples()) <= target-mp3Overlap {
+		h, frame, err := d.peekFrame()
+		if err == io.EOF {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		d.synth.skip(h, frame)
+		d.advance(h)
+	}
+	return d.pos, nil
+}
+
+func (d *mp3Decoder) read() ([]float32, error) {
+	h, frame, err := d.peekFrame()
+	if err != nil {
+		return nil, err
+	}
+	samples, err := d.synth.decode(h, frame)
+	if err != nil {
+		return nil, explainMP3Frame(err, d.src.pos, duration(d.pos, h.rate()))
+	}
+	from, to := d.advance(h)
+	samples = samples[2*from : 2*to]
+	if d.first.channels() == 1 {
+		return mix(samples, 2, allChannels), nil
+	}
+	return samples, nil
+}

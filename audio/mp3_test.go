@@ -1,0 +1,101 @@
+package audio
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"slices"
+	"testing"
+)
+
+// mp3Frames cuts a file into its frames, of which the first is the summary.
+func mp3Frames(file []byte) (frames [][]byte) {
+	file = file[bytes.IndexByte(file, 0xff):]
+	for h, ok := parseMP3Header(file); ok; h, ok = parseMP3Header(file) {
+		frames, file = append(frames, file[:h.frameBytes()]), file[h.frameBytes():]
+	}
+	return frames
+}
+
+// One sample early or late, the root mean square of the error would be 0.022 and 0.05.
+func TestMP3IsInStepWithWhatWasEncoded(t *testing.T) {
+	for channel, hz := range []float64{440, 1000} {
+		got, want := decode(t, tonesMP3(), Channel(channel)), sine(22050, 44100, hz, 0.5)
+		near(t, got, want, 0.2)
+		var squares float64
+		for i := range got {
+			squares += math.Pow(float64(got[i]-want[i]), 2)
+		}
+		if rms := math.Sqrt(squares / float64(len(got))); !(rms < 0.01) {
+			t.Errorf("channel %d is wrong by %v", channel, rms)
+		}
+	}
+}
+
+func TestMP3Layouts(t *testing.T) {
+	frames := mp3Frames(tonesMP3())
+	plain := slices.Concat(frames...)
+	want := decode(t, plain)
+	footer := slices.Concat(patched(id3Tag([]byte("text")), 3, 4, 0, 0x10), []byte("3DI0123456"))
+	ape := append([]byte("APETAGEX"), bytes.Repeat([]byte{0xff, 0xfb, 0x90, 0, 1}, 300)...)
+	for name, file := range map[string][]byte{
+		"a tag that holds frames": slices.Concat(id3Tag(bytes.Repeat(plain, 50)), plain),
+		"two tags":                slices.Concat(footer, id3Tag(nil), plain),
+		"zeros before":            slices.Concat(id3Tag(nil), make([]byte, 100000), plain),
+		"junk before":             slices.Concat(frames[3][5:], plain),
+		"ID3v1":                   slices.Concat(plain, id3v1Tag),
+		"APE":                     slices.Concat(plain, ape, id3v1Tag),
+		"zeros after":             slices.Concat(plain, make([]byte, 5000)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			near(t, decode(t, file), want, 0)
+			checkLength(t, file, len(want))
+		})
+	}
+
+	joined := slices.Concat(tonesMP3(), id3v1Tag, tonesMP3())
+	near(t, decode(t, joined), slices.Concat(want, want), 1e-3)
+	checkLength(t, joined, 2*len(want))
+
+	bare := slices.Concat(frames[1:]...)
+	whole := decode(t, bare)
+	near(t, whole[1105:][:len(want)], want, 0)
+	checkLength(t, bare, 1152*(len(frames)-1))
+	near(t, decode(t, bare[:len(bare)-9]), whole[:len(whole)-1152], 0)
+	near(t, decode(t, frames[1]), whole[:1152], 0)
+
+	// The first frames of a stream that was cut need data from those before, and are silent.
+	cut := decode(t, slices.Concat(frames[6:]...))
+	near(t, cut[:1152], make([]float32, 1152), 0)
+	near(t, cut[7*1152:], whole[12*1152:], 0)
+}
+
+func TestMP3Faults(t *testing.T) {
+	file, frames := tonesMP3(), mp3Frames(tonesMP3())
+	before, after := slices.Concat(frames[:8]...), slices.Concat(frames[9:]...)
+	silent := func(header ...byte) []byte {
+		h, _ := parseMP3Header(header)
+		return bytes.Repeat(patched(make([]byte, h.frameBytes()), 0, header...), 5)
+	}
+	// Mixed blocks at a low rate make the library panic.
+	mixed := patched(silent(0xff, 0xf3, 0x48, 0xc0), 9, 0x01, 0xa0)
+	for text, file := range map[string][]byte{
+		"ends inside an ID3 tag": file[:20],
+		"cut short":              file[:len(file)/2],
+		"are damaged":            slices.Concat(before, patched(frames[8], 0, 0), after),
+		"cannot be decoded":      slices.Concat(before, patched(frames[8], 8, 0xff, 0xff), after),
+		"the decoder failed":     mixed,
+	} {
+		t.Run(text, func(t *testing.T) { _ = refused(t, file, text) })
+	}
+	for text, file := range map[string][]byte{
+		"MP3 at 8 kHz is not":   silent(0xff, 0xe3, 0x48, 0xc0),
+		"MP2 is not":            silent(0xff, 0xfd, 0x90, 0),
+		"intensity stereo":      silent(0xff, 0xfb, 0x90, 0x50),
+		"rate or layer changes": slices.Concat(file, silent(0xff, 0xfb, 0x94, 0)),
+	} {
+		if err := refused(t, file, text); !errors.Is(err, ErrFormat) {
+			t.Errorf("%v does not match ErrFormat", err)
+		}
+	}
+}
