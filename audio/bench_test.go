@@ -26,7 +26,8 @@ func BenchmarkRead(b *testing.B) {
 		rate, channels int
 	}{
 		{"wav", 16000, 1}, {"wav", 8000, 1}, {"wav", 44100, 2}, {"wav", 48000, 1}, {"wav", 44101, 1},
-		{"flac", 16000, 1}, {"flac", 8000, 1}, {"flac", 44100, 2}, {"mp3", 16000, 1}, {"mp3", 48000, 1}, {"mp3", 44100, 2},
+		{"flac", 16000, 1}, {"flac", 8000, 1}, {"flac", 44100, 2},
+		{"mp3", 16000, 1}, {"mp3", 48000, 1}, {"mp3", 44100, 2},
 	} {
 		b.Run(fmt.Sprintf("%s/rate=%d/channels=%d", c.format, c.rate, c.channels), func(b *testing.B) {
 			file := wavFile(voice(seconds*c.rate, c.rate, c.channels), c.rate, c.channels)

@@ -30,7 +30,8 @@ func (e *convertible) Error() string { return e.cause }
 func (e *convertible) Unwrap() error { return e.kind }
 
 func unsupported(format string, args ...any) error {
-	return &convertible{cause: fmt.Sprintf(format, args...) + " is not supported", advice: "convert it", kind: ErrFormat}
+	cause := fmt.Sprintf(format, args...) + " is not supported"
+	return &convertible{cause: cause, advice: "convert it", kind: ErrFormat}
 }
 
 // damaged describes a fault among the samples, at a byte of the file.

@@ -13,9 +13,11 @@ func TestWhatIsNotAudio(t *testing.T) {
 	_ = refused(t, nil, "the file is empty")
 	_ = refused(t, []byte("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull")
 	for _, file := range [][]byte{
-		[]byte("<html>404</html>"), {0xff}, make([]byte, 100000), little(voice(100000, 8000, 1)), chunk("RIFF", []byte("WEBP")),
+		[]byte("<html>404</html>"), {0xff}, make([]byte, 100000), little(voice(100000, 8000, 1)),
+		chunk("RIFF", []byte("WEBP")),
 	} {
-		if err := refused(t, file, "not WAV, FLAC or MP3; if it is audio, convert it: ffmpeg"); !errors.Is(err, ErrFormat) {
+		err := refused(t, file, "not WAV, FLAC or MP3; if it is audio, convert it: ffmpeg")
+		if !errors.Is(err, ErrFormat) {
 			t.Errorf("%v does not match ErrFormat", err)
 		}
 	}
@@ -47,7 +49,9 @@ func TestShellsReadAQuotedNameBack(t *testing.T) {
 	for _, shell := range []string{"bash", "zsh", "fish"} {
 		t.Run(shell, func(t *testing.T) {
 			program := testenv.Program(t, "shells", shell)
-			for _, name := range []string{"a b", "it's", `a\'; echo b\`, "$(echo a) `echo b` $HOME", `~/*?{a,b}"!#&|`, "=é"} {
+			for _, name := range []string{
+				"a b", "it's", `a\'; echo b\`, "$(echo a) `echo b` $HOME", `~/*?{a,b}"!#&|`, "=é",
+			} {
 				got := must(exec.Command(program, "-c", "printf %s "+shellQuote(name, "linux")).Output())
 				if string(got) != name {
 					t.Errorf("%q was read as %q", name, got)

@@ -105,7 +105,9 @@ func TestLosslessAgreesWithItsSource(t *testing.T) {
 		"sox in.wav -B -b 24 out.wav",
 		"ffmpeg -i in.wav -rf64 always -f wav -",
 	} {
-		t.Run(line, func(t *testing.T) { checkChannels(t, convert(t, wavFile(samples, 16000, 2), line), floats(samples), 0) })
+		t.Run(line, func(t *testing.T) {
+			checkChannels(t, convert(t, wavFile(samples, 16000, 2), line), floats(samples), 0)
+		})
 	}
 	t.Run("FLAC of 32 bits", func(t *testing.T) {
 		var wide []int32
@@ -140,7 +142,8 @@ func TestMP3AgreesWithFFmpeg(t *testing.T) {
 		})
 	}
 	for _, line := range []string{
-		"sox in.wav out.mp3", "sox in.wav -C -4.2 out.mp3", "lame -p in.wav out.mp3", "lame -p -V 3 --tt title in.wav out.mp3",
+		"sox in.wav out.mp3", "sox in.wav -C -4.2 out.mp3", "lame -p in.wav out.mp3",
+		"lame -p -V 3 --tt title in.wav out.mp3",
 		"ffmpeg -i in.wav -f mp3 -", "ffmpeg -i in.wav -t 0.01 out.mp3",
 	} {
 		t.Run(line, func(t *testing.T) {

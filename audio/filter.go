@@ -44,7 +44,8 @@ func newFilter(up, down int64) *filter {
 	for i := range f.weights {
 		distance := float64(i%f.taps-f.taps/2+1) - float64(firstRow+i/f.taps)/float64(f.phases)
 		if edge := distance / halfWidth; math.Abs(edge) < 1 {
-			f.weights[i] = float32(gain * sinc(filterCutoff*scale*distance) * besselI0(kaiserBeta*math.Sqrt(1-edge*edge)))
+			window := besselI0(kaiserBeta * math.Sqrt(1-edge*edge))
+			f.weights[i] = float32(gain * sinc(filterCutoff*scale*distance) * window)
 		}
 	}
 	return f

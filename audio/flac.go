@@ -55,14 +55,14 @@ func readFLACMetadata(src *source) (*meta.StreamInfo, error) {
 		return nil, errorAt(src.pos, "the header is damaged: %v", err)
 	}
 	for last := false; !last; {
-		start, h := src.pos, src.peek(blockHeader)
+		h := src.peek(blockHeader)
 		if len(h) < blockHeader {
-			return nil, errorAt(start, "the file ends inside its header")
+			return nil, errorAt(src.pos, "the file ends inside its header")
 		}
 		last = h[0]&lastBlock != 0
 		size := int64(h[1])<<16 | int64(h[2])<<8 | int64(h[3])
-		if !src.skip(blockHeader + size) {
-			return nil, errorAt(start, "the file ends inside a block of metadata of %d bytes", size)
+		if err := src.skipPart("a block of metadata", blockHeader+size); err != nil {
+			return nil, err
 		}
 	}
 	return block.Body.(*meta.StreamInfo), nil
@@ -112,7 +112,8 @@ func (d *flacDecoder) read() ([]float32, error) {
 	if d.length != unknownLength && d.pos+int64(h.samples) > d.length {
 		return nil, damaged(start, "the samples go on past the %v that the header gives", duration(d.length, d.rate))
 	}
-	if err := d.decodeFrame(h); errors.Is(err, io.ErrUnexpectedEOF) {
+	err := d.decodeFrame(h)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, damaged(start, "the file is cut short, inside the frame at %v", now)
 	} else if err != nil {
 		return nil, damaged(start, "the frame at %v is damaged: %v", now, err)
@@ -131,7 +132,7 @@ func (d *flacDecoder) read() ([]float32, error) {
 
 // explainEnd returns the meaning of there being no frame next, which is io.EOF if all is well.
 func (d *flacDecoder) explainEnd() error {
-	ended := len(d.src.peek(1)) == 0 || d.src.atTag()
+	ended := d.src.ended() || d.src.atTag()
 	switch {
 	case d.src.at("fLaC"):
 		return errorAt(d.src.pos, "a second FLAC file starts here: join recordings with ffmpeg or sox")

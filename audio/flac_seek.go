@@ -1,7 +1,5 @@
 package audio
 
-import "bytes"
-
 // seek searches the file by the numbers in its frames' headers. Many files have no table of seek points, and in others
 // they are ten seconds apart.
 func (d *flacDecoder) seek(target int64) (int64, error) {
@@ -34,26 +32,18 @@ func (d *flacDecoder) seek(target int64) (int64, error) {
 // findFrame returns the byte and the sample at which the first sound frame from one byte up to another starts. If it
 // gives up, the search ends earlier in the file, and reading from there meets the damage.
 func (d *flacDecoder) findFrame(from, to int64) (pos, sample int64, ok bool) {
-	const scanBytes, maxFalseHeaders = 1024, 4
+	const maxFalseHeaders = 4
 	d.src.moveTo(from)
-	for falseHeaders := 0; d.src.pos < to && falseHeaders < maxFalseHeaders; {
-		data := d.src.peek(scanBytes)
-		if len(data) == 0 {
-			break
-		}
-		if data[0] != 0xff {
-			before, _, _ := bytes.Cut(data, []byte{0xff})
-			d.src.skip(int64(len(before)))
+	for falseHeaders := 0; d.src.pos < to && !d.src.ended() && falseHeaders < maxFalseHeaders; d.src.skipToSync() {
+		h, ok := d.peekHeader()
+		pos, sample = d.src.pos, d.firstSample(h)
+		if !ok || sample <= d.pos || d.length != unknownLength && sample >= d.length {
 			continue
 		}
-		if h, ok := d.peekHeader(); ok {
-			pos, sample = d.src.pos, d.firstSample(h)
-			if sample > d.pos && (sample < d.length || d.length == unknownLength) && d.decodeFrame(h) == nil {
-				return pos, sample, true
-			}
-			falseHeaders++
+		if err := d.decodeFrame(h); err == nil {
+			return pos, sample, true
 		}
-		d.src.skip(1)
+		falseHeaders++
 	}
 	return 0, 0, false
 }

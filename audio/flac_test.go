@@ -43,6 +43,7 @@ func TestFLACLayouts(t *testing.T) {
 func TestFLACFaults(t *testing.T) {
 	samples := voice(16000, 8000, 1)
 	good := flacFile(samples, 8000, 1000, true)
+	endless := append([]byte{1}, make([]byte, maxFLACFrameBytes)...) // A number in unary.
 	after := func(frames int) int { return len(flacFile(samples[:1000*frames], 8000, 1000, true)) }
 	for text, file := range map[string][]byte{
 		"ends inside its header":                good[:20],
@@ -55,12 +56,18 @@ func TestFLACFaults(t *testing.T) {
 		"frame at 1s has a damaged header":      patched(good, after(8)+4, 0),
 		"missing or out of order at 1s":         slices.Concat(good[:after(8)], good[after(9):]),
 		"go on past the 1s that the header giv": patched(good, 24, 8000>>8, 8000&255),
+		"longer than the limit of 4 MiB":        slices.Concat(good[:flacHeaderBytes+8], endless),
 		"a second FLAC file":                    slices.Concat(good, good),
 	} {
 		t.Run(text, func(t *testing.T) { _ = refused(t, file, text) })
 	}
 	got, _ := readAll(pipe(good[:after(8)+100]))
 	near(t, got, floats(samples[:8000]), 0)
+
+	// Damage is no obstacle to reaching a segment elsewhere, and is met by one that it is in.
+	holed := patched(good, after(4), make([]byte, after(8)-after(4))...)
+	near(t, must(readAll(bytes.NewReader(holed), Segment(1800*time.Millisecond, ToEnd))), floats(samples[14400:]), 0)
+	_ = refused(t, holed, "damaged", Segment(800*time.Millisecond, ToEnd))
 }
 
 // randomSubframe chooses among all the ways in which a channel can be coded.
@@ -93,7 +100,9 @@ func randomSubframe(rng *rand.Rand, samples, bits int) *frame.Subframe {
 
 func TestFLACOfEveryCoding(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
-	layouts := []frame.Channels{frame.ChannelsLR, frame.ChannelsLeftSide, frame.ChannelsSideRight, frame.ChannelsMidSide}
+	layouts := []frame.Channels{
+		frame.ChannelsLR, frame.ChannelsLeftSide, frame.ChannelsSideRight, frame.ChannelsMidSide,
+	}
 	for _, bits := range []int{8, 12, 16, 20, 24} {
 		var file bytes.Buffer
 		var want [2][]float32

@@ -58,7 +58,9 @@ func FuzzFLACFrame(f *testing.F) {
 	f.Add(flacFile(voice(64, 8000, 1), 8000, 64, true)[flacHeaderBytes+7:], uint16(63), byte(0), byte(15))
 	f.Add(bytes.Repeat([]byte{0x4e, 0x11, 0x40, 0x83}, 99), uint16(31), byte(midSide), byte(31))
 	f.Fuzz(func(t *testing.T, data []byte, samples uint16, layout, bits byte) {
-		h := flacHeader{samples: int(samples) + 1, layout: int(layout) % (midSide + 1), bits: int(bits%32) + 1, channels: 2}
+		h := flacHeader{
+			samples: int(samples) + 1, layout: int(layout) % (midSide + 1), bits: int(bits%32) + 1, channels: 2,
+		}
 		if size, err := new(flacFrame).decode(data, h); err == nil && (size > len(data) || crc16(data[:size]) != 0) {
 			t.Fatalf("%d of %d bytes were taken for a frame", size, len(data))
 		}

@@ -106,7 +106,8 @@ func tonesMP3() []byte { return must(os.ReadFile("testdata/tones.mp3")) }
 
 func id3Tag(body []byte) []byte {
 	n := len(body)
-	return append([]byte{'I', 'D', '3', 3, 0, 0, byte(n >> 21), byte(n>>14) & 127, byte(n>>7) & 127, byte(n) & 127}, body...)
+	size := []byte{byte(n >> 21), byte(n>>14) & 127, byte(n>>7) & 127, byte(n) & 127}
+	return slices.Concat([]byte("ID3\x03\x00\x00"), size, body)
 }
 
 var id3v1Tag = append([]byte("TAGa title"), make([]byte, 118)...)

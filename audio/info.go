@@ -39,7 +39,7 @@ func Stat(path string) (Info, error) {
 	for err == nil {
 		_, err = r.readMono()
 	}
-	if err = r.explain(err); err != io.EOF {
+	if err := r.explain(err); err != io.EOF {
 		return Info{}, err
 	}
 	r.info.Samples = r.decoded

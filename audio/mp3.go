@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// maxMP3Junk is how far past the tags and any zeros the first frame is looked for.
-	maxMP3Junk = 64 << 10
+	// maxMP3Junk is how far past the tags the first frame is looked for.
+	maxMP3Junk = 1 << 20
 	// mp3Run is how many frames in a row show that a header is not an accident of other data.
 	mp3Run = 4
 )
@@ -26,10 +26,13 @@ type mp3Decoder struct {
 func openMP3(src *source) (decoder, Info, error) {
 	d := &mp3Decoder{src: src}
 	if !d.atRun(true) {
-		for src.at("\x00") {
-			src.skip(1)
-		}
-		if !d.findRun(src.pos + maxMP3Junk) {
+		h, _ := parseMP3Header(src.peek(mp3HeaderBytes))
+		d.skipToRun(src.pos + maxMP3Junk)
+		switch {
+		case d.atRun(false):
+		case h.freeBitrate():
+			return nil, Info{}, unsupported("MP3 with a free bitrate")
+		default:
 			return nil, Info{}, errUnknownFormat
 		}
 	}
@@ -51,13 +54,16 @@ func openMP3(src *source) (decoder, Info, error) {
 	return d, info, nil
 }
 
-// atRun reports whether a run of frames is next. If short is set, the end of the file or a tag may end it early.
+// atRun reports whether a summary or a run of frames is next. If short is set, a tag or the file's end may cut the run.
 func (d *mp3Decoder) atRun(short bool) bool {
 	first, ok := parseMP3Header(d.src.peek(mp3HeaderBytes))
 	if !ok {
 		return false
 	}
 	data := d.src.peek(mp3Run * maxMP3FrameBytes)
+	if _, ok := parseMP3Summary(first, data); ok {
+		return true
+	}
 	for i := range mp3Run {
 		h, ok := parseMP3Header(data)
 		if !ok || !h.sameStream(first) {
@@ -71,14 +77,11 @@ func (d *mp3Decoder) atRun(short bool) bool {
 	return true
 }
 
-// findRun moves to the next run of frames that starts before a byte, and reports whether there is one.
-func (d *mp3Decoder) findRun(before int64) bool {
-	for !d.atRun(false) {
-		if d.src.pos >= before || !d.src.skip(1) {
-			return false
-		}
+// skipToRun moves to the next run of frames, or gives up at a byte.
+func (d *mp3Decoder) skipToRun(limit int64) {
+	for d.src.pos < limit && !d.src.ended() && !d.atRun(false) {
+		d.src.skipToSync()
 	}
-	return true
 }
 
 // peekFrame moves past tags and summaries, and returns the next frame that has sound.
@@ -114,7 +117,8 @@ func (d *mp3Decoder) peekFrame() (mp3Header, []byte, error) {
 // Anywhere else, they stand where sound has been lost.
 func (d *mp3Decoder) skipJunk() error {
 	start, now, tag := d.src.pos, duration(d.pos, d.first.rate()), d.src.atTag()
-	if !d.findRun(math.MaxInt64) {
+	d.skipToRun(math.MaxInt64)
+	if d.src.ended() {
 		return d.endOfPart(io.EOF)
 	}
 	h, _ := parseMP3Header(d.src.peek(mp3HeaderBytes))

@@ -35,6 +35,10 @@ func parseMP3Header(data []byte) (h mp3Header, ok bool) {
 		h.bitrateCode() != 0 && h.bitrateCode() != 15 && h.rateCode() != 3
 }
 
+func (h mp3Header) freeBitrate() bool {
+	return h>>21 == 0x7ff && h.layer() == layer3 && h.bitrateCode() == 0
+}
+
 func (h mp3Header) sameStream(other mp3Header) bool {
 	return h.layer() == other.layer() && h.rate() == other.rate()
 }

@@ -13,10 +13,13 @@ type mp3Summary struct {
 func parseMP3Summary(h mp3Header, frame []byte) (s mp3Summary, ok bool) {
 	const vbriAt, hasFrames, hasBytes, hasIndex, hasQuality = 36, 1, 2, 4, 8
 	text := func(at int) string { return string(frame[min(at, len(frame)):min(at+4, len(frame))]) }
+	start := mp3HeaderBytes + h.sideInfoBytes() // Even after a checksum.
+	if len(frame) < start || slices.Max(frame[mp3HeaderBytes+2:start]) > 0 {
+		return s, false
+	}
 	if text(vbriAt) == "VBRI" {
 		return s, true
 	}
-	start := mp3HeaderBytes + h.sideInfoBytes()
 	if text(start) != "Xing" && text(start) != "Info" {
 		return s, false
 	}

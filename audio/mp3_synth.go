@@ -160,7 +160,8 @@ func (l *mp3Library) decode(h mp3Header, content mp3Content, reservoir []byte) (
 	l.input.Write(frame)
 
 	if l.decoder == nil {
-		if l.decoder, err = mp3.NewDecoder(&l.input); err != nil {
+		l.decoder, err = mp3.NewDecoder(&l.input)
+		if err != nil {
 			return err
 		}
 	}

@@ -60,6 +60,7 @@ func TestMP3Layouts(t *testing.T) {
 	bare := slices.Concat(frames[1:]...)
 	whole := decode(t, bare)
 	near(t, whole[1105:][:len(want)], want, 0)
+	near(t, decode(t, append(patched(frames[0], 36, []byte("VBRI")...), bare...)), whole, 0)
 	checkLength(t, bare, 1152*(len(frames)-1))
 	near(t, decode(t, bare[:len(bare)-9]), whole[:len(whole)-1152], 0)
 	near(t, decode(t, frames[1]), whole[:1152], 0)
@@ -83,6 +84,7 @@ func TestMP3Faults(t *testing.T) {
 		"ends inside an ID3 tag": file[:20],
 		"cut short":              file[:len(file)/2],
 		"are damaged":            slices.Concat(before, patched(frames[8], 0, 0), after),
+		"at 0s are damaged":      slices.Concat(frames[0], frames[1][1:], slices.Concat(frames[2:]...)),
 		"cannot be decoded":      slices.Concat(before, patched(frames[8], 8, 0xff, 0xff), after),
 		"the decoder failed":     mixed,
 	} {
@@ -90,6 +92,7 @@ func TestMP3Faults(t *testing.T) {
 	}
 	for text, file := range map[string][]byte{
 		"MP3 at 8 kHz is not":   silent(0xff, 0xe3, 0x48, 0xc0),
+		"free bitrate":          patched(make([]byte, 2000), 0, 0xff, 0xfb),
 		"MP2 is not":            silent(0xff, 0xfd, 0x90, 0),
 		"intensity stereo":      silent(0xff, 0xfb, 0x90, 0x50),
 		"rate or layer changes": slices.Concat(file, silent(0xff, 0xfb, 0x94, 0)),

@@ -137,7 +137,8 @@ func (r *Reader) ReadAll() ([]float32, error) {
 	var samples []float32
 	expected := r.remaining()
 	for {
-		if err := r.fill(); err == io.EOF {
+		err := r.fill()
+		if err == io.EOF {
 			return samples, nil
 		} else if err != nil {
 			return samples, err
@@ -200,7 +201,8 @@ func (r *Reader) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	if err = cmp.Or(r.src.failure(), err); err == io.EOF {
+	err = cmp.Or(r.src.failure(), err)
+	if err == io.EOF {
 		return err
 	}
 	return named(r.name, err)

@@ -59,10 +59,12 @@ func TestSegmentsAtTheEnd(t *testing.T) {
 			near(t, decode(t, file, Rate(16000), Segment(length-time.Second/4, end)), whole[len(whole)-4000:], 0)
 		}
 		for _, s := range [][2]time.Duration{
-			{0, length + maxOvershoot + 1}, {length, ToEnd}, {time.Hour, 2 * time.Hour}, {math.MaxInt64 - 1, math.MaxInt64},
+			{0, length + maxOvershoot + 1}, {length, ToEnd}, {time.Hour, 2 * time.Hour},
+			{math.MaxInt64 - 1, math.MaxInt64},
 		} {
 			for _, rate := range []Option{{}, Rate(maxRate)} {
-				err := refused(t, file, fmt.Sprint("past the end of the recording at ", length), rate, Segment(s[0], s[1]))
+				text := fmt.Sprint("past the end of the recording at ", length)
+				err := refused(t, file, text, rate, Segment(s[0], s[1]))
 				if !errors.Is(err, ErrPastEnd) {
 					t.Errorf("%v does not match ErrPastEnd", err)
 				}
@@ -80,7 +82,8 @@ func TestReadInAnySizes(t *testing.T) {
 		for size := 0; err == nil; size = (size + 977) % 5000 {
 			var n int
 			part := make([]float32, size)
-			if n, err = r.Read(part); (n < size) != (err == io.EOF) {
+			n, err = r.Read(part)
+			if (n < size) != (err == io.EOF) {
 				t.Fatalf("read %d of %d: %v", n, size, err)
 			}
 			got = append(got, part[:n]...)
@@ -121,7 +124,8 @@ func TestAFailureToReadIsNoEnd(t *testing.T) {
 	eachFormat(t, func(t *testing.T, file []byte) {
 		for _, failure := range []error{fs.ErrPermission, io.ErrUnexpectedEOF} {
 			for _, n := range []int{0, 10, 50, len(file) / 2} {
-				if _, err := readAll(io.MultiReader(pipe(file[:n]), iotest.ErrReader(failure))); !errors.Is(err, failure) {
+				_, err := readAll(io.MultiReader(pipe(file[:n]), iotest.ErrReader(failure)))
+				if !errors.Is(err, failure) {
 					t.Errorf("failing after %d bytes with %v: %v", n, failure, err)
 				}
 			}
@@ -130,7 +134,8 @@ func TestAFailureToReadIsNoEnd(t *testing.T) {
 	if _, err := Stat("absent.wav"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("no file: %v", err)
 	}
-	if _, err := Stat("testdata"); err == nil || !strings.HasPrefix(err.Error(), "testdata: ") || errors.Is(err, ErrFormat) {
+	_, err := Stat("testdata")
+	if err == nil || !strings.HasPrefix(err.Error(), "testdata: ") || errors.Is(err, ErrFormat) {
 		t.Errorf("a folder: %v", err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 func TestResampleKeepsTheBandAndRemovesTheRest(t *testing.T) {
 	for _, rates := range [][2]int{
 		{8000, 16000}, {48000, 16000}, {44100, 16000}, {11025, 16000}, {16000, 8000}, {17600, 16000}, {192000, 16000},
-		{44101, 16000}, {7999, 16000}, {16001, 16000}, {999983, 16000}, {1000, 48001}, // These interpolate their phases.
+		{44101, 16000}, {7999, 16000}, {16001, 16000}, {999983, 16000}, {1000, 48001},
 	} {
 		from, to := rates[0], rates[1]
 		t.Run(fmt.Sprint(from, " to ", to), func(t *testing.T) {
@@ -37,7 +37,8 @@ func TestResampleHasSilenceAtBothEnds(t *testing.T) {
 			x := floats(voice(n, from, 1))
 			padded := make([]float32, 3*from)
 			copy(padded[from:], x)
-			near(t, must(Resample(x, from, 16000)), must(Resample(padded, from, 16000))[16000:][:(n*16000+from-1)/from], 0)
+			want := must(Resample(padded, from, 16000))[16000:][:(n*16000+from-1)/from]
+			near(t, must(Resample(x, from, 16000)), want, 0)
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"io"
-	"math"
 	"slices"
 )
 
@@ -87,22 +86,37 @@ func (s *source) at(texts ...string) bool {
 	return false
 }
 
-// skip moves on by n bytes, and reports whether there were so many.
-func (s *source) skip(n int64) bool {
+func (s *source) ended() bool { return len(s.peek(1)) == 0 }
+
+// skip moves on by n bytes, or to the end.
+func (s *source) skip(n int64) {
 	if s.seekable() && n > int64(s.buffer.Buffered()) {
-		step := min(n, s.size-s.pos)
-		s.moveTo(s.pos + step)
-		return step == n
+		s.moveTo(s.pos + min(n, s.size-s.pos))
+		return
 	}
-	for n > 0 {
-		step, err := s.buffer.Discard(int(min(n, math.MaxInt32)))
+	for n > 0 && !s.ended() {
+		step, _ := s.buffer.Discard(int(min(n, int64(s.buffer.Buffered())))) // What is buffered cannot fail.
 		s.pos += int64(step)
 		n -= int64(step)
-		if err != nil {
-			return false
-		}
 	}
-	return true
+}
+
+// skipPart moves past a part of the file that has size bytes, all of which must be there.
+func (s *source) skipPart(name string, size int64) error {
+	start := s.pos
+	s.skip(size)
+	if s.pos-start < size {
+		return errorAt(start, "the file ends inside %s of %d bytes", name, size)
+	}
+	return nil
+}
+
+// skipToSync moves on by at least a byte, towards the next one of all ones. Frames of FLAC and MP3 start with that.
+func (s *source) skipToSync() {
+	const stride = 1024
+	s.skip(1)
+	before, _, _ := bytes.Cut(s.peek(stride), []byte{0xff})
+	s.skip(int64(len(before)))
 }
 
 // moveTo goes to any byte of a seekable source.
@@ -122,13 +136,12 @@ func (s *source) skipID3() error {
 		if len(h) < headerSize || string(h[:3]) != "ID3" || h[3] > 4 || h[6]|h[7]|h[8]|h[9] >= 0x80 {
 			return nil
 		}
-		start := s.pos
 		size := headerSize + (int64(h[6])<<21 | int64(h[7])<<14 | int64(h[8])<<7 | int64(h[9]))
 		if h[3] == 4 && h[5]&hasFooter != 0 {
 			size += headerSize
 		}
-		if !s.skip(size) {
-			return errorAt(start, "the file ends inside an ID3 tag of %d bytes", size)
+		if err := s.skipPart("an ID3 tag", size); err != nil {
+			return err
 		}
 	}
 }

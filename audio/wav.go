@@ -93,8 +93,8 @@ func (d *wavDecoder) readHeader() (int64, error) {
 				continue
 			}
 		}
-		if !src.skip(size) {
-			return 0, errorAt(start, "the file ends inside its %q chunk of %d bytes", id, size)
+		if err := src.skipPart(fmt.Sprintf("its %q chunk", id), size); err != nil {
+			return 0, err
 		}
 		// A chunk of odd size is followed by a byte of padding, which some writers forget.
 		if size%2 == 1 && !src.at("fmt ", "data", "fact", "LIST", "JUNK", "bext", "iXML", "id3 ") {

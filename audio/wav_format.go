@@ -58,7 +58,8 @@ func parseWAVFormat(chunk []byte, order binary.ByteOrder) (f wavFormat, err erro
 	case encoding == wavInteger && bits == 24 && frameBytes == 4*int64(f.channels):
 		f.width, f.convert = 4, fromLow24
 	case frameBytes != f.frameBytes() && bytesPerSecond != f.frameBytes()*int64(f.rate): // Writers get one wrong.
-		return f, fmt.Errorf("the header gives %d channels of %d bits, but %d bytes for them", f.channels, bits, frameBytes)
+		return f, fmt.Errorf("the header gives %d channels of %d bits, but %d bytes for them",
+			f.channels, bits, frameBytes)
 	}
 	return f, checkRate(f.rate)
 }
@@ -112,10 +113,16 @@ func expandMuLaw(b byte) int {
 }
 
 func fromInt16(dst []float32, src []byte) int {
-	for i := range dst {
-		dst[i] = float32(int16(binary.LittleEndian.Uint16(src[2*i:2*i+2]))) * 0x1p-15
+	n := len(dst)
+	for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
+		four := binary.LittleEndian.Uint64(src)
+		dst[0], dst[1] = float32(int16(four))*0x1p-15, float32(int16(four>>16))*0x1p-15
+		dst[2], dst[3] = float32(int16(four>>32))*0x1p-15, float32(int16(four>>48))*0x1p-15
 	}
-	return len(dst)
+	for i := range dst {
+		dst[i] = float32(int16(binary.LittleEndian.Uint16(src[2*i:]))) * 0x1p-15
+	}
+	return n
 }
 
 func fromInt24(dst []float32, src []byte) int {

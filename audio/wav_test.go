@@ -13,7 +13,8 @@ import (
 
 func TestWAVEncodings(t *testing.T) {
 	extensible := func(encoding, bits int) []byte {
-		return formatChunk(wavExtensible, 8000, 1, bits, uint16(22), uint16(bits), uint32(4), uint16(encoding), [14]byte{})
+		return formatChunk(wavExtensible, 8000, 1, bits,
+			uint16(22), uint16(bits), uint32(4), uint16(encoding), [14]byte{})
 	}
 	plain := func(encoding, bits int) []byte { return formatChunk(encoding, 8000, 1, bits) }
 	for name, c := range map[string]struct {
@@ -86,7 +87,7 @@ func TestWAVLayouts(t *testing.T) {
 func TestWAVFaults(t *testing.T) {
 	samples := voice(16000, 8000, 1)
 	format, data := formatChunk(wavInteger, 8000, 1, 16), chunk("data", little(samples))
-	good := riff(format, data)
+	good, low24 := riff(format, data), patched(formatChunk(wavInteger, 8000, 1, 32), 22, 24)
 	floatFile := func(x float64) []byte {
 		return riff(formatChunk(wavFloat, 8000, 1, 64), chunk("data", little([8]float64{}, x)))
 	}
@@ -106,11 +107,13 @@ func TestWAVFaults(t *testing.T) {
 		"WAV that holds IMA ADPCM is not":          riff(formatChunk(0x11, 8000, 1, 4), data),
 		"encoding 0x1 with 0 bits is not":          riff(formatChunk(wavInteger, 8000, 1, 0), data),
 		"byte 108: the sample at 1ms is not a num": floatFile(math.NaN()),
+		"byte 44: the sample at 0s":                riff(low24, chunk("data", little(int32(1<<30)))),
 		"is out of range":                          floatFile(-1e300),
 	} {
 		t.Run(text, func(t *testing.T) { _ = refused(t, file, text) })
 	}
-	if _, err := readAll(pipe(riff(data, format))); err == nil || !strings.Contains(err.Error(), "before their format") {
+	_, err := readAll(pipe(riff(data, format)))
+	if err == nil || !strings.Contains(err.Error(), "before their format") {
 		t.Errorf("samples before the format, in a pipe: %v", err)
 	}
 }
