@@ -2,6 +2,7 @@ package audio
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -86,10 +87,12 @@ func BenchmarkStream(b *testing.B) {
 				var r *Reader
 				for b.Loop() {
 					r = must(NewReader(pipe(file), "", Rate(16000)))
-					for err := error(nil); err != io.EOF; {
-						if _, err = r.Read(window); err != nil && err != io.EOF {
-							b.Fatal(err)
-						}
+					var err error
+					for err == nil {
+						_, err = r.Read(window)
+					}
+					if !errors.Is(err, io.EOF) {
+						b.Fatal(err)
 					}
 				}
 				reportSpeed(b, time.Duration(minutes)*time.Minute)

@@ -33,8 +33,8 @@ func ExampleReader() {
 		n, err = r.Read(window)
 		fmt.Println(len(window[:n]), "samples")
 	}
-	if err != io.EOF {
-		log.Fatal(err)
+	if !errors.Is(err, io.EOF) {
+		log.Print(err)
 	}
 	// Output:
 	// 3000 samples

@@ -68,9 +68,10 @@ func FuzzFLACFrame(f *testing.F) {
 }
 
 func FuzzMP3(f *testing.F) {
-	f.Add(tonesMP3())
-	f.Add(slices.Concat(slices.Concat(mp3Frames(tonesMP3())[3:9]...), id3v1Tag))
-	f.Add(bytes.Repeat(patched(make([]byte, 52), 0, 0xff, 0xe3, 0x10, 0xc0), 6))
+	frames := mp3Frames(tonesMP3()) // Few of them are used, since the library is slow.
+	f.Add(slices.Concat(id3Tag(nil), frames[0], frames[1], frames[2]))
+	f.Add(slices.Concat(frames[1], id3v1Tag))
+	f.Add(bytes.Repeat(patched(make([]byte, 52), 0, 0xff, 0xe3, 0x10, 0x60), 4))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		fuzzReader(t, file, 4000) // The library allocates afresh for each frame, which can be as short as 24 bytes.
 	})

@@ -1,6 +1,7 @@
 package audio
 
 import (
+	"errors"
 	"io"
 	"math"
 	"time"
@@ -39,7 +40,7 @@ func Stat(path string) (Info, error) {
 	for err == nil {
 		_, err = r.readMono()
 	}
-	if err := r.explain(err); err != io.EOF {
+	if err := r.explain(err); !errors.Is(err, io.EOF) {
 		return Info{}, err
 	}
 	r.info.Samples = r.decoded

@@ -1,6 +1,7 @@
 package audio
 
 import (
+	"errors"
 	"io"
 	"math"
 )
@@ -162,7 +163,7 @@ func (d *mp3Decoder) advance(h mp3Header) (from, to int64) {
 func (d *mp3Decoder) seek(target int64) (int64, error) {
 	for d.pos+int64(d.first.samples()) <= target-mp3Overlap {
 		h, frame, err := d.peekFrame()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return 0, err

@@ -48,7 +48,7 @@ func Channel(index int) Option {
 	}}
 }
 
-// ToEnd, as the end of a [Segment], is the end of the recording.
+// ToEnd ends a [Segment] where the recording ends.
 const ToEnd time.Duration = -1
 
 // maxOvershoot is how far a segment's end may lie past the recording's. It is Kaldi's default.

@@ -2,6 +2,7 @@ package audio
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -138,7 +139,7 @@ func (r *Reader) ReadAll() ([]float32, error) {
 	expected := r.remaining()
 	for {
 		err := r.fill()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return samples, nil
 		} else if err != nil {
 			return samples, err
@@ -186,7 +187,7 @@ func (r *Reader) fill() error {
 			return io.EOF
 		}
 		block, err := r.next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			r.info.Samples = r.decoded
 			err = cmp.Or(r.checkSegment(r.decoded), io.EOF)
 		}
@@ -202,7 +203,7 @@ func (r *Reader) explain(err error) error {
 		return nil
 	}
 	err = cmp.Or(r.src.failure(), err)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return err
 	}
 	return named(r.name, err)

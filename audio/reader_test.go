@@ -83,7 +83,7 @@ func TestReadInAnySizes(t *testing.T) {
 			var n int
 			part := make([]float32, size)
 			n, err = r.Read(part)
-			if (n < size) != (err == io.EOF) {
+			if (n < size) != errors.Is(err, io.EOF) {
 				t.Fatalf("read %d of %d: %v", n, size, err)
 			}
 			got = append(got, part[:n]...)
@@ -131,6 +131,10 @@ func TestAFailureToReadIsNoEnd(t *testing.T) {
 			}
 		}
 	})
+	dropped := iotest.ErrReader(fmt.Errorf("the connection closed: %w", io.EOF))
+	if _, err := readAll(io.MultiReader(pipe(tonesMP3()), dropped)); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("a failure that wraps io.EOF: %v", err)
+	}
 	if _, err := Stat("absent.wav"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("no file: %v", err)
 	}

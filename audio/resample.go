@@ -2,6 +2,7 @@ package audio
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -99,7 +100,7 @@ func (r *resampler) pull() {
 	}
 	var block []float32
 	block, r.err = r.input()
-	if r.err == io.EOF {
+	if errors.Is(r.err, io.EOF) {
 		block = make([]float32, r.taps/2)
 	}
 	r.in = append(r.in, block...)

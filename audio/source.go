@@ -3,6 +3,8 @@ package audio
 import (
 	"bufio"
 	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"slices"
 )
@@ -58,10 +60,14 @@ func (s *source) seekable() bool { return s.seeker != nil }
 
 // failure returns the error that ended the bytes early, if one did.
 func (s *source) failure() error {
-	if s.input.err == io.EOF {
+	switch err := s.input.err; {
+	case err == io.EOF: //nolint:errorlint // Only the plain value is an end.
 		return nil
+	case errors.Is(err, io.EOF): // It must not pass for one.
+		return fmt.Errorf("%s: %w", err.Error(), io.ErrUnexpectedEOF)
+	default:
+		return err
 	}
-	return s.input.err
 }
 
 // peek returns the next n bytes, or all that are left. They are valid until the next peek or move.
