@@ -113,16 +113,10 @@ func expandMuLaw(b byte) int {
 }
 
 func fromInt16(dst []float32, src []byte) int {
-	n := len(dst)
-	for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
-		four := binary.LittleEndian.Uint64(src)
-		dst[0], dst[1] = float32(int16(four))*0x1p-15, float32(int16(four>>16))*0x1p-15
-		dst[2], dst[3] = float32(int16(four>>32))*0x1p-15, float32(int16(four>>48))*0x1p-15
-	}
 	for i := range dst {
-		dst[i] = float32(int16(binary.LittleEndian.Uint16(src[2*i:]))) * 0x1p-15
+		dst[i] = float32(int16(binary.LittleEndian.Uint16(src[2*i:2*i+2]))) * 0x1p-15
 	}
-	return n
+	return len(dst)
 }
 
 func fromInt24(dst []float32, src []byte) int {
