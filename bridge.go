@@ -1,6 +1,8 @@
 package kiln
 
 import (
+	"context"
+
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
