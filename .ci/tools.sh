@@ -45,6 +45,8 @@ use_onnx_suite() {
 	local prefix
 	prefix=$(conda_prefix onnx 'onnx=1.21.0=py312*') || return
 	export KILN_ONNX_SUITE=$prefix/lib/python3.12/site-packages/onnx/backend/test/data
+}
+
 # use_transformers names a Python that has Hugging Face's libraries, which the tests compare kiln with. It also has
 # ruff and mypy, as "$KILN_TRANSFORMERS" -m ruff. The packages come from PyPI, in the versions of transformers.txt.
 use_transformers() {

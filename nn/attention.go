@@ -24,40 +24,48 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 
 // Attention returns softmax(scale * q kᵀ) v, for queries [..., H, T, D], keys [..., G, S, D] and values
 // [..., G, S, E]. With fewer heads of keys than of queries, each serves H/G neighbouring ones. A query that can see
-// no key gives zeros. Its options are [Causal], [Mask], [Scale] and [DropoutRate].
+// no key gives zeros. Its options are [Causal], [Mask], [Scale], [DropoutRate], and [Cached] with [Offset] and [Places].
 //
-// On a GPU, in 16-bit floats or the BF16 precision, it is one fused call whose memory is linear in the lengths.
+// Its memory is linear in the lengths, apart from any mask. On a GPU, in 16-bit floats or the BF16 precision, it is one
+// fused call.
 func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
-	o, g, rank := parse(opts, "Causal", "Mask", "Scale", "DropoutRate"), q.Graph(), q.Rank()
-	a := ir.Attention{Causal: o.has("Causal"), Dropout: get(o, "DropoutRate", 0.0)}
-	o.require(0 <= a.Dropout && a.Dropout < 1, "the dropout rate %v is not from 0 up to 1", a.Dropout)
-	o.require(rank >= 2 && k.Rank() == rank && v.Rank() == rank, "the queries, keys and values are %v, %v and %v, and need the same number of axes, at least 2",
-		node(q).Type, node(k).Type, node(v).Type)
-	o.check(q)
-	d := ir.Promote(node(q).Float().DType, ir.Promote(node(k).DType, node(v).DType))
-	in := []*ir.Node{fourAxes(node(q).Cast(d)), fourAxes(node(k).Cast(d)), fourAxes(node(v).Cast(d))}
-	batch := batchAxes(q)
-	if qs, ks, vs := in[0].Shape, in[1].Shape, in[2].Shape; !batch.Equal(batchAxes(k)) || !batch.Equal(batchAxes(v)) ||
-		ks[1] == 0 || qs[1]%ks[1] != 0 || qs[3] != ks[3] || !ks[:3].Equal(vs[:3]) {
-		g.Fail("the queries %v, keys %v and values %v do not fit [..., H, T, D], [..., G, S, D] and [..., G, S, E]", node(q).Type, node(k).Type, node(v).Type)
-	}
-	a.Scale = get(o, "Scale", 1/math.Sqrt(float64(q.Dim(-1))))
+	o := parse(opts, "Causal", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
+	o.require(get[*Cache](o, "Cached", nil) != nil || get(o, "Offset", kiln.Tensor{}).IsZero(),
+		"Offset has no effect without Cached")
+	return o.attend(q, k, v)
+}
 
-	if mask := o.operand(q, "Mask"); mask != nil {
-		scores := node(q).Shape.With(rank-1, k.Dim(-2))
-		mask.Broadcast(scores) // which fails if it cannot
-		fixed := mask.DType == ir.Bool
-		if fixed {
-			mask = mask.Select(in[0].Scalar(0), in[0].Scalar(minusInf))
+func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
+	g, rank := q.Graph(), q.Rank()
+	a := ir.Attention{Causal: o.has("Causal"), Dropout: get(o, "DropoutRate", 0.0)}
+	cache, places := get[*Cache](o, "Cached", nil), get(o, "Places", kiln.Tensor{})
+	o.require(0 <= a.Dropout && a.Dropout < 1, "the dropout rate %v is not from 0 up to 1", a.Dropout)
+	o.require(cache != nil || places.IsZero(), "Places has no effect without Cached")
+	o.require(places.IsZero() || a.Dropout == 0 || !g.Training(), "Places cannot be used with dropout")
+	o.check(q)
+	checkHeads(q, k, v)
+	d := ir.Promote(node(q).Float().DType, ir.Promote(node(k).DType, node(v).DType))
+	mask, keys := o.operand(q, "Mask"), k.Dim(-2)
+	if cache != nil {
+		last := o.positions(k)
+		k, v = cache.extend(k, v, last, places)
+		keys = k.Dim(2)
+		if !places.IsZero() {
+			keys = places.Dim(1)
 		}
-		if mask.Rank() > 3 && rank > 4 {
-			mask = mask.Broadcast(append(scores[:rank-3:rank-3], mask.Shape[mask.Rank()-3:]...))
+		last = last.Slice(-2, -1, last.Dim(-2))
+		if a.Causal {
+			last = last.Minimum(o.positions(q))
 		}
-		mask = fourAxes(mask.Cast(d))
-		if fixed {
-			mask = mask.Detach()
-		}
-		a.Biased, in = true, append(in, mask)
+		mask, a.Causal = hideUnwritten(mask, last, keys), false
+	}
+	in := []*ir.Node{fourAxes(node(q).Cast(d)), fourAxes(node(k).Cast(d)), fourAxes(node(v).Cast(d))}
+	a.Scale = get(o, "Scale", 1/math.Sqrt(float64(q.Dim(-1))))
+	if mask != nil {
+		a.Biased, in = true, append(in, asBias(mask, node(q).Shape.With(rank-1, keys), d))
+	}
+	if !places.IsZero() {
+		return tensor(ir.PagedAttention{Scale: a.Scale}.Of(in[0], in[1], in[2], in[3], node(places)))
 	}
 	if !g.Training() {
 		a.Dropout = 0
@@ -68,6 +76,35 @@ func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 		in = append(in, key.Add(step.Scale(0x9e3779b97f4b)), step.Like(0))
 	}
 	return tensor(a.Of(in...).Reshape(node(q).Shape.With(rank-1, v.Dim(-1))...))
+}
+
+func checkHeads(q, k, v kiln.Tensor) {
+	types := []any{node(q).Type, node(k).Type, node(v).Type}
+	if q.Rank() < 2 || k.Rank() != q.Rank() || v.Rank() != q.Rank() {
+		q.Graph().Fail("the queries, keys and values are %v, %v and %v, and need the same number of axes, at least 2", types...)
+	}
+	qs, ks, vs := fourAxes(node(q)).Shape, fourAxes(node(k)).Shape, fourAxes(node(v)).Shape
+	if !batchAxes(q).Equal(batchAxes(k)) || !batchAxes(q).Equal(batchAxes(v)) ||
+		ks[1] == 0 || qs[1]%ks[1] != 0 || qs[3] != ks[3] || !ks[:3].Equal(vs[:3]) {
+		const format = "the queries %v, keys %v and values %v do not fit [..., H, T, D], [..., G, S, D] and [..., G, S, E]"
+		q.Graph().Fail(format, types...)
+	}
+}
+
+// asBias returns a mask as what is added to scores of some shape, with four axes.
+func asBias(mask *ir.Node, scores ir.Shape, d ir.DType) *ir.Node {
+	rank, fixed := len(scores), mask.DType == ir.Bool
+	mask.Broadcast(scores) // which fails if it cannot
+	if fixed {
+		mask = mask.Select(mask.Builder().Full(d, 0), mask.Builder().Full(d, minusInf))
+	}
+	if mask.Rank() > 3 && rank > 4 {
+		mask = mask.Broadcast(append(scores[:rank-3:rank-3], mask.Shape[mask.Rank()-3:]...))
+	}
+	if fixed {
+		return fourAxes(mask).Detach()
+	}
+	return fourAxes(mask.Cast(d))
 }
 
 // batchAxes returns the lengths of the axes before the heads.

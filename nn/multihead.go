@@ -111,8 +111,7 @@ func (h attentionHeads) check(x kiln.Tensor) {
 }
 
 func (h attentionHeads) newCache(batch, capacity int) *Cache {
-	buffer := func() *kiln.Var { return kiln.NewBuffer(kiln.Float32, kiln.Init{}, batch, h.keys, capacity, h.width) }
-	return &Cache{Keys: buffer(), Values: buffer()}
+	return NewCache(kiln.Float32, batch, h.keys, capacity, h.width)
 }
 
 // split views [N, T, heads*D] as [N, heads, T, D].
@@ -136,27 +135,18 @@ func (h attentionHeads) unpack(packed kiln.Tensor) (qkv [3]kiln.Tensor) {
 // attend returns the heads' results side by side, [N, T, width], under the options of one call.
 func (h attentionHeads) attend(qkv [3]kiln.Tensor, call options) kiln.Tensor {
 	q, k, v := qkv[0], qkv[1], qkv[2]
-	cache, causal, rotary := get[*Cache](call, "Cached", nil), call.has("Causal") || h.options.has("Causal"), h.options.has("Rotary")
-	call.require(cache != nil || rotary || get(call, "Offset", kiln.Tensor{}).IsZero(), "Offset has no effect without Cached or Rotary")
-	var mask kiln.Tensor
-	if n := call.check(q).operand(q, "Mask"); n != nil {
-		mask = tensor(n)
-	}
+	cached, rotary := get[*Cache](call, "Cached", nil) != nil, h.options.has("Rotary")
+	call.require(cached || rotary || get(call, "Offset", kiln.Tensor{}).IsZero(),
+		"Offset has no effect without Cached or Rotary")
+	call.check(q)
 	if rotary {
-		base := get(h.options, "Rotary", 0.0)
-		q, k = rotate(q, base, call.positions(q)), rotate(k, base, call.positions(k))
+		speeds := rotarySpeeds(q, get(h.options, "Rotary", 0.0))
+		q, k = rotate(q, speeds, call.positions(q)), rotate(k, speeds, call.positions(k))
 	}
-	if cache != nil {
-		last := call.positions(k)
-		k, v = cache.extend(k, v, last)
-		if last = last.Slice(-2, -1, last.Dim(-2)); causal {
-			last = last.Minimum(call.positions(q))
+	for _, name := range []string{"Causal", "DropoutRate"} {
+		if h.options.has(name) {
+			call.given[name] = h.options.given[name]
 		}
-		mask, causal = hideUnwritten(mask, last, k.Dim(2)), false
 	}
-	opts := []Option{Mask(mask), DropoutRate(get(h.options, "DropoutRate", 0.0))}
-	if causal {
-		opts = append(opts, Causal())
-	}
-	return Attention(q, k, v, opts...).Transpose(1, 2).Flatten(2, 3)
+	return call.attend(q, k, v).Transpose(1, 2).Flatten(2, 3)
 }

@@ -16,25 +16,41 @@ func Offset(position kiln.Tensor) Option { return option("Offset", position) }
 
 // Rotate applies rotary positions to queries or keys [..., T, D], so that their products depend on how far apart
 // they are, and not on where. Features i and i+D/2 are a pair, which at position p turns by p / base^(2i/D) radians.
-// The usual base is 10000. Its option is [Offset].
+// The usual base is 10000. Its options are [Offset], and [Stretch] for a model whose context was lengthened.
 func Rotate(x kiln.Tensor, base float64, opts ...Option) kiln.Tensor {
-	o := parse(opts, "Offset")
+	o := parse(opts, "Offset", "Stretch")
 	o.require(x.Rank() >= 2, "the input is %v, and needs an axis of positions and one of features", node(x).Type)
-	return rotate(x, base, o.check(x).positions(x))
+	o.check(x)
+	speeds := rotarySpeeds(x, base)
+	if stretch := get[func(float64) float64](o, "Stretch", nil); stretch != nil {
+		for i := range speeds {
+			speeds[i] /= stretch(2 * math.Pi / speeds[i])
+		}
+	}
+	return rotate(x, speeds, o.positions(x))
 }
 
-func rotate(x kiln.Tensor, base float64, positions kiln.Tensor) kiln.Tensor {
-	g, half := x.Graph(), x.Dim(-1)/2
+// Stretch slows rotary positions down. Given the positions that a pair of features takes for one turn, by returns how
+// many times longer it should take. A constant is linear scaling; Llama 3 stretches only the long waves.
+func Stretch(by func(wavelength float64) float64) Option { return option("Stretch", by) }
+
+// rotarySpeeds returns the radians by which each pair of x's features turns from one position to the next.
+func rotarySpeeds(x kiln.Tensor, base float64) []float64 {
 	if !(base > 0) || math.IsInf(base, 0) {
-		g.Fail("the base of the rotary positions is %v, and must be a positive number", base)
+		x.Graph().Fail("the base of the rotary positions is %v, and must be a positive number", base)
 	}
 	if x.Dim(-1)%2 != 0 {
-		g.Fail("rotary positions turn pairs of features, and %v has an odd number", node(x).Type)
+		x.Graph().Fail("rotary positions turn pairs of features, and %v has an odd number", node(x).Type)
 	}
-	speeds := make([]float64, half)
+	speeds := make([]float64, x.Dim(-1)/2)
 	for i := range speeds {
-		speeds[i] = math.Pow(base, -float64(i)/float64(half))
+		speeds[i] = math.Pow(base, -float64(i)/float64(len(speeds)))
 	}
+	return speeds
+}
+
+func rotate(x kiln.Tensor, speeds []float64, positions kiln.Tensor) kiln.Tensor {
+	g, half := x.Graph(), len(speeds)
 	// In float32 the angle at position 100,000 would be out by a hundredth of a radian.
 	angles := positions.Cast(kiln.Float64).Mul(g.Const(kiln.NewArray(speeds)))
 	wide := node(x).Wide()

@@ -1,5 +1,7 @@
 package ir
 
+import "slices"
+
 // Attention that no kernel takes goes through its queries in blocks, so that its memory is linear in the lengths.
 const (
 	blockScores  = 1 << 24 // in a block, unless that leaves it too few rows
@@ -47,4 +49,3 @@ func (l *queryBlocks) joined(x *Node) *Node {
 	x = x.Permute(1, 2, 0, 3, 4)
 	return x.Reshape(x.Shape[0], x.Shape[1], l.Steps*l.size, x.Shape[4]).Slice(2, 0, l.queries, 1)
 }
-

@@ -1,0 +1,95 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/nv/sim"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/nn"
+)
+
+// Long attention goes through blocks of queries, where each head alone is short enough not to.
+func TestAttentionInBlocks(t *testing.T) {
+	t.Parallel()
+	const heads, length = 16, 1100
+	attend := func(whole bool) formula {
+		return func(in ...tensor) tensors {
+			mask := in[0].Graph().Arange(kiln.Int32, length).Unsqueeze(1).Add(in[0].Graph().Arange(kiln.Int32, length)).Rem(5).Greater(0)
+			if whole {
+				return tensors{nn.Attention(in[0], in[1], in[2], nn.Causal(), nn.Mask(mask))}
+			}
+			var parts tensors
+			for i, q := range in[0].Split(0, 2) {
+				parts = append(parts, nn.Attention(q, in[1].Slice(0, i, i+1), in[2].Slice(0, i, i+1), nn.Causal(), nn.Mask(mask)))
+			}
+			return tensors{kiln.Concat(0, parts...)}
+		}
+	}
+	in := arrays{et.Random(1, heads, length, 4), et.Random(2, 2, length, 4), et.Random(3, 2, length, 4)}
+	et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+		if eng.GPU() != nil && sim.Active() {
+			t.Skip("it is too large for the simulator")
+		}
+		got := et.Run(t, eng, formula(attend(true).withGradients).step, in)
+		compare(t, got, et.Run(t, eng, formula(attend(false).withGradients).step, in), et.TolF32)
+
+		// With dropout the result is linear in the values, if the gradient draws the same mask.
+		out := et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
+			sum := weighted(tensors{nn.Attention(in[0], in[1], in[2], nn.DropoutRate(0.5))})
+			return tensors{sum, kiln.Grad(sum, in[2])[0].Mul(in[2]).Sum()}
+		}, in, kiln.Training())
+		et.Near(t, "the gradient's sum", out[1], out[0], 1e-3)
+	})
+}
+
+// A few queries at a time attend to a cache: one's own, or places in one that is shared and holds NaN elsewhere.
+func TestCachedAttention(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		d                                            kiln.DType
+		batch, heads, groups, queries, length, width int
+	}{
+		{kiln.Float32, 2, 4, 2, 3, 12, 8}, {kiln.BFloat16, 1, 8, 2, 1, 300, 64}, {kiln.Float16, 3, 6, 2, 2, 130, 128},
+		{kiln.BFloat16, 40, 14, 2, 1, 70, 64}, {kiln.BFloat16, 2, 3, 3, 1, 33, 32},
+	} {
+		tolerance := map[bool]float64{false: et.TolBF16 / 2, true: et.TolF32}[c.d == kiln.Float32]
+		in := arrays{et.Random(1, c.batch, c.heads, c.length, c.width).Cast(c.d)}
+		for seed := range 2 {
+			in = append(in, et.Random(2+seed, c.batch, c.groups, c.length, c.width).Cast(c.d))
+		}
+		first := c.length - c.queries
+		want := et.Run(t, et.Open(t, "cpu"), func(_ *kiln.Graph, in ...tensor) tensors {
+			return tensors{nn.Attention(in[0], in[1], in[2], nn.Causal()).Slice(2, first, c.length)}
+		}, in)
+		for _, paged := range []bool{false, true} {
+			t.Run(fmt.Sprint(c, paged), func(t *testing.T) {
+				et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+					capacity := 2*c.length + 1
+					cache := nn.NewCache(c.d, c.batch, c.groups, capacity, c.width)
+					if paged {
+						spoilt := func() *kiln.Var {
+							return kiln.NewBuffer(c.d, kiln.Constant(math.NaN()), 1, c.groups, c.batch*capacity, c.width)
+						}
+						cache = &nn.Cache{Keys: spoilt(), Values: spoilt()}
+					}
+					var got arrays
+					for _, piece := range [][2]int{{0, first}, {first, c.length}} {
+						got = et.Run(t, eng, func(g *kiln.Graph, in ...tensor) tensors {
+							var places tensor
+							if paged {
+								places = g.Arange(kiln.Int32, c.batch*capacity).Flip(0).Reshape(capacity, c.batch).T()
+							}
+							part := func(i int) tensor { return in[i].Slice(2, piece[0], piece[1]) }
+							return tensors{nn.Attention(part(0), part(1), part(2), nn.Causal(), nn.Cached(cache),
+								nn.Offset(g.Full(kiln.Int32, float64(piece[0]), c.batch)), nn.Places(places))}
+						}, in)
+					}
+					compare(t, got, want, tolerance)
+				})
+			})
+		}
+	}
+}
