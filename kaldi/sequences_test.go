@@ -43,7 +43,8 @@ func TestRecurrentGradientsAreDerivatives(t *testing.T) {
 						}
 						losses = append(losses, must(enginetest.Call(t, program, x)[vars.Len()].Float())(t))
 					}
-					if slope := (losses[0] - losses[1]) / (2 * h); !(math.Abs(slope-grad[i]) < 2e-4*(1+math.Abs(slope))) {
+					slope := (losses[0] - losses[1]) / (2 * h)
+					if !(math.Abs(slope-grad[i]) < 2e-4*(1+math.Abs(slope))) {
 						t.Errorf("%s[%d] has the gradient %v, but the slope %v", name, i, grad[i], slope)
 					}
 				}
@@ -59,7 +60,8 @@ func TestStreamsDoNotMixUtterances(t *testing.T) {
 			net := networkOf(t, proto+softmax2)
 			alone := must(Evaluate(t.Context(), eng, net, corpus, Streams(1)))(t)
 			packed := must(Evaluate(t.Context(), eng, net, corpus, Streams(3)))(t)
-			asTransform := must(Evaluate(t.Context(), eng, networkOf(t, softmax2), corpus, Transform(networkOf(t, proto)), BatchSize(8), BufferSize(16)))(t)
+			asTransform := must(Evaluate(t.Context(), eng, networkOf(t, softmax2), corpus,
+				Transform(networkOf(t, proto)), BatchSize(8), BufferSize(16)))(t)
 			for _, got := range []train.Totals{packed, asTransform} {
 				wantNear(t, name, []float64{float64(got.Examples()), got.Loss()}, []float64{135, alone.Loss()})
 			}
@@ -71,8 +73,10 @@ func TestTruncationCarriesTheStateAndCountsEveryFrame(t *testing.T) {
 	corpus := separable(t, 1, 9, 23, 1, 14, 5)
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		net := networkOf(t, recurrentProtos["lstm"]+softmax2)
-		r := must(Train(t.Context(), eng, net, corpus, corpus, Streams(2), Truncate(4), LearnRate(1e-12), Loop(train.Epochs(1))))(t)[0]
-		wantNear(t, "frames and loss", []float64{float64(r.Training.Examples()), r.Training.Loss()}, []float64{52, r.Validation.Loss()})
+		r := must(Train(t.Context(), eng, net, corpus, corpus,
+			Streams(2), Truncate(4), LearnRate(1e-12), Loop(train.Epochs(1))))(t)[0]
+		wantNear(t, "frames and loss", []float64{float64(r.Training.Examples()), r.Training.Loss()},
+			[]float64{52, r.Validation.Loss()})
 	})
 }
 
