@@ -101,6 +101,9 @@ func launched(env func(string) string) (Launch, error) {
 				from.rank, rank, from.size, size)
 		}
 		from.more(&l, env)
+		if l.Launcher == "srun" && inSlurmShell(env) {
+			break
+		}
 		return l, nil
 	}
 	return Launch{Size: 1, Local: 1}, nil
