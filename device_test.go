@@ -45,6 +45,31 @@ func TestAutoPassesOverAnUnusableGPU(t *testing.T) {
 	}
 }
 
+func TestAutoPassesOverAGPUThatIsTooOld(t *testing.T) {
+	gpus := sim.Devices(sim.Device{Name: "GTX 1080", SM: 61}, sim.Device{SM: 89, Free: 1 << 30})
+	if !sim.Inside(t, gpus, sim.Option("KILN_CLAIMS="+t.TempDir())) {
+		return
+	}
+	for range 2 { // the second time the newer one is claimed too
+		contains(t, autoTakes(t, "cuda:1"), "GTX 1080 is too old")
+	}
+	_, err := kiln.Open("cuda:0", kiln.Logger(nil))
+	fails(t, err, "6.1", "needs 7.5")
+}
+
+func TestAutoPassesOverAGPUThatNoNVRTCKnows(t *testing.T) {
+	for want, other := range map[string]sim.Device{"cuda:1": {SM: 89, Free: 1 << 30}, "cpu": {SM: 61}} {
+		t.Run(want, func(t *testing.T) {
+			dir := t.TempDir()
+			sim.Install(t, dir, 12000)
+			if sim.Inside(t, sim.Devices(sim.Device{SM: 120}, other), sim.Option("KILN_CLAIMS="+t.TempDir()),
+				sim.Option("KILN_CUDA_PATH="+dir), "KILN_CUDA_PATH_ONLY=1") {
+				contains(t, autoTakes(t, want), "has no target sm_120", "pip install")
+			}
+		})
+	}
+}
+
 func TestAutoSaysWhyItTakesTheCPU(t *testing.T) {
 	if !sim.Inside(t, sim.Devices(sim.Device{Busy: true}), sim.Option("KILN_CLAIMS="+t.TempDir())) {
 		return

@@ -44,7 +44,8 @@ func Logger(l *slog.Logger) OpenOption { return OpenOption{func(c *openConfig) {
 //
 //   - "auto" is the least busy GPU, or the CPU if there is none. A GPU that cannot be used is logged with the
 //     reason and the cure.
-//   - "cuda" is the least busy GPU, and "cuda:1" or "cuda:GPU-..." one by index or UUID. These never fall back.
+//   - "cuda" is the least busy GPU, and "cuda:1", "cuda:GPU-..." or "cuda:MIG-..." one by index or UUID.
+//     These never fall back.
 //   - "cpu" is the CPU.
 //   - "ref" computes everything in float64, with plain loops. It is for checking the others.
 func Open(device string, opts ...OpenOption) (*Engine, error) {

@@ -41,9 +41,10 @@ type Context struct {
 type Option struct{ set func(*options) }
 
 type options struct {
-	seed   uint64
-	limit  int64
-	logger *slog.Logger
+	seed    uint64
+	limit   int64
+	logger  *slog.Logger
+	require func(Device) error
 }
 
 // Seed sets where the context's random numbers start. The default is 0.
@@ -56,6 +57,10 @@ func MemoryLimit(bytes int64) Option { return Option{func(o *options) { o.limit 
 func Logger(l *slog.Logger) Option {
 	return Option{func(o *options) { o.logger = cmp.Or(l, slog.New(slog.DiscardHandler)) }}
 }
+
+// Require has Open pass over each GPU for which check returns an error, before it claims or opens any.
+// The device's free memory and claims are not set yet.
+func Require(check func(Device) error) Option { return Option{func(o *options) { o.require = check }} }
 
 // apply returns the settings with the options applied. A zero option does nothing.
 func apply[O ~struct{ set func(*T) }, T any](settings T, opts []O) T {

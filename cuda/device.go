@@ -15,7 +15,8 @@ import (
 type Device struct {
 	Index           int // among the GPUs that CUDA_VISIBLE_DEVICES leaves
 	Name            string
-	UUID            string // as nvidia-smi prints it
+	UUID            string // as nvidia-smi prints it: "GPU-…", or "MIG-…" for a MIG instance
+	BusID           string // the card's PCI address, which its MIG instances share
 	Major, Minor    int    // the compute capability
 	Multiprocessors int
 	L2Cache         int
@@ -31,6 +32,9 @@ type Device struct {
 
 // ID returns the name that [Open] knows the GPU by, such as "cuda:0".
 func (d Device) ID() string { return fmt.Sprintf("cuda:%d", d.Index) }
+
+// sm returns the compute capability as 10*major + minor.
+func (d Device) sm() int { return 10*d.Major + d.Minor }
 
 // Claim is an open context's notice to other jobs on the host that it uses a GPU.
 type Claim struct {
@@ -86,11 +90,12 @@ func describe(index int) Device {
 	if d.Err != nil {
 		return d
 	}
-	var nameErr, uuidErr, memoryErr error
+	var nameErr, uuidErr, busErr, memoryErr error
 	d.Name, nameErr = d.handle.Name()
 	d.UUID, uuidErr = d.handle.UUID()
+	d.BusID, busErr = d.handle.BusID()
 	d.TotalMemory, memoryErr = d.handle.TotalMemory()
-	d.Err = cmp.Or(nameErr, uuidErr, memoryErr)
+	d.Err = cmp.Or(nameErr, uuidErr, busErr, memoryErr)
 	attribute := func(a driver.Attribute) int {
 		value, err := d.handle.Attribute(a)
 		d.Err = cmp.Or(d.Err, err)

@@ -128,7 +128,7 @@ func (c *Context) function(kernel *Kernel) (*function, error) {
 	if f, ok := c.kernels.Load(kernel); ok {
 		return f.(*function), nil
 	}
-	bin, err := kernel.build(10*c.device.Major + c.device.Minor)
+	bin, err := kernel.build(c.device.sm())
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", kernel.name, err)
 	}

@@ -3,6 +3,7 @@ package cuda_test
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -79,7 +80,7 @@ func TestNames(t *testing.T) {
 		is(t, err, cuda.ErrNoDevice)
 		fails(t, err, name, uuid)
 	}
-	for _, name := range []string{"", "cpu", "cuda:", "cuda:-1", "GPU-"} {
+	for _, name := range []string{"", "cpu", "cuda:", "cuda:-1", "GPU-", "MIG-"} {
 		fails(t, second(cuda.Open(name)), `"auto"`)
 	}
 	fails(t, second(cuda.Open("auto", cuda.MemoryLimit(-1))), "negative")
@@ -148,6 +149,47 @@ func TestUnusableGPUsHideNoOthers(t *testing.T) {
 	if len(devices[0].Claims)+len(devices[1].Claims) != 0 || devices[2].Err != nil {
 		t.Errorf("got %+v", devices)
 	}
+}
+
+func TestAutoTakesAnOldGPULast(t *testing.T) {
+	if !simulate(t, sim.Devices(sim.Device{SM: 61}, sim.Device{SM: 89, Free: gib}, sim.Device{SM: 70})) {
+		return
+	}
+	for range 2 { // the second time it is claimed too
+		equal(t, []string{openNamed(t, "auto").Device().ID()}, []string{"cuda:1"})
+	}
+	onlyOld := cuda.Require(func(d cuda.Device) error {
+		if d.Major > 6 {
+			return errors.New("too new")
+		}
+		return nil
+	})
+	equal(t, []string{openNamed(t, "auto", onlyOld).Device().ID()}, []string{"cuda:0"})
+	_, err := cuda.Open("cuda:2", onlyOld)
+	is(t, err, cuda.ErrNoDevice)
+	fails(t, err, "cuda:2: too new")
+}
+
+func TestMIG(t *testing.T) {
+	if !simulate(t, sim.Devices(sim.Device{}, sim.Device{MIG: 1, Free: gib}, sim.Device{MIG: 1})) {
+		return
+	}
+	all := must(cuda.Devices())(t)
+	whole, slice := all[0], all[1]
+	if !strings.HasPrefix(whole.UUID, "GPU-") || !strings.HasPrefix(slice.UUID, "MIG-") || slice.FreeMemory != gib ||
+		slice.BusID != all[2].BusID || slice.BusID == whole.BusID {
+		t.Fatalf("got %+v", all)
+	}
+	uuid := slice.UUID
+	for _, name := range []string{uuid, "cuda:" + uuid, "cuda:" + strings.ToLower(uuid[:12]), "GPU-" + uuid[4:]} {
+		equal(t, []string{openNamed(t, name).Device().UUID}, []string{uuid})
+	}
+	if claims := must(cuda.Devices())(t)[2].Claims; len(claims) != 0 {
+		t.Errorf("the other instance has the claims %v", claims)
+	}
+	_, err := cuda.Open("cuda:MIG-nothing")
+	is(t, err, cuda.ErrNoDevice)
+	fails(t, err, uuid, "CUDA_VISIBLE_DEVICES")
 }
 
 func TestGoroutinesGetTheirOwnGPUs(t *testing.T) {

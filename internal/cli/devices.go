@@ -14,6 +14,7 @@ import (
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend/cpu"
+	"github.com/kiln/kiln/internal/backend/gpu"
 )
 
 func init() { register[devicesCommand]("devices", "List the CPU, the GPUs and NVIDIA's libraries.") }
@@ -83,6 +84,9 @@ func (c *devicesCommand) run(ctx context.Context, con *job.Console) error {
 	for _, d := range gpus {
 		if err := ctx.Err(); err != nil {
 			return err
+		}
+		if d.Err == nil {
+			d.Err = gpu.Supports(d)
 		}
 		entry := describeGPU(d)
 		if c.Bandwidth && d.Err == nil {

@@ -33,7 +33,7 @@ type member struct {
 	Host                string
 	PID                 int
 	Device              string
-	UUID                string // of its GPU, if it has one
+	BusID               string // of its GPU, if it has one
 	NoNCCL, NoMPI       string // why it cannot use these
 }
 

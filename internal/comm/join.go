@@ -31,7 +31,13 @@ func Join(ctx context.Context, c Config) (*Worker, error) {
 	if l.Size == 1 {
 		return newLocalWorkers(1, c.Timeout)[0], nil
 	}
+	notice := time.AfterFunc(min(c.Timeout/2, 10*time.Second), func() {
+		c.Logger.Warn("waiting for the other ranks", "launcher", l.Launcher, "rank", l.Rank, "ranks", l.Size,
+			"timeout", c.Timeout)
+	})
+	defer notice.Stop()
 	return join(ctx, l, c, func(ctx context.Context, w *Worker, m *rendezvous, roster []member) error {
+		notice.Stop()
 		return w.connect(ctx, m, roster, c)
 	})
 }
@@ -75,7 +81,7 @@ func describeSelf(l Launch, c Config) member {
 	} else if _, err := nccl.Load(); err != nil {
 		self.NoNCCL = err.Error()
 	} else {
-		self.UUID = c.GPU.Device().UUID
+		self.BusID = c.GPU.Device().BusID
 	}
 	if l.mpi == noMPI {
 		self.NoMPI = fmt.Sprintf("%s started it without MPI", l.Launcher)
@@ -101,7 +107,7 @@ func (w *Worker) connect(ctx context.Context, m *rendezvous, roster []member, c 
 			"mpirun, as from `apt install openmpi-bin`, or with srun --mpi=pmix", lacksMPI, roster[lacksMPI].NoMPI,
 			lacksNCCL, roster[lacksNCCL].NoNCCL)
 	}
-	if w.Rank == 0 && (c.GPU != nil || slices.ContainsFunc(roster, func(m member) bool { return m.UUID != "" })) {
+	if w.Rank == 0 && (c.GPU != nil || slices.ContainsFunc(roster, func(m member) bool { return m.BusID != "" })) {
 		c.Logger.Warn("the GPUs exchange data through MPI on the host, which is slow", "rank", lacksNCCL,
 			"cause", roster[lacksNCCL].NoNCCL)
 	}
@@ -144,14 +150,14 @@ func (w *Worker) connectGPUs(ctx context.Context, roster []member, c Config, one
 	return w.startNCCL(ctx, c.GPU, id)
 }
 
-// findSharedGPU finds two ranks on one GPU.
+// findSharedGPU finds two ranks on one card. NCCL goes by the PCI address, so two MIG instances count too.
 func findSharedGPU(roster []member) (a, b int, found bool) {
 	first := map[string]int{}
 	for _, m := range roster {
-		if other, taken := first[m.Host+m.UUID]; taken {
+		if other, taken := first[m.Host+m.BusID]; taken {
 			return other, m.Rank, true
 		}
-		first[m.Host+m.UUID] = m.Rank
+		first[m.Host+m.BusID] = m.Rank
 	}
 	return 0, 0, false
 }

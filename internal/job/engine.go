@@ -13,7 +13,7 @@ import (
 // Device is a flag that has the form of a name for [kiln.Open]. The machine may still lack that device.
 type Device string
 
-var deviceForm = regexp.MustCompile(`^(auto|cpu|ref|cuda(:\d+|:(?i:gpu-).+)?)$`)
+var deviceForm = regexp.MustCompile(`^(auto|cpu|ref|cuda(:\d+|:(?i:gpu-|mig-).+)?)$`)
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Device) UnmarshalText(text []byte) error {
@@ -37,7 +37,7 @@ func (f *EngineFlags) Open(con *Console, onGPU kiln.Precision, opts ...kiln.Open
 	if err != nil {
 		return nil, err
 	}
-	if eng.GPU() == nil {
+	if gpu := eng.GPU(); gpu == nil || gpu.Device().Major < 8 { // no tensor cores for tf32 or bf16
 		onGPU = kiln.FP32
 	}
 	f.Precision = cmp.Or(f.Precision, &onGPU)

@@ -15,14 +15,16 @@ var dnnTypes = map[ir.DType]cudnn.Type{ir.F16: cudnn.F16, ir.BF16: cudnn.BF16, i
 
 // dnnVersion returns cuDNN's version, or 0, with a note the first time, if it cannot be used.
 func (d *device) dnnVersion() int {
-	version, err := cudnn.Version()
-	if err != nil {
-		d.noted.Do(func() {
-			d.logger.Warn("convolutions and attention run without cuDNN, and would be faster with it", "reason", err)
+	d.dnnOnce.Do(func() {
+		err := d.planning(func(cudnn.Handle) (err error) { // which shows that it starts on this GPU
+			d.dnn, err = cudnn.Version()
+			return err
 		})
-		return 0
-	}
-	return version
+		if err != nil {
+			d.logger.Warn("convolutions and attention run without cuDNN, and would be faster with it", "reason", err)
+		}
+	})
+	return d.dnn
 }
 
 // computedIn returns the type that a composite's narrow inputs have once the precision is applied.

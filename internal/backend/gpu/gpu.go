@@ -21,8 +21,6 @@ import (
 	"github.com/kiln/kiln/internal/nv/nvrtc"
 )
 
-const oldestSM = 75
-
 type device struct {
 	ctx      *cuda.Context
 	info     cuda.Device
@@ -30,7 +28,8 @@ type device struct {
 	threads  int
 	main     *cuda.Stream
 	side     *cuda.Stream // for planning and tuning
-	noted    sync.Once    // that cuDNN is missing
+	dnnOnce  sync.Once
+	dnn      int // cuDNN's version, or 0 if it cannot be used
 	ring     ring
 	arena    backend.Arena
 	recorder *profile.Recorder
@@ -45,17 +44,12 @@ type device struct {
 
 // Open returns the back end on the GPU with a name that [cuda.Open] knows. It compiles on a number of threads.
 func Open(name string, threads int, logger *slog.Logger) (backend.Device, error) {
-	ctx, err := cuda.Open(name, cuda.Logger(logger))
+	ctx, err := cuda.Open(name, cuda.Logger(logger), cuda.Require(Supports))
 	if err != nil {
 		return nil, err
 	}
 	d := &device{ctx: ctx, info: ctx.Device(), logger: logger, threads: threads, main: ctx.Stream(), executables: map[*executable]bool{}}
-	if d.sm() < oldestSM {
-		err = fmt.Errorf("%s has compute capability %d.%d, and kiln needs 7.5 or later", d.info.Name, d.info.Major, d.info.Minor)
-	}
-	if err == nil {
-		_, err = nvrtc.Load()
-	}
+	_, err = nvrtc.Load()
 	if err == nil {
 		_, err = cublaslt.Load()
 	}

@@ -1,12 +1,28 @@
 package gpu
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/nv/driver"
+	"github.com/kiln/kiln/internal/nv/nvrtc"
 )
+
+// Supports returns an error for a GPU that is too old for kiln, or too new for every NVRTC that is installed.
+func Supports(d cuda.Device) error {
+	sm := 10*d.Major + d.Minor
+	if sm < nvrtc.OldestSM {
+		return fmt.Errorf("%s is too old: it has compute capability %d.%d, and kiln needs 7.5 or later",
+			d.Name, d.Major, d.Minor)
+	}
+	if _, err := nvrtc.Load(); err != nil {
+		return nil // no fault of this GPU's: Open reports it
+	}
+	return nvrtc.Supports(sm)
+}
 
 // Installed reports whether the machine has an NVIDIA GPU that the user has not hidden, usable or not.
 func Installed() bool {

@@ -23,5 +23,6 @@ func TestHeader(t *testing.T) {
 	for _, c := range constants {
 		values[c.name] = c.value
 	}
-	nvtest.ABI{Header: "cudnn.h", Functions: append(procs.Names(), driverProcs.Names()...), Values: values}.Check(t)
+	functions := append(append(procs.Names(), driverProcs.Names()...), cudartVersionFunction)
+	nvtest.ABI{Header: "cudnn.h", Functions: functions, Values: values}.Check(t)
 }

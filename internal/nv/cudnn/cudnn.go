@@ -29,17 +29,41 @@ var (
 var load = sync.OnceValues(func() (*dynlib.Library, error) {
 	// cuDNN opens these two by bare name when it needs them, and then gets the ones chosen here.
 	_, _ = nvrtc.Load()
-	_, blasErr := cublaslt.Load()
-	lib, err := dynlib.Open(dynlib.Spec{
+	blasVersion, err := cublaslt.Version()
+	if err != nil { // It would abort the process when it first looked for an engine.
+		return nil, fmt.Errorf("cuDNN needs cuBLASLt: %w", err)
+	}
+	cudaMajor := blasVersion / 10000
+	return dynlib.Open(dynlib.Spec{
 		Name:        "cuDNN",
 		Files:       []string{dynlib.Pick("libcudnn.so.9", "cudnn64_9.dll")},
-		InstallHint: driver.InstallHint("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "libcudnn"),
+		InstallHint: driver.InstallHintFor(cudaMajor, "nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "libcudnn"),
+		Check:       func(c *dynlib.Candidate) error { return checkInstall(c, cudaMajor) },
 	}, &procs)
-	if err == nil && blasErr != nil { // It would abort the process when it first looked for an engine.
-		return nil, fmt.Errorf("cuDNN needs cuBLASLt: %w", blasErr)
-	}
-	return lib, err
 })
+
+const cudartVersionFunction = "cudnnGetCudartVersion"
+
+// checkInstall refuses a cuDNN that would abort the process at its first use, as one does that cannot load its own
+// parts, or the cuBLASLt of the CUDA that it was built for. Its file's name does not say which CUDA that is.
+func checkInstall(c *dynlib.Candidate, cudaMajor int) error {
+	openPart := func(name string) error {
+		return c.OpenPart(fmt.Sprintf(dynlib.Pick("libcudnn_%s.so.9", "cudnn_%s64_9.dll"), name))
+	}
+	if err := openPart("graph"); err != nil {
+		return err
+	}
+	builtFor := int(c.Proc(cudartVersionFunction).WordOnNewThread()) / 1000
+	if builtFor != cudaMajor {
+		return fmt.Errorf("it is built for CUDA %d, and cuBLASLt is from CUDA %d", builtFor, cudaMajor)
+	}
+	for _, name := range []string{"heuristic", "engines_precompiled", "engines_runtime_compiled"} {
+		if err := openPart(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Load opens the library, once. Version and NewHandle call it.
 func Load() (*dynlib.Library, error) { return load() }

@@ -13,8 +13,10 @@ func TestHeader(t *testing.T) {
 	var attr launchAttribute
 	nvtest.ABI{
 		Header: "cuda.h",
-		// CUDA 13 renames this one, to a symbol that older drivers lack.
-		Functions: slices.DeleteFunc(procs.Names(), func(name string) bool { return name == cuEventElapsedTime.Name }),
+		// CUDA 13 renames these. Older drivers lack the first one's new symbol, and the second one's is bound too.
+		Functions: slices.DeleteFunc(procs.Names(), func(name string) bool {
+			return name == cuEventElapsedTime.Name || name == cuDeviceGetCardUUID.Name
+		}),
 		Values: map[string]any{
 			"CUDA_ERROR_INVALID_VALUE":         ErrInvalidValue,
 			"CUDA_ERROR_OUT_OF_MEMORY":         ErrOutOfMemory,

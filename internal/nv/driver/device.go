@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"unsafe"
@@ -13,6 +14,8 @@ var (
 	cuDeviceGet                 = procs.Need("cuDeviceGet")
 	cuDeviceGetName             = procs.Need("cuDeviceGetName")
 	cuDeviceGetUUID             = procs.Need("cuDeviceGetUuid_v2")
+	cuDeviceGetCardUUID         = procs.Need("cuDeviceGetUuid") // differs from _v2 only for a MIG instance
+	cuDeviceGetPCIBusID         = procs.Need("cuDeviceGetPCIBusId")
 	cuDeviceGetAttribute        = procs.Need("cuDeviceGetAttribute")
 	cuDeviceTotalMem            = procs.Need("cuDeviceTotalMem_v2")
 	cuDevicePrimaryCtxRetain    = procs.Need("cuDevicePrimaryCtxRetain")
@@ -68,13 +71,27 @@ func (d Device) Name() (string, error) {
 	return dynlib.Text(buf[:]), err
 }
 
-// UUID returns the identifier as nvidia-smi prints it.
+// UUID returns the identifier as nvidia-smi prints it: "GPU-…", or "MIG-…" for a MIG instance.
 func (d Device) UUID() (string, error) {
-	var id [16]byte
-	if err := check(cuDeviceGetUUID, cuDeviceGetUUID.Call(uintptr(unsafe.Pointer(&id)), uintptr(d))); err != nil {
+	var id, card [16]byte
+	err := errors.Join(
+		check(cuDeviceGetUUID, cuDeviceGetUUID.Call(uintptr(unsafe.Pointer(&id)), uintptr(d))),
+		check(cuDeviceGetCardUUID, cuDeviceGetCardUUID.Call(uintptr(unsafe.Pointer(&card)), uintptr(d))))
+	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]), nil
+	kind := "GPU"
+	if id != card {
+		kind = "MIG"
+	}
+	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", kind, id[:4], id[4:6], id[6:8], id[8:10], id[10:]), nil
+}
+
+// BusID returns the card's PCI address, such as "0000:3B:00.0".
+func (d Device) BusID() (string, error) {
+	var buf [32]byte
+	status := cuDeviceGetPCIBusID.Call(uintptr(unsafe.Pointer(&buf)), uintptr(len(buf)), uintptr(d))
+	return dynlib.Text(buf[:]), check(cuDeviceGetPCIBusID, status)
 }
 
 // Attribute returns one fact about the device.

@@ -72,10 +72,15 @@ func Files(unix, windows string) []string {
 
 // InstallHint tells how to install a library, from its wheels' names for CUDA 13 and 12 and its conda package.
 func InstallHint(wheel13, wheel12, conda string) string {
-	major, wheel := Majors()[0], wheel13
+	return InstallHintFor(Majors()[0], wheel13, wheel12, conda)
+}
+
+// InstallHintFor is [InstallHint] for one major version of CUDA.
+func InstallHintFor(major int, wheel13, wheel12, conda string) string {
+	wheel := wheel13
 	if major == 12 {
 		wheel = wheel12
 	}
-	return fmt.Sprintf("install it with `pip install %s` or `conda install -c conda-forge cuda-version=%d %s`", wheel,
+	return fmt.Sprintf("install it with `pip install -U %s` or `conda install -c conda-forge cuda-version=%d %s`", wheel,
 		major, conda)
 }

@@ -12,6 +12,8 @@
 // library moves up to second place for the rest. Libraries that come with the driver are looked for only
 // in the first two sources and in the driver's own folders.
 //
-// A library stays open until the process ends. A [Table] is filled in by one Open, which its owner must
-// finish before any call; everything else is safe from many goroutines.
+// A file that does not load, lacks a function or fails its [Spec]'s Check is passed over.
+//
+// The library that is chosen stays open until the process ends. A [Table] is filled in by one Open, which its
+// owner must finish before any call; everything else is safe from many goroutines.
 package dynlib

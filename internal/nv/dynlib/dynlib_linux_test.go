@@ -175,3 +175,35 @@ func TestKeepSignals(t *testing.T) {
 		}
 	}
 }
+
+// A refused install must be unloaded, or the next one would be linked to its part of the same name. This part stays
+// loaded for as long as a thread that has called it lives, as cuDNN's does.
+func TestARefusedInstallIsUnloaded(t *testing.T) {
+	build, root := isolate(t), t.TempDir()
+	t.Setenv(PathVar, root+"/1:"+root+"/2")
+	for _, version := range []string{"1", "2"} {
+		part := filepath.Join(root, version, "libpiece.so.1")
+		build(part, `
+			extern void* __dso_handle;
+			int __cxa_thread_atexit_impl(void (*)(void*), void*, void*);
+			static void forget(void* p) {}
+			long version(void) { __cxa_thread_atexit_impl(forget, 0, &__dso_handle); return VERSION; }`,
+			"-DVERSION="+version, "-Wl,-soname,libpiece.so.1")
+		build(filepath.Join(root, version, "libmain.so.1"), "long version(void); long ask(void) { return version(); }",
+			"-x", "none", part, "-Wl,-rpath,$ORIGIN")
+	}
+	var procs Table
+	ask := procs.Need("ask")
+	opens(t, Spec{Files: []string{"libmain.so.1"}, Check: func(c *Candidate) error {
+		if err := c.OpenPart("libpiece.so.1"); err != nil {
+			return err
+		}
+		if c.Proc("version").WordOnNewThread() != 2 {
+			return errors.New("it is the wrong version")
+		}
+		return nil
+	}}, &procs, root+"/2/libmain.so.1")
+	if got := ask.Word(); got != 2 {
+		t.Errorf("the library uses part %d", got)
+	}
+}

@@ -16,6 +16,9 @@ type Spec struct {
 	Companions  []string // patterns of files beside the library that it opens by bare name
 	WithDriver  bool     // it is installed with the driver, never with a toolkit
 	InstallHint string   // how to install it
+
+	// Check, if set, can refuse a file, so that the search goes on. It must not call [Open].
+	Check func(*Candidate) error
 }
 
 // Library is an open library.
@@ -46,8 +49,8 @@ var (
 	chosen string // the source of the first library that is not the driver's
 )
 
-// Open loads the first file of spec that has every function that procs needs, and binds procs to it.
-// Its error is a [*NotFoundError].
+// Open loads the first file of spec that has every function that procs needs and passes its Check, and binds procs to
+// it. Its error is a [*NotFoundError].
 func Open(spec Spec, procs *Table) (*Library, error) {
 	openMu.Lock()
 	defer openMu.Unlock()
@@ -62,8 +65,8 @@ func Open(spec Spec, procs *Table) (*Library, error) {
 		}
 		for _, file := range spec.Files {
 			for _, dir := range src.dirs {
-				lib, err := openIn(dir, file, spec.Companions, procs)
-				if err != nil {
+				lib, err := openIn(dir, file, spec, procs)
+				if err != nil && !slices.Contains(missing.Refused, err.Error()) {
 					missing.Refused = append(missing.Refused, err.Error())
 				}
 				if lib == nil {
@@ -80,7 +83,7 @@ func Open(spec Spec, procs *Table) (*Library, error) {
 }
 
 // openIn returns neither a library nor an error if the file is not there.
-func openIn(dir, file string, companions []string, procs *Table) (*Library, error) {
+func openIn(dir, file string, spec Spec, procs *Table) (*Library, error) {
 	path := file
 	if dir != loaderDir {
 		var err error
@@ -88,7 +91,7 @@ func openIn(dir, file string, companions []string, procs *Table) (*Library, erro
 		if err != nil || !exists(path) {
 			return nil, nil
 		}
-		openCompanions(filepath.Dir(path), companions)
+		openCompanions(filepath.Dir(path), spec.Companions)
 	}
 	handle, err := open(path)
 	if err != nil {
@@ -97,16 +100,25 @@ func openIn(dir, file string, companions []string, procs *Table) (*Library, erro
 		}
 		return nil, fmt.Errorf("%s does not load: %w", path, err)
 	}
-	inside, err := procs.bind(handle)
+	addrs, err := procs.lookUp(handle)
 	if err != nil {
+		closeLibrary(handle)
 		return nil, fmt.Errorf("%s is too old: %w", path, err)
 	}
 	if dir == loaderDir {
-		if full := pathOf(handle, inside); full != "" {
+		if full := pathOf(handle, slices.Max(append(addrs, 0))); full != "" {
 			path = full
-			openCompanions(filepath.Dir(path), companions)
+			openCompanions(filepath.Dir(path), spec.Companions)
 		}
 	}
+	if spec.Check != nil {
+		candidate := &Candidate{path, []uintptr{handle}}
+		if err := spec.Check(candidate); err != nil {
+			candidate.close()
+			return nil, fmt.Errorf("%s cannot be used: %w", path, err)
+		}
+	}
+	procs.bind(addrs)
 	return &Library{Path: path}, nil
 }
 

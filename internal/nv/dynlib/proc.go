@@ -45,20 +45,22 @@ func (t *Table) Names() []string {
 	return names
 }
 
-// bind binds all of the table or none of it, and returns some address inside the library.
-func (t *Table) bind(handle uintptr) (inside uintptr, err error) {
+// lookUp returns the address of each function in a library, which is 0 for an optional one that it lacks.
+func (t *Table) lookUp(handle uintptr) ([]uintptr, error) {
 	addrs := make([]uintptr, len(t.procs))
 	for i, p := range t.procs {
 		addrs[i] = symbol(handle, p.Name)
 		if addrs[i] == 0 && !p.optional {
-			return 0, fmt.Errorf("it lacks %s", p.Name)
+			return nil, fmt.Errorf("it lacks %s", p.Name)
 		}
 	}
+	return addrs, nil
+}
+
+func (t *Table) bind(addrs []uintptr) {
 	for i, p := range t.procs {
 		p.addr = addrs[i]
-		inside = max(inside, p.addr)
 	}
-	return inside, nil
 }
 
 // Found reports whether the function is bound.

@@ -35,6 +35,25 @@ func open(path string) (uintptr, error) {
 	return purego.Dlopen(path, purego.RTLD_LAZY|purego.RTLD_LOCAL)
 }
 
+func closeLibrary(handle uintptr) { _ = purego.Dlclose(handle) } // one that stays open only takes memory
+
+// WordOnNewThread is [Proc.Word], with no arguments, on a thread that has ended when it returns. The loader does not
+// unload a library while a thread that has used its C++ thread-local variables lives.
+func (p *Proc) WordOnNewThread() (result uintptr) {
+	create := Proc{addr: symbol(purego.RTLD_DEFAULT, "pthread_create")}
+	join := Proc{addr: symbol(purego.RTLD_DEFAULT, "pthread_join")}
+	if !p.Found() {
+		return 0
+	}
+	var thread uintptr
+	status := create.Call(uintptr(unsafe.Pointer(&thread)), 0, p.addr, 0)
+	if status != 0 {
+		return p.Word()
+	}
+	join.Call(thread, uintptr(unsafe.Pointer(&result)))
+	return result
+}
+
 // isAbsent tells a file that the loader did not find from one that it found and refused.
 func isAbsent(file string, err error) bool {
 	return strings.HasPrefix(err.Error(), file+": cannot open") || strings.Contains(err.Error(), "(no such file)")

@@ -45,6 +45,12 @@ func open(path string) (uintptr, error) {
 	return uintptr(handle), err
 }
 
+// closeLibrary ignores a failure: a library that stays open only takes memory.
+func closeLibrary(handle uintptr) { _ = windows.FreeLibrary(windows.Handle(handle)) }
+
+// WordOnNewThread is [Proc.Word], with no arguments. On Windows no thread keeps a library loaded.
+func (p *Proc) WordOnNewThread() uintptr { return p.Word() }
+
 // isAbsent tells a file that the loader did not find from one that it found and refused.
 func isAbsent(_ string, err error) bool { return errors.Is(err, windows.ERROR_MOD_NOT_FOUND) }
 

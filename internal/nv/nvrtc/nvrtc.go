@@ -1,19 +1,19 @@
-// Package nvrtc compiles CUDA C to cubins. It needs neither a driver nor a GPU.
+// Package nvrtc compiles CUDA C to cubins. It needs neither a driver nor a GPU. Of several installs it takes the first
+// that compiles for the GPUs that there are.
 //
 // Everything is safe from many goroutines, and compiles run in parallel. Results belong to the caller.
 package nvrtc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/dynlib"
 )
 
@@ -32,18 +32,6 @@ var (
 	nvrtcGetCUBINSize      = procs.Need("nvrtcGetCUBINSize")
 	nvrtcGetCUBIN          = procs.Need("nvrtcGetCUBIN")
 )
-
-var load = sync.OnceValues(func() (*dynlib.Library, error) {
-	return dynlib.Open(dynlib.Spec{
-		Name:        "NVRTC",
-		Files:       driver.Files("libnvrtc.so.%d", "nvrtc64_%d0_0.dll"),
-		Companions:  []string{dynlib.Pick("libnvrtc-builtins.so.1[23].*", "nvrtc-builtins64_*.dll")},
-		InstallHint: driver.InstallHint("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "cuda-nvrtc"),
-	}, &procs)
-})
-
-// Load opens the library, once. The other functions call it.
-func Load() (*dynlib.Library, error) { return load() }
 
 // Version returns the compiler's CUDA version.
 func Version() (major, minor int, err error) {
@@ -89,6 +77,9 @@ var lacksNoCache atomic.Bool
 
 // Compile runs the compiler. Most callers want [Cached].
 func Compile(src Source) (Binary, error) {
+	if _, err := Load(); err != nil {
+		return Binary{}, err
+	}
 	if !lacksNoCache.Load() {
 		bin, err := compile(src, append(src.options(), noCache))
 		if refusal, ok := errors.AsType[*CompileError](err); !ok || !strings.Contains(refusal.Log, noCache) {
@@ -100,9 +91,6 @@ func Compile(src Source) (Binary, error) {
 }
 
 func compile(src Source, flags []string) (Binary, error) {
-	if _, err := Load(); err != nil {
-		return Binary{}, err
-	}
 	if src.Name == "" {
 		src.Name = "kernel.cu"
 	}
@@ -152,18 +140,19 @@ func compile(src Source, flags []string) (Binary, error) {
 	return bin, err
 }
 
-// options adds the defaults that the source does not override.
+func (src Source) hasOption(prefixes ...string) bool {
+	return slices.ContainsFunc(src.Options, func(option string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(option, prefix) })
+	})
+}
+
+// options adds the defaults that the source does not override. The library must be loaded.
 func (src Source) options() []string {
-	has := func(prefixes ...string) bool {
-		return slices.ContainsFunc(src.Options, func(option string) bool {
-			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(option, prefix) })
-		})
-	}
 	options := slices.Clone(src.Options)
-	if !has("--gpu-architecture", "-arch") {
-		options = append(options, fmt.Sprintf("--gpu-architecture=sm_%d", src.SM))
+	if !src.hasOption("--gpu-architecture", "-arch") {
+		options = append(options, fmt.Sprintf("--gpu-architecture=sm_%d", cmp.Or(targetFor(src.SM), src.SM)))
 	}
-	if !has("--std", "-std") {
+	if !src.hasOption("--std", "-std") {
 		options = append(options, "--std=c++17")
 	}
 	return options
@@ -175,11 +164,8 @@ func compileError(src Source, prog uintptr, status int32) error {
 	if log == "" {
 		log = check(nvrtcCompileProgram, status).Error()
 	}
-	if strings.Contains(log, "invalid value for --gpu-architecture") {
-		major, minor, _ := Version()
-		log += fmt.Sprintf("\nNVRTC %d.%d has no target sm_%d: "+
-			"a newer GPU needs a newer NVRTC, and one before sm_75 needs NVRTC 12",
-			major, minor, src.SM)
+	if err := Supports(src.SM); err != nil && !src.hasOption("--gpu-architecture", "-arch") {
+		log += "\n" + err.Error()
 	}
 	return &CompileError{src.Name, log}
 }

@@ -66,6 +66,18 @@ func TestCompileInParallel(t *testing.T) {
 	}
 }
 
+// The list of targets decides which install is taken, so it must be what the compiler takes.
+func TestSupports(t *testing.T) {
+	needCompiler(t)
+	for _, sm := range []int{61, 75, 89, 100, 103, 120, 121} {
+		src := source(2)
+		src.SM = sm
+		if _, err := Compile(src); (err == nil) != (Supports(sm) == nil) {
+			t.Errorf("sm_%d: Compile gives %v, and Supports %v", sm, err, Supports(sm))
+		}
+	}
+}
+
 func TestErrors(t *testing.T) {
 	needCompiler(t)
 	for want, src := range map[string]Source{

@@ -23,18 +23,21 @@ var sources embed.FS
 // A library is built from the C++ files in one folder of csrc.
 type library struct {
 	folder, file string
-	cuda12       string // its name under a driver for CUDA 12, if that differs
+	links        []string // its other names
 }
 
 // libraries starts with the driver, which the others link to.
 var libraries = []library{
-	{"driver", "libcuda.so.1", ""},
-	{"cublaslt", "libcublasLt.so.13", "libcublasLt.so.12"},
-	{"nvrtc", "libnvrtc.so.13", "libnvrtc.so.12"},
-	{"curand", "libcurand.so.10", ""},
-	{"cudnn", "libcudnn.so.9", ""},
-	{"nvml", "libnvidia-ml.so.1", ""},
-	{"nccl", "libnccl.so.2", ""},
+	{"driver", "libcuda.so.1", nil},
+	{"cublaslt", "libcublasLt.so.13", []string{"libcublasLt.so.12"}},
+	{"nvrtc", "libnvrtc.so.13", []string{"libnvrtc.so.12"}},
+	{"curand", "libcurand.so.10", nil},
+	{"cudnn", "libcudnn.so.9", []string{
+		"libcudnn_graph.so.9", "libcudnn_heuristic.so.9",
+		"libcudnn_engines_precompiled.so.9", "libcudnn_engines_runtime_compiled.so.9",
+	}},
+	{"nvml", "libnvidia-ml.so.1", nil},
+	{"nccl", "libnccl.so.2", nil},
 }
 
 var compileFlags = []string{
@@ -161,8 +164,8 @@ func build(compiler, work string, version uint32) error {
 		if err := run(nil, append(args, "-Wl,--no-as-needed", "-lm", "-ldl", "-pthread")...); err != nil {
 			return err
 		}
-		if lib.cuda12 != "" {
-			if err := os.Symlink(lib.file, filepath.Join(work, lib.cuda12)); err != nil {
+		for _, link := range lib.links {
+			if err := os.Symlink(lib.file, filepath.Join(work, link)); err != nil {
 				return err
 			}
 		}

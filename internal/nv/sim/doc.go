@@ -27,11 +27,14 @@
 // # Settings
 //
 //	KILN_SIM_DEVICES  "none", or devices between semicolons, each a comma-separated list of any of name=TEXT,
-//	                  memory=BYTES, free=BYTES, sm=90, multiprocessors=4, busy and broken; see [Device]
+//	                  memory=BYTES, free=BYTES, sm=90, multiprocessors=4, mig=CARD, busy and broken; see [Device]
 //	KILN_SIM_DRIVER   the driver's CUDA version; by default 13000
 //	KILN_SIM_SEED     seeds the scrambled orders
 //	KILN_SIM_EAGER=1  runs work at once and graphs in capture order: what this cures is a missing wait
 //	KILN_SIM_LOG=1    prints the reason for each refused call
+//
+// [NVRTCRejects], [BLASMaxBatch] and [DNNFails] make a library decline work, and [Install] makes a copy of the
+// libraries that stands for another version of CUDA.
 //
 // # Limits
 //

@@ -117,7 +117,7 @@ void check_pointers(const Product& p, const Algorithm& algorithm) {
 
 extern "C" {
 
-size_t cublasLtGetVersion() { return 130000 + KILN_SIM_VERSION % 10000; }
+size_t cublasLtGetVersion() { return built_for_cuda(&kWidestAccess) / 1000 * 10000 + KILN_SIM_VERSION % 10000; }
 
 const char* cublasLtGetStatusName(int status) {
   switch (status) {
@@ -223,6 +223,7 @@ int cublasLtMatmulAlgoGetHeuristic(Handle handle, Handle desc, Handle a, Handle 
     require(wanted > 0, kLtInvalidValue, "no result is wanted");
     Product p = describe(handle, *descriptions.get(desc, kLtInvalidValue), a, b, c, d);
     const Preference& pref = *preferences.get(preference, kLtInvalidValue);
+    require(p.d.batch <= setting("KILN_SIM_BLAS_MAX_BATCH", INT32_MAX), kLtNotSupported, "the batch is too large");
     for (uint64_t parts : {3, 1, 2}) {
       size_t workspace = parts == 3 ? std::min(pref.max_workspace, kWorkspaceBytes) : 0;
       if (*count == wanted || (parts == 3 && !workspace)) continue;

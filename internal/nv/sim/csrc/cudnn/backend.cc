@@ -173,6 +173,7 @@ void finalize(Descriptor& d) {
     }
     case kGraph:
       sessions.get(d.value(kGraphHandle))->require_current();
+      require(!fails_at("graph"), kDnnNotSupported, "no engine takes the graph");
       d.convolution = std::make_shared<Convolution>(read_graph(d.at(kGraphNodes).parts));
       break;
     case kEngine:
@@ -184,6 +185,7 @@ void finalize(Descriptor& d) {
               "no such tile size");
       break;
     case kPlan:
+      require(!fails_at("plan"), kDnnNotSupported, "the engine does not build");
       sessions.get(d.value(kPlanHandle))->require_current();
       require(d.part(kPlanConfig).kind == kConfig, kDnnBadParam, "a plan needs an engine's configuration");
       break;

@@ -11,6 +11,8 @@ extern "C" {
 
 size_t cudnnGetVersion() { return 91700; }
 
+size_t cudnnGetCudartVersion() { return built_for_cuda(&kDnnBadParam); }
+
 const char* cudnnGetErrorString(int status) {
   switch (-status) {
     case 0: return "CUDNN_STATUS_SUCCESS";
@@ -29,6 +31,7 @@ void cudnnGetLastErrorString(char* message, size_t size) {
 int cudnnCreate(Handle* handle) {
   return serve_dnn(kDnnNotInitialized, [&] {
     forbid_in_capture();
+    require(!fails_at("create"), kDnnNotInitialized, "it cannot start on this GPU");
     *handle = sessions.add(std::make_shared<Session>());
   });
 }

@@ -24,6 +24,12 @@ template <class Body> int serve_dnn(int failed, Body body, const char* call = __
   return serve_library(-failed, noting, call);
 }
 
+// fails_at reports whether KILN_SIM_DNN_FAILS names a stage.
+inline bool fails_at(const std::string& stage) {
+  const char* named = std::getenv("KILN_SIM_DNN_FAILS");
+  return named && named == stage;
+}
+
 struct Session : Owned {
   Handle stream = 0;
 };

@@ -2,6 +2,8 @@
 
 #include "core.h"
 
+#include <dlfcn.h>
+
 #include <cstdarg>
 #include <cstdio>
 
@@ -62,6 +64,18 @@ std::recursive_mutex lock;
 long long setting(const char* name, long long otherwise) {
   const char* value = std::getenv(name);
   return value && *value ? std::atoll(value) : otherwise;
+}
+
+int built_for_cuda(const void* address) {
+  int version = setting("KILN_SIM_DRIVER", 13000) < 13000 ? 12090 : 13000;
+  Dl_info info;
+  dladdr(address, &info);
+  std::string path = info.dli_fname;
+  if (FILE* f = std::fopen((path.substr(0, path.rfind('/')) + "/cuda_version").c_str(), "re")) {
+    if (std::fscanf(f, "%d", &version) != 1) version = 0;
+    std::fclose(f);
+  }
+  return version;
 }
 
 uint64_t next_random() {

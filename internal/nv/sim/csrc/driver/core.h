@@ -64,6 +64,10 @@ void require_no_fault();
 // setting returns the number in an environment variable.
 long long setting(const char* name, long long otherwise);
 
+// built_for_cuda returns the CUDA version, as 1000*major + 10*minor, of the library that holds address. That is the
+// number in the file cuda_version beside it, or else the newest that the driver runs.
+int built_for_cuda(const void* address);
+
 // next_random decides every order that CUDA leaves open. KILN_SIM_SEED seeds it.
 uint64_t next_random();
 
@@ -98,6 +102,7 @@ struct Device {
   std::string name = "Simulated GPU";
   size_t memory = size_t(4) << 30, free = memory;
   int arch = 90, multiprocessors = 4;
+  int card = -1;  // For a MIG instance, the number of its card.
   bool busy = false, broken = false;
 
   Handle context = new_handle();
@@ -106,6 +111,8 @@ struct Device {
   unsigned max_shared_bytes() const {
     return (arch == 80 ? 163 : arch < 80 ? 64 : arch < 90 || arch >= 120 ? 99 : 227) << 10;
   }
+  bool mig() const { return card >= 0; }
+  int bus() const { return mig() ? 128 + card : index; }
   void uuid(unsigned char bytes[16]) const;
   std::string uuid() const;
 };

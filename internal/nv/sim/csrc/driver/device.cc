@@ -29,7 +29,8 @@ Device parse_device(const std::string& description) {
     } else if (field == "busy" || field == "broken") {
       (field == "busy" ? d.busy : d.broken) = true;
     } else if (!field.empty() && !std::sscanf(f, "memory=%zu", &d.memory) && !std::sscanf(f, "free=%zu", &free) &&
-               !std::sscanf(f, "sm=%d", &d.arch) && !std::sscanf(f, "multiprocessors=%d", &d.multiprocessors)) {
+               !std::sscanf(f, "sm=%d", &d.arch) && !std::sscanf(f, "multiprocessors=%d", &d.multiprocessors) &&
+               !std::sscanf(f, "mig=%d", &d.card)) {
       std::fprintf(stderr, "simulated GPU: KILN_SIM_DEVICES has the unknown field \"%s\"\n", f);
       throw Refusal{kInvalidValue, "KILN_SIM_DEVICES is malformed"};
     }
@@ -49,7 +50,7 @@ std::vector<Device*> find_visible() {
   for (const std::string& entry : fields(list, ',')) {
     std::vector<Device*> matches;
     for (Device& d : installed_devices()) {
-      if (entry == std::to_string(d.index) || (entry.starts_with("GPU-") && d.uuid().starts_with(entry)))
+      if (entry == std::to_string(d.index) || (entry.size() > 4 && d.uuid().starts_with(entry)))
         matches.push_back(&d);
     }
     if (matches.size() != 1) break;
@@ -90,7 +91,7 @@ void Device::uuid(unsigned char bytes[16]) const {
 std::string Device::uuid() const {
   unsigned char bytes[16];
   uuid(bytes);
-  std::string text = "GPU";
+  std::string text = mig() ? "MIG" : "GPU";
   for (int i = 0; i < 16; i++) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
     text += "0123456789abcdef"[bytes[i] >> 4];
@@ -163,6 +164,19 @@ int cuDeviceGetName(char* name, int size, int device) {
 
 int cuDeviceGetUuid_v2(unsigned char* uuid, int device) {
   return serve([&] { visible_device(device).uuid(uuid); });
+}
+
+// The first version gives a MIG instance the UUID of its card.
+int cuDeviceGetUuid(unsigned char* uuid, int device) {
+  return serve([&] {
+    Device card;
+    card.index = visible_device(device).bus();
+    card.uuid(uuid);
+  });
+}
+
+int cuDeviceGetPCIBusId(char* id, int size, int device) {
+  return serve([&] { std::snprintf(id, size, "0000:%02X:00.0", visible_device(device).bus()); });
 }
 
 int cuDeviceGetAttribute(int* value, int which, int device) {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include "../driver/core.h"
 #include "compile.h"
 #include "rewrite.h"
 
@@ -19,7 +20,16 @@ namespace {
 
 enum Result { kSuccess = 0, kInvalidInput = 3, kInvalidOption = 5, kCompilation = 6, kNameNotValid = 10 };
 
-constexpr int kArchs[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
+int cuda_version() { return sim::built_for_cuda(reinterpret_cast<void*>(cuda_version)); }
+
+std::vector<int> archs() {
+  int version = cuda_version();
+  if (version >= 13000) return {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
+  std::vector<int> list = {50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90};
+  if (version >= 12080) list.insert(list.end(), {100, 101, 120});
+  if (version >= 12090) list.insert(list.end(), {103, 121});
+  return list;
+}
 
 // Options that change only how fast or how exact the real compiler's code is.
 constexpr const char* kIgnored[] = {"std",
@@ -56,7 +66,7 @@ std::string take_option(Program& p, const std::string& option) {
     p.virtual_arch = value.starts_with("compute_");
     p.job.arch = 0;
     std::sscanf(value.c_str(), p.virtual_arch ? "compute_%d" : "sm_%d", &p.job.arch);
-    if (!std::count(std::begin(kArchs), std::end(kArchs), p.job.arch))
+    if (!std::ranges::count(archs(), p.job.arch))
       return "invalid value for --gpu-architecture (-arch)";
   } else if (option.size() > 2 && option[0] == '-' && std::strchr("DUI", option[1])) {
     flags.push_back(option);
@@ -76,8 +86,18 @@ extern "C" {
 
 // The minor version is one that no real NVRTC has, and changes with the simulator, so caches keep the results apart.
 int nvrtcVersion(int* major, int* minor) {
-  *major = 13;
+  *major = cuda_version() / 1000;
   *minor = KILN_SIM_VERSION;
+  return kSuccess;
+}
+
+int nvrtcGetNumSupportedArchs(int* count) {
+  *count = archs().size();
+  return kSuccess;
+}
+
+int nvrtcGetSupportedArchs(int* list) {
+  std::ranges::copy(archs(), list);
   return kSuccess;
 }
 
@@ -119,6 +139,11 @@ int nvrtcCompileProgram(Program* p, int count, const char** options) {
       p->log = "nvrtc: error: " + wrong + "\n";
       return kInvalidOption;
     }
+  }
+  const char* rejected = std::getenv("KILN_SIM_NVRTC_REJECTS");
+  if (rejected && *rejected && p->job.source.find(rejected) != std::string::npos) {
+    p->log = std::string("ptxas: error: '") + rejected + "' is not supported\n";
+    return kCompilation;
   }
   p->cubin = compile(p->job, p->log);
   if (p->cubin.empty()) return kCompilation;
