@@ -76,10 +76,16 @@ use_debian() {
 	fi
 }
 
-# use_cuda 12|13 points the tests at that CUDA version's NVRTC and headers. Neither needs a GPU.
+# use_cuda 12.0|12|13 points the tests at that CUDA version's NVRTC and headers. Neither needs a GPU.
+# 12.0, the oldest that kiln supports, is NVRTC alone.
 use_cuda() {
 	local prefix
 	case $1 in
+	12.0)
+		prefix=$(conda_prefix nvrtc12.0 cuda-nvrtc=12.0.76) || return
+		export KILN_CUDA_PATH=$prefix/lib
+		return
+		;;
 	12)
 		prefix=$(conda_prefix cuda12 cuda-nvrtc=12.6.85 cuda-nvrtc-dev=12.6.85 cuda-cudart-dev_linux-64=12.6.77 \
 			cuda-crt-dev_linux-64=12.6.85 cuda-cccl_linux-64=12.6.77 libcublas-dev=12.6.4.1 \
@@ -91,7 +97,7 @@ use_cuda() {
 			libcudnn-dev=9.17.0.29 libcurand-dev=10.4.1.81 cuda-nvml-dev=13.1.115) || return
 		;;
 	*)
-		echo "use_cuda takes 12 or 13" >&2
+		echo "use_cuda takes 12.0, 12 or 13" >&2
 		return 2
 		;;
 	esac

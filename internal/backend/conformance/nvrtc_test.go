@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,10 +40,48 @@ func everyConstruct(g *kiln.Graph) (out tensors) {
 	return out
 }
 
-// The real compiler, which needs no GPU, takes the generated kernels for the oldest and newest GPUs.
-func TestKernelsCompile(t *testing.T) {
+// onEachGPU runs a parallel subtest for each family of GPUs from a compute capability on. NVRTC needs no GPU.
+func onEachGPU(t *testing.T, oldest int, test func(t *testing.T, sm int)) {
+	for _, sm := range []int{75, 80, 89, 90, 120} {
+		if sm < oldest {
+			continue
+		}
+		t.Run(fmt.Sprint("sm_", sm), func(t *testing.T) {
+			if sm == 120 && nvrtcBefore(t, 12, 8) {
+				t.Skip("this NVRTC is older than the GPU")
+			}
+			t.Parallel()
+			test(t, sm)
+		})
+	}
+}
+
+func nvrtcBefore(t *testing.T, major, minor int) bool {
+	t.Helper()
+	haveMajor, haveMinor, err := nvrtc.Version()
+	testenv.Need(t, "nvrtc", err)
+	return haveMajor < major || haveMajor == major && haveMinor < minor
+}
+
+func needNVRTC(t *testing.T) {
+	t.Helper()
+	if sim.Active() {
+		t.Skip("tests the real compiler")
+	}
 	_, err := nvrtc.Load()
 	testenv.Need(t, "nvrtc", err)
+}
+
+func compiles(t *testing.T, k codegen.Kernel, sm int) {
+	t.Helper()
+	binary, err := nvrtc.Compile(k.For(sm))
+	if err != nil || len(binary.Cubin) == 0 {
+		t.Fatalf("%v\n%s", err, k.Source)
+	}
+}
+
+func TestKernelsCompile(t *testing.T) {
+	needNVRTC(t)
 	graph := &ir.Graph{}
 	et.Run(t, et.Open(t, "ref"), func(g *kiln.Graph, _ ...tensor) tensors {
 		for _, y := range everyConstruct(g) {
@@ -55,49 +94,51 @@ func TestKernelsCompile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, sm := range []int{75, 90} {
-		t.Run(fmt.Sprint("sm_", sm), func(t *testing.T) {
-			t.Parallel()
-			for _, s := range plan.Steps {
-				k := codegen.Generate(s.Kernels, codegen.Target{Multiprocessors: 132, Deterministic: sm == 75})
-				binary, err := nvrtc.Compile(k.For(sm))
-				if err != nil || len(binary.Cubin) == 0 {
-					t.Fatalf("%s: %v\n%s", s.Name(), err, k.Source)
-				}
-			}
-		})
-	}
+	onEachGPU(t, 75, func(t *testing.T, sm int) {
+		for _, s := range plan.Steps {
+			compiles(t, codegen.Generate(s.Kernels, codegen.Target{Multiprocessors: 132, Deterministic: sm == 75}), sm)
+		}
+	})
 }
 
+// NVRTC 12.0 must refuse these in the ordinary way, after which the back end takes the next candidate.
 func TestProductKernelsCompile(t *testing.T) {
-	_, err := nvrtc.Load()
-	testenv.Need(t, "nvrtc", err)
-	result := &loop.Buffer{DType: ir.F32, Storage: &loop.Storage{}}
-	for _, p := range []codegen.Recurrent{
-		{Rows: 64, Inner: 512, Columns: 2048, InputRow: 512, WeightRow: 1, WeightColumn: 512, Aligned: true},
-		{Rows: 3, Inner: 1999, Columns: 77, InputRow: 1999, WeightRow: 77, WeightColumn: 1},
-	} {
-		p.Result, p.Stored = result, true
-		k, ok := p.Generate(codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10})
-		if binary, err := nvrtc.Compile(k.For(90)); !ok || err != nil || len(binary.Cubin) == 0 {
-			t.Fatalf("%+v: %v\n%s", p, err, k.Source)
+	needNVRTC(t)
+	onEachGPU(t, 90, func(t *testing.T, sm int) {
+		for _, p := range []codegen.Recurrent{
+			{Rows: 64, Inner: 512, Columns: 2048, InputRow: 512, WeightRow: 1, WeightColumn: 512, Aligned: true},
+			{Rows: 3, Inner: 1999, Columns: 77, InputRow: 1999, WeightRow: 77, WeightColumn: 1},
+		} {
+			p.Result, p.Stored = &loop.Buffer{DType: ir.F32, Storage: &loop.Storage{}}, true
+			k, ok := p.Generate(codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10})
+			if !ok {
+				t.Fatalf("%+v has no kernel", p)
+			}
+			if !nvrtcBefore(t, 12, 1) {
+				compiles(t, k, sm)
+				continue
+			}
+			_, err := nvrtc.Compile(k.For(sm))
+			if _, refused := errors.AsType[*nvrtc.CompileError](err); !refused {
+				t.Errorf("%+v: got %v, want a compile error", p, err)
+			}
 		}
-	}
+	})
 }
 
 func TestDepthwiseKernelsCompile(t *testing.T) {
-	_, err := nvrtc.Load()
-	testenv.Need(t, "nvrtc", err)
+	needNVRTC(t)
 	three, one := []int{3, 3}, []int{1, 1}
-	for part, d := range []ir.DType{ir.F16, ir.BF16, ir.F32} {
-		windows := ir.Windows{In: []int{9, 9}, Size: three, Stride: []int{2, 2}, Dilation: one, Before: one, After: one}
-		conv := codegen.Depthwise{Conv: ir.Conv{Windows: windows, Groups: 40 + part, Result: ir.ConvPart(part)}, DType: d, Batch: 2}
-		for _, k := range conv.Generate(codegen.Target{Multiprocessors: 132}) {
-			if binary, err := nvrtc.Compile(k.For(75)); err != nil || len(binary.Cubin) == 0 {
-				t.Fatalf("%+v: %v\n%s", conv, err, k.Source)
+	windows := ir.Windows{In: []int{9, 9}, Size: three, Stride: []int{2, 2}, Dilation: one, Before: one, After: one}
+	onEachGPU(t, 75, func(t *testing.T, sm int) {
+		for part, d := range []ir.DType{ir.F16, ir.BF16, ir.F32} {
+			conv := ir.Conv{Windows: windows, Groups: 40 + part, Result: ir.ConvPart(part)}
+			depthwise := codegen.Depthwise{Conv: conv, DType: d, Batch: 2}
+			for _, k := range depthwise.Generate(codegen.Target{Multiprocessors: 132}) {
+				compiles(t, k, sm)
 			}
 		}
-	}
+	})
 }
 
 // planOf compiles a step for a GPU that takes every fusion which accept does.
@@ -128,11 +169,7 @@ func planOf(t *testing.T, step kiln.Step, in arrays, accept func(*compiler.Step)
 
 // Each kind of epilogue fits the tiled product, which compiles with no registers spilled.
 func TestTiledKernelsCompile(t *testing.T) {
-	_, err := nvrtc.Load()
-	testenv.Need(t, "nvrtc", err)
-	if sim.Active() {
-		t.Skip("the simulator has no wgmma")
-	}
+	needNVRTC(t)
 	target := codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10}
 	tiledProducts(func(name string, step kiln.Step, in arrays) {
 		if !strings.Contains(name, "1096") {
@@ -152,7 +189,9 @@ func TestTiledKernelsCompile(t *testing.T) {
 			return
 		}
 		source := k.For(90)
-		source.Options = append(source.Options, "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=-Werror")
+		if !nvrtcBefore(t, 13, 0) { // an older one may make slower code, which the tuner then passes over
+			source.Options = append(source.Options, "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=-Werror")
+		}
 		if _, err := nvrtc.Compile(source); err != nil {
 			t.Errorf("%s: %v\n%s", name, err, k.Source[strings.Index(k.Source, "struct P {"):])
 		}
