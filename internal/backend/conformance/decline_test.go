@@ -95,7 +95,7 @@ func TestBLASDeclinesEveryProduct(t *testing.T) {
 				opt.Minimize(nn.CrossEntropy(scores, in[1]))
 				return tensors{scores}
 			}, tolerance, arrays{et.Random(1, 6, 8), et.Indexes(1, 5, 6)},
-kiln.Training(), kiln.WithPrecision(precision))
+				kiln.Training(), kiln.WithPrecision(precision))
 		})
 	}
 	t.Run("views", func(t *testing.T) {

@@ -81,6 +81,6 @@ func InstallHintFor(major int, wheel13, wheel12, conda string) string {
 	if major == 12 {
 		wheel = wheel12
 	}
-	return fmt.Sprintf("install it with `pip install -U %s` or `conda install -c conda-forge cuda-version=%d %s`", wheel,
-		major, conda)
+	return fmt.Sprintf("install it with `pip install -U %s` or `conda install -c conda-forge cuda-version=%d %s`",
+		wheel, major, conda)
 }

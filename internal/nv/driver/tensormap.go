@@ -39,8 +39,9 @@ func (a *Args) TensorMap(address uintptr, rows, columns, pitch int) error {
 	}
 	defer runtime.KeepAlive(shape)
 	status := cuTensorMapEncodeTiled.Call(uintptr(unsafe.Pointer(&encoded[0])), tensorMapUint16, 2, address,
-		uintptr(unsafe.Pointer(&shape.dims)), uintptr(unsafe.Pointer(&shape.pitch)), uintptr(unsafe.Pointer(&shape.box)),
-		uintptr(unsafe.Pointer(&shape.steps)), 0, tensorMapSwizzle128, tensorMapPromote256, 0)
+		uintptr(unsafe.Pointer(&shape.dims)), uintptr(unsafe.Pointer(&shape.pitch)),
+		uintptr(unsafe.Pointer(&shape.box)), uintptr(unsafe.Pointer(&shape.steps)),
+		0, tensorMapSwizzle128, tensorMapPromote256, 0)
 	a.Bytes(encoded[:tensorMapBytes])
 	return check(cuTensorMapEncodeTiled, status)
 }
