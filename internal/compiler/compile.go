@@ -32,6 +32,7 @@ var passes = []pass{
 	{name: "align products", run: alignProducts, optional: true},
 	{name: "simplify again", run: simplify, optional: true},
 	{name: "stage reductions", run: stageReductions, optional: true},
+	{name: "join products", run: joinProducts, optional: true},
 	{name: "fold operands", run: foldOperands, optional: true},
 	{name: "hold", run: applyHold},
 	{name: "cache casts", run: cacheCasts, optional: true}, // after hold, so that a cache follows its variable

@@ -188,12 +188,37 @@ func TestTiledKernelsCompile(t *testing.T) {
 			t.Errorf("%s does not fit:\n%v", name, plan)
 			return
 		}
-		source := k.For(90)
-		if !nvrtcBefore(t, 13, 0) { // an older one may make slower code, which the tuner then passes over
-			source.Options = append(source.Options, "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=-Werror")
-		}
-		if _, err := nvrtc.Compile(source); err != nil {
-			t.Errorf("%s: %v\n%s", name, err, k.Source[strings.Index(k.Source, "struct P {"):])
+		compilesInRegisters(t, k, 90)
+	})
+}
+
+func compilesInRegisters(t *testing.T, k codegen.Kernel, sm int) {
+	t.Helper()
+	source := k.For(sm)
+	if !nvrtcBefore(t, 13, 0) { // an older one may make slower code
+		source.Options = append(source.Options, "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=-Werror")
+	}
+	if _, err := nvrtc.Compile(source); err != nil {
+		_, own, _ := strings.Cut(k.Source, "struct P {")
+		t.Errorf("%v\n%s", err, own)
+	}
+}
+
+func TestDecodingKernelsCompile(t *testing.T) {
+	needNVRTC(t)
+	along := []int{1 << 20, 1 << 17, 128}
+	onEachGPU(t, 80, func(t *testing.T, sm int) {
+		for _, d := range []codegen.Decode{
+			{Batch: 1, Heads: 32, Queries: 1, Width: 64, Element: ir.BF16, Place: ir.I32, Bias: []int{0, 0, 0}},
+			{Batch: 64, Heads: 32, Queries: 1, Width: 128, Element: ir.F16, Place: ir.I64, Bias: along, Capacity: 1 << 16},
+			{Batch: 4, Heads: 64, Queries: 2, Width: 64, Element: ir.BF16, Place: ir.I32},
+		} {
+			d.Groups, d.Keys, d.Scale, d.Q, d.K, d.V = 8, 2048, 0.125, along, along, along
+			compilesInRegisters(t, d.Generate(codegen.Target{Multiprocessors: 132}), sm)
 		}
 	})
+	for _, size := range [][2]int{{1, 2048}, {1, 8192}, {4, 904}} {
+		k, _ := codegen.Vector{Rows: size[0], Inner: size[1], Widths: []int{2048, 500}, Element: ir.BF16, Early: true}.Generate()
+		compilesInRegisters(t, k, 90)
+	}
 }

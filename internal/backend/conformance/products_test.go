@@ -118,3 +118,26 @@ func TestTrainingOnTiledProducts(t *testing.T) {
 		}
 	})
 }
+
+// A few rows go through a norm, three weights at once, a gate, and one more weight.
+func TestProductsOfFewRows(t *testing.T) {
+	t.Parallel()
+	for _, size := range [][3]int{{1, 2048, 4104}, {3, 72, 200}, {4, 904, 24}} {
+		for _, d := range []kiln.DType{kiln.BFloat16, kiln.Float16, kiln.Float32} {
+			rows, width, inner := size[0], size[1], size[2]
+			if sim.Active() && (width > 1000 || d != kiln.BFloat16) {
+				continue
+			}
+			weight := func(out, in int) *kiln.Var {
+				return kiln.NewParam(d, kiln.Normal(0, 1/math.Sqrt(float64(in))), out, in)
+			}
+			gate, up, other, down := weight(inner, width), weight(inner, width), weight(5, width), weight(width, inner)
+			conform(t, fmt.Sprint(d, size), func(in ...tensor) tensors {
+				sum := in[0].Add(in[1])
+				x := sum.Mul(sum.Square().Mean(1).Unsqueeze(1).Rsqrt())
+				hidden := nn.SiLU.Forward(nn.Affine(x, gate, nil)).Mul(nn.Affine(x, up, nil))
+				return tensors{nn.Affine(hidden, down, nil).Add(sum), nn.Affine(x, other, nil)}
+			}, et.TolBF16, arrays{et.Random(1, rows, width).Cast(d), et.Random(2, rows, width).Cast(d)}, kiln.WithPrecision(kiln.BF16))
+		}
+	}
+}

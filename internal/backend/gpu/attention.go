@@ -63,6 +63,10 @@ func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
 			return compiler.Claim{}, false
 		}
 	}
+	return attentionClaim(n, a.Biased, backward), true
+}
+
+func attentionClaim(n *ir.Node, biased, backward bool) compiler.Claim {
 	heads := []int{0, 1, 2} // the inputs that are [B, H, T, D]
 	c := compiler.Claim{Out: [][]int{tokenMajor}, NarrowOut: []int{0}, In: make([][]int, len(n.In))}
 	c.Flops = 4 * float64(n.In[0].Size()) * float64(n.In[1].Shape[2])
@@ -74,7 +78,7 @@ func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
 		c.In[i] = tokenMajor
 	}
 	c.Narrow = heads
-	if a.Biased {
+	if biased {
 		c.Narrow = append(slices.Clip(heads), 3)
 	}
 	c.Accepts = func(input int, strides []int, offset int) bool {
@@ -84,7 +88,7 @@ func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
 		}
 		return ok
 	}
-	return c, true
+	return c
 }
 
 func (b *builder) attention(s *compiler.Step, saved []byte) ([]*candidate, error) {

@@ -18,9 +18,10 @@ import (
 // builder makes an executable's launchers.
 type builder struct {
 	*executable
-	ctx  context.Context // ends the work between kernels; those that are done stay in the cache
-	opts backend.Options
-	loop *ir.Scan // whose body is being compiled, if any
+	ctx     context.Context // ends the work between kernels; those that are done stay in the cache
+	opts    backend.Options
+	updated map[*ir.Var]bool
+	loop    *ir.Scan // whose body is being compiled, if any
 
 	functions map[string]*function // by source
 	turns     chan struct{}        // one for each thread that compiles
@@ -38,6 +39,10 @@ func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options)
 		executable: e, ctx: ctx, opts: opts,
 		functions: map[string]*function{}, turns: make(chan struct{}, d.threads), choices: map[kcache.Key][]byte{},
 		products: map[cublaslt.Gemm]*blasPlan{}, plans: map[cudnn.Operation]*cudnn.Plan{}, probed: map[cudnn.Operation]bool{},
+	}
+	b.updated = map[*ir.Var]bool{}
+	for _, u := range g.Updates {
+		b.updated[u.Var] = true
 	}
 	e.plan, err = compiler.Compile(ctx, g, b.target(), opts)
 	for _, f := range b.functions {

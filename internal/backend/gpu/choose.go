@@ -30,6 +30,7 @@ type candidate struct {
 	by      string        // the name of its implementation
 	saved   func() []byte // what that needs to make it again
 	decided func(won bool)
+	anew    bool // it is not the one that was saved, though it is the only one
 }
 
 func only(launch launcher) ([]*candidate, error) { return []*candidate{{launch: launch}}, nil }
@@ -142,7 +143,7 @@ func (b *builder) gather(c *contest, tuning map[kcache.Key]bool) error {
 	}
 	switch {
 	case c.candidates != nil:
-		c.recalled = len(by) > 0 && len(c.candidates) == 1
+		c.recalled = len(by) > 0 && len(c.candidates) == 1 && !c.candidates[0].anew
 		if c.fusion != nil && c.key != nil && !c.recalled {
 			b.kernels(c.fusion.Kernel.Kernels) // so that it compiles meanwhile
 		}
@@ -189,7 +190,15 @@ func (b *builder) pick(c *contest) error {
 	}
 	best, measured := 0, len(sound) == 1
 	if !measured && b.opts.Tuning == backend.Measured {
-		best, measured = b.fastest(steps, sound)
+		var refusal error
+		best, measured, refusal = b.fastest(steps, sound)
+		if refusal != nil { // every candidate was accepted, and then would not run
+			for _, candidate := range sound {
+				c.declined = append(c.declined, candidate.by)
+			}
+			c.reasons = errors.Join(c.reasons, refusal)
+			return nil
+		}
 	}
 	for _, candidate := range all {
 		if candidate.decided != nil {

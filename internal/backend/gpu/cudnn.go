@@ -65,9 +65,12 @@ func (b *builder) dnnCandidates(
 	s *compiler.Step, op cudnn.Operation, most int, saved []byte, operands func(in, out []uintptr) cudnn.Operands,
 ) (candidates []*candidate, err error) {
 	plans, fresh := []*cudnn.Plan{b.plans[op]}, b.plans[op] == nil
+	anew := false
 	if fresh {
 		err = b.device.planning(func(handle cudnn.Handle) (err error) {
-			if plans[0], err = cudnn.Restore(handle, op, saved); err != nil {
+			plans[0], err = cudnn.Restore(handle, op, saved)
+			if err != nil {
+				anew = true
 				plans, err = cudnn.Plans(handle, op, most)
 			}
 			return err
@@ -77,7 +80,7 @@ func (b *builder) dnnCandidates(
 		return nil, err
 	}
 	for _, plan := range plans {
-		c := &candidate{scratch: int(plan.Workspace), launch: func(q *queue) error {
+		c := &candidate{scratch: int(plan.Workspace), anew: anew, launch: func(q *queue) error {
 			handle, err := q.raw.DNN()
 			if err != nil {
 				return err

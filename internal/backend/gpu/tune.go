@@ -20,6 +20,8 @@ const (
 	worthTuning = 1 << 17
 	// fillByte makes a small, ordinary number of every float type.
 	fillByte = 0x2c
+	// never is the time of a candidate that fails.
+	never = time.Hour
 )
 
 // suggestions is how many of a library's algorithms are worth asking for.
@@ -31,11 +33,11 @@ func (b *builder) suggestions() int {
 }
 
 // fastest times candidates for some steps on memory of their own, never on live values. If it cannot, such as for want
-// of memory, it returns the first, which is the library's guess.
-func (b *builder) fastest(steps []*compiler.Step, candidates []*candidate) (best int, measured bool) {
+// of memory, it returns the first, which is the library's guess. It returns an error if none of them runs.
+func (b *builder) fastest(steps []*compiler.Step, candidates []*candidate) (best int, measured bool, _ error) {
 	d, t := b.device, newTrial(b.executable, steps, candidates)
 	if t.counters < worthTuning {
-		return 0, false
+		return 0, false, nil
 	}
 	d.tuning.Lock()
 	defer d.tuning.Unlock()
@@ -43,14 +45,17 @@ func (b *builder) fastest(steps []*compiler.Step, candidates []*candidate) (best
 	times := make([]time.Duration, len(candidates))
 	if err := t.measure(candidates, times); err != nil {
 		d.logger.Debug("not tuned", "op", steps[0].Name(), "error", err)
-		return 0, false
+		if slices.Min(times) != never {
+			err = nil
+		}
+		return 0, false, err
 	}
 	if candidates[0].by == apart { // a trial keeps in the cache what a real step would move through memory
 		times[0] += times[0]/16 + time.Microsecond
 	}
 	best = slices.Index(times, slices.Min(times))
 	d.logger.Debug("tuned", "op", steps[0].Name(), "best", candidates[best].by, "times", times)
-	return best, true
+	return best, true, nil
 }
 
 // trial lays out, in one block, all that some steps touch, then counters, and then scratch memory. A variable gets
@@ -116,7 +121,6 @@ func (t *trial) measure(candidates []*candidate, times []time.Duration) (err err
 		return err
 	}
 
-	const never = time.Hour
 	for i, c := range candidates {
 		if times[i], err = t.time(c, slices.Min(append(times[:i:i], never))); err != nil {
 			times[i] = never

@@ -95,3 +95,28 @@ func (n *Node) IsTranspose() bool {
 func (n *Node) Product(m *Node, attr MatMul) *Node {
 	return n.b.Add(OpMatMul, Type{n.DType, n.Shape.With(n.Rank()-1, m.Dim(-1))}, attr, n, m)
 }
+
+// Products multiplies rows [M, K] by the transposes of several weights [N, K], and puts the results side by side.
+// Only the compiler makes one.
+type Products struct{}
+
+// Of applies the composite.
+func (p Products) Of(rows *Node, weights ...*Node) *Node {
+	width := 0
+	for _, w := range weights {
+		width += w.Dim(0)
+	}
+	return Apply(p, []Type{{rows.DType, rows.Shape.With(1, width)}}, append([]*Node{rows}, weights...)...)[0]
+}
+
+// Name implements [Composite].
+func (Products) Name() string { return "MatMul" }
+
+// Expand implements [Composite].
+func (Products) Expand(in []*Node) []*Node {
+	var parts []*Node
+	for _, w := range in[1:] {
+		parts = append(parts, in[0].MatMul(w.T()))
+	}
+	return []*Node{Concat(1, parts...)}
+}

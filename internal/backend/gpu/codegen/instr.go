@@ -108,6 +108,9 @@ func (w *writer) stores(stores []int, condition string) {
 		if condition != "" {
 			points += fmt.Sprintf(" if (%s)", condition)
 		}
+		if w.shares != nil && in.Buffer != w.shares {
+			points += " if (blockIdx.x == 0)"
+		}
 		if len(in.Args) > 1 {
 			points += fmt.Sprintf(" if (%s)", w.ref(in.Args[1]))
 		}

@@ -36,6 +36,15 @@ DEV u32 pair(float low, float high) {
 #endif
 }
 
+#ifdef AMPERE
+DEV u32 pack(bf16, float low, float high) { return pair(low, high); }
+DEV u32 pack(f16, float low, float high) {
+  u32 both;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+#endif
+
 template <class X, class S> DEV void convert(X& to, S from) { to = (X)from; }
 DEV void convert(float& to, bf16 from) { to = __uint_as_float((u32)from.bits << 16); }
 DEV void convert(bf16& to, float from) { to.bits = (unsigned short)pair(from, 0.f); }

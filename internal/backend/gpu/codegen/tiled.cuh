@@ -18,13 +18,6 @@ DEV void await(u32 barrier, u32 parity) {
 
 DEV void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
-DEV u32 pack(bf16, float low, float high) { return pair(low, high); }
-DEV u32 pack(f16, float low, float high) {
-  u32 both;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-  return both;
-}
-
 extern __shared__ __align__(1024) u8 ring[];
 
 template <class P> struct Tile {

@@ -140,7 +140,8 @@ func (w tiledWriter) streamed() []int {
 
 // inFlight returns the number of rows that a thread works on at once.
 func (w tiledWriter) inFlight() int {
-	if len(w.streamed())*w.lanes > 24 {
+	loads := w.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Load && w.isInner[i] && w.isVector[i] })
+	if len(loads)*w.lanes > 24 {
 		return 2
 	}
 	return 4

@@ -23,7 +23,8 @@ type writer struct {
 	written           []bool // in the current scope
 	index             string // the type of an address
 	buffers           []*loop.Buffer
-	scratch, shared   int // bytes
+	scratch, shared   int          // bytes
+	shares            *loop.Buffer // if set, every block writes its own copy of this, and only the first writes the rest
 }
 
 func newWriter(k *loop.Kernel, t tiling) *writer {
