@@ -11,7 +11,6 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
-	"github.com/kiln/kiln/internal/onnx/arrays"
 	"github.com/kiln/kiln/internal/onnx/wire"
 	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/internal/testing/testenv"
@@ -70,7 +69,7 @@ func (e exports) add(t *testing.T, model nn.Layer, d kiln.DType, shape ...int) {
 		e.wanted[stem] = enginetest.Run(t, eng, forward(model), []*kiln.Array{in})[0]
 		enginetest.Near(t, "output", enginetest.Run(t, eng, imported.Apply, []*kiln.Array{in})[0], e.wanted[stem],
 			enginetest.TolF32)
-		if err := arrays.WriteFile(stem+".in", named{"x": in}); err != nil {
+		if err := writeArrays(stem+".in", named{"x": in}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -193,7 +192,7 @@ func TestExportKeepsChecks(t *testing.T) {
 		wanted[name] = enginetest.Run(t, eng, step, []*kiln.Array{table, i64(0, indexes[0])})[0]
 		for n, index := range indexes {
 			path := filepath.Join(folder, fmt.Sprint(name, ".", n, ".in"))
-			must(t, arrays.WriteFile(path, named{"table": table, "i": i64(0, index)}))
+			must(t, writeArrays(path, named{"table": table, "i": i64(0, index)}))
 		}
 	}
 	onRuntime(t, folder)
@@ -216,7 +215,7 @@ func TestExportKeepsIntegersExact(t *testing.T) {
 	x := []onnx.Value{{Name: "x", DType: kiln.Int64, Shape: []int{-1}}}
 	must(t, onnx.Export(&file, enginetest.Open(t, "cpu"), forward(last), kiln.Vars(struct{}{}), x))
 	must(t, os.WriteFile(stem+".onnx", file.Bytes(), 0o666))
-	must(t, arrays.WriteFile(stem+".0.in", named{"x": i64(1<<53+1, -17)}))
+	must(t, writeArrays(stem+".0.in", named{"x": i64(1<<53+1, -17)}))
 	onRuntime(t, filepath.Dir(stem))
 	got, err := runtimeResult(stem + ".0")
 	must(t, err)
@@ -258,7 +257,7 @@ func TestExportDynamicAxes(t *testing.T) {
 				}
 				all.wanted[stem] = enginetest.Run(t, eng, forward(c.model), []*kiln.Array{in})[0]
 				same(t, enginetest.Run(t, eng, imported.Apply, []*kiln.Array{in})[0], all.wanted[stem])
-				must(t, arrays.WriteFile(stem+".in", named{"x": in}))
+				must(t, writeArrays(stem+".in", named{"x": in}))
 			}
 		})
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/atomicfile"
-	"github.com/kiln/kiln/internal/onnx/arrays"
 	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/onnx"
@@ -61,7 +60,7 @@ func TestHubModels(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			path, stem := hubFile(t, c.repo, c.file), filepath.Join(t.TempDir(), name)
-			must(t, os.Symlink(path, stem+".onnx"), arrays.WriteFile(stem+".0.in", c.in))
+			must(t, os.Symlink(path, stem+".onnx"), writeArrays(stem+".0.in", c.in))
 			onRuntime(t, filepath.Dir(stem))
 			want, err := runtimeResult(stem + ".0")
 			must(t, err)

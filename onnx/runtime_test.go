@@ -41,6 +41,11 @@ func runtimeResult(stem string) (*kiln.Array, error) {
 	return got["output"], err
 }
 
+func writeArrays(path string, named map[string]*kiln.Array) error {
+	var file bytes.Buffer
+	return errors.Join(arrays.Write(&file, named, nil), os.WriteFile(path, file.Bytes(), 0o666))
+}
+
 func must(tb testing.TB, errs ...error) {
 	tb.Helper()
 	if err := errors.Join(errs...); err != nil {
@@ -100,7 +105,7 @@ func (all examples) onRuntime(t *testing.T) named {
 	folder, results := t.TempDir(), named{}
 	for name, e := range all {
 		stem := filepath.Join(folder, name)
-		must(t, os.WriteFile(stem+".onnx", e.file(opset), 0o666), arrays.WriteFile(stem+".0.in", e.in))
+		must(t, os.WriteFile(stem+".onnx", e.file(opset), 0o666), writeArrays(stem+".0.in", e.in))
 	}
 	onRuntime(t, folder)
 	for name := range all {

@@ -9,7 +9,6 @@ import (
 // session is a rank's connection to the hub.
 type session struct {
 	conn   *connection
-	hub    *hub // on rank 0
 	roster chan []member
 	id     chan []byte
 	leaves chan struct{}
@@ -18,7 +17,7 @@ type session struct {
 
 // startSession sends heartbeats to the hub, and handles its messages, until the job ends.
 func (w *Worker) startSession(conn *connection, hub *hub, self member) {
-	s := &session{conn, hub, make(chan []member, 1), make(chan []byte, 1), make(chan struct{}, 1), make(chan struct{})}
+	s := &session{conn, make(chan []member, 1), make(chan []byte, 1), make(chan struct{}, 1), make(chan struct{})}
 	w.session = s
 	conn.send(message{Hello: &self})
 	go func() {

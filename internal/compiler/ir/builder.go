@@ -61,9 +61,6 @@ func (b *Builder) Fail(format string, args ...any) {
 	panic(&Error{Site: b.Here(), Text: fmt.Sprintf(format, args...)})
 }
 
-// Nodes returns every node made so far, indexed by ID.
-func (b *Builder) Nodes() []*Node { return b.nodes }
-
 // Add makes a node whose type the caller has worked out.
 func (b *Builder) Add(op Op, t Type, attr any, in ...*Node) *Node {
 	if err := t.Shape.Check(); err != nil {

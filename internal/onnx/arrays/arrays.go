@@ -12,7 +12,6 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
-	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/raw"
 )
@@ -86,9 +85,4 @@ func Write(w io.Writer, named map[string]*kiln.Array, metadata map[string]string
 		})
 	}
 	return safetensors.Write(w, tensors, metadata)
-}
-
-// WriteFile writes a safetensors file, whole or not at all.
-func WriteFile(path string, named map[string]*kiln.Array) error {
-	return atomicfile.Write(path, func(w io.Writer) error { return Write(w, named, nil) })
 }

@@ -4,9 +4,7 @@
 package ops
 
 import (
-	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -50,27 +48,4 @@ func one(inputs, attrs string, trace func(c *call) *ir.Node) op {
 func (o op) marked(input int, mark string) bool {
 	names := strings.Fields(o.inputs)
 	return len(names) > 0 && strings.Contains(names[min(input, len(names)-1)], mark)
-}
-
-// Markdown lists the ops, and then the attributes of which only some values are supported.
-func Markdown() string {
-	names := slices.Sorted(maps.Keys(table))
-	standard := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return fusedOps[name].trace != nil })
-	var text strings.Builder
-	for line := range slices.Chunk(standard, 8) {
-		text.WriteString(strings.Join(line, ", ") + ",\n")
-	}
-	list := strings.TrimSuffix(text.String(), ",\n") + ".\n\nFrom ONNX Runtime's optimisers:\n\n"
-	for _, name := range slices.Sorted(maps.Keys(fusedOps)) {
-		list += "- " + name + "\n"
-	}
-	list += "\n| Op | Attribute | Supported values |\n|---|---|---|\n"
-	for _, name := range names {
-		for attr := range strings.FieldsSeq(table[name].attrs) {
-			if attr, values, ok := strings.Cut(strings.TrimPrefix(attr, "!"), "="); ok {
-				list += fmt.Sprintf("| %s | `%s` | %s |\n", name, attr, strings.ReplaceAll(values, "|", ", "))
-			}
-		}
-	}
-	return list
 }
