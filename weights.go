@@ -21,10 +21,6 @@ const (
 	weightsVersion = "1"
 )
 
-var fileTypes = [...]string{
-	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64", ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32", ir.F64: "F64",
-}
-
 // Save writes the variables' values, as they are after all queued runs, in the safetensors format.
 func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	if err := vars.Err(); err != nil {
@@ -40,7 +36,7 @@ func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	tensors := make([]safetensors.Tensor, vars.Len())
 	for i, entry := range vars.entries {
 		t := entry.v.typ
-		tensors[i] = safetensors.Tensor{Name: entry.names[0], DType: fileTypes[t.DType], Shape: t.Shape, Data: data[i]}
+		tensors[i] = safetensors.Tensor{Name: entry.names[0], DType: safetensors.TypeNames[t.DType], Shape: t.Shape, Data: data[i]}
 	}
 	return safetensors.Write(w, tensors, map[string]string{"format": "pt", versionKey: weightsVersion})
 }
@@ -113,7 +109,7 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 	for _, t := range file.Tensors {
 		if v := targets[t.Name]; v != nil {
 			loaded, values = append(loaded, v.inner()), append(values, nil)
-			values[len(values)-1], err = v.readTensor(file, fileType(t))
+			values[len(values)-1], err = v.readTensor(file, t.Element())
 		} else {
 			err = file.Next(1, func([]byte) {})
 		}
@@ -122,10 +118,6 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 		}
 	}
 	return e.do(func(s *engine.Store) error { return s.Take(loaded, values) })
-}
-
-func fileType(t safetensors.Tensor) ir.DType {
-	return ir.DType(max(slices.Index(fileTypes[:], t.DType), 0))
 }
 
 // match returns the variable for each of a file's tensors that has one, and those that load as zeros.
@@ -149,7 +141,7 @@ func (c loadConfig) match(tensors []safetensors.Tensor, vars *VarSet) (map[strin
 			zeroed = append(zeroed, entry.v)
 		case t == nil:
 			missing = append(missing, entry.names[0])
-		case !fileType(*t).Valid() || fileType(*t).IsFloat() != want.DType.IsFloat() || !want.Shape.Equal(t.Shape):
+		case !t.Element().Valid() || t.Element().IsFloat() != want.DType.IsFloat() || !want.Shape.Equal(t.Shape):
 			const format = "%s is %s%v in the file but %v in the model"
 			misshapen = append(misshapen, fmt.Sprintf(format, t.Name, strings.ToLower(t.DType), t.Shape, want))
 		default:

@@ -124,21 +124,9 @@ func blockOf(ctx context.Context, a *kiln.Array) (block, error) {
 	if err := a.Wait(ctx); err != nil {
 		return block{}, err
 	}
+	data, err := bridge.ArrayData(a)
 	t := ir.Type{DType: ir.DType(a.DType()), Shape: a.Shape()}
-	b := block{t, raw.Make(t.Bytes())}
-	return b, readers[t.DType](a, b)
+	return block{t, append(raw.Make(len(data))[:0], data...)}, err
 }
 
 func (b block) array() *kiln.Array { return bridge.Array(b.Type, b.data).(*kiln.Array) }
-
-// readers copy an array into a block, through a Go type that loses nothing.
-var readers = map[ir.DType]func(*kiln.Array, block) error{
-	ir.Bool: readAs[bool], ir.U8: readAs[uint8], ir.I32: readAs[int32], ir.I64: readAs[int64],
-	ir.F16: readAs[float32], ir.BF16: readAs[float32], ir.F32: readAs[float32], ir.F64: readAs[float64],
-}
-
-func readAs[T kiln.Element](a *kiln.Array, b block) error {
-	values, err := kiln.Data[T](a)
-	copy(b.data, ir.ConvertData(raw.Bytes(values), ir.DType(kiln.Scalar(*new(T)).DType()), b.DType))
-	return err
-}

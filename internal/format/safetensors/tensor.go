@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 const (
@@ -24,6 +26,15 @@ type Tensor struct {
 	// Data holds the elements, little-endian and row-major. [Read] aligns it to 8 bytes.
 	Data []byte
 }
+
+// TypeNames gives the format's name for each of kiln's element types.
+var TypeNames = [...]string{
+	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64",
+	ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32", ir.F64: "F64",
+}
+
+// Element returns the tensor's element type, which is invalid if kiln lacks it.
+func (t Tensor) Element() ir.DType { return ir.DType(max(slices.Index(TypeNames[:], t.DType), 0)) }
 
 // elementSize gives the bytes of each of the format's types, other than those that are packed.
 var elementSize = map[string]int{

@@ -42,11 +42,6 @@ func Download(ctx context.Context, all []*kiln.Array) (err error) {
 	return err
 }
 
-var fileTypes = [...]string{
-	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64", ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32",
-	ir.F64: "F64",
-}
-
 // ReadFile returns the tensors of a safetensors file, by name.
 func ReadFile(path string) (map[string]*kiln.Array, error) {
 	file, err := os.Open(path)
@@ -60,14 +55,10 @@ func ReadFile(path string) (map[string]*kiln.Array, error) {
 	}
 	named := map[string]*kiln.Array{}
 	for _, t := range tensors {
-		for d, name := range fileTypes {
-			if name == t.DType {
-				named[t.Name] = New(ir.Type{DType: ir.DType(d), Shape: t.Shape}, t.Data)
-			}
-		}
-		if named[t.Name] == nil {
+		if !t.Element().Valid() {
 			return nil, fmt.Errorf("%s: %q has the type %s, which kiln lacks", path, t.Name, t.DType)
 		}
+		named[t.Name] = New(ir.Type{DType: t.Element(), Shape: t.Shape}, t.Data)
 	}
 	return named, nil
 }
@@ -81,7 +72,7 @@ func Write(w io.Writer, named map[string]*kiln.Array, metadata map[string]string
 			return err
 		}
 		tensors = append(tensors, safetensors.Tensor{
-			Name: name, DType: fileTypes[a.DType()], Shape: a.Shape(), Data: data,
+			Name: name, DType: safetensors.TypeNames[a.DType()], Shape: a.Shape(), Data: data,
 		})
 	}
 	return safetensors.Write(w, tensors, metadata)
