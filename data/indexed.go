@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/feed"
@@ -26,7 +25,7 @@ func (s indexed) Open(ctx context.Context, e Epoch) iter.Seq2[[]*kiln.Array, err
 	return producer(func(ctx context.Context, e Epoch, send func([]*kiln.Array) bool) error {
 		order := feed.From(feed.Epoch(e).Order(s.n, s.shuffled), e.Position)
 		if s.parallel {
-			return s.readInBlocks(ctx, order, send)
+			return feed.InOrder(ctx, order, parallelBlock, s.example, send)
 		}
 		for _, i := range order {
 			tuple, err := s.example(i)
@@ -44,27 +43,6 @@ func (s indexed) example(i int) ([]*kiln.Array, error) {
 		return nil, fmt.Errorf("example %d: %w", i, err)
 	}
 	return tuple, nil
-}
-
-// readInBlocks yields what reading one example at a time would, those before an error included.
-func (s indexed) readInBlocks(ctx context.Context, order []int, send func([]*kiln.Array) bool) error {
-	for block := range slices.Chunk(order, parallelBlock) {
-		tuples, done := make([][]*kiln.Array, len(block)), make([]bool, len(block))
-		err := feed.Parallel(ctx, len(block), func(j int) (err error) {
-			tuples[j], err = s.example(block[j])
-			done[j] = err == nil
-			return err
-		})
-		for j, tuple := range tuples {
-			if !done[j] {
-				return err
-			}
-			if !send(tuple) {
-				return nil
-			}
-		}
-	}
-	return nil
 }
 
 // FromSlice returns a source with an example for each item, such as a record or a file's name. It calls load each

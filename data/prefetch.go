@@ -15,8 +15,8 @@ func Prefetch(src Source, depth int) Source {
 	}
 	const deepest = 1 << 20 // the queue is allocated whole
 	return producer(func(ctx context.Context, e Epoch, send func([]*kiln.Array) bool) error {
-		return each(feed.Ahead(ctx, min(depth, deepest), func(ctx context.Context, send func([]*kiln.Array) bool) error {
-			return each(src.Open(ctx, e), send)
+		return feed.SendAll(feed.Ahead(ctx, min(depth, deepest), func(ctx context.Context, send func([]*kiln.Array) bool) error {
+			return feed.SendAll(src.Open(ctx, e), send)
 		}), send)
 	})
 }

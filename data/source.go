@@ -56,16 +56,6 @@ func broken(err error) Source {
 	return producer(func(context.Context, Epoch, func([]*kiln.Array) bool) error { return err })
 }
 
-// each passes the tuples of a sequence to send, until that returns false.
-func each(tuples iter.Seq2[[]*kiln.Array, error], send func([]*kiln.Array) bool) error {
-	for tuple, err := range tuples {
-		if err != nil || !send(tuple) {
-			return err
-		}
-	}
-	return nil
-}
-
 // FromSeq returns the source of an iterator, which must start again, and yield the same tuples, each time that it is
 // ranged over. It must not reuse their memory. A shard or a position is found by reading past the other tuples.
 func FromSeq(tuples iter.Seq2[[]*kiln.Array, error]) Source {
@@ -74,7 +64,7 @@ func FromSeq(tuples iter.Seq2[[]*kiln.Array, error]) Source {
 	}
 	return producer(func(ctx context.Context, e Epoch, send func([]*kiln.Array) bool) error {
 		seen, skip := int64(0), e.Position
-		return each(tuples, func(tuple []*kiln.Array) bool {
+		return feed.SendAll(tuples, func(tuple []*kiln.Array) bool {
 			seen++
 			switch {
 			case !feed.Epoch(e).Owns(seen - 1):

@@ -148,23 +148,10 @@ func (c *Corpus) tuple(u *batch.Utterance) ([]*kiln.Array, error) {
 func (c *Corpus) utterances(ctx context.Context, order []int, classes int) batch.Utterances {
 	ahead := 16 * runtime.GOMAXPROCS(0)
 	return feed.Ahead(ctx, ahead, func(ctx context.Context, send func(*batch.Utterance) bool) error {
-		for group := range slices.Chunk(order, ahead) {
-			done := make([]*batch.Utterance, len(group))
-			err := feed.Parallel(ctx, len(group), func(i int) error {
-				u := &batch.Utterance{Key: c.key(group[i])}
-				err := c.read(group[i], classes, u)
-				if err == nil {
-					done[i] = u
-				}
-				return err
-			})
-			for _, u := range done {
-				if u == nil || !send(u) {
-					return err
-				}
-			}
-		}
-		return nil
+		return feed.InOrder(ctx, order, ahead, func(i int) (*batch.Utterance, error) {
+			u := &batch.Utterance{Key: c.key(i)}
+			return u, c.read(i, classes, u)
+		}, send)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -80,6 +81,38 @@ func Parallel(ctx context.Context, n int, work func(i int) error) error {
 	}
 	workers.Wait()
 	return failure
+}
+
+// InOrder reads items on every processor, a block at a time, and sends the results in order until send returns false.
+// Those before an error are sent too.
+func InOrder[T any](ctx context.Context, items []int, block int, read func(int) (T, error), send func(T) bool) error {
+	for part := range slices.Chunk(items, block) {
+		results, done := make([]T, len(part)), make([]bool, len(part))
+		err := Parallel(ctx, len(part), func(i int) (err error) {
+			results[i], err = read(part[i])
+			done[i] = err == nil
+			return err
+		})
+		for i, result := range results {
+			if !done[i] {
+				return err
+			}
+			if !send(result) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// SendAll passes the values of a sequence to send, until that returns false.
+func SendAll[T any](values iter.Seq2[T, error], send func(T) bool) error {
+	for value, err := range values {
+		if err != nil || !send(value) {
+			return err
+		}
+	}
+	return nil
 }
 
 func catch(err *error) {

@@ -50,12 +50,7 @@ func trainStreams(f *flags) func(*session) error {
 func (t *trainer) transformed() batch.Utterances {
 	const ahead = 64
 	examples := feed.Ahead(t.ctx, ahead, func(ctx context.Context, send func(*batch.Utterance) bool) error {
-		for u, err := range t.examples(ctx) {
-			if err != nil || !send(u) {
-				return err
-			}
-		}
-		return nil
+		return feed.SendAll(t.examples(ctx), send)
 	})
 	if len(t.transform) == 0 {
 		return examples
