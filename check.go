@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/engine"
@@ -111,9 +112,6 @@ func (c check) explainer() func(code int64) *DataError {
 			}
 		}
 		text := (&ir.Error{Site: site, Text: describe(value, where)}).Error()
-		if text[len(text)-1] == ',' {
-			text = text[:len(text)-1]
-		}
-		return &DataError{Index: index, text: text}
+		return &DataError{Index: index, text: strings.TrimSuffix(text, ",")}
 	}
 }

@@ -1,6 +1,7 @@
 package kiln
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -58,9 +59,7 @@ func Open(device string, opts ...OpenOption) (*Engine, error) {
 	if config.threads < 1 {
 		return nil, fmt.Errorf("an engine needs at least one thread, not %d", config.threads)
 	}
-	if config.logger == nil {
-		config.logger = slog.New(slog.DiscardHandler)
-	}
+	config.logger = cmp.Or(config.logger, slog.New(slog.DiscardHandler))
 	dev, err := openDevice(device, config)
 	if err != nil {
 		return nil, err

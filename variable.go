@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -170,14 +171,9 @@ func mix(x uint64) uint64 {
 // processors, and fills them side by side.
 func inChunks(n int, fill func(chunk, from, to int)) {
 	const size = 1 << 18
-	done := make(chan struct{})
+	var chunks sync.WaitGroup
 	for from := 0; from < n; from += size {
-		go func() {
-			fill(from/size, from, min(from+size, n))
-			done <- struct{}{}
-		}()
+		chunks.Go(func() { fill(from/size, from, min(from+size, n)) })
 	}
-	for from := 0; from < n; from += size {
-		<-done
-	}
+	chunks.Wait()
 }

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -43,9 +44,7 @@ func (p producer) Open(ctx context.Context, e Epoch) iter.Seq2[[]*kiln.Array, er
 				return wanted && ctx.Err() == nil
 			})
 		}
-		if err == nil {
-			err = ctx.Err()
-		}
+		err = cmp.Or(err, ctx.Err())
 		if err != nil && wanted {
 			yield(nil, err)
 		}

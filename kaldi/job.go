@@ -133,10 +133,7 @@ func (j *job) close(earlier error) error {
 	if j.mapper != nil {
 		j.mapper.Close()
 	}
-	if earlier != nil {
-		return earlier
-	}
-	return err
+	return cmp.Or(earlier, err)
 }
 
 // checkFit follows the width of a frame from the features to the network.

@@ -1,6 +1,8 @@
 package kaldi
 
 import (
+	"cmp"
+
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/kaldi/layers"
 	"github.com/kiln/kiln/internal/kaldi/nnet"
@@ -41,10 +43,7 @@ func (d *transformRNG) swap(call func() error) error {
 		return err
 	}
 	err := call()
-	if back := d.exchange(); back != nil {
-		return back
-	}
-	return err
+	return cmp.Or(d.exchange(), err)
 }
 
 func (d *transformRNG) exchange() error {

@@ -50,10 +50,7 @@ func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, er
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoints{workers: config.workers, log: config.logger, open: true}
-	if c.log == nil {
-		c.log = slog.Default()
-	}
+	c := &Checkpoints{workers: config.workers, log: cmp.Or(config.logger, slog.Default()), open: true}
 	claim, isClaim := identity.(checkpoint.Claim)
 	if !isClaim {
 		claim.Identity = identity

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -147,9 +148,7 @@ func (q *queue) settle(ctx context.Context, all bool) error {
 			close(r.settled)
 		}
 		q.runs = slices.Delete(q.runs, 0, count)
-		if q.unreported == nil {
-			q.unreported = err
-		}
+		q.unreported = cmp.Or(q.unreported, err)
 	}
 	return nil
 }

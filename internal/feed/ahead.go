@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -39,9 +40,7 @@ func Ahead[T any](ctx context.Context, depth int, produce func(ctx context.Conte
 				return
 			}
 		}
-		if ctx.Err() != nil {
-			err = ctx.Err()
-		}
+		err = cmp.Or(ctx.Err(), err)
 		if err != nil {
 			yield(*new(T), err)
 		}

@@ -3,6 +3,7 @@ package ir
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Builder makes the nodes of one graph.
@@ -31,7 +32,7 @@ type Error struct {
 
 func (e *Error) Error() string {
 	text := e.Text
-	if call := e.Site.Call; call != "" && (len(text) < len(call) || text[:len(call)] != call) {
+	if call := e.Site.Call; call != "" && !strings.HasPrefix(text, call) {
 		text = call + ": " + text
 	}
 	if pos := e.Site.Pos(); pos != "" {

@@ -114,10 +114,7 @@ func (r *Rewriter) New(old *Node) *Node { return r.mapped[old] }
 func (g *Graph) Rewrite(rule func(r *Rewriter, old *Node, in []*Node) *Node) *Graph {
 	r := &Rewriter{Builder: &Builder{}, mapped: make(map[*Node]*Node, len(g.Nodes))}
 	for _, old := range g.Nodes {
-		in := make([]*Node, len(old.In))
-		for i, x := range old.In {
-			in[i] = r.mapped[x]
-		}
+		in := mapped(r.mapped, old.In)
 		r.Site = old.Site
 		n := rule(r, old, in)
 		if n == nil {
@@ -126,9 +123,7 @@ func (g *Graph) Rewrite(rule func(r *Rewriter, old *Node, in []*Node) *Node) *Gr
 		r.mapped[old] = n
 	}
 	out := &Graph{Inputs: g.Inputs, Updates: slices.Clone(g.Updates), Hold: r.mapped[g.Hold]}
-	for _, n := range g.Outputs {
-		out.Outputs = append(out.Outputs, r.mapped[n])
-	}
+	out.Outputs = mapped(r.mapped, g.Outputs)
 	for i, u := range out.Updates {
 		out.Updates[i].Value = r.mapped[u.Value]
 	}

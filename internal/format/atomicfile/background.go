@@ -1,6 +1,9 @@
 package atomicfile
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // Background writes one version after another of the same files, on a goroutine of its own. If it falls behind, it
 // skips to the latest. The zero value is ready, and holds no goroutine while it has nothing to write.
@@ -33,9 +36,7 @@ func (b *Background) work() {
 		b.mu.Unlock()
 		err := write()
 		b.mu.Lock()
-		if b.err == nil {
-			b.err = err
-		}
+		b.err = cmp.Or(b.err, err)
 	}
 	b.busy = false
 }

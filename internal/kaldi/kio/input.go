@@ -2,6 +2,7 @@ package kio
 
 import (
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -28,12 +29,7 @@ type Input struct {
 	command *command
 }
 
-func (e Env) stdin() io.Reader {
-	if e.Stdin == nil {
-		return os.Stdin
-	}
-	return e.Stdin
-}
+func (e Env) stdin() io.Reader { return cmp.Or[io.Reader](e.Stdin, os.Stdin) }
 
 // Open opens n at its offset, which counts decompressed bytes. It waits for the first byte.
 func Open(ctx context.Context, n Name, env Env) (*Input, error) {

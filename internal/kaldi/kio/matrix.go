@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/kiln/kiln/internal/raw"
 )
@@ -37,12 +38,7 @@ func (m *Dense[F]) Check() error {
 // resized returns s with length n and unspecified contents.
 func resized[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
-func bitsOf[F Real]() int {
-	if _, double := any(F(0)).(float64); double {
-		return 64
-	}
-	return 32
-}
+func bitsOf[F Real]() int { return 8 * int(unsafe.Sizeof(F(0))) }
 
 // header is what comes before the values of a binary matrix or vector. A vector has one column.
 type header struct {

@@ -1,6 +1,7 @@
 package kio
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -20,12 +21,7 @@ type Output struct {
 	close func() error
 }
 
-func (e Env) stdout() io.Writer {
-	if e.Stdout == nil {
-		return os.Stdout
-	}
-	return e.Stdout
-}
+func (e Env) stdout() io.Writer { return cmp.Or[io.Writer](e.Stdout, os.Stdout) }
 
 // Create opens n for writing.
 func Create(ctx context.Context, n Name, env Env) (*Output, error) {
@@ -85,20 +81,13 @@ func WriteTo(ctx context.Context, name string, env Env, write func(io.Writer) er
 	if err != nil {
 		return err
 	}
-	if err := write(out); err != nil {
-		_ = out.Close()
-		return err
-	}
-	return out.Close()
+	return cmp.Or(write(out), out.Close())
 }
 
 // WriteFile writes v as the one object of an extended file name.
 func WriteFile[T any](ctx context.Context, name string, codec *Codec[T], v *T, binary bool, env Env) error {
 	return WriteTo(ctx, name, env, func(dst io.Writer) error {
 		w := NewWriter(dst, binary)
-		if err := codec.Write(w, v); err != nil {
-			return err
-		}
-		return w.Flush()
+		return cmp.Or(codec.Write(w, v), w.Flush())
 	})
 }
