@@ -283,11 +283,7 @@ func (l *loaded) restore(eng *kiln.Engine, h checkpointVars, rank int, own bool)
 // takeRankOffKey migrates a random key of version 1, which included what the engine now adds for its rank.
 func takeRankOffKey(eng *kiln.Engine, rank int) error {
 	key := eng.RandomState().Filter(func(name string, _ *kiln.Var) bool { return name == "key" }).At(0)
-	a, err := eng.Get(key)
-	if err != nil {
-		return err
-	}
-	values, err := kiln.Data[int64](a)
+	values, err := valuesOf[int64](eng, key)
 	if err != nil {
 		return err
 	}

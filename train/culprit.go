@@ -46,11 +46,7 @@ func (c culprit) watch(g *kiln.Graph, loss kiln.Tensor, in []kiln.Tensor) {
 
 // describe names the batch and the input that made the loss diverge, or returns "" if none did.
 func (c culprit) describe(eng *kiln.Engine) (string, error) {
-	a, err := eng.Get(c.record)
-	if err != nil {
-		return "", err
-	}
-	record, err := kiln.Data[int64](a)
+	record, err := valuesOf[int64](eng, c.record)
 	if err != nil || record[1] < firstInput {
 		return "", err
 	}

@@ -100,12 +100,12 @@ func (s *sum) add(g *kiln.Graph, values kiln.Tensor) {
 	g.Assign(s.lanes, g.Read(s.lanes).Add(values))
 }
 
-// lanesOf returns s's lanes, once the queued steps are done.
-func lanesOf[T int64 | float64](eng *kiln.Engine, s *sum) ([]T, error) {
-	if s.lanes == nil {
+// valuesOf returns a variable's elements, once the queued steps are done. A nil variable has none.
+func valuesOf[T int64 | float64](eng *kiln.Engine, v *kiln.Var) ([]T, error) {
+	if v == nil {
 		return nil, nil
 	}
-	a, err := eng.Get(s.lanes)
+	a, err := eng.Get(v)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func lanesOf[T int64 | float64](eng *kiln.Engine, s *sum) ([]T, error) {
 }
 
 func total[T int64 | float64](eng *kiln.Engine, s *sum) (result T, err error) {
-	lanes, err := lanesOf[T](eng, s)
+	lanes, err := valuesOf[T](eng, s.lanes)
 	for _, x := range lanes {
 		result += x
 	}
@@ -143,7 +143,7 @@ func (t *tally) stored(eng *kiln.Engine, withValues bool) (all []storedSum, err 
 	for _, s := range t.sums() {
 		stored := storedSum{Name: s.name, Float: s.lanes.DType().IsFloat(), Lanes: s.lanes.Shape()[0]}
 		if withValues {
-			values, err := lanesOf[float64](eng, s)
+			values, err := valuesOf[float64](eng, s.lanes)
 			if err != nil {
 				return nil, err
 			}

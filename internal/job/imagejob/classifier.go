@@ -55,14 +55,8 @@ func (d *description) measure(ctx context.Context, images *data.Images) error {
 	var count float64
 	sums, squares := make([]int64, d.Channels), make([]int64, d.Channels)
 	plane := d.Height * d.Width
-	for example, err := range data.Shuffle(images).Open(ctx, data.Epoch{Shards: 1 + images.Len()/sample}) {
-		if err != nil {
-			return err
-		}
-		pixels, err := kiln.Data[uint8](example[0])
-		if err != nil {
-			return err
-		}
+	epoch := data.Epoch{Shards: 1 + images.Len()/sample}
+	err := eachImage(ctx, data.Shuffle(images), epoch, func(pixels []uint8, _ int32) bool {
 		for c := range d.Channels {
 			for _, x := range pixels[c*plane : (c+1)*plane] {
 				sums[c] += int64(x)
@@ -70,13 +64,14 @@ func (d *description) measure(ctx context.Context, images *data.Images) error {
 			}
 		}
 		count += float64(plane)
-	}
+		return true
+	})
 	for c := range d.Channels {
 		mean := float64(sums[c]) / count
 		variance := max(float64(squares[c])/count-mean*mean, 1) // a channel may be constant
 		d.Mean, d.Deviation = append(d.Mean, mean/255), append(d.Deviation, math.Sqrt(variance)/255)
 	}
-	return nil
+	return err
 }
 
 // logits applies the network to pixels, which in training mode it first augments as s says.

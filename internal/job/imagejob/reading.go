@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/job"
 )
@@ -13,19 +12,16 @@ import (
 // checkVaried refuses images that are all alike, from which nothing can be learnt.
 func checkVaried(ctx context.Context, images *data.Images) error {
 	var first []uint8
-	for example, err := range images.Open(ctx, data.Epoch{}) {
-		if err != nil {
-			return err
-		}
-		pixels, err := kiln.Data[uint8](example[0])
-		if err != nil {
-			return err
-		}
+	alike := true
+	err := eachImage(ctx, images, data.Epoch{}, func(pixels []uint8, _ int32) bool {
 		if first == nil {
 			first = pixels
-		} else if !bytes.Equal(pixels, first) {
-			return nil
 		}
+		alike = bytes.Equal(pixels, first)
+		return alike
+	})
+	if err != nil || !alike {
+		return err
 	}
 	const problem = "the pixels of the training images are all the same, so nothing tells the classes apart"
 	if images.Files().Transparent > 0 {

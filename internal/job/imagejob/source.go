@@ -1,6 +1,7 @@
 package imagejob
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -85,20 +86,25 @@ func Digest(ctx context.Context, images *data.Images) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%d %d %d %q", channels, height, width, images.Classes())
 	sample := data.Epoch{Shards: 1 + images.Len()*channels*height*width/checkpoint.Sampled}
-	for example, err := range images.Open(ctx, sample) {
-		if err != nil {
-			return "", err
-		}
-		pixels, err := kiln.Data[uint8](example[0])
-		if err != nil {
-			return "", err
-		}
-		label, err := example[1].Float()
-		if err != nil {
-			return "", err
-		}
+	err := eachImage(ctx, images, sample, func(pixels []uint8, label int32) bool {
 		hash.Write(pixels)
 		fmt.Fprintln(hash, label)
+		return true
+	})
+	return checkpoint.Digest(hash), err
+}
+
+// eachImage visits the images of an epoch, until visit returns false.
+func eachImage(ctx context.Context, src data.Source, e data.Epoch, visit func(pixels []uint8, label int32) bool) error {
+	for example, err := range src.Open(ctx, e) {
+		if err != nil {
+			return err
+		}
+		pixels, pixelsErr := kiln.Data[uint8](example[0])
+		label, labelErr := kiln.Data[int32](example[1])
+		if err := cmp.Or(pixelsErr, labelErr); err != nil || !visit(pixels, label[0]) {
+			return err
+		}
 	}
-	return checkpoint.Digest(hash), nil
+	return nil
 }
