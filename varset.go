@@ -138,9 +138,7 @@ type varWalk struct {
 }
 
 func (w *varWalk) fail(format string, args ...any) {
-	if w.set.err == nil {
-		w.set.err = fmt.Errorf(format, args...)
-	}
+	w.set.err = cmp.Or(w.set.err, fmt.Errorf(format, args...))
 }
 
 // walk visits x, which has the given name. hidden names the unexported field that x is inside, if any.

@@ -1,6 +1,9 @@
 package comm
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// heartbeatInterval is the time between heartbeats. Timeouts are counted in these ticks, not read from the clock,
@@ -102,12 +105,7 @@ func (j *failureDetector) leftEarly() (int, error) {
 }
 
 func (j *failureDetector) allLeft() bool {
-	for _, p := range j.heartbeats {
-		if !p.Left {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(j.heartbeats, func(p heartbeat) bool { return !p.Left })
 }
 
 func silentError(rank int, timeout time.Duration) error {

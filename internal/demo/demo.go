@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"math/rand/v2"
@@ -60,9 +61,7 @@ func Run(ctx context.Context, eng *kiln.Engine, c Config) (string, error) {
 	if len(text.training) < 1<<20 {
 		r = small
 	}
-	if c.Duration > 0 {
-		r.duration = c.Duration
-	}
+	r.duration = cmp.Or(c.Duration, r.duration)
 	model := r.newModel()
 	c.Printf("model: a transformer of %d blocks, %d wide, that sees %d bytes; training for up to %v", r.depth, r.width, r.length, r.duration)
 	if err := r.train(ctx, eng, model, text, c); err != nil {

@@ -123,10 +123,7 @@ func (f File) stage() (name string, err error) {
 	if err = buffered(file, f.Fill); err == nil {
 		err = file.Sync()
 	}
-	if closing := file.Close(); err == nil {
-		err = closing
-	}
-	return file.Name(), err
+	return file.Name(), cmp.Or(err, file.Close())
 }
 
 // Check reports why [Replace] could not write a file at path, if it could not. It changes nothing.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -56,10 +55,7 @@ func Replace(dir string, steps []Step) error {
 	}
 	staged := filepath.Join(dir, ".events") // a fixed name, so that what a killed writer left can be found
 	atomicfile.Tidy(staged)
-	err = atomicfile.Write(staged, func(w io.Writer) error {
-		_, err := w.Write(encode(steps))
-		return err
-	})
+	err = atomicfile.Write(staged, atomicfile.Bytes(staged, encode(steps)).Fill)
 	if err == nil {
 		err = os.Rename(staged, filepath.Join(dir, fileName(serial)))
 	}

@@ -92,9 +92,7 @@ func Save(dir string, run Run) error {
 	d := description{Version: version, Run: run, First: run.Epochs[0]}
 	if old, err := readDescription(dir); err == nil && old.describes(run.Epochs) {
 		d.Ended = old.Ended[:min(len(old.Ended), len(run.Epochs))]
-		if d.Profile == "" {
-			d.Profile = old.Profile
-		}
+		d.Profile = cmp.Or(d.Profile, old.Profile)
 	}
 	for len(d.Ended) < len(run.Epochs) {
 		d.Ended = append(d.Ended, time.Now().UnixMilli())

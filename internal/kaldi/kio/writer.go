@@ -1,6 +1,7 @@
 package kio
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -47,9 +48,7 @@ func (w *Writer) flushIfFull() {
 }
 
 func (w *Writer) fail(format string, args ...any) {
-	if w.err == nil {
-		w.err = fmt.Errorf(format, args...)
-	}
+	w.err = cmp.Or(w.err, fmt.Errorf(format, args...))
 }
 
 // Begin starts an object or a file.
