@@ -15,18 +15,18 @@ import (
 // and that goes on to be a NaN or a result: masks are infinite on purpose, and 1/(1+exp(x)) is right at any x.
 func (g *Graph) checkFinite(roots []*ir.Node, wanted func(*ir.Node) bool) {
 	nodes := ir.Needed(roots...)
-	lasts := map[*ir.Node]*ir.Node{} // a Bool scalar: what is not finite in this node's value has not gone away
+	persists := map[*ir.Node]*ir.Node{} // a Bool scalar: what is not finite in this node's value has not gone away
 	for _, n := range roots {
-		lasts[n] = g.b.Full(ir.Bool, 1)
+		persists[n] = g.b.Full(ir.Bool, 1)
 	}
 	for _, n := range slices.Backward(nodes) {
-		if lasts[n] == nil || !n.DType.IsFloat() {
+		if persists[n] == nil || !n.DType.IsFloat() {
 			continue
 		}
 		g.b.At(n.Site, func() {
-			passes := lasts[n].And(isInf(n).All(ir.OpMax)).Or(n.IsNaN().All(ir.OpMax))
+			passes := persists[n].And(isInf(n).All(ir.OpMax)).Or(n.IsNaN().All(ir.OpMax))
 			for _, x := range floatInputs(n) {
-				lasts[x] = passes.Or(cmp.Or(lasts[x], passes))
+				persists[x] = passes.Or(cmp.Or(persists[x], passes))
 			}
 		})
 	}
@@ -35,11 +35,11 @@ func (g *Graph) checkFinite(roots []*ir.Node, wanted func(*ir.Node) bool) {
 		if !n.DType.IsFloat() || moves || n.Op == ir.OpRandom || !wanted(n) {
 			continue
 		}
-		g.b.At(n.Site, func() { g.checkMade(n, lasts[n]) })
+		g.b.At(n.Site, func() { g.checkMade(n, persists[n]) })
 	}
 }
 
-func (g *Graph) checkMade(n, lasts *ir.Node) {
+func (g *Graph) checkMade(n, persists *ir.Node) {
 	site := n.Site
 	site.Call = ""
 	add := func(failed *ir.Node, text string) {
@@ -56,8 +56,8 @@ func (g *Graph) checkMade(n, lasts *ir.Node) {
 	default:
 		op := n.Describe(n.Name())
 		add(madeBy(n, (*ir.Node).IsNaN), op+" made a NaN")
-		if computes := n.Op != ir.OpLiteral && n.Op != ir.OpPad && n.Op != ir.OpConst; computes && lasts != nil {
-			add(madeBy(n, isInf).And(lasts), op+" made an infinity")
+		if computes := n.Op != ir.OpLiteral && n.Op != ir.OpPad && n.Op != ir.OpConst; computes && persists != nil {
+			add(madeBy(n, isInf).And(persists), op+" made an infinity")
 		}
 	}
 }

@@ -24,7 +24,7 @@ type cloner map[visit]reflect.Value
 
 // replace makes x, which can be set, refer to copies of what it refers to.
 func (c cloner) replace(x reflect.Value) {
-	if barren(x.Type()) {
+	if holdsNoVars(x.Type()) {
 		return
 	}
 	switch x.Kind() {

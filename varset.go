@@ -112,15 +112,15 @@ func visitOf(x reflect.Value) visit {
 	return v
 }
 
-// barren reports whether values of a type cannot hold a model's variables.
-func barren(t reflect.Type) bool {
+// holdsNoVars reports whether values of a type cannot hold a model's variables.
+func holdsNoVars(t reflect.Type) bool {
 	switch t.Kind() {
 	case reflect.Interface, reflect.Struct:
 		return false
 	case reflect.Pointer:
 		return slices.Contains(handleTypes, t)
 	case reflect.Slice, reflect.Array, reflect.Map:
-		return t.Elem() != t && barren(t.Elem())
+		return t.Elem() != t && holdsNoVars(t.Elem())
 	}
 	return true
 }
@@ -143,7 +143,7 @@ func (w *varWalk) fail(format string, args ...any) {
 
 // walk visits x, which has the given name. hidden names the unexported field that x is inside, if any.
 func (w *varWalk) walk(x reflect.Value, name, hidden string) {
-	if !x.IsValid() || barren(x.Type()) || w.set.err != nil {
+	if !x.IsValid() || holdsNoVars(x.Type()) || w.set.err != nil {
 		return
 	}
 	if k := x.Kind(); k == reflect.Pointer || k == reflect.Map || k == reflect.Slice {

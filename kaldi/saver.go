@@ -33,7 +33,7 @@ func (s *modelSaver) save(r train.Report) error {
 	})
 }
 
-// finish has the file written before the last checkpoint is, so that a run which that calls finished is so.
+// finish waits for the model to be written before the last checkpoint is, so that a finished run has its model.
 func (s *modelSaver) finish(r train.Report) error {
 	if r.Last {
 		return s.Wait()

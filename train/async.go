@@ -18,7 +18,7 @@ type asyncSharing struct {
 	worker *dist.Worker
 	steps  int // since the last exchange
 
-	// In a checkpoint the model is the master's, and this is that with the change that was left.
+	// A checkpoint holds the master's model. This is that model plus the change that the worker has not pushed.
 	ahead *backup
 }
 

@@ -20,7 +20,7 @@ type pass struct {
 	program  *kiln.Program
 	flush    *kiln.Program // the optimizer's, if it has one
 	tally    tally
-	culprit  culprit
+	monitor  divergenceMonitor
 	save     func(context.Context) error // a checkpoint inside the pass, or nil
 	stride   int64                       // rounds between sync points, for workers in lockstep
 
@@ -31,13 +31,13 @@ type pass struct {
 
 // newPass returns a pass that trains, or that only scores if it has no way of sharing. It must be closed.
 func newPass(eng *kiln.Engine, task Task, s sharing, src data.Source, c *config) *pass {
-	p := &pass{config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1, culprit: newCulprit()}
+	p := &pass{config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1, monitor: newDivergenceMonitor()}
 	if !p.training {
 		p.sharing = noSharing{}
 	}
 	p.program = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		value, examples := p.tally.measure(g, task, in)
-		p.culprit.watch(g, value, in)
+		p.monitor.watch(g, value, in)
 		if p.training {
 			s.minimize(value, examples)
 		}
@@ -66,7 +66,7 @@ func (p *pass) close() {
 	if p.flush != nil {
 		p.flush.Close()
 	}
-	lanes := []*kiln.Var{p.culprit.record}
+	lanes := []*kiln.Var{p.monitor.record}
 	for _, s := range p.tally.sums() {
 		lanes = append(lanes, s.lanes)
 	}

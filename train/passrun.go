@@ -55,7 +55,7 @@ func (p *pass) run(ctx context.Context, epoch int) (Progress, error) {
 			return w.state, err
 		}
 	}
-	if err := p.culprit.reset(p.eng, p.position); err != nil {
+	if err := p.monitor.reset(p.eng, p.position); err != nil {
 		return w.state, err
 	}
 	if err := p.sharing.start(w.ctx, p.resumed); err != nil {

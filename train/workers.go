@@ -42,7 +42,7 @@ func onAllWorkers(err error, marks ...error) error {
 	return marked{err, append(marks, errOnAllWorkers)}
 }
 
-// fail keeps the other workers from waiting for one that has an error of its own.
+// fail aborts the group on an error that only this worker has, so that the others do not wait for it.
 func (t workerGroup) fail(err error) {
 	if t.size() > 1 && !errors.Is(err, errOnAllWorkers) {
 		t.group.Abort(err)

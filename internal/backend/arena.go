@@ -3,7 +3,7 @@ package backend
 import "fmt"
 
 // Arena is the working memory that a device's executables share, which they can since they run one after another.
-// It is as large as the largest of those that have run, and are not closed, needs.
+// Its size is the largest need among the executables that have run and are still open.
 type Arena struct {
 	buffer Buffer
 	bytes  int

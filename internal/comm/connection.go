@@ -57,19 +57,19 @@ func handshake(ctx context.Context, conn *tls.Conn, timeout time.Duration) (*con
 }
 
 // send reports no error: a broken connection shows where it is read.
-func (w *connection) send(m message) {
-	w.sending.Lock()
-	defer w.sending.Unlock()
-	_ = w.conn.SetWriteDeadline(time.Now().Add(w.timeout))
-	_ = json.NewEncoder(w.conn).Encode(m)
+func (c *connection) send(m message) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	_ = c.conn.SetWriteDeadline(time.Now().Add(c.timeout))
+	_ = json.NewEncoder(c.conn).Encode(m)
 }
 
-func (w *connection) receive() (m message, err error) {
-	err = w.in.Decode(&m)
+func (c *connection) receive() (m message, err error) {
+	err = c.in.Decode(&m)
 	return m, err
 }
 
-func (w *connection) close() { _ = w.conn.NetConn().Close() } // nothing is left to send
+func (c *connection) close() { _ = c.conn.NetConn().Close() } // nothing is left to send
 
 var errWrongJob = errors.New("it belongs to another job, or has another token")
 

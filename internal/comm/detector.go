@@ -36,76 +36,76 @@ func newFailureDetector(size int, timeout time.Duration, closing bool) *failureD
 	return &failureDetector{timeout, closing, make([]heartbeat, size), make([]int, size), make([]int, size)}
 }
 
-func (j *failureDetector) record(rank int, p heartbeat) {
-	if j.position(p) != j.position(j.heartbeats[rank]) {
-		j.behind[rank] = 0
+func (d *failureDetector) record(rank int, p heartbeat) {
+	if d.position(p) != d.position(d.heartbeats[rank]) {
+		d.behind[rank] = 0
 	}
-	j.heartbeats[rank], j.silent[rank] = p, 0
+	d.heartbeats[rank], d.silent[rank] = p, 0
 }
 
-func (j *failureDetector) position(p heartbeat) int64 {
-	if p.Left && j.waitsToClose {
+func (d *failureDetector) position(p heartbeat) int64 {
+	if p.Left && d.waitsToClose {
 		return p.Begun + 1
 	}
 	return p.Begun
 }
 
 // tick moves on by one heartbeat interval. If it returns a failure, it also returns the rank at fault.
-func (j *failureDetector) tick() (int, error) {
-	ticks := int(j.timeout / heartbeatInterval)
+func (d *failureDetector) tick() (int, error) {
+	ticks := int(d.timeout / heartbeatInterval)
 	first, last := 0, 0
-	for rank, p := range j.heartbeats {
-		if j.position(p) > j.position(j.heartbeats[first]) {
+	for rank, p := range d.heartbeats {
+		if d.position(p) > d.position(d.heartbeats[first]) {
 			first = rank
 		}
-		if gap := j.position(p) - j.position(j.heartbeats[last]); gap < 0 ||
-			gap == 0 && p.Stalled && !j.heartbeats[last].Stalled {
+		if gap := d.position(p) - d.position(d.heartbeats[last]); gap < 0 ||
+			gap == 0 && p.Stalled && !d.heartbeats[last].Stalled {
 			last = rank
 		}
 	}
-	front := j.position(j.heartbeats[first])
-	for rank, p := range j.heartbeats {
-		j.silent[rank]++
-		if j.silent[rank] >= ticks {
-			return rank, silentError(rank, j.timeout)
+	front := d.position(d.heartbeats[first])
+	for rank, p := range d.heartbeats {
+		d.silent[rank]++
+		if d.silent[rank] >= ticks {
+			return rank, silentError(rank, d.timeout)
 		}
-		j.behind[rank]++
-		if j.position(p) == front {
-			j.behind[rank] = 0
+		d.behind[rank]++
+		if d.position(p) == front {
+			d.behind[rank] = 0
 		}
 	}
-	if rank, err := j.leftEarly(); err != nil {
+	if rank, err := d.leftEarly(); err != nil {
 		return rank, err
 	}
-	switch p := j.heartbeats[last]; {
+	switch p := d.heartbeats[last]; {
 	case p.Stalled:
 		return last,
 			Failf("rank %d has waited %v for a collective that every rank has begun: a GPU or the network is stuck",
-				last, j.timeout)
-	case j.behind[last] > ticks:
-		return last, Failf("rank %d is stuck: it is alive, but has kept rank %d waiting for %v", last, first, j.timeout)
+				last, d.timeout)
+	case d.behind[last] > ticks:
+		return last, Failf("rank %d is stuck: it is alive, but has kept rank %d waiting for %v", last, first, d.timeout)
 	}
 	return 0, nil
 }
 
 // leftEarly finds a rank that has left before a collective which another has begun.
-func (j *failureDetector) leftEarly() (int, error) {
+func (d *failureDetector) leftEarly() (int, error) {
 	most := 0
-	for rank, p := range j.heartbeats {
-		if p.Begun > j.heartbeats[most].Begun {
+	for rank, p := range d.heartbeats {
+		if p.Begun > d.heartbeats[most].Begun {
 			most = rank
 		}
 	}
-	for rank, p := range j.heartbeats {
-		if p.Left && p.Begun < j.heartbeats[most].Begun {
+	for rank, p := range d.heartbeats {
+		if p.Left && p.Begun < d.heartbeats[most].Begun {
 			return rank, Failf("rank %d left the job while rank %d still needed it", rank, most)
 		}
 	}
 	return 0, nil
 }
 
-func (j *failureDetector) allLeft() bool {
-	return !slices.ContainsFunc(j.heartbeats, func(p heartbeat) bool { return !p.Left })
+func (d *failureDetector) allLeft() bool {
+	return !slices.ContainsFunc(d.heartbeats, func(p heartbeat) bool { return !p.Left })
 }
 
 func silentError(rank int, timeout time.Duration) error {

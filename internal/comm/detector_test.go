@@ -15,11 +15,13 @@ func wantText(t *testing.T, err error, want string) {
 
 func TestJudge(t *testing.T) {
 	const ticks, never = 10, 100
-	steady := func(pulses ...heartbeat) func(int64) []heartbeat { return func(int64) []heartbeat { return pulses } }
+	steady := func(heartbeats ...heartbeat) func(int64) []heartbeat {
+		return func(int64) []heartbeat { return heartbeats }
+	}
 	for name, c := range map[string]struct {
-		pulses func(beat int64) []heartbeat // of three ranks; any that are left out are silent
-		beats  int64
-		want   string
+		heartbeats func(beat int64) []heartbeat // of three ranks; any that are left out are silent
+		beats      int64
+		want       string
 	}{
 		"idle": {steady(heartbeat{Begun: 3}, heartbeat{Begun: 3}, heartbeat{Begun: 3}), never, ""},
 		"slow": {
@@ -48,7 +50,7 @@ func TestJudge(t *testing.T) {
 		j, beats := newFailureDetector(3, time.Second, true), int64(0)
 		var err error
 		for ; beats < never && err == nil; beats++ {
-			for rank, p := range c.pulses(beats) {
+			for rank, p := range c.heartbeats(beats) {
 				j.record(rank, p)
 			}
 			_, err = j.tick()

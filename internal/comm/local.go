@@ -30,7 +30,7 @@ func Run(ctx context.Context, size int, timeout time.Duration, work func(context
 			w.serve(ctx, work)
 		}()
 	}
-	ticker, j, grace := time.NewTicker(heartbeatInterval), newFailureDetector(size, timeout, false),
+	ticker, detector, grace := time.NewTicker(heartbeatInterval), newFailureDetector(size, timeout, false),
 		timeout/heartbeatInterval
 	defer ticker.Stop()
 	for len(running) > 0 && grace > 0 {
@@ -43,11 +43,11 @@ func Run(ctx context.Context, size int, timeout time.Duration, work func(context
 				continue
 			}
 			for rank, w := range workers {
-				j.record(rank, w.heartbeat())
+				detector.record(rank, w.heartbeat())
 			}
-			if rank, err := j.tick(); err != nil {
+			if rank, err := detector.tick(); err != nil {
 				workers[0].fail(err)
-				if !j.heartbeats[rank].Left {
+				if !detector.heartbeats[rank].Left {
 					delete(running, rank)
 				}
 			}

@@ -31,7 +31,7 @@ func SplitConstants(g *ir.Graph) (*ir.Graph, *Constants) {
 		if !fixed[n] || n.Base() != n || len(n.In) == 0 || n.Size() <= 1 {
 			continue
 		}
-		if readers, _, _ := consumers(n, users); slices.ContainsFunc(readers, func(u *ir.Node) bool { return !fixed[u] }) && !merelyNamed(n) {
+		if readers, _, _ := consumers(n, users); slices.ContainsFunc(readers, func(u *ir.Node) bool { return !fixed[u] }) && !isAlias(n) {
 			stored[n] = n.Permute(weightOrder(n, users)...)
 		}
 	}
@@ -82,8 +82,8 @@ func fixedNodes(g *ir.Graph) map[*ir.Node]bool {
 	return fixed
 }
 
-// merelyNamed reports whether n is a variable or a literal under markers that compute nothing.
-func merelyNamed(n *ir.Node) bool {
+// isAlias reports whether n is a variable or a literal under markers that compute nothing.
+func isAlias(n *ir.Node) bool {
 	for n = n.Base(); n.Op == ir.OpDetach || n.Op == ir.OpCopy; {
 		n = n.In[0].Base()
 	}

@@ -127,7 +127,8 @@ func at(orders [][]int, i int) []int {
 	return nil
 }
 
-// followed returns the order of n's largest input. Among equals, one that is not row-major had a reason.
+// followed returns the order of n's largest input. Among equals it prefers one that is not row-major,
+// since a library call chose that.
 func (ls layouts) followed(n *ir.Node) []int {
 	var best []int
 	bestSize := 0

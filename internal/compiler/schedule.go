@@ -148,7 +148,7 @@ func (s *Step) tiny() bool {
 	return s.single() && s.Kernels[0].Size() <= tinyKernel
 }
 
-// large reports whether a buffer is too big to keep in the arena for a tiny step's convenience.
+// large reports whether a buffer is too big to keep in the arena while a tiny step waits to be bundled.
 func large(b *loop.Buffer) bool { return b.Storage.Place == loop.Arena && b.Len > 4*tinyKernel }
 
 // growth is how much more of the arena is in use after the step than before.

@@ -63,7 +63,7 @@ func (c *Step) makeConstants(ctx context.Context, s *Store, state *State) error 
 	}
 	_, err := c.launch(ctx, s, nil, nil)
 	for i, use := range uses {
-		if use.Written && (borrowed || err != nil) { // nobody else may take them for fresh
+		if use.Written && (borrowed || err != nil) { // other runs must make them again
 			c.values[i].changed = 0
 		}
 	}

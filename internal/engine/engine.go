@@ -13,7 +13,7 @@ import (
 
 // Engine runs steps on one device.
 type Engine struct {
-	turn   chan struct{} // a lock that a context can stop waiting for
+	lock   chan struct{} // a lock that a context can stop waiting for
 	closed atomic.Bool
 	store  *Store
 	queue  queue
@@ -26,7 +26,7 @@ var ErrClosed = errors.New("the engine is closed")
 // has failed a check until the host has seen that.
 func New(device backend.Device, seed uint64, held Var) *Engine {
 	store := newStore(device, seed)
-	return &Engine{turn: make(chan struct{}, 1), store: store, queue: queue{store: store, held: held}}
+	return &Engine{lock: make(chan struct{}, 1), store: store, queue: queue{store: store, held: held}}
 }
 
 // Do calls f with the lock held, so between two runs. Work on a GPU must go on the engine's own stream.
@@ -38,11 +38,11 @@ func (e *Engine) Do(ctx context.Context, f func(*Store) error) (err error) {
 		return err
 	}
 	select {
-	case e.turn <- struct{}{}:
+	case e.lock <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	defer func() { <-e.turn }()
+	defer func() { <-e.lock }()
 	defer Recover(&err)
 	if e.closed.Load() {
 		return ErrClosed

@@ -39,7 +39,7 @@ type Step struct {
 	buffers    []backend.Buffer
 }
 
-// State gives one caller values of its own: it has a stand-in for some variables, among them the one that holds updates.
+// State gives one caller its own values. It has stand-ins for some variables, and for the flag that blocks updates.
 type State struct{ StandIns map[*ir.Var]Var }
 
 // has reports whether the state, which may be nil, has its own value of a variable or of what that is a cache of.

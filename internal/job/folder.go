@@ -28,7 +28,7 @@ type folder struct {
 	unwritable      error  // why it can serve only a run that is finished
 
 	locked, resumed bool
-	useless         bool              // the run has ended with nothing to keep, so another may have the folder
+	useless         bool              // the run ended with no model to keep, so its checkpoints are removed
 	pending         []atomicfile.File // to write or remove together with the next model
 	saved           train.Report      // of the epoch in the model's file, or zero
 	history         report.Run

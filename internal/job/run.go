@@ -45,7 +45,7 @@ func Train(ctx context.Context, con *Console, flags *TrainFlags, kind Kind, all 
 			r.Printf("the same command continues from the last checkpoint in %s", CheckpointsIn(r.Out))
 		}
 	}
-	if errors.Is(err, context.Canceled) && ctx.Err() == nil { // another rank was
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil { // another rank was interrupted
 		return errors.New("interrupted")
 	}
 	return err

@@ -23,7 +23,7 @@ const (
 // Of returns the result from the other two parts, which fit the windows and have one float type.
 func (c Conv) Of(a, b *Node) *Node {
 	if !slices.Equal(c.Before, c.After) {
-		return c.evened(a, b)
+		return c.withEvenPadding(a, b)
 	}
 	var shape Shape
 	switch c.Result {
@@ -37,9 +37,9 @@ func (c Conv) Of(a, b *Node) *Node {
 	return Apply(c, []Type{{a.DType, shape}}, a, b)[0]
 }
 
-// evened pads the input itself by what one end has more than the other. No back end then meets uneven padding, for
+// withEvenPadding pads the input itself by what one end has more than the other. No back end then meets uneven padding, for
 // which some of cuDNN's engines give wrong results.
-func (c Conv) evened(a, b *Node) *Node {
+func (c Conv) withEvenPadding(a, b *Node) *Node {
 	even := c
 	even.In, even.Before = slices.Clone(c.In), slices.Clone(c.Before)
 	for i := range c.In {

@@ -77,8 +77,8 @@ func (in *Instr) Operands() []int {
 
 // Kernel is a nest of loops, outermost first, around its code. No dimension has length 1.
 //
-// Its stores come after all its loads, at each point. So a buffer that it writes may share storage with one that it
-// reads only at the same index.
+// At each point its stores come after all its loads. So it may write a buffer over one that it reads, if it uses the
+// same index for both.
 type Kernel struct {
 	Dims    []int
 	Reduced []bool

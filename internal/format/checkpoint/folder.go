@@ -200,7 +200,7 @@ func (f *Folder) Write(sections []Section, partial bool) error {
 		if !e.ignored && (len(kept) < 2 || !hasWhole && !e.partial) {
 			kept, hasWhole = slices.Insert(kept, 0, e), hasWhole || !e.partial
 		} else {
-			_ = os.Remove(f.path(e)) // or else the next run does
+			_ = os.Remove(f.path(e)) // if that fails, the next run removes it
 		}
 	}
 	f.files, f.highest = kept, next.number

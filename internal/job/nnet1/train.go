@@ -146,7 +146,7 @@ func (t *training) countClasses(ctx context.Context) error {
 	return nil
 }
 
-// warnOfTransitionIDs looks for targets that start at 1, as those do.
+// warnOfTransitionIDs looks for targets that start at 1, as transition ids do.
 func (t *training) warnOfTransitionIDs(targets tableName, counts []float64) {
 	if len(counts) > 0 && counts[0] == 0 {
 		t.Log.Warn(fmt.Sprintf(

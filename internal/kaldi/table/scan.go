@@ -67,7 +67,8 @@ func (s *scanner) nextEntry(read func() error) error {
 	return io.EOF
 }
 
-// forgives reports whether the option "p" covers err. It covers bad data, and no trouble of our own.
+// forgives reports whether the option "p" covers err. It covers bad data, but not a cancellation or a
+// failure of the temporary file.
 func (s *scanner) forgives(err error) bool {
 	_, spooling := errors.AsType[spoolError](err)
 	return s.spec.permissive && !spooling && !errors.Is(err, context.Canceled) &&

@@ -17,7 +17,7 @@ var controlOps = map[string]op{
 }
 
 // branch traces one side of an If when the condition is known. Otherwise it computes both, and selects.
-// Where that cannot be done, a rehearsal asks for the condition to be known.
+// Where that cannot be done, a dry run asks for the condition to be known.
 func branch(c *call) []*ir.Node {
 	cond := c.in[0].Reshape().Cast(ir.Bool)
 	then, otherwise := c.node.Attr("then_branch").Graph, c.node.Attr("else_branch").Graph

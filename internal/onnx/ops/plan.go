@@ -59,7 +59,7 @@ func NewPlan(file string, m *wire.Model, outputs []string) (p *Plan, lacking []s
 	}
 	resolve()
 	k.interfaces(p.Inputs, m.Graph)
-	fault := p.rehearse(k, resolve)
+	fault := p.checkByDryRun(k, resolve)
 	p.Parts = []*Part{p.Whole()}
 	several := len(parts) > 1 || len(parts) == 1 && parts[0].Node != nil
 	if p.Obstacle != "" || several && anyOf(Names(p.Inputs), p.Deciding) {

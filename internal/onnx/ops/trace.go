@@ -17,10 +17,10 @@ type tracer struct {
 	b        *ir.Builder
 	vars     map[string]*kiln.Var
 	values   map[string]*ir.Node
-	taken    *ir.Node   // inside a branch that the data chooses: whether it did
-	looping  bool       // inside the body of a Scan
-	trial    *rehearsal // if this is one
-	unrolled int        // the nodes that Loops have added
+	taken    *ir.Node // inside a branch that the data chooses: whether it did
+	looping  bool     // inside the body of a Scan
+	trial    *dryRun  // if this is one
+	unrolled int      // the nodes that Loops have added
 
 	scores    map[*ir.Node]scores
 	triangles map[*ir.Node][2]ir.Scalar // Trilu's masks that change just above the diagonal: what is below, and above
@@ -96,7 +96,7 @@ func (t *tracer) graph(g *wire.Graph) (out []*ir.Node) {
 func (t *tracer) initializers(g *wire.Graph) {
 	for _, stored := range g.Initializers {
 		switch name, variable := t.weights[stored]; {
-		case !stored.DType.Valid(): // which only a rehearsal meets
+		case !stored.DType.Valid(): // which only a dry run meets
 		case t.trial != nil && t.isWeight(stored):
 			t.values[stored.Name] = t.b.Read(&ir.Var{Name: stored.Name, Type: stored.Type})
 		case !variable:
@@ -129,7 +129,7 @@ func (t *tracer) place(n *wire.Node) {
 	site := t.site(n)
 	site.Precision = t.b.Site.Precision
 	if t.trial != nil {
-		site.File = rehearsed
+		site.File = dryRunFile
 		if t.trial.refused[n] {
 			panic(unknown{})
 		}

@@ -13,14 +13,15 @@ import (
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
 
-// guess gives lengths to dynamic axes: the first, and how much longer each of another name is than the one before.
-type guess struct{ first, step int }
+// trialShapes gives lengths to dynamic axes: the first, and how much longer each of another name is than the one before.
+type trialShapes struct{ first, step int }
 
-// guesses are what a rehearsal tries. A fault may be the guess's own, so it counts only if each gives it.
-var guesses = []guess{{64, 0}, {1, 0}, {16000, 1000}, {4000, -300}}
+// trials are the shapes that a dry run tries. A fault may come from the chosen lengths, so it counts only if every
+// trial gives it.
+var trials = []trialShapes{{64, 0}, {1, 0}, {16000, 1000}, {4000, -300}}
 
 // shapes returns a shape for each input.
-func (g guess) shapes(inputs []wire.Value) []ir.Shape {
+func (g trialShapes) shapes(inputs []wire.Value) []ir.Shape {
 	shapes, lengths := make([]ir.Shape, len(inputs)), map[string]int{}
 	for i, v := range inputs {
 		for axis, d := range v.Dims {
@@ -34,33 +35,33 @@ func (g guess) shapes(inputs []wire.Value) []ir.Shape {
 	return shapes
 }
 
-// rehearsal is a trace that is made while loading, to find what would otherwise fail in the first run. It passes over
+// dryRun is a trace that is made while loading, to find what would otherwise fail in the first run. It passes over
 // each node that fails, or reads what it cannot know: the value of an input, or the result of such a node.
-type rehearsal struct {
+type dryRun struct {
 	*checker
 	fault  error    // the first
 	chosen []string // the conditions of Ifs that must take one branch, and so be known while tracing
 }
 
-// unknown is the panic with which a rehearsal leaves a node.
+// unknown is the panic with which a dry run leaves a node.
 type unknown struct{}
 
-// rehearse adds to what the checker lacks, and returns any fault that every run would meet. It calls resolve if it
+// checkByDryRun adds to what the checker lacks, and returns any fault that every run would meet. It calls resolve if it
 // has added to Deciding.
-func (p *Plan) rehearse(k *checker, resolve func()) error {
+func (p *Plan) checkByDryRun(k *checker, resolve func()) error {
 	eng, err := kiln.Open("ref")
 	if err != nil {
 		return err
 	}
 	defer eng.Close()
-	first := p.try(eng, k, guesses[0])
+	first := p.try(eng, k, trials[0])
 	for _, name := range first.chosen {
 		p.Deciding[name] = true
 	}
 	if first.chosen != nil {
 		resolve()
 	}
-	for _, other := range guesses[1:] {
+	for _, other := range trials[1:] {
 		quiet := &checker{lacking: map[string]bool{}, refused: k.refused}
 		if first.fault == nil || fmt.Sprint(p.try(eng, quiet, other).fault) != first.fault.Error() {
 			return nil
@@ -69,8 +70,8 @@ func (p *Plan) rehearse(k *checker, resolve func()) error {
 	return first.fault
 }
 
-func (p *Plan) try(eng *kiln.Engine, k *checker, lengths guess) *rehearsal {
-	r, ended := &rehearsal{checker: k}, false
+func (p *Plan) try(eng *kiln.Engine, k *checker, lengths trialShapes) *dryRun {
+	r, ended := &dryRun{checker: k}, false
 	program := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
 		t := p.newTracer(g, nil)
 		t.trial = r
@@ -100,7 +101,7 @@ func (p *Plan) try(eng *kiln.Engine, k *checker, lengths guess) *rehearsal {
 }
 
 // step runs a part of the trace, and keeps its fault. After a branch was chosen without its condition, none is sure.
-func (r *rehearsal) step(part func()) {
+func (r *dryRun) step(part func()) {
 	e := attempt(func() {
 		defer func() {
 			if cause := recover(); cause != nil && cause != (unknown{}) {
@@ -111,15 +112,15 @@ func (r *rehearsal) step(part func()) {
 	})
 	switch {
 	case e == nil || r.fault != nil || r.chosen != nil:
-	case e.Site.Line > 0 && e.Site.File == rehearsed:
+	case e.Site.Line > 0 && e.Site.File == dryRunFile:
 		r.fault = fmt.Errorf("node %d, %s: %s", e.Site.Line, e.Site.Call, e.Text)
 	default:
 		r.fault = errors.New(e.Text)
 	}
 }
 
-// rehearsed stands for the file in the sites of a rehearsal.
-const rehearsed = "rehearsal"
+// dryRunFile stands for the file in the sites of a dry run.
+const dryRunFile = "dry run"
 
 // attempt returns the error with which a part of a trace stops, if it does.
 func attempt(part func()) (e *ir.Error) {

@@ -12,9 +12,9 @@ import (
 // errBadInput matches a divergence that came from the data, which no learning rate would cure.
 var errBadInput = errors.New("bad input")
 
-// culprit keeps, on the device, what explains the first loss of a pass that is not finite: the number of good batches
+// divergenceMonitor keeps, on the device, what explains the first loss of a pass that is not finite: the number of good batches
 // before it, and then a cause.
-type culprit struct{ record *kiln.Var }
+type divergenceMonitor struct{ record *kiln.Var }
 
 // The causes. One above these is twice the position of an input that is not finite, plus 1 if it has a NaN.
 const (
@@ -23,13 +23,15 @@ const (
 	firstInput
 )
 
-func newCulprit() culprit { return culprit{kiln.NewBuffer(kiln.Int64, kiln.Init{}, 2)} }
-
-func (c culprit) reset(eng *kiln.Engine, position int64) error {
-	return eng.Set(c.record, kiln.NewArray([]int64{position, stillFinite}))
+func newDivergenceMonitor() divergenceMonitor {
+	return divergenceMonitor{kiln.NewBuffer(kiln.Int64, kiln.Init{}, 2)}
 }
 
-func (c culprit) watch(g *kiln.Graph, loss kiln.Tensor, in []kiln.Tensor) {
+func (m divergenceMonitor) reset(eng *kiln.Engine, position int64) error {
+	return eng.Set(m.record, kiln.NewArray([]int64{position, stillFinite}))
+}
+
+func (m divergenceMonitor) watch(g *kiln.Graph, loss kiln.Tensor, in []kiln.Tensor) {
 	cause := g.Full(kiln.Int64, notTheData)
 	for i, x := range slices.Backward(in) {
 		if x.DType().IsFloat() {
@@ -38,15 +40,15 @@ func (c culprit) watch(g *kiln.Graph, loss kiln.Tensor, in []kiln.Tensor) {
 			cause = kiln.Where(largest.IsNaN(), firstInput+2*i+1, cause)
 		}
 	}
-	good, known := g.Read(c.record).At(0, 0), g.Read(c.record).At(0, 1)
+	good, known := g.Read(m.record).At(0, 0), g.Read(m.record).At(0, 1)
 	cause = kiln.Where(loss.Reshape().Abs().Less(math.Inf(1)), stillFinite, cause)
 	cause = kiln.Where(known.Equal(stillFinite), cause, known)
-	g.Assign(c.record, kiln.Where(g.Arange(kiln.Int32, 2).Equal(0), good.Add(cause.Equal(stillFinite)), cause))
+	g.Assign(m.record, kiln.Where(g.Arange(kiln.Int32, 2).Equal(0), good.Add(cause.Equal(stillFinite)), cause))
 }
 
 // describe names the batch and the input that made the loss diverge, or returns "" if none did.
-func (c culprit) describe(eng *kiln.Engine) (string, error) {
-	record, err := valuesOf[int64](eng, c.record)
+func (m divergenceMonitor) describe(eng *kiln.Engine) (string, error) {
+	record, err := valuesOf[int64](eng, m.record)
 	if err != nil || record[1] < firstInput {
 		return "", err
 	}
@@ -57,7 +59,7 @@ func (c culprit) describe(eng *kiln.Engine) (string, error) {
 
 // diverged returns the error of a pass whose loss is not finite. It is a collective.
 func (w *passRun) diverged() error {
-	mine, err := w.culprit.describe(w.eng)
+	mine, err := w.monitor.describe(w.eng)
 	if err != nil {
 		return err
 	}
