@@ -60,7 +60,8 @@ func NewArray[T Element](data []T, shape ...int) *Array {
 		shape = []int{len(data)}
 	}
 	a := &Array{typ: ir.Type{DType: dtypeOf[T](), Shape: slices.Clone(shape)}, host: raw.Bytes(data)}
-	if a.err = a.typ.Shape.Check(); a.err == nil && a.typ.Shape.Size() != len(data) {
+	a.err = a.typ.Shape.Check()
+	if a.err == nil && a.typ.Shape.Size() != len(data) {
 		a.err = fmt.Errorf("shape %v holds %d elements, but the slice has %d", shape, a.typ.Shape.Size(), len(data))
 	}
 	if a.err != nil {

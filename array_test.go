@@ -89,7 +89,8 @@ func TestDeviceArraysFeedOtherRuns(t *testing.T) {
 			out, err := p.Run(t.Context(), x)
 			must(t, err)
 			must(t, x.Free())
-			if x = out[0]; i == 5 {
+			x = out[0]
+			if i == 5 {
 				settled, _ = eng.Memory()
 			}
 		}

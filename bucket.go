@@ -85,7 +85,8 @@ func (p *Program) padded(ctx context.Context, in []*Array, sizes []int) (_ []*Ar
 			size = sizes[number]
 		}
 		for i, axis := range b.Inputs {
-			if out[i], err = out[i].resized(ctx, axis, size); err != nil {
+			out[i], err = out[i].resized(ctx, axis, size)
+			if err != nil {
 				return nil, nil, fmt.Errorf("input %d: %w", i, err)
 			}
 		}
@@ -101,7 +102,8 @@ func (p *Program) trim(ctx context.Context, out []*Array, lengths []int) (err er
 			if i < 0 || i >= len(out) || axis < 0 || axis >= len(out[i].typ.Shape) || out[i].typ.Shape[axis] != b.size(lengths[number]) {
 				return fmt.Errorf("%s: bucket %d: there is no result %d whose axis %d has its length", p.site.Pos(), number, i, axis)
 			}
-			if out[i], err = out[i].resized(ctx, axis, lengths[number]); err != nil {
+			out[i], err = out[i].resized(ctx, axis, lengths[number])
+			if err != nil {
 				return err
 			}
 		}

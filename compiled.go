@@ -50,7 +50,8 @@ func (c *compiled) execute(ctx context.Context, e *Engine, state *State, out, in
 		if i >= len(in) {
 			values[i].Host = a.host
 		} else if a.engine != e { // on the host, or brought there from another engine
-			if values[i].Host, err = a.bytes(ctx); err != nil {
+			values[i].Host, err = a.bytes(ctx)
+			if err != nil {
 				return fmt.Errorf("input %d: %w", i, err)
 			}
 		}

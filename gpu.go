@@ -41,7 +41,8 @@ func (e *Engine) Wrap(buffer cuda.Memory, d DType, shape ...int) (*Array, error)
 		if a.typ.Shape.Check() != nil || !a.typ.DType.Valid() || a.typ.Bytes() != bytes.Len() {
 			return fmt.Errorf("the buffer has %d bytes, which is not the size of %v", bytes.Len(), a.typ)
 		}
-		if a.buffer, err = gpu.Borrow(bytes); err != nil {
+		a.buffer, err = gpu.Borrow(bytes)
+		if err != nil {
 			return err
 		}
 		return gpu.Context().Stream().Do(func(r *cuda.Raw) error {

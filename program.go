@@ -76,7 +76,10 @@ func (p *Program) run(ctx context.Context, state *State, in []*Array) ([]*Array,
 	for i := 0; i < len(out) && err == nil; i++ {
 		if p.config.onDevice {
 			out[i], err = deviceArray(ctx, p.engine, c.results[i], nil)
-		} else if err = backend.CheckHostMemory(int64(c.results[i].Bytes())); err == nil {
+			continue
+		}
+		err = backend.CheckHostMemory(int64(c.results[i].Bytes()))
+		if err == nil {
 			out[i] = hostArray(c.results[i])
 		}
 	}

@@ -107,7 +107,8 @@ func TestChecksInAScanNameTheStep(t *testing.T) {
 		})
 		for want, last := range map[string]int32{"one is unlucky": 1, "index 7": 7} {
 			err := attempt(p, kiln.NewArray([]int32{0, 2, 2, 0, 0, last}, 3, 2))
-			if fails(t, err, want); !slices.Equal(dataError(t, err).Index, []int{2, 1}) {
+			fails(t, err, want)
+			if !slices.Equal(dataError(t, err).Index, []int{2, 1}) {
 				t.Errorf("%v is not at [2 1]", err)
 			}
 		}

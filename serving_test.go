@@ -51,7 +51,8 @@ func TestManyGoroutines(t *testing.T) {
 						t.Errorf("twice %v is %v", x, got)
 					}
 					if err == nil {
-						if _, err = count.Run(ctx, vector(1, 2)); err == nil {
+						_, err = count.Run(ctx, vector(1, 2))
+						if err == nil {
 							counted.Add(1)
 						}
 					}
@@ -85,7 +86,8 @@ func TestCloseWhileServing(t *testing.T) {
 						fails(t, err, "engine is closed")
 						return
 					}
-					if served(); got[0] != 6 {
+					served()
+					if got[0] != 6 {
 						t.Errorf("twice 3 is %v", got)
 					}
 				}

@@ -12,7 +12,8 @@ func (t Tensor) Reshape(shape ...int) Tensor { return t.derived(t.node().Reshape
 // Flatten joins the axes from first to last, both included, into one.
 func (t Tensor) Flatten(first, last int) Tensor {
 	n := t.node()
-	if first, last = n.Axis(first), n.Axis(last); first > last {
+	first, last = n.Axis(first), n.Axis(last)
+	if first > last {
 		t.Graph().Fail("Flatten of %v: axis %d comes after axis %d", n.Type, first, last)
 	}
 	return t.Reshape(slices.Concat(n.Shape[:first], ir.Shape{n.Shape[first : last+1].Size()}, n.Shape[last+1:])...)

@@ -60,7 +60,8 @@ func TestTrapRandomNumbersDifferAtEachUseAndRun(t *testing.T) {
 				drawn = append(drawn, enginetest.Floats(t, a)...)
 			}
 		}
-		if slices.Sort(drawn); len(slices.Compact(drawn)) != 64 {
+		slices.Sort(drawn)
+		if len(slices.Compact(drawn)) != 64 {
 			t.Errorf("numbers repeat: %v", drawn)
 		}
 	})

@@ -58,7 +58,8 @@ func inBlocks(ctx context.Context, src Source, e Epoch, size int, use func([][]*
 		if err != nil {
 			return err
 		}
-		if block = append(block, tuple); len(block) == size {
+		block = append(block, tuple)
+		if len(block) == size {
 			if more, err := use(block); !more {
 				return err
 			}
@@ -85,7 +86,8 @@ func stack(ctx context.Context, examples [][]*kiln.Array) ([]*kiln.Array, error)
 			parts[i] = example[j]
 		}
 		var err error
-		if batch[j], err = elementsOf(first[j].DType()).stack(parts); err != nil {
+		batch[j], err = elementsOf(first[j].DType()).stack(parts)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -87,7 +87,8 @@ func TestShardsSplitAndPositionsContinue(t *testing.T) {
 				t.Fatalf("from %d: got %v, %v; want %v", e.Position, rest, err, want)
 			}
 		}
-		if slices.Sort(all); !slices.Equal(all, upTo(n)) {
+		slices.Sort(all)
+		if !slices.Equal(all, upTo(n)) {
 			t.Fatalf("the shards hold %v", all)
 		}
 	})

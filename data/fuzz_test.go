@@ -27,7 +27,8 @@ func fuzzReader(f *testing.F, read reader, perByte int, repair func([]byte) []by
 		file = repair(file)
 		var a *kiln.Array
 		var err error
-		if fuzztest.Bounded(t, perByte*fuzztest.Size(file), func() { a, err = read(bytes.NewReader(file)) }); err != nil {
+		fuzztest.Bounded(t, perByte*fuzztest.Size(file), func() { a, err = read(bytes.NewReader(file)) })
+		if err != nil {
 			return
 		}
 		values, err := kiln.Data[float64](a)
@@ -88,7 +89,8 @@ func FuzzOpenImages(f *testing.F) {
 		dir := files{pair[0]: first, pair[1]: second}.write(t)
 		var m *data.Images
 		var err error
-		if fuzztest.Bounded(t, classNames+512*(fuzztest.Size(first)+fuzztest.Size(second)), func() { m, err = data.OpenImages(t.Context(), dir) }); err != nil {
+		fuzztest.Bounded(t, classNames+512*(fuzztest.Size(first)+fuzztest.Size(second)), func() { m, err = data.OpenImages(t.Context(), dir) })
+		if err != nil {
 			return
 		}
 		if images, err := read(t.Context(), m, data.Epoch{}); err != nil || len(images) != m.Len() {

@@ -85,7 +85,8 @@ func (m *Images) examples() Source {
 	return indexed{n: len(m.items), parallel: onDisk, read: func(i int) (_ []*kiln.Array, err error) {
 		item := m.items[i]
 		if item.pixels == nil {
-			if item.pixels, _, err = imagefile.Read(item.path, m.shape); err != nil {
+			item.pixels, _, err = imagefile.Read(item.path, m.shape)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -128,7 +128,8 @@ func TestBrokenImages(t *testing.T) {
 	good := greyPNG(4, 4, 1)
 	dir := files{"a/1.png": good[:len(good)-20], "a/2.png": good, "b/3.jpg": []byte("text")}.write(t)
 	_, err := data.OpenImages(t.Context(), dir)
-	if wantError(t, err, "a/1.png: in its pixels: "); !errors.Is(err, data.ErrBrokenImage) {
+	wantError(t, err, "a/1.png: in its pixels: ")
+	if !errors.Is(err, data.ErrBrokenImage) {
 		t.Errorf("%v is not ErrBrokenImage", err)
 	}
 	var skipped []error

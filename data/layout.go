@@ -73,7 +73,8 @@ func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error
 		return nil, errors.New("OpenImages: give ImageSize or MaxSide, not both")
 	}
 	f := folder{path: dir}
-	if f.files, f.folders, err = imagefile.List(dir); err != nil {
+	f.files, f.folders, err = imagefile.List(dir)
+	if err != nil {
 		return nil, err
 	}
 	// Each returns nothing for a folder of another layout.
@@ -104,7 +105,8 @@ func (c *config) shapeFor(own []imagefile.Shape) imagefile.Shape {
 // fit gives images whose pixels are all in memory another shape.
 func (m *Images) fit(ctx context.Context, to imagefile.Shape) error {
 	from := m.shape
-	if m.shape = to; from == to {
+	m.shape = to
+	if from == to {
 		return ctx.Err()
 	}
 	if size := int64(len(m.items)) * int64(to.Size()); backend.CheckHostMemory(size) != nil {

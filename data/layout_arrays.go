@@ -44,7 +44,8 @@ func openArrays(_ context.Context, f folder, c *config) (*Images, error) {
 	}
 	names := slices.DeleteFunc(f.unzipped(), func(name string) bool { return !imagesFile.MatchString(name) })
 	hasOther := slices.ContainsFunc(names, other.MatchString)
-	switch names = slices.DeleteFunc(names, func(name string) bool { return !wanted.MatchString(name) }); {
+	names = slices.DeleteFunc(names, func(name string) bool { return !wanted.MatchString(name) })
+	switch {
 	case len(names) == 0 && hasOther:
 		return nil, f.missingSet(c)
 	case len(names) == 0:

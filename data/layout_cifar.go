@@ -34,7 +34,8 @@ func openCIFAR(ctx context.Context, f folder, c *config) (_ *Images, err error) 
 		f := f
 		if slices.Contains(f.folders, version.folder) {
 			f.path = f.join(version.folder)
-			if f.files, f.folders, err = imagefile.List(f.path); err != nil {
+			f.files, f.folders, err = imagefile.List(f.path)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -60,12 +61,14 @@ func (v cifar) open(ctx context.Context, f folder, c *config) (_ *Images, err er
 		if err != nil {
 			return nil, err
 		}
-		if m.items = append(m.items, items...); ctx.Err() != nil {
+		m.items = append(m.items, items...)
+		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 	}
 	if slices.Contains(f.files, v.names) {
-		if m.classes, err = parseFile(f.join(v.names), v.parseNames); err != nil {
+		m.classes, err = parseFile(f.join(v.names), v.parseNames)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -20,7 +20,8 @@ func openClassFolders(ctx context.Context, f folder, c *config) (*Images, error)
 		return nil, err
 	}
 	if training.Classes == nil && test.Classes == nil {
-		if training, err = imagefile.ByClass(f.path); err != nil {
+		training, err = imagefile.ByClass(f.path)
+		if err != nil {
 			return nil, err
 		}
 		if training.Classes == nil {
@@ -65,7 +66,8 @@ func (f folder) set(names ...string) (found imagefile.Listing, err error) {
 			continue
 		}
 		passed := found.Others
-		if found, err = imagefile.ByClass(f.join(name)); err != nil {
+		found, err = imagefile.ByClass(f.join(name))
+		if err != nil {
 			return found, err
 		}
 		found.Others = slices.Concat(passed, found.Others)
@@ -123,7 +125,8 @@ func (r *FileReport) count(t imagefile.Traits) {
 
 // measure sets the shape, from the options and, where those leave a choice, the files' headers.
 func (m *Images) measure(ctx context.Context, c *config) error {
-	if m.shape = c.shape; m.shape.Size() > 0 {
+	m.shape = c.shape
+	if m.shape.Size() > 0 {
 		return nil
 	}
 	paths := make([]string, len(m.items))

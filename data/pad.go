@@ -53,7 +53,8 @@ func (p padding) apply(ctx context.Context, examples [][]*kiln.Array, buckets []
 	}
 	for i, example := range examples {
 		var err error
-		if example[p.array], err = elementsOf(example[p.array].DType()).pad(example[p.array], to, p.fill); err != nil {
+		example[p.array], err = elementsOf(example[p.array].DType()).pad(example[p.array], to, p.fill)
+		if err != nil {
 			return nil, fmt.Errorf("example %d: array %d: %w", i, p.array, err)
 		}
 	}

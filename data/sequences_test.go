@@ -74,7 +74,8 @@ func TestParallelKeepsOrderUpToAnError(t *testing.T) {
 		return example(i)
 	}, data.Parallel())
 	got, err := read(t.Context(), src, data.Epoch{Position: 3})
-	if wantError(t, err, "example 700: unreadable"); !slices.Equal(slices.Concat(got...), upTo(700)[3:]) {
+	wantError(t, err, "example 700: unreadable")
+	if !slices.Equal(slices.Concat(got...), upTo(700)[3:]) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -75,7 +75,8 @@ func (s *stream) next(n int, what string) ([]byte, error) {
 		}
 		grown := raw.Make(size)
 		got, err := io.ReadFull(s.r, grown[copy(grown, contents):])
-		if s.offset += got; err != nil {
+		s.offset += got
+		if err != nil {
 			return nil, s.failure(what, err)
 		}
 		contents = grown

@@ -56,7 +56,8 @@ func (g *Group) Broadcast(ctx context.Context, a *kiln.Array, root int) (*kiln.A
 	var b block
 	if g.Rank() == root {
 		var err error
-		if b, err = blockOf(ctx, a); err != nil {
+		b, err = blockOf(ctx, a)
+		if err != nil {
 			return nil, fmt.Errorf("dist: Broadcast: %w", err)
 		}
 	}

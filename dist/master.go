@@ -130,7 +130,8 @@ func (m *Master) Join(ctx context.Context, eng *kiln.Engine) (*Worker, error) {
 		if m.store == nil {
 			op = share.Give
 		}
-		if w.port, err = m.connect(ctx, eng, op, true); err == nil {
+		w.port, err = m.connect(ctx, eng, op, true)
+		if err == nil {
 			m.workers[eng] = w
 			m.count.Add(1)
 		}
@@ -148,13 +149,15 @@ func (m *Master) connect(
 ) (_ *share.Port, err error) {
 	store := m.store
 	if store == nil {
-		if store, err = m.newStore(ctx, eng); err != nil {
+		store, err = m.newStore(ctx, eng)
+		if err != nil {
 			return nil, err
 		}
 	}
 	port, err := store.Open(ctx, eng, references)
 	if err == nil {
-		if err = port.Apply(ctx, op, nil); err != nil {
+		err = port.Apply(ctx, op, nil)
+		if err != nil {
 			err = errors.Join(err, port.Close())
 		}
 	}

@@ -146,7 +146,8 @@ func TestMasterLosesNoStep(t *testing.T) {
 					switch {
 					case err != nil:
 					case step == 7+i:
-						if err = w.Leave(ctx); err == nil {
+						err = w.Leave(ctx)
+						if err == nil {
 							w.Worker, err = m.Join(ctx, w.eng)
 						}
 					case step == 13:

@@ -51,10 +51,12 @@ func OpenCorpus(ctx context.Context, features, targets string, opts ...Option) (
 		return nil, err
 	}
 	c := &Corpus{weighted: config.frameWeights != "" || config.utteranceWeights != ""}
-	if c.features, err = table.OpenIndex(ctx, features, kio.Matrices, config.env()); err != nil {
+	c.features, err = table.OpenIndex(ctx, features, kio.Matrices, config.env())
+	if err != nil {
 		return nil, err
 	}
-	if c.targets, err = table.OpenTargets(ctx, targets, config.env()); err != nil {
+	c.targets, err = table.OpenTargets(ctx, targets, config.env())
+	if err != nil {
 		return nil, errors.Join(err, c.features.Close())
 	}
 	if config.frameWeights != "" {

@@ -39,7 +39,8 @@ func newJob(eng *kiln.Engine, net *Network, c *config, corpora ...*Corpus) (_ *j
 		return nil, err
 	}
 	j, all := &job{config: c, eng: eng, classes: net.OutputDim()}, net.layers()
-	if j.objective, err = layers.ParseObjective(c.objective, net.OutputDim()); err != nil {
+	j.objective, err = layers.ParseObjective(c.objective, net.OutputDim())
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", net.name, err)
 	}
 	if _, normalized := all.WithoutLast(nnet.Softmax, nnet.BlockSoftmax, nnet.Parallel); !normalized &&

@@ -33,7 +33,8 @@ const (
 func (c *Corpus) pair(ctx context.Context, config *config) (err error) {
 	var weights *table.Index[float32]
 	if config.utteranceWeights != "" {
-		if weights, err = table.OpenIndex(ctx, config.utteranceWeights, kio.Floats, config.env()); err != nil {
+		weights, err = table.OpenIndex(ctx, config.utteranceWeights, kio.Floats, config.env())
+		if err != nil {
 			return err
 		}
 		defer weights.Close()

@@ -38,7 +38,8 @@ func (o *options) perAxis(name string, rank, least int, otherwise ...int) []int 
 		values = slices.Repeat(values, rank)
 	}
 	ok := len(values) == rank && rank > 0 && slices.Min(values) >= least
-	if o.require(ok, "%s is %v, and needs one value or %d, each at least %d", name, values, rank, least); !ok {
+	o.require(ok, "%s is %v, and needs one value or %d, each at least %d", name, values, rank, least)
+	if !ok {
 		return slices.Repeat([]int{1}, rank)
 	}
 	return slices.Clone(values)

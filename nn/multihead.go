@@ -55,7 +55,8 @@ func NewMultiheadAttention(width, heads int, opts ...Option) *MultiheadAttention
 func (m *MultiheadAttention) Forward(query, key, value kiln.Tensor, opts ...Option) kiln.Tensor {
 	g, h, in := query.Graph(), m.heads, [3]kiln.Tensor{query, key, value}
 	batchFirst := func(x kiln.Tensor) kiln.Tensor {
-		if h.check(x); h.options.has("BatchFirst") {
+		h.check(x)
+		if h.options.has("BatchFirst") {
 			return x
 		}
 		return x.Transpose(0, 1)

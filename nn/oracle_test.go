@@ -133,7 +133,8 @@ func (c *oracleCase) check(eng *kiln.Engine) {
 	}
 
 	for name, v := range vars.All() {
-		if name = "after.param." + name; c.arrays[name] != nil {
+		name = "after.param." + name
+		if c.arrays[name] != nil {
 			value, err := eng.Get(v)
 			must(t, err)
 			c.names, got = append(c.names, name), append(got, value)

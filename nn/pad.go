@@ -38,7 +38,8 @@ func (o *options) padMode() (mode string) {
 func Pad(amounts []int, opts ...Option) Layer {
 	o, amounts := parse(opts, padModes...), slices.Clone(amounts)
 	return Func(func(x kiln.Tensor) kiln.Tensor {
-		if o.check(x); len(amounts)%2 != 0 || len(amounts) > 2*x.Rank() {
+		o.check(x)
+		if len(amounts)%2 != 0 || len(amounts) > 2*x.Rank() {
 			x.Graph().Fail("the padding %v is not a pair of amounts for each of some axes of %v", amounts, node(x).Type)
 		}
 		y := node(x)
@@ -51,7 +52,8 @@ func Pad(amounts []int, opts ...Option) Layer {
 
 func padAxis(x *ir.Node, axis, before, after int, o options) *ir.Node {
 	mode := o.padMode()
-	if o.check(tensor(x)); mode == "" || mode == "PadValue" {
+	o.check(tensor(x))
+	if mode == "" || mode == "PadValue" {
 		return x.Pad(axis, before, after, get(o, "PadValue", 0.0))
 	}
 	if mode == "PadCircular" { // it wraps what is left after cutting, where the others cut last

@@ -55,7 +55,8 @@ func TestResizingKeepsSixteenBits(t *testing.T) {
 			out := evaluate(t, eng, func(in ...kiln.Tensor) tensors {
 				return tensors{layer.Forward(in[0]), layer.Forward(in[0].Cast(kiln.Float32))}
 			}, enginetest.Random(1, 2, 3, 5, 4).Cast(kiln.BFloat16))
-			if enginetest.Near(t, "the result", out[0], out[1], enginetest.TolBF16); out[0].DType() != kiln.BFloat16 {
+			enginetest.Near(t, "the result", out[0], out[1], enginetest.TolBF16)
+			if out[0].DType() != kiln.BFloat16 {
 				t.Errorf("the result is %v, want bf16", out[0].DType())
 			}
 		}

@@ -59,7 +59,8 @@ func newRecurrent(gates, in, hidden int, opts []Option, own ...string) *Recurren
 	r.out, r.layers = get(o, "Projection", hidden), get(o, "Layers", 1)
 	o.require(min(hidden, r.out, r.layers) > 0, "it has %d layers of width %d, giving %d, and each must be at least 1", r.layers, hidden, r.out)
 	o.require(r.layers > 1 || get(o, "DropoutRate", 0.0) == 0, "DropoutRate applies between layers, and there is only one")
-	if r.options = o; o.has("Bidirectional") {
+	r.options = o
+	if o.has("Bidirectional") {
 		r.directions = 2
 	}
 	bound := 1 / math.Sqrt(float64(max(hidden, 1)))
@@ -99,7 +100,8 @@ func (r *Recurrent) Forward(x kiln.Tensor) kiln.Tensor {
 // zero and its state stands still, so one program serves all the lengths that are padded to one size.
 func (r *Recurrent) Run(x kiln.Tensor, state RecurrentState, lengths kiln.Tensor) (kiln.Tensor, RecurrentState) {
 	g := x.Graph()
-	if r.options.check(x); x.Rank() != 3 || x.Dim(2) != r.in {
+	r.options.check(x)
+	if x.Rank() != 3 || x.Dim(2) != r.in {
 		g.Fail("the input is %v, and needs three axes, the last of length %d", node(x).Type, r.in)
 	}
 	if r.options.has("BatchFirst") {
@@ -118,7 +120,8 @@ func (r *Recurrent) Run(x kiln.Tensor, state RecurrentState, lengths kiln.Tensor
 		first = append(first, r.firstStates(x, state.C, r.hidden))
 	}
 	y, last := r.stack(x, valid, first)
-	if state.H = kiln.Stack(0, last[0]...); r.gates == 4 {
+	state.H = kiln.Stack(0, last[0]...)
+	if r.gates == 4 {
 		state.C = kiln.Stack(0, last[1]...)
 	}
 	if r.options.has("BatchFirst") {

@@ -89,7 +89,8 @@ func (r *Recurrent) cell(input kiln.Tensor, state []kiln.Tensor, weight func(kin
 	}
 	gate := sum.Split(1, 4) // input, forget, cell and output
 	c := gate[1].Sigmoid().Mul(state[1]).Add(gate[0].Sigmoid().Mul(gate[2].Tanh()))
-	if h = gate[3].Sigmoid().Mul(c.Tanh()); weight("weight_hr") != nil {
+	h = gate[3].Sigmoid().Mul(c.Tanh())
+	if weight("weight_hr") != nil {
 		h = Affine(h, weight("weight_hr"), nil)
 	}
 	return []kiln.Tensor{h, c}

@@ -144,7 +144,8 @@ func (e *exporter) write(w io.Writer, eng *kiln.Engine) error {
 			return err
 		}
 		t := &wire.Tensor{Name: name, Element: wire.ElementOf(ir.DType(v.DType())), Type: ir.Type{Shape: v.Shape()}}
-		if t.Data, err = arrays.Bytes(value); err != nil {
+		t.Data, err = arrays.Bytes(value)
+		if err != nil {
 			return err
 		}
 		g.Initializers = append(g.Initializers, t)

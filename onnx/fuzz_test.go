@@ -69,7 +69,8 @@ func FuzzLoad(f *testing.F) {
 		}
 		fuzztest.Bounded(t, perByte*len(data), func() { _, _ = wire.ReadFile(path) })
 		var model *onnx.Model
-		if fuzztest.Bounded(t, perByte*len(data)+traced, func() { model, err = onnx.Load(path) }); err == nil {
+		fuzztest.Bounded(t, perByte*len(data)+traced, func() { model, err = onnx.Load(path) })
+		if err == nil {
 			program := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 				for _, v := range model.Inputs() {
 					in = append(in, g.Full(v.DType, 1, slices.DeleteFunc(v.Shape, func(length int) bool {

@@ -19,7 +19,8 @@ func sgd(momentum, dampening, decay float64, nesterov bool) rule {
 	var buffer float64
 	return func(w, grad, n float64) float64 {
 		grad += decay * w
-		if buffer = momentum*buffer + (1-dampening)*grad; n == 1 {
+		buffer = momentum*buffer + (1-dampening)*grad
+		if n == 1 {
 			buffer = grad
 		}
 		if nesterov {
@@ -34,7 +35,8 @@ func adam(beta1, beta2, epsilon, l2, decay float64, amsgrad bool) rule {
 	return func(w, grad, n float64) float64 {
 		grad += l2 * w
 		mean, square = beta1*mean+(1-beta1)*grad, beta2*square+(1-beta2)*grad*grad
-		if used = max(used, square); !amsgrad {
+		used = max(used, square)
+		if !amsgrad {
 			used = square
 		}
 		return w*(1-rate*decay) - rate*mean/(1-math.Pow(beta1, n))/(math.Sqrt(used/(1-math.Pow(beta2, n)))+epsilon)
@@ -45,7 +47,8 @@ func rmsprop(alpha, epsilon, momentum, decay float64, centered bool) rule {
 	var mean, square, buffer float64
 	return func(w, grad, _ float64) float64 {
 		grad += decay * w
-		if square = alpha*square + (1-alpha)*grad*grad; centered {
+		square = alpha*square + (1-alpha)*grad*grad
+		if centered {
 			mean = alpha*mean + (1-alpha)*grad
 		}
 		buffer = momentum*buffer + grad/(math.Sqrt(square-mean*mean)+epsilon)

@@ -28,7 +28,8 @@ func newAsyncSharing(ctx context.Context, f *fit) (_ sharing, err error) {
 	if err := e.reset(ctx); err != nil {
 		return nil, err
 	}
-	if e.worker, err = f.master.Join(ctx, f.eng); err != nil {
+	e.worker, err = f.master.Join(ctx, f.eng)
+	if err != nil {
 		return nil, err
 	}
 	err = f.workers.group.Barrier(ctx)

@@ -55,14 +55,16 @@ func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, er
 	if !isClaim {
 		claim.Identity = identity
 	}
-	if c.identity, err = json.Marshal(claim.Identity); err != nil {
+	c.identity, err = json.Marshal(claim.Identity)
+	if err != nil {
 		return nil, fmt.Errorf("OpenCheckpoints: the identity: %w", err)
 	}
 	ctx := context.Background()
 	if err := c.workers.agree(ctx, "options and data", json.RawMessage(c.identity)); err != nil {
 		return nil, err
 	}
-	if _, err = c.workers.onRankZero(ctx, func() ([]byte, error) { return nil, c.claim(dir, claim) }); err != nil {
+	_, err = c.workers.onRankZero(ctx, func() ([]byte, error) { return nil, c.claim(dir, claim) })
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -70,7 +72,8 @@ func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, er
 
 // claim opens the folder, and checks that it is this run's.
 func (c *Checkpoints) claim(dir string, claim checkpoint.Claim) (err error) {
-	if c.folder, err = checkpoint.Open(dir, c.log); err != nil {
+	c.folder, err = checkpoint.Open(dir, c.log)
+	if err != nil {
 		return err
 	}
 	path, file, err := c.folder.Latest(true)

@@ -47,7 +47,8 @@ func randomWalk(t *testing.T, device, dir string, steps int, opts ...train.Optio
 		t.Errorf("found is %v at step %d", found, first)
 	}
 	for i := first; i < steps && err == nil; i++ {
-		if _, err = step.Run(t.Context()); err == nil {
+		_, err = step.Run(t.Context())
+		if err == nil {
 			err = c.Save(eng, kiln.Vars(x), i+1)
 		}
 	}

@@ -72,7 +72,8 @@ func ExampleCheckpoints() {
 		_, err = checkpoints.Load(eng, kiln.Vars(x), &done)
 		for ; done < steps && err == nil; done++ {
 			var out []*kiln.Array
-			if out, err = step.Run(context.Background()); err == nil {
+			out, err = step.Run(context.Background())
+			if err == nil {
 				value, _ := out[0].Float()
 				fmt.Println("step", done, "gives", value)
 				err = checkpoints.Save(eng, kiln.Vars(x), done+1)

@@ -68,7 +68,8 @@ func Fit(ctx context.Context, eng *kiln.Engine, task Task, src data.Source, opts
 	}
 	for err == nil && !f.finished() {
 		epoch := len(f.reports) + 1
-		if err = f.epoch(ctx, epoch); err != nil {
+		err = f.epoch(ctx, epoch)
+		if err != nil {
 			err = fmt.Errorf("epoch %d: %w", epoch, err)
 		}
 	}
@@ -204,7 +205,8 @@ func (f *fit) close() {
 // epoch trains, validates, reports and saves.
 func (f *fit) epoch(ctx context.Context, number int) (err error) {
 	if !f.training.resumed {
-		if f.rate, err = readRate(f.eng, f.task.Optimizer.Rate()); err != nil {
+		f.rate, err = readRate(f.eng, f.task.Optimizer.Rate())
+		if err != nil {
 			return err
 		}
 	}

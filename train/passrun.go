@@ -102,7 +102,8 @@ func (w *passRun) batches() error {
 	for batch, err := range batches {
 		switch {
 		case err == nil:
-			if err = w.step(batch); err == nil {
+			err = w.step(batch)
+			if err == nil {
 				err = stepped()
 			}
 		case ctx.Err() != nil:
@@ -175,7 +176,8 @@ func (w *passRun) finish() error {
 	}
 	more, err := w.sharing.idle(w.ctx)
 	for more && err == nil {
-		if err = w.endRound(); err == nil {
+		err = w.endRound()
+		if err == nil {
 			more, err = w.sharing.idle(w.ctx)
 		}
 	}

@@ -54,7 +54,8 @@ func (f *fit) save(ctx context.Context, partial bool) error {
 	if err != nil {
 		return err
 	}
-	if s.Workers, err = gather(ctx, f.workers, mine); err != nil {
+	s.Workers, err = gather(ctx, f.workers, mine)
+	if err != nil {
 		return err
 	}
 	if err := f.checkpoints.save(ctx, f.eng, f.checkpointVars(partial), s, partial); err != nil {

@@ -121,7 +121,8 @@ func total[T int64 | float64](eng *kiln.Engine, s *sum) (result T, err error) {
 }
 
 func (t *tally) read(eng *kiln.Engine) (totals Totals, err error) {
-	if totals.examples, err = total[int64](eng, &t.examples); err != nil {
+	totals.examples, err = total[int64](eng, &t.examples)
+	if err != nil {
 		return Totals{}, err
 	}
 	for _, s := range t.metrics {

@@ -79,7 +79,8 @@ func fit(ctx context.Context, out io.Writer, eng *kiln.Engine) error {
 			return err
 		}
 		if i == 1 || i%100 == 0 {
-			if loss, err = results[0].Float(); err != nil {
+			loss, err = results[0].Float()
+			if err != nil {
 				return err
 			}
 			fmt.Fprintf(out, "step %3d  loss %.4f\n", i, loss)

@@ -47,7 +47,8 @@ func run(ctx context.Context, out io.Writer, device, trace string) error {
 		values[i] = float32(i)
 	}
 	sums, err := accumulate(ctx, gpu.Stream(), values, launches)
-	if err = errors.Join(err, profile.Stop()); err != nil {
+	err = errors.Join(err, profile.Stop())
+	if err != nil {
 		return err
 	}
 	for i, sum := range sums {

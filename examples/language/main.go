@@ -121,7 +121,8 @@ func write(ctx context.Context, out io.Writer, eng *kiln.Engine, c config) error
 		if err != nil {
 			return err
 		}
-		if text = append(text, byte(token)); len(text) == len(prompt)+80 {
+		text = append(text, byte(token))
+		if len(text) == len(prompt)+80 {
 			break
 		}
 	}

@@ -27,7 +27,8 @@ func main() {
 	device := flag.String("device", "auto", "where to compute")
 	features := flag.String("features", "/Flatten_output_0", "the value of the graph that the new head reads")
 	width := flag.Int("width", 512, "how many features that value has")
-	if flag.Parse(); flag.NArg() != 1 {
+	flag.Parse()
+	if flag.NArg() != 1 {
 		log.Fatal("usage: onnx [flags] MODEL.onnx")
 	}
 	if err := run(context.Background(), os.Stdout, *device, flag.Arg(0), *features, *width); err != nil {

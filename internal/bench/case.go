@@ -134,7 +134,8 @@ func (c Case) step(task task) (kiln.Step, kiln.Mode) {
 // Steps takes one step or more, and waits for the last one's loss.
 func (t *Trial) Steps(ctx context.Context, count int) (loss float64, err error) {
 	for range count {
-		if t.outputs, err = t.program.Run(ctx, t.inputs...); err != nil {
+		t.outputs, err = t.program.Run(ctx, t.inputs...)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -31,10 +31,12 @@ const (
 // Measure times a case on an engine that was opened at the given moment, and has done nothing since. It takes the
 // median of seven blocks of steps, each of which ends by reading the loss. It also returns the trial, to go on with.
 func (c Case) Measure(ctx context.Context, eng *kiln.Engine, opened time.Time, opts ...kiln.CompileOption) (r Result, t *Trial, err error) {
-	if t, err = c.Start(eng, opts...); err != nil {
+	t, err = c.Start(eng, opts...)
+	if err != nil {
 		return r, nil, err
 	}
-	if r.FirstLoss, err = t.Steps(ctx, 1); err != nil {
+	r.FirstLoss, err = t.Steps(ctx, 1)
+	if err != nil {
 		return r, nil, err
 	}
 	r.Params, r.FirstStepS = t.Params, time.Since(opened).Seconds()

@@ -128,7 +128,8 @@ func measureBandwidth(id string) *bandwidthEntry {
 		return &bandwidthEntry{Error: err.Error()}
 	}
 	toDevice, toHost, err := gpu.Bandwidth()
-	if err = errors.Join(err, gpu.Close()); err != nil {
+	err = errors.Join(err, gpu.Close())
+	if err != nil {
 		return &bandwidthEntry{Error: err.Error()}
 	}
 	return &bandwidthEntry{ToDevice: toDevice, ToHost: toHost}

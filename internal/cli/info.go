@@ -55,7 +55,8 @@ func describeRun(ctx context.Context, w io.Writer, dir string) error {
 		if !job.Exists(filepath.Join(dir, kind.About().Model)) {
 			continue
 		}
-		if err = kind.Describe(ctx, w, dir, nil); err != nil {
+		err = kind.Describe(ctx, w, dir, nil)
+		if err != nil {
 			break
 		}
 	}

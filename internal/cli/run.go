@@ -47,7 +47,8 @@ func (c *runCommand) run(ctx context.Context, con *job.Console) error {
 	}
 	var inputs map[string]*kiln.Array
 	if c.Inputs != "" {
-		if inputs, err = arrays.ReadFile(c.Inputs); err != nil {
+		inputs, err = arrays.ReadFile(c.Inputs)
+		if err != nil {
 			return err
 		}
 	}

@@ -112,7 +112,8 @@ func (w *Worker) connect(ctx context.Context, m *rendezvous, roster []member, c 
 			"cause", roster[lacksNCCL].NoNCCL)
 	}
 	if m.link == nil {
-		if m.link, err = startMPI(ctx, m.Launch, c.Timeout); err != nil {
+		m.link, err = startMPI(ctx, m.Launch, c.Timeout)
+		if err != nil {
 			return err
 		}
 	}
@@ -137,7 +138,8 @@ func (w *Worker) connectGPUs(ctx context.Context, roster []member, c Config, one
 	}
 	var id nccl.ID
 	if w.Rank == 0 {
-		if id, err = nccl.NewID(); err != nil {
+		id, err = nccl.NewID()
+		if err != nil {
 			return err
 		}
 		w.session.conn.send(message{ID: id.Bytes[:]})

@@ -46,7 +46,8 @@ func (w *Worker) startNCCL(ctx context.Context, gpu *cuda.Context, id nccl.ID) e
 	l.lifetime, l.end = w.jobContext(context.Background())
 	err := await(ctx, func() error {
 		return l.stream.Do(func(*cuda.Raw) (err error) {
-			if l.comm, err = nccl.NewComm(id, w.Rank, w.Size); err == nil {
+			l.comm, err = nccl.NewComm(id, w.Rank, w.Size)
+			if err == nil {
 				go l.watch()
 				go l.probe(gpu)
 			}

@@ -67,7 +67,8 @@ func (m *rendezvous) connect(ctx context.Context) (w *connection, h *hub, err er
 	defer cancel()
 	throughMPI, own := m.hub.Addresses == nil && m.file == "", ""
 	if m.Rank == 0 {
-		if h, own, err = m.startHub(); err != nil {
+		h, own, err = m.startHub()
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -142,7 +143,8 @@ func reachable(at *net.TCPAddr) []string {
 }
 
 func (m *rendezvous) passThroughMPI(ctx context.Context) (err error) {
-	if m.link, err = startMPI(ctx, m.Launch, m.timeout); err != nil {
+	m.link, err = startMPI(ctx, m.Launch, m.timeout)
+	if err != nil {
 		return err
 	}
 	text, _ := json.Marshal(m.hub) // it has only text and numbers
@@ -218,7 +220,8 @@ func (m *rendezvous) dialOnce(ctx context.Context) (w *connection, err error) {
 	}
 	var errs []error
 	for _, address := range m.hub.Addresses {
-		if w, err = dial(ctx, address, m.hub.Secret, m.timeout); err == nil {
+		w, err = dial(ctx, address, m.hub.Secret, m.timeout)
+		if err == nil {
 			return w, nil
 		}
 		errs = append(errs, err)

@@ -26,7 +26,8 @@ func widenImages(g *ir.Graph, t *Target) *ir.Graph {
 		b := newBlocks(c.Windows)
 		x, taps := gatherTaps(b.fold(x, b.before, b.windows.In), b.windows, min(max(y.Shape[1], 16), enoughChannels))
 		wide, channels := c, x.Shape[1]
-		if wide.Windows = taps.windows; channels == 1 { // the library has kernels for that, and zeros would only add work
+		wide.Windows = taps.windows
+		if channels == 1 { // the library has kernels for that, and zeros would only add work
 			return nil
 		}
 		pad := func(x *ir.Node) *ir.Node { return x.Pad(1, 0, (vector-channels%vector)%vector, 0) }

@@ -237,12 +237,14 @@ func (e *emitter) divide(x loop.Index, by int) (quotient, remainder loop.Index) 
 	}
 	least, most := e.span(remainder)
 	remainder.Base = ((x.Base+least)%by+by)%by - least
-	if quotient.Base = (x.Base - remainder.Base) / by; remainder.Base+most < by {
+	quotient.Base = (x.Base - remainder.Base) / by
+	if remainder.Base+most < by {
 		return quotient, remainder
 	}
 
 	for d, step := range remainder.Steps {
-		if step = magnitude(step); step != 0 && by%step == 0 && e.Dims[d] > by/step && e.Dims[d]%(by/step) == 0 && e.cut.inner == 0 {
+		step = magnitude(step)
+		if step != 0 && by%step == 0 && e.Dims[d] > by/step && e.Dims[d]%(by/step) == 0 && e.cut.inner == 0 {
 			e.cut.dim, e.cut.inner = d, by/step
 		}
 	}

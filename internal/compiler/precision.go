@@ -72,7 +72,8 @@ func castMatMul(old *ir.Node, in []*ir.Node, t *Target, wide bool) *ir.Node {
 	}
 	a, b := t.operand(in[0], d), t.operand(in[1], d)
 	result := old.Type
-	if result.DType = a.DType; old.DType == ir.F32 && wide {
+	result.DType = a.DType
+	if old.DType == ir.F32 && wide {
 		result.DType = ir.F32
 	}
 	return a.Builder().Add(ir.OpMatMul, result, old.Attr, a, b).Cast(old.DType)

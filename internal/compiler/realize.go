@@ -79,7 +79,8 @@ func chooseStored(g *ir.Graph, fused, bf16 bool) map[*ir.Node]ir.DType {
 		case !fused || n.Op == ir.OpReduce || n.Op == ir.OpConcat:
 			stored[n] = storedAs(n)
 		default:
-			if e.ops = append(slices.Clip(e.ops), n); e.worthStoring(n, storedAs(n), stored, users) {
+			e.ops = append(slices.Clip(e.ops), n)
+			if e.worthStoring(n, storedAs(n), stored, users) {
 				stored[n] = storedAs(n)
 			}
 		}

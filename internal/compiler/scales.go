@@ -35,7 +35,8 @@ func foldScales(g *ir.Graph) *ir.Graph {
 		if operand == nil {
 			return nil
 		}
-		if chains[old] = a.then(old.Op, operand); chains[old].scale == nil {
+		chains[old] = a.then(old.Op, operand)
+		if chains[old].scale == nil {
 			return nil
 		}
 		return chains[old].build(r)

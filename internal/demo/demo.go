@@ -176,7 +176,8 @@ func (r recipe) write(ctx context.Context, eng *kiln.Engine, model *models.GPT, 
 		if err != nil {
 			return "", err
 		}
-		if sample = append(sample, byte(token)); len(sample) >= r.sample {
+		sample = append(sample, byte(token))
+		if len(sample) >= r.sample {
 			break
 		}
 	}

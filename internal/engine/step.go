@@ -130,7 +130,8 @@ func (c *Step) bind(s *Store, state *State) (err error) {
 	}
 	values := make(map[*ir.Var]*Value, len(c.Vars))
 	for _, v := range c.Vars {
-		if values[v.Var], err = s.value(state.standIn(v)); err != nil {
+		values[v.Var], err = s.value(state.standIn(v))
+		if err != nil {
 			return err
 		}
 	}

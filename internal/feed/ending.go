@@ -27,7 +27,8 @@ func Ending[T any](values iter.Seq2[T, error], n int, reached func()) iter.Seq2[
 				yield(value, err)
 				return
 			}
-			if held = append(held, value); len(held) > n {
+			held = append(held, value)
+			if len(held) > n {
 				if !yield(held[0], nil) {
 					return
 				}

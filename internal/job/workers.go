@@ -34,7 +34,8 @@ const maxWorkers = 1024
 
 // Validate checks the flags against each other and against the launcher. Kong calls it.
 func (f *WorkerFlags) Validate() (err error) {
-	if f.launch, err = comm.Launched(); err != nil {
+	f.launch, err = comm.Launched()
+	if err != nil {
 		return err
 	}
 	switch launcher, ranks := f.launch.Launcher, f.launch.Size; {
@@ -106,7 +107,8 @@ func (r *Run) startProcesses(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--workers: %w", err)
 	}
-	if err = spawn.Run(ctx, r.Workers.Count(), append([]string{self}, r.args...), r.Stdout, r.stderr); err != nil {
+	err = spawn.Run(ctx, r.Workers.Count(), append([]string{self}, r.args...), r.Stdout, r.stderr)
+	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
 	return nil

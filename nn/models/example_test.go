@@ -57,7 +57,8 @@ func ExampleGenerator() {
 		if err != nil {
 			panic(err)
 		}
-		if text = append(text, token); len(text) == 8 {
+		text = append(text, token)
+		if len(text) == 8 {
 			break
 		}
 	}

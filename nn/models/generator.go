@@ -64,7 +64,8 @@ func (g *Generator) Generate(ctx context.Context, prompt []int32, seed uint64) i
 			if !yield(token, err) || err != nil {
 				return
 			}
-			if text, cached = append(text, token), len(text); len(text) > g.length {
+			text, cached = append(text, token), len(text)
+			if len(text) > g.length {
 				text, cached = text[len(text)-(g.length+1)/2:], 0
 			}
 		}

@@ -28,7 +28,8 @@ func livelyGPT(length int, opts ...nn.Option) *models.GPT {
 
 func generate(ctx context.Context, g *models.Generator, prompt []int32, seed uint64, n int) (tokens []int32, err error) {
 	for token, err := range g.Generate(ctx, prompt, seed) {
-		if tokens = append(tokens, token); err != nil || len(tokens) == n {
+		tokens = append(tokens, token)
+		if err != nil || len(tokens) == n {
 			return tokens, err
 		}
 	}
@@ -83,7 +84,8 @@ func TestGeneratorEqualsForwardPastTheModelsLength(t *testing.T) {
 			var want []int32
 			for text := prompt[max(len(prompt)-length, 0):]; len(want) < len(got); {
 				token := int32(enginetest.Floats(t, enginetest.Call(t, uncached, kiln.NewArray(text, 1, len(text)))[0])[0])
-				if want, text = append(want, token), append(slices.Clip(text), token); len(text) > length {
+				want, text = append(want, token), append(slices.Clip(text), token)
+				if len(text) > length {
 					text = text[len(text)-length/2:]
 				}
 			}
@@ -142,7 +144,8 @@ func TestAPreparedGeneratorCompilesNothingMore(t *testing.T) {
 		if err := prepared.Prepare(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		if slices.Sort(traced); !slices.Equal(traced, []int{1, 16, 64}) {
+		slices.Sort(traced)
+		if !slices.Equal(traced, []int{1, 16, 64}) {
 			t.Fatalf("it traced the lengths %v, want 1, 16 and 64", traced)
 		}
 		continuations := func(g *models.Generator) (all []int32) {

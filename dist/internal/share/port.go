@@ -91,7 +91,8 @@ func (p *Port) apply(ctx context.Context, op Op, only map[*kiln.Var]bool, kept f
 	return bridge.Engine(p.eng).Do(ctx, func(values *engine.Store) (err error) {
 		work := make([][]transfer, len(p.store.slices))
 		for i, sl := range p.store.slices {
-			if work[i], err = p.find(values, sl, op, only, kept); err != nil {
+			work[i], err = p.find(values, sl, op, only, kept)
+			if err != nil {
 				return err
 			}
 		}
@@ -123,7 +124,8 @@ func (p *Port) find(
 		if e.v.IsParam() {
 			m.kept = kept
 		}
-		if m.own, err = values.Lend(bridge.Var(e.v), op == Take); err != nil {
+		m.own, err = values.Lend(bridge.Var(e.v), op == Take)
+		if err != nil {
 			return nil, err
 		}
 		if p.hasRefs {
@@ -152,7 +154,8 @@ func (p *Port) applyToSlice(i int, op Op, transfers []transfer) (err error) {
 	case sl.last != p.events[i]:
 		err = p.stream.WaitEvent(sl.last)
 	}
-	if err = unlessClosed(err); err != nil {
+	err = unlessClosed(err)
+	if err != nil {
 		return err
 	}
 	for j := 0; j < len(transfers) && err == nil; j++ {

@@ -56,7 +56,8 @@ type entry struct {
 // New returns a store of zeros, on a GPU that [cuda.Open] knows or, for "", on the host.
 func New(vars *kiln.VarSet, gpu string) (_ *Store, err error) {
 	s := &Store{}
-	if s.refs, err = kiln.Clone(vars); err != nil {
+	s.refs, err = kiln.Clone(vars)
+	if err != nil {
 		return nil, err
 	}
 	var entries []*entry
@@ -80,7 +81,8 @@ func New(vars *kiln.VarSet, gpu string) (_ *Store, err error) {
 	if gpu == "" {
 		return s, allocateOnHost(entries, total)
 	}
-	if s.gpu, err = cuda.Open(gpu, cuda.Logger(nil)); err != nil {
+	s.gpu, err = cuda.Open(gpu, cuda.Logger(nil))
+	if err != nil {
 		return nil, err
 	}
 	if err := allocateOnGPU(entries, s.gpu.Stream()); err != nil {
@@ -102,10 +104,12 @@ func allocateOnHost(entries []*entry, total int) error {
 func allocateOnGPU(entries []*entry, stream *cuda.Stream) error {
 	err := stream.Do(func(r *cuda.Raw) (err error) {
 		for _, e := range entries {
-			if e.device, err = cuda.Alloc[byte](stream, e.bytes); err != nil {
+			e.device, err = cuda.Alloc[byte](stream, e.bytes)
+			if err != nil {
 				return err
 			}
-			if e.address, err = r.Addr(e.device); err != nil {
+			e.address, err = r.Addr(e.device)
+			if err != nil {
 				return err
 			}
 		}

@@ -12,7 +12,8 @@ func each(shape ir.Shape, visit func(i int, at []int)) {
 	for i := range shape.Size() {
 		visit(i, at)
 		for axis := len(at) - 1; axis >= 0; axis-- {
-			if at[axis]++; at[axis] < shape[axis] {
+			at[axis]++
+			if at[axis] < shape[axis] {
 				break
 			}
 			at[axis] = 0

@@ -29,7 +29,8 @@ func scan(s *ir.Scan, n *ir.Node, dResults []*ir.Node) []*ir.Node {
 		ys[i] = values[y]
 		result, dResult := n.Result(i), dResults[i]
 		if i < s.States {
-			if result = s.After(result); dResult != nil {
+			result = s.After(result)
+			if dResult != nil {
 				dResult = s.After(dResult)
 			}
 		}
@@ -64,7 +65,8 @@ func scan(s *ir.Scan, n *ir.Node, dResults []*ir.Node) []*ir.Node {
 
 	grads := make([]*ir.Node, len(args))
 	for j, i := range carried {
-		if grads[i] = back.Last(histories[j]); dResults[i] != nil {
+		grads[i] = back.Last(histories[j])
+		if dResults[i] != nil {
 			grads[i] = grads[i].Add(back.Last(dResults[i]))
 		}
 	}
@@ -81,7 +83,8 @@ func stored(y *ir.Node) *ir.Node {
 	if y.Op == ir.OpPad && y.Rank() == 1 && y.Attr.(ir.Pad).Before[0] == 0 {
 		y = y.In[0]
 	}
-	if y = unshaped(y); !y.WorthKeeping() {
+	y = unshaped(y)
+	if !y.WorthKeeping() {
 		return nil
 	}
 	return y

@@ -89,7 +89,8 @@ func (n *Node) Broadcast(shape Shape) *Node {
 func (n *Node) Permute(order ...int) *Node {
 	v, shape, seen := identityView(n.Rank()), make(Shape, n.Rank()), make([]bool, n.Rank())
 	for i, axis := range order {
-		if axis = n.Axis(axis); seen[axis] {
+		axis = n.Axis(axis)
+		if seen[axis] {
 			break
 		}
 		v.Walks[i], shape[i], seen[axis] = Walk{axis, 1}, n.Shape[axis], true

@@ -130,10 +130,12 @@ func Merge(first, second *Kernel) (merged *Kernel, saved int) {
 	if swapped {
 		a, b = b, a
 	}
-	if merged, saved = join(a, b); merged == nil {
+	merged, saved = join(a, b)
+	if merged == nil {
 		return nil, 0
 	}
-	if merged = merged.Simplify(); !merged.practical() {
+	merged = merged.Simplify()
+	if !merged.practical() {
 		return nil, 0
 	}
 	return merged, saved
@@ -145,7 +147,8 @@ func join(a, b *Kernel) (_ *Kernel, saved int) {
 	stores := map[*Buffer][]Instr{}
 	for i, in := range a.Code {
 		in = in.moved(to)
-		if to[i] = out.Add(in); in.Kind == Store {
+		to[i] = out.Add(in)
+		if in.Kind == Store {
 			stores[in.Buffer] = append(stores[in.Buffer], in)
 		}
 	}

@@ -61,7 +61,8 @@ func replace(files []File) error {
 	}()
 	for i, f := range files {
 		var err error
-		if staged[i], err = f.stage(); err != nil {
+		staged[i], err = f.stage()
+		if err != nil {
 			return fmt.Errorf("%s: %w", f.Path, cause(err, staged[i]))
 		}
 	}
@@ -120,7 +121,8 @@ func (f File) stage() (name string, err error) {
 	if own, err := os.Lstat(f.Path); err == nil && exists && own.Mode().IsRegular() {
 		_ = file.Chmod(old.Mode().Perm()) // Some file systems have no permissions.
 	}
-	if err = buffered(file, f.Fill); err == nil {
+	err = buffered(file, f.Fill)
+	if err == nil {
 		err = file.Sync()
 	}
 	return file.Name(), cmp.Or(err, file.Close())

@@ -167,7 +167,8 @@ func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 		if damage != nil {
 			f.log.Warn(fmt.Sprintf("%v; using the one before", damage))
 		}
-		if file, err = os.ReadFile(f.path(e)); err != nil {
+		file, err = os.ReadFile(f.path(e))
+		if err != nil {
 			return "", nil, err
 		}
 		_, err = Decode(file)

@@ -70,7 +70,8 @@ func (d directory) values(tag uint16) (_ file, size int64) {
 	if entry == nil {
 		return d.part(0, 0), 1
 	}
-	switch size = 1; d.order.Uint16(entry[2:]) {
+	size = 1
+	switch d.order.Uint16(entry[2:]) {
 	case typeShort:
 		size = 2
 	case typeLong:

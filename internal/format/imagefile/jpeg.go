@@ -73,7 +73,8 @@ func jpegHeader(f file) (header, error) {
 		case marker == app1 && data.startsWith("http://ns.adobe.com/xap/1.0/\x00"):
 			meta.readXMP(data)
 		case startsFrame(marker) && frame == nil:
-			if frame, err = parseFrame(marker, data.bytes(0, data.Size())); err != nil {
+			frame, err = parseFrame(marker, data.bytes(0, data.Size()))
+			if err != nil {
 				return header{}, err
 			}
 		case marker != startOfScan && marker != endOfImage:

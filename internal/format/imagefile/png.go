@@ -54,7 +54,8 @@ func decodeProfile(chunk file, compressed bool) []byte {
 	var r io.Reader = chunk.part(int64(len(rawProfile)), chunk.Size())
 	if compressed {
 		var err error
-		if r, err = zlib.NewReader(chunk.part(int64(len(rawProfile))+1, chunk.Size())); err != nil {
+		r, err = zlib.NewReader(chunk.part(int64(len(rawProfile))+1, chunk.Size()))
+		if err != nil {
 			return nil
 		}
 	}

@@ -51,7 +51,8 @@ type Reader struct {
 func NewReader(r io.Reader) (*Reader, error) {
 	file := &Reader{src: &source{r: r}}
 	var err error
-	if file.spans, file.Metadata, err = readHeader(file.src); err != nil {
+	file.spans, file.Metadata, err = readHeader(file.src)
+	if err != nil {
 		return nil, fmt.Errorf("safetensors: %w", err)
 	}
 	file.Tensors = make([]Tensor, len(file.spans))

@@ -163,7 +163,8 @@ func FuzzRead(f *testing.F) {
 		var tensors []Tensor
 		var metadata map[string]string
 		var err error
-		if fuzztest.Bounded(t, 64*len(data), func() { tensors, metadata, err = Read(bytes.NewReader(data)) }); err != nil {
+		fuzztest.Bounded(t, 64*len(data), func() { tensors, metadata, err = Read(bytes.NewReader(data)) })
+		if err != nil {
 			return
 		}
 		var buf bytes.Buffer

@@ -36,7 +36,8 @@ func (f *predictFlags) files(con *job.Console) (paths []string, err error) {
 		found := []string{path}
 		if job.IsFolder(path) {
 			var others []string
-			if found, others, err = imagefile.Find(path); err != nil {
+			found, others, err = imagefile.Find(path)
+			if err != nil {
 				return nil, err
 			}
 			warnUnknown(con, others)

@@ -80,7 +80,8 @@ func (t *training) read(ctx context.Context) (err error) {
 		f.Splice = new(job.Settle(t.Run, "splice", nil, 0))
 	case needsNormalizer(t.Network):
 		t.Show("splice", 0)
-		if transform, err = transformIn(ctx, t.Console, t.Network); err != nil {
+		transform, err = transformIn(ctx, t.Console, t.Network)
+		if err != nil {
 			return err
 		}
 	}
@@ -102,7 +103,8 @@ func (t *training) read(ctx context.Context) (err error) {
 // makeTransform does what --splice asks for.
 func (t *training) makeTransform(ctx context.Context) (err error) {
 	if t.flags.Splice != nil {
-		if t.transform, err = t.corpus.Normalizer(ctx, *t.flags.Splice); err != nil {
+		t.transform, err = t.corpus.Normalizer(ctx, *t.flags.Splice)
+		if err != nil {
 			return fmt.Errorf("--splice: %w", err)
 		}
 	}

@@ -14,7 +14,8 @@ func FuzzRead(f *testing.F) {
 	var stored [2][]byte
 	for i, name := range []string{MetricsFile, DescriptionFile} {
 		var err error
-		if stored[i], err = os.ReadFile(filepath.Join("testdata", "v1", name)); err != nil {
+		stored[i], err = os.ReadFile(filepath.Join("testdata", "v1", name))
+		if err != nil {
 			f.Fatal(err)
 		}
 	}

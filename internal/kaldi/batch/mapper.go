@@ -107,7 +107,8 @@ func (p *mapping) all(src Utterances) error {
 func (p *mapping) add(u *Utterance) (err error) {
 	p.dim = u.Features.Cols
 	if !p.whole {
-		for p.queue.push(u); err == nil && p.queue.frames >= p.large; {
+		p.queue.push(u)
+		for err == nil && p.queue.frames >= p.large {
 			err = p.runFrames(p.large)
 		}
 	} else if !p.lanes.add(u) {

@@ -107,7 +107,8 @@ func Pools(
 				return err
 			}
 			shape.Dim, shape.Form = u.Features.Cols, shape.Join(u.Form())
-			for q.push(u); q.frames >= size; {
+			q.push(u)
+			for q.frames >= size {
 				if !emit(size) {
 					return nil
 				}

@@ -62,7 +62,8 @@ func readTextInts(r *Reader, v *[]int32) error {
 		if c == '[' {
 			return errors.New(`found "[", which starts a posterior, a vector or a matrix, in place of bare integers`)
 		}
-		if *v, err = r.appendInt(*v); err != nil {
+		*v, err = r.appendInt(*v)
+		if err != nil {
 			return err
 		}
 	}

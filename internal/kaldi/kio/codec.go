@@ -126,7 +126,8 @@ func scalars[T any](read func(*Reader) (T, error), write func(*Writer, T)) *Code
 			if c, err := r.peekInLine(); err == nil && c == '\n' {
 				return errors.New("the line has no number")
 			}
-			if *v, err = read(r); err != nil {
+			*v, err = read(r)
+			if err != nil {
 				return err
 			}
 			c, err := r.peekInLine()

@@ -106,7 +106,8 @@ func (c *command) Read(p []byte) (int, error) {
 func (c *command) Write(p []byte) (int, error) {
 	n, err := c.pipe.Write(p)
 	if err != nil {
-		if err = c.wait(); err == nil {
+		err = c.wait()
+		if err == nil {
 			err = &CommandError{Err: errors.New("it ended before reading all of its input")}
 		}
 	}
@@ -121,7 +122,8 @@ func (c *command) wait() error {
 	c.waited = true
 	c.release()
 	_ = c.pipe.Close()
-	if err := c.cmd.Wait(); c.ctx.Err() != nil {
+	err := c.cmd.Wait()
+	if c.ctx.Err() != nil {
 		c.err = c.ctx.Err()
 	} else if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		c.err = &CommandError{err, c.stderr.lastLines()}

@@ -57,7 +57,8 @@ func (in *Input) open(n Name, env Env) (err error) {
 		return err
 	}
 	var plain bool
-	if in.r, plain, err = decode(in.r); err != nil {
+	in.r, plain, err = decode(in.r)
+	if err != nil {
 		return err
 	}
 	in.Seekable = plain && n.Kind == File && size >= 0
@@ -85,7 +86,8 @@ func PastEnd(offset, size int64) error {
 // OpenFile opens a file to read, and returns its size, or -1 if it is not a regular file.
 // Its errors leave out the path.
 func OpenFile(path string) (f *os.File, size int64, err error) {
-	if f, err = os.Open(path); err != nil {
+	f, err = os.Open(path)
+	if err != nil {
 		if errors.Is(err, fs.ErrNotExist) && strings.Contains(path, "|") {
 			return nil, 0, fmt.Errorf(`%w; if this is a command, end it with "|"`, withoutPath(err))
 		}
@@ -190,7 +192,8 @@ func ReadFrom(ctx context.Context, n Name, env Env, read func(*Reader) error) er
 	in, err := Open(ctx, n, env)
 	if err == nil {
 		defer in.Close()
-		if err = read(NewReader(in)); err == nil {
+		err = read(NewReader(in))
+		if err == nil {
 			err = in.Finish()
 		}
 	}

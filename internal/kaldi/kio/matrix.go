@@ -63,7 +63,8 @@ func (r *Reader) header(want string) (h header, err error) {
 	if c, _ := r.Peek(); c == 4 {
 		return h, fmt.Errorf("found an alignment, a posterior or a number in place of a %s", want)
 	}
-	if h.tag, err = r.Token(); err != nil {
+	h.tag, err = r.Token()
+	if err != nil {
 		return h, err
 	}
 	switch kind := kindOfTag(h.tag); {
@@ -78,7 +79,8 @@ func (r *Reader) header(want string) (h header, err error) {
 	case h.tag[0] == 'C':
 		err = r.compressedHeader(&h)
 	default:
-		if h.rows, err = r.count(); err == nil {
+		h.rows, err = r.count()
+		if err == nil {
 			h.cols, err = r.count()
 		}
 	}
@@ -164,7 +166,8 @@ func readText[F Real](r *Reader, m *Dense[F]) error {
 		}
 		if err == nil && c != '\n' && c != ';' && c != ']' {
 			var x float64
-			if x, err = r.textFloat(bits); err == nil {
+			x, err = r.textFloat(bits)
+			if err == nil {
 				err = checkValues(int64(len(m.Data) + 1))
 			}
 			if err == nil {

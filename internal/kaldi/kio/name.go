@@ -78,7 +78,8 @@ func ParseInput(name string) (n Name, err error) {
 	name = strings.Trim(name, Spaces)
 	if open := strings.LastIndexByte(name, '['); open > 0 && strings.HasSuffix(name, "]") {
 		if text := name[open+1 : len(name)-1]; strings.Contains(text, ":") {
-			if n.Range, err = parseRange(text); err != nil {
+			n.Range, err = parseRange(text)
+			if err != nil {
 				return n, err
 			}
 			name = strings.TrimRight(name[:open], Spaces)

@@ -264,7 +264,8 @@ func (r *Reader) IntList() ([]int32, error) {
 			return list, nil
 		}
 		var err error
-		if list, err = r.appendInt(list); err != nil {
+		list, err = r.appendInt(list)
+		if err != nil {
 			return nil, err
 		}
 	}

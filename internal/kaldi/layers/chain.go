@@ -114,7 +114,8 @@ func (c Chain) Snapshot(eng *kiln.Engine) (*nnet.Network, error) {
 		}
 		for i := range l.Nested {
 			var err error
-			if component.Nested[i], err = l.nested(i).Snapshot(eng); err != nil {
+			component.Nested[i], err = l.nested(i).Snapshot(eng)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -162,7 +162,8 @@ func writePoolWeights(w *kio.Writer, c *Component) {
 }
 
 func readUnits(d *decoder, c *Component) (err error) {
-	if c.VisibleType, err = d.Token(); err == nil {
+	c.VisibleType, err = d.Token()
+	if err == nil {
 		c.HiddenType, err = d.Token()
 	}
 	return err

@@ -19,7 +19,8 @@ func Load(ctx context.Context, name string, seed int, env kio.Env) (n *Network, 
 
 // LoadFrom is like [Load] for the contents of src, which may be gzipped.
 func LoadFrom(ctx context.Context, src io.Reader, seed int, env kio.Env) (n *Network, prototype bool, err error) {
-	if src, err = kio.Decode(src); err != nil {
+	src, err = kio.Decode(src)
+	if err != nil {
 		return nil, false, err
 	}
 	return newLoader(ctx, seed, env).either(kio.NewReader(src), true)

@@ -53,7 +53,8 @@ func (d *decoder) network() (*Network, error) {
 			return nil, err
 		}
 		c := k.defaults
-		if err = d.component(k, &c); err == nil {
+		err = d.component(k, &c)
+		if err == nil {
 			err = n.checkNext(&c)
 		}
 		if err != nil && opened && d.endsEarly(err) {

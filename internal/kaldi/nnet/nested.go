@@ -41,7 +41,8 @@ func numberedNested(countToken, itemToken string, from int) []field {
 	return custom(func(d *decoder, c *Component) error {
 		count, err := number(d, countToken)
 		for ; err == nil && count > 0; count-- {
-			if _, err = number(d, itemToken); err == nil {
+			_, err = number(d, itemToken)
+			if err == nil {
 				err = readNested(d, c)
 			}
 		}

@@ -30,7 +30,8 @@ func newBuilder[T any](ctx context.Context, spec readSpec, codec *kio.Codec[T], 
 	case spec.list:
 	case scan.in.Seekable:
 		var size int64
-		if b.file, size, err = kio.OpenFile(spec.name.Path); err != nil {
+		b.file, size, err = kio.OpenFile(spec.name.Path)
+		if err != nil {
 			_ = b.Close()
 			return nil, fmt.Errorf("%v: %w", spec.name, err)
 		}

@@ -110,7 +110,8 @@ func (ix *Index[T]) Rows(i int) (rows int, err error) {
 		}
 	}
 	err = ix.visit(i, func(r *kio.Reader, part kio.Range) (err error) {
-		if rows, err = countRows(r, ix.codec, part); err == nil {
+		rows, err = countRows(r, ix.codec, part)
+		if err == nil {
 			atomic.StoreInt32(&ix.entries[i].rows, int32(rows))
 		}
 		return err

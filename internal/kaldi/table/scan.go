@@ -51,7 +51,8 @@ func (s *scanner) nextEntry(read func() error) error {
 		err = fmt.Errorf("%v, after utterance %s: %w", s.spec.name, s.key, err)
 	default:
 		s.key = key
-		if err = read(); err == nil {
+		err = read()
+		if err == nil {
 			return nil
 		}
 		err = s.explain(err)
@@ -119,7 +120,8 @@ func (s *scanner) nextListed(visit func(kio.Name) error) error {
 		if err != nil {
 			return s.explain(err)
 		}
-		if err = visit(name); err == nil {
+		err = visit(name)
+		if err == nil {
 			return nil
 		}
 		if errors.Is(err, fs.ErrNotExist) && name.Kind == kio.File {

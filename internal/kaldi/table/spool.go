@@ -25,7 +25,8 @@ func (e spoolError) Unwrap() error { return e.err }
 
 func (s *spool) Write(p []byte) (n int, err error) {
 	if s.file == nil {
-		if s.file, err = os.CreateTemp(s.dir, "kiln-spool-"); err != nil {
+		s.file, err = os.CreateTemp(s.dir, "kiln-spool-")
+		if err != nil {
 			return 0, spoolError{err}
 		}
 		// Where an open file can be removed, not even a kill leaves it behind.

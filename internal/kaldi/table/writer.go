@@ -72,7 +72,8 @@ func (w *Writer[T]) createArchive() error {
 		return fmt.Errorf("the archive and its list are both named %s", name.Path)
 	}
 	w.path = name.Path
-	if w.archive, err = w.createSink(name, !w.spec.text); err == nil {
+	w.archive, err = w.createSink(name, !w.spec.text)
+	if err == nil {
 		w.list, err = w.createSink(list, false)
 	}
 	return err
@@ -128,7 +129,8 @@ func (w *Writer[T]) checkPlace(place string) error {
 
 // Write adds an entry. Any error is final, and later calls repeat it.
 func (w *Writer[T]) Write(key string, v *T) error {
-	if w.err = cmp.Or(w.err, w.ctx.Err(), kio.CheckKey(key)); w.err != nil {
+	w.err = cmp.Or(w.err, w.ctx.Err(), kio.CheckKey(key))
+	if w.err != nil {
 		return w.err
 	}
 	if err := w.write(key, v); err != nil {

@@ -38,18 +38,21 @@ func (t *trainer) examples(ctx context.Context) batch.Utterances {
 }
 
 func (p *pairer) all(ctx context.Context, yield func(*batch.Utterance, error) bool) (err error) {
-	if p.targets, err = table.OpenLookup(ctx, p.args[1], kio.Targets(kio.PosteriorForm), p.env); err != nil {
+	p.targets, err = table.OpenLookup(ctx, p.args[1], kio.Targets(kio.PosteriorForm), p.env)
+	if err != nil {
 		return targetsError(err)
 	}
 	defer p.targets.Close()
 	if p.frameWeights != "" {
-		if p.frames, err = table.OpenLookup(ctx, p.frameWeights, kio.Vectors, p.env); err != nil {
+		p.frames, err = table.OpenLookup(ctx, p.frameWeights, kio.Vectors, p.env)
+		if err != nil {
 			return about("--frame-weights", err)
 		}
 		defer p.frames.Close()
 	}
 	if p.uttWeights != "" {
-		if p.whole, err = table.OpenLookup(ctx, p.uttWeights, kio.Floats, p.env); err != nil {
+		p.whole, err = table.OpenLookup(ctx, p.uttWeights, kio.Floats, p.env)
+		if err != nil {
 			return about("--utt-weights", err)
 		}
 		defer p.whole.Close()

@@ -86,7 +86,8 @@ func (t *forwarder) shapeOutput(m *models) (func(kiln.Tensor) kiln.Tensor, error
 	var priors []float32
 	if t.counts != "" {
 		var err error
-		if priors, err = t.logPriors(last.Out); err != nil {
+		priors, err = t.logPriors(last.Out)
+		if err != nil {
 			return nil, fmt.Errorf("--class-frame-counts: %w", err)
 		}
 	}

@@ -26,7 +26,8 @@ func (s *session) readModels(transformName, modelName string) (*models, error) {
 	transform := &nnet.Network{}
 	if transformName != "" {
 		var err error
-		if transform, err = nnet.ReadFile(s.ctx, transformName, s.env); err != nil {
+		transform, err = nnet.ReadFile(s.ctx, transformName, s.env)
+		if err != nil {
 			return nil, fmt.Errorf("--feature-transform: %w", err)
 		}
 	}

@@ -73,7 +73,8 @@ func (t *trainer) shuffledEpoch(size, frames int) error {
 	}
 	defer master.Close()
 	for _, w := range workers {
-		if w.shared, err = master.Join(t.ctx, w.eng); err != nil {
+		w.shared, err = master.Join(t.ctx, w.eng)
+		if err != nil {
 			return err
 		}
 	}

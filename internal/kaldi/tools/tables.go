@@ -59,7 +59,8 @@ func (c copier[In, Out]) table(s *session) error {
 		return err
 	}
 	count, err := c.entries(s, r, w)
-	if err = cmp.Or(err, w.Close()); err != nil {
+	err = cmp.Or(err, w.Close())
+	if err != nil {
 		return err
 	}
 	s.logf(c.done, count)

@@ -66,7 +66,8 @@ func (t *totals) read(engines []*kiln.Engine) (all []sums, err error) {
 	all = make([]sums, len(t.vars))
 	for i, vars := range t.vars {
 		for kind, v := range vars {
-			if all[i][kind], err = total(engines, v); err != nil {
+			all[i][kind], err = total(engines, v)
+			if err != nil {
 				return nil, err
 			}
 		}

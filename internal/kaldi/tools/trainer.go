@@ -70,7 +70,8 @@ func (t *trainer) runWith(epoch func() error) func(*session) error {
 		if t.crossValidate != (len(s.args) == 3) {
 			return errUsage
 		}
-		if t.models, err = s.readModels(t.transformName, s.args[2]); err != nil {
+		t.models, err = s.readModels(t.transformName, s.args[2])
+		if err != nil {
 			return err
 		}
 		objective, err := layers.ParseObjective(t.objectiveName, t.model.Width(0))

@@ -48,7 +48,8 @@ func (c *call) triangle(x *ir.Node, plane ir.Shape, depth int) (sides [2]ir.Scal
 		}
 	}
 	for side := range sides {
-		switch sides[side] = in[0][side]; x.Op {
+		sides[side] = in[0][side]
+		switch x.Op {
 		case ir.OpCast:
 			sides[side] = in[0][side].Convert(x.In[0].DType, x.DType)
 		case ir.OpSelect:

@@ -20,7 +20,8 @@ func locate(model, name string) (folder, file string, err error) {
 	named, _ := filepath.Split(model) // Dir would drop a ".." that follows a link
 	paths := []string{named + ".", named + filepath.Clean(name), model}
 	for i := range paths {
-		if paths[i], err = resolve(paths[i]); err != nil {
+		paths[i], err = resolve(paths[i])
+		if err != nil {
 			return "", "", err
 		}
 	}

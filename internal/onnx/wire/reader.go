@@ -69,7 +69,8 @@ func (r *reader) ended() bool {
 // fields yields the fields of a message, and passes over the bytes that the caller leaves.
 func (r *reader) fields(message field) iter.Seq[field] {
 	return func(yield func(field) bool) {
-		for r.length(message); r.at < message.end && r.err == nil && (message.number != 0 || !r.ended()); {
+		r.length(message)
+		for r.at < message.end && r.err == nil && (message.number != 0 || !r.ended()) {
 			number, typ := protowire.DecodeTag(r.number(varint, message))
 			f, length := field{number: int(number), typ: typ}, uint64(0)
 			if typ == protowire.BytesType {
@@ -168,7 +169,8 @@ func (r *reader) numbers(f field, typ protowire.Type) iter.Seq[uint64] {
 			yield(f.bits)
 			return
 		}
-		for r.length(f); r.at < f.end; {
+		r.length(f)
+		for r.at < f.end {
 			bits := r.number(typ, f)
 			if r.err != nil || !yield(bits) {
 				return

@@ -14,7 +14,8 @@ var kept []byte
 func TestBounded(t *testing.T) {
 	for most, want := range map[int]bool{0: true, 8 << 20: false} {
 		w := &witness{TB: t}
-		if Bounded(w, most, func() { kept = make([]byte, 8<<20) }); w.failed != want {
+		Bounded(w, most, func() { kept = make([]byte, 8<<20) })
+		if w.failed != want {
 			t.Errorf("%d bytes under a bound of %d: failed is %v", len(kept), most, w.failed)
 		}
 	}

@@ -41,7 +41,8 @@ func request(ctx context.Context, p *kiln.Program, x []float32, rows, cancelled 
 		go cancel()
 	}
 	out, err := p.Run(ctx, kiln.NewArray(x, rows, len(x)/rows))
-	if clear(x); err != nil {
+	clear(x)
+	if err != nil {
 		return nil, err
 	}
 	if cancelled == beforeReading {
