@@ -10,6 +10,7 @@ linters:
     - copyloopvar
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -25,6 +26,9 @@ linters:
       disabled-checks:
         - captLocal # Matrices and their sizes are A, B, M, N, K.
         - ifElseChain
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -151,7 +151,9 @@ func (a *Array) Cast(d DType) *Array {
 	if err != nil {
 		return &Array{err: err}
 	}
-	return &Array{typ: ir.Type{DType: ir.DType(d), Shape: a.typ.Shape}, host: ir.ConvertData(data, a.typ.DType, ir.DType(d))}
+	return &Array{
+		typ: ir.Type{DType: ir.DType(d), Shape: a.typ.Shape}, host: ir.ConvertData(data, a.typ.DType, ir.DType(d)),
+	}
 }
 
 // Free releases an array that is on a device, once the runs queued so far are done with it.

@@ -47,7 +47,8 @@ func (b Bucket) length(in []*Array) (int, error) {
 		case i < 0 || i >= len(in) || axis < 0 || axis >= len(in[i].typ.Shape):
 			return 0, fmt.Errorf("there is no input %d with an axis %d", i, axis)
 		case length >= 0 && in[i].typ.Shape[axis] != length:
-			return 0, fmt.Errorf("input %d is %v, and its axis %d should have length %d like the others", i, in[i].typ, axis, length)
+			return 0, fmt.Errorf("input %d is %v, and its axis %d should have length %d like the others",
+				i, in[i].typ, axis, length)
 		default:
 			length = in[i].typ.Shape[axis]
 		}
@@ -99,8 +100,10 @@ func (p *Program) padded(ctx context.Context, in []*Array, sizes []int) (_ []*Ar
 func (p *Program) trim(ctx context.Context, out []*Array, lengths []int) (err error) {
 	for number, b := range p.config.buckets {
 		for i, axis := range b.Results {
-			if i < 0 || i >= len(out) || axis < 0 || axis >= len(out[i].typ.Shape) || out[i].typ.Shape[axis] != b.size(lengths[number]) {
-				return fmt.Errorf("%s: bucket %d: there is no result %d whose axis %d has its length", p.site.Pos(), number, i, axis)
+			if i < 0 || i >= len(out) || axis < 0 || axis >= len(out[i].typ.Shape) ||
+				out[i].typ.Shape[axis] != b.size(lengths[number]) {
+				return fmt.Errorf("%s: bucket %d: there is no result %d whose axis %d has its length",
+					p.site.Pos(), number, i, axis)
 			}
 			out[i], err = out[i].resized(ctx, axis, lengths[number])
 			if err != nil {

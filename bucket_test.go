@@ -45,7 +45,8 @@ func TestPrepareCompilesEveryBucket(t *testing.T) {
 	for rows := range 13 {
 		for columns := range 13 {
 			out := enginetest.Call(t, p, kiln.NewArray(make([]float32, rows*columns), rows, columns))
-			enginetest.Near(t, "the result", out[0], kiln.NewArray(slices.Repeat([]float32{1}, rows*columns), rows, columns), 0)
+			enginetest.Near(t, "the result", out[0],
+				kiln.NewArray(slices.Repeat([]float32{1}, rows*columns), rows, columns), 0)
 			holds(t, out[1], float64(rows), float64(columns))
 		}
 	}

@@ -46,9 +46,8 @@ func (g *Graph) Check(ok Tensor, message string) {
 	if ok.DType() != Bool {
 		g.Fail("Check of %v: it takes a bool tensor", ok.n.Type)
 	}
-	g.checks = append(g.checks, check{failed: ok.node().Not(), site: g.b.Here(), describe: func(_ int64, where string) string {
-		return message + where
-	}})
+	describe := func(_ int64, where string) string { return message + where }
+	g.checks = append(g.checks, check{failed: ok.node().Not(), site: g.b.Here(), describe: describe})
 }
 
 // checkIndex makes a run fail if an index lies outside an axis of the given length.

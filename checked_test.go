@@ -38,7 +38,8 @@ func TestCheckedNamesWhatMadeAnInfinity(t *testing.T) {
 			_, err := p.Run(t.Context(), kiln.NewArray([]float32{0, 1000}))
 			switch {
 			case c.want == "" && err == nil:
-			case c.want == "" || err == nil || !strings.Contains(err.Error(), c.want) || !strings.HasPrefix(err.Error(), "checked_test.go"):
+			case c.want == "" || err == nil || !strings.Contains(err.Error(), c.want) ||
+				!strings.HasPrefix(err.Error(), "checked_test.go"):
 				t.Errorf("got %v, want %q", err, c.want)
 			}
 		}

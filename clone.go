@@ -31,7 +31,8 @@ func (c cloner) replace(x reflect.Value) {
 	case reflect.Struct:
 		for i := range x.NumField() {
 			field := x.Type().Field(i)
-			if promoted := field.Anonymous && field.Type.Kind() == reflect.Struct; (field.IsExported() || promoted) && field.Tag.Get("kiln") != "-" {
+			promoted := field.Anonymous && field.Type.Kind() == reflect.Struct
+			if (field.IsExported() || promoted) && field.Tag.Get("kiln") != "-" {
 				c.replace(x.Field(i))
 			}
 		}
@@ -67,7 +68,9 @@ func (c cloner) duplicate(x reflect.Value) {
 	switch {
 	case x.Type() == varType:
 		v := x.Interface().(*Var)
-		twin := &Var{typ: v.typ, order: v.order, init: Init{source: v}, param: v.param, optional: v.optional, site: v.site}
+		twin := &Var{
+			typ: v.typ, order: v.order, init: Init{source: v}, param: v.param, optional: v.optional, site: v.site,
+		}
 		twin.ir = &ir.Var{Name: "a clone of " + v.describe(), Type: v.ir.Type}
 		c[key] = reflect.ValueOf(twin)
 	case x.Type() == varSetType:

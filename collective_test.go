@@ -46,7 +46,9 @@ func (p *twin) eachGradient() kiln.Mode {
 
 func TestGradientsAreSummedInOrderAndBesideTheBackwardPass(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
-		model := nn.Sequential{nn.NewConv2d(2, 3, 3), nn.Tanh, nn.Flatten{}, nn.NewLinear(12, 7), nn.Tanh, nn.NewLinear(7, 5)}
+		model := nn.Sequential{
+			nn.NewConv2d(2, 3, 3), nn.Tanh, nn.Flatten{}, nn.NewLinear(12, 7), nn.Tanh, nn.NewLinear(7, 5),
+		}
 		step := func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
 			x := g.Arange(kiln.Float32, 64).Sin().Reshape(2, 2, 4, 4)
 			grads := kiln.Grad(model.Forward(x).Square().Sum(), kiln.Vars(model))

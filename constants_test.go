@@ -12,7 +12,8 @@ import (
 
 func normalisedModel() (nn.Sequential, kiln.Step) {
 	model := nn.Sequential{
-		nn.NewConv2d(3, 8, 3), nn.NewBatchNorm(8), nn.ReLU, nn.NewConv2d(8, 4, 2, nn.NoBias(), nn.Groups(2)), nn.NewBatchNorm(4),
+		nn.NewConv2d(3, 8, 3), nn.NewBatchNorm(8), nn.ReLU, nn.NewConv2d(8, 4, 2, nn.NoBias(), nn.Groups(2)),
+		nn.NewBatchNorm(4),
 		nn.Flatten{}, nn.NewLinear(16, 6), nn.NewBatchNorm(6), nn.Tanh,
 	}
 	return model, func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{model.Forward(in[0])} }
@@ -62,7 +63,9 @@ func TestFoldedWeightsFollowEveryChange(t *testing.T) {
 func TestProgramsShareFoldedWeightsAndFreeThem(t *testing.T) {
 	eng := et.Open(t, "cpu")
 	model := nn.Sequential{nn.NewLinear(512, 512), nn.NewBatchNorm(512)}
-	p := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{model.Forward(in[0])} })
+	p := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{model.Forward(in[0])}
+	})
 	for rows := 1; rows <= 5; rows++ {
 		et.Call(t, p, et.Random(1, rows, 512))
 	}

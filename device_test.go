@@ -40,7 +40,8 @@ func autoTakes(t *testing.T, want string) string {
 }
 
 func TestAutoPassesOverAnUnusableGPU(t *testing.T) {
-	if sim.Inside(t, sim.Devices(sim.Device{Busy: true}, sim.Device{Name: "Second"}), sim.Option("KILN_CLAIMS="+t.TempDir())) {
+	if sim.Inside(t, sim.Devices(sim.Device{Busy: true}, sim.Device{Name: "Second"}),
+		sim.Option("KILN_CLAIMS="+t.TempDir())) {
 		contains(t, autoTakes(t, "cuda:1"), "exclusive", "Second")
 	}
 }

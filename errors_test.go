@@ -36,7 +36,8 @@ func TestMisuseNamesTheOpTheShapesAndTheLine(t *testing.T) {
 		{nextLine(),
 			func(x kiln.Tensor) { x.Add(kiln.Tensor{}) }, []string{"Add", "zero Tensor"}},
 		{nextLine(),
-			func(x kiln.Tensor) { nn.Sequential{nn.NewLinear(4, 5)}.Forward(x) }, []string{"nn.Linear", "f32[2 3]", "f32[5 4]"}},
+			func(x kiln.Tensor) { nn.Sequential{nn.NewLinear(4, 5)}.Forward(x) },
+			[]string{"nn.Linear", "f32[2 3]", "f32[5 4]"}},
 		{nextLine(),
 			func(x kiln.Tensor) { x.Graph().Assign(w, x) }, []string{"Assign", "f32[2 3]", "f32[2]"}},
 		{nextLine(),
@@ -68,7 +69,9 @@ func TestMisuseNamesTheOpTheShapesAndTheLine(t *testing.T) {
 			c.misuse(in[0])
 			return in
 		})
-		t.Run(c.want[0], func(t *testing.T) { fails(t, attempt(p, enginetest.Random(1, 2, 3)), append(c.want, c.line)...) })
+		t.Run(c.want[0], func(t *testing.T) {
+			fails(t, attempt(p, enginetest.Random(1, 2, 3)), append(c.want, c.line)...)
+		})
 	}
 }
 
@@ -86,7 +89,8 @@ func TestFailedTraceChangesNothing(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 		fails(t, attempt(p), "index out of range")
-		fails(t, attempt(eng.Compile(unary(func(kiln.Tensor) kiln.Tensor { return kiln.Tensor{} })), vector(1)), "result 0")
+		fails(t, attempt(eng.Compile(unary(func(kiln.Tensor) kiln.Tensor { return kiln.Tensor{} })), vector(1)),
+			"result 0")
 		holds(t, enginetest.Call(t, p, vector(1, 1))[0], 2, 3)
 	})
 }
@@ -129,7 +133,8 @@ func TestBadDataHoldsBackItsUpdate(t *testing.T) {
 		if bad.Index[0] != 2 || bad.Held != 1 {
 			t.Errorf("the index is %v, and %d runs were held", bad.Index, bad.Held)
 		}
-		fails(t, dataError(t, attempt(c.step, kiln.NewArray([]float32{1, 2, 3, nan, 5, 6, 7, 8}, 4, 2), goodLabels)), "the loss is NaN")
+		fails(t, dataError(t, attempt(c.step, kiln.NewArray([]float32{1, 2, 3, nan, 5, 6, 7, 8}, 4, 2), goodLabels)),
+			"the loss is NaN")
 		if after := snapshot(t, eng, c.state); !slices.Equal(after, before) {
 			t.Errorf("%v became %v", before, after)
 		}

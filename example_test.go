@@ -95,6 +95,7 @@ func ExampleDataError() {
 	// Output: drop row 2
 }
 
+//nolint:lll // A line of output cannot be wrapped.
 func ExampleEngine_Load() {
 	eng, err := kiln.Open("cpu")
 	if err != nil {

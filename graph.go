@@ -65,7 +65,10 @@ func (g *Graph) With(part func(), changes ...Mode) {
 // checkLive stops whatever uses a graph, or one of its tensors, after the step's function has returned.
 func (g *Graph) checkLive() {
 	if g.ended {
-		panic(&ir.Error{Site: caller(), Text: "the tensor or graph is of a trace that has ended: it lasts only as long as the call that made it"})
+		panic(&ir.Error{
+			Site: caller(),
+			Text: "the tensor or graph is of a trace that has ended: it lasts only as long as the call that made it",
+		})
 	}
 }
 
@@ -153,7 +156,8 @@ func (g *Graph) Normal(shape ...int) Tensor {
 // draw returns a generator's key that no other part of the trace has, nor any other step of a loop, and its counter.
 func (g *Graph) draw() (key, step *ir.Node) {
 	g.streams++
-	key = g.Read(g.engine.key).Add(g.engine.rankKey).n.Add(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(uint64(g.streams)))}))
+	key = g.Read(g.engine.key).Add(g.engine.rankKey).n
+	key = key.Add(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(uint64(g.streams)))}))
 	for depth, loop := range g.loops {
 		at := loop.Slice(g.b.Iota(ir.I64, ir.Shape{loop.Steps}, 0))
 		key = key.Add(at.Mul(g.b.Const(ir.I64, ir.Scalar{I: int64(mix(^uint64(depth)) | 1)})))

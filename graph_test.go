@@ -121,7 +121,9 @@ func TestPrecisionAppliesToAPartAndItsGradient(t *testing.T) {
 			var coarse kiln.Tensor
 			g.With(func() { coarse = x.MatMul(x) }, kiln.WithPrecision(kiln.BF16))
 			exact := x.MatMul(x)
-			return tensors{coarse.Mean(), kiln.Grad(coarse.Sum(), x)[0].Mean(), exact.Mean(), kiln.Grad(exact.Sum(), x)[0].Mean()}
+			return tensors{
+				coarse.Mean(), kiln.Grad(coarse.Sum(), x)[0].Mean(), exact.Mean(), kiln.Grad(exact.Sum(), x)[0].Mean(),
+			}
 		}, arrays(kiln.NewArray(slices.Repeat([]float32{fine}, n*n), n, n)))
 		holds(t, out[0], n)
 		holds(t, out[1], 2*n)

@@ -108,7 +108,8 @@ func TestKeepMisuse(t *testing.T) {
 		"two tensors are kept": func(x kiln.Tensor) { x.Keep("x"); x.Neg().Keep("x") },
 		"never taken":          func(x kiln.Tensor) { x.KeepGrad("x") },
 	} {
-		fails(t, attempt(eng.Compile(unary(func(x kiln.Tensor) kiln.Tensor { mark(x); return x })), vector(1)), want, `"x"`)
+		fails(t, attempt(eng.Compile(unary(func(x kiln.Tensor) kiln.Tensor { mark(x); return x })), vector(1)), want,
+			`"x"`)
 	}
 }
 

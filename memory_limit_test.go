@@ -20,7 +20,8 @@ func TestTooLargeForMemoryIsAnError(t *testing.T) {
 	for _, device := range []string{"ref", "cpu"} {
 		eng := enginetest.Open(t, device)
 		for name, step := range steps {
-			if _, err := eng.Compile(step).Run(t.Context(), kiln.Scalar(float32(1))); err == nil || !strings.Contains(err.Error(), "out of memory") {
+			if _, err := eng.Compile(step).Run(t.Context(), kiln.Scalar(float32(1))); err == nil ||
+				!strings.Contains(err.Error(), "out of memory") {
 				t.Errorf("%s on %s gave %v", name, device, err)
 			}
 		}

@@ -52,7 +52,8 @@ func (op *Op) Apply(like []Tensor, in ...Tensor) []Tensor {
 	case !onGPU && op.Compute != nil:
 		return tensorsOf(g.b.Apply(&hostCall{call}, call.out, nodesOf(in)...))
 	case op.Compose == nil:
-		g.Fail("%s cannot run on %s: it needs Launch for a GPU, Compute for any other device, or Compose", op.Name, g.engine.Device())
+		g.Fail("%s cannot run on %s: it needs Launch for a GPU, Compute for any other device, or Compose",
+			op.Name, g.engine.Device())
 	}
 	out := call.Expand(nodesOf(in))
 	if op.Grad == nil {
@@ -76,7 +77,8 @@ func (c *opCall) Expand(in []*ir.Node) []*ir.Node {
 	out := nodesOf(c.op.Compose(tensorsOf(in)...))
 	for i := range max(len(out), len(c.out)) {
 		if i >= min(len(out), len(c.out)) || !out[i].Same(c.out[i]) {
-			panic(&ir.Error{Site: caller(), Text: fmt.Sprintf("%s: Compose returned %v, and the results are %v", c.op.Name, ir.Types(out), c.out)})
+			text := fmt.Sprintf("%s: Compose returned %v, and the results are %v", c.op.Name, ir.Types(out), c.out)
+			panic(&ir.Error{Site: caller(), Text: text})
 		}
 	}
 	return out

@@ -108,7 +108,9 @@ func TestStepRunsThoughItsCaptureFails(t *testing.T) {
 	for name, c := range map[string]struct{ failures, warnings int }{"once": {1, 0}, "always": {1000, 1}} {
 		t.Run(name, func(t *testing.T) {
 			var log bytes.Buffer
-			eng, waiting, failures := enginetest.Open(t, "cuda", kiln.Logger(slog.New(slog.NewTextHandler(&log, nil)))), powers, 0
+			eng := enginetest.Open(t, "cuda", kiln.Logger(slog.New(slog.NewTextHandler(&log, nil))))
+			waiting := powers
+			failures := 0
 			waiting.Launch = func(s *cuda.Stream, in, out []kiln.DeviceTensor) error {
 				if err := powers.Launch(s, in, out); err != nil || failures == c.failures {
 					return err
@@ -124,7 +126,8 @@ func TestStepRunsThoughItsCaptureFails(t *testing.T) {
 				holds(t, enginetest.Call(t, p, vector(float32(i), 1))[0], float64(i*i), 1)
 			}
 			if warnings := strings.Count(log.String(), "cannot be captured"); failures == 0 || warnings != c.warnings {
-				t.Errorf("%d captures failed, with %d warnings; want some, with %d:\n%s", failures, warnings, c.warnings, &log)
+				t.Errorf("%d captures failed, with %d warnings; want some, with %d:\n%s",
+					failures, warnings, c.warnings, &log)
 			}
 		})
 	}
@@ -151,7 +154,9 @@ func TestOpMisuse(t *testing.T) {
 			"cannot run on " + eng.Device(): {},
 			"has no gradient":               {Launch: powers.Launch, Compute: powers.Compute},
 			"Compose returned [f32[2]]":     {Compose: func(in ...kiln.Tensor) tensors { return in }},
-			"0 tensors for 1 inputs":        {Compose: powers.Compose, Grad: func(_, _, _ tensors) tensors { return nil }},
+			"0 tensors for 1 inputs": {
+				Compose: powers.Compose, Grad: func(_, _, _ tensors) tensors { return nil },
+			},
 		} {
 			op.Name = "Mine"
 			fails(t, attempt(eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) tensors {

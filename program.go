@@ -61,7 +61,8 @@ func (p *Program) Run(ctx context.Context, in ...*Array) ([]*Array, error) {
 
 func (p *Program) run(ctx context.Context, state *State, in []*Array) ([]*Array, error) {
 	if p.config.onDevice && p.config.trims() {
-		return nil, errors.New("a Bucket cuts results back on the host, so it cannot have Results together with OnDevice")
+		return nil, errors.New("a Bucket cuts results back on the host, " +
+			"so it cannot have Results together with OnDevice")
 	}
 	in, lengths, err := p.padded(ctx, in, nil)
 	if err != nil {
@@ -176,7 +177,8 @@ func (p *Program) Close() {
 // acquire returns the variant for some inputs, compiling it if need be. The caller must release it.
 func (p *Program) acquire(ctx context.Context, state *State, in []*Array) (*compiled, error) {
 	fits := func(c *compiled) bool {
-		return !p.config.eager && slices.EqualFunc(c.inputs, in, func(t ir.Type, a *Array) bool { return t.Same(a.typ) })
+		same := func(t ir.Type, a *Array) bool { return t.Same(a.typ) }
+		return !p.config.eager && slices.EqualFunc(c.inputs, in, same)
 	}
 	if c := p.find(fits); c != nil {
 		return c, nil

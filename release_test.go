@@ -29,7 +29,8 @@ func TestReleasedVariableStartsAnew(t *testing.T) {
 func TestReleaseFreesAWeightAndItsNarrowCopy(t *testing.T) {
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		w := kiln.NewParam(kiln.Float32, kiln.Constant(1), 64, 256)
-		p := eng.Compile(unary(func(x kiln.Tensor) kiln.Tensor { return x.MatMul(w).Mean() }), kiln.WithPrecision(kiln.BF16))
+		p := eng.Compile(unary(func(x kiln.Tensor) kiln.Tensor { return x.MatMul(w).Mean() }),
+			kiln.WithPrecision(kiln.BF16))
 		x := kiln.NewArray(append(make([]float32, 63), 2), 1, 64)
 		want := int64(64 * 256 * 4)
 		if eng.GPU() != nil {

@@ -63,7 +63,11 @@ func TestScanMisuse(t *testing.T) {
 		{"at least 1", func(x T) T { return loop(tensors{x}, tensors{x.Slice(0, 0, 0)}, same) }},
 		{"axis 0", func(x T) T { return loop(tensors{x}, tensors{x.Sum()}, same) }},
 		{"zero Tensor", func(x T) T { return loop(tensors{{}}, tensors{x}, same) }},
-		{"into [f32[3 2]]", func(x T) T { return loop(tensors{x}, tensors{x}, func(s tensors) tensors { return tensors{s[0].T()} }) }},
+		{
+			"into [f32[3 2]]", func(x T) T {
+				return loop(tensors{x}, tensors{x}, func(s tensors) tensors { return tensors{s[0].T()} })
+			},
+		},
 		{"into []", func(x T) T { return loop(tensors{x}, tensors{x}, func(tensors) tensors { return nil }) }},
 		{"inside the body", inBody(func(row T) { row.Graph().Assign(w, row) })},
 		{"inside the body", inBody(func(row T) { row.Keep("row") })},

@@ -19,7 +19,9 @@ var moduleFolder = func() string {
 }()
 
 // libraries are the packages that make nodes on a user's behalf. They also loop through the standard slices.
-var libraries = []string{"", "/dist", "/nn", "/nn/models", "/optim", "/data", "/train", "/internal/compiler/ir", "/internal/compiler/grad"}
+var libraries = []string{
+	"", "/dist", "/nn", "/nn/models", "/optim", "/data", "/train", "/internal/compiler/ir", "/internal/compiler/grad",
+}
 
 // frame is what matters of one entry on the call stack.
 type frame struct {
@@ -41,9 +43,11 @@ func frameAt(pc uintptr) frame {
 	pkg, name, _ := strings.Cut(name, ".")
 	// A closure is named for whichever function its maker was inlined into, so both its name and its file count.
 	folder, inModule := strings.CutPrefix(path.Dir(found.File), moduleFolder)
-	f.library = ours && slices.Contains(libraries, pkg) || inModule && slices.Contains(libraries, folder) || pkg == "slices"
+	f.library = ours && slices.Contains(libraries, pkg) ||
+		inModule && slices.Contains(libraries, folder) || pkg == "slices"
 	f.library = f.library && !strings.HasSuffix(found.File, "_test.go")
-	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "", "maxPool.", "MaxPool.").Replace(name)
+	name = strings.NewReplacer("(*", "", ")", "", "[...]", "", "Tensor.", "", "-fm", "",
+		"maxPool.", "MaxPool.").Replace(name)
 	last := name[strings.LastIndex(name, ".")+1:]
 	exported := last != "" && unicode.IsUpper(rune(last[0])) && unicode.IsUpper(rune(name[0]))
 	container := pkg == "/nn/models" || strings.HasPrefix(name, "Sequential.") || strings.HasPrefix(name, "Func.")

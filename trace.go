@@ -18,7 +18,9 @@ type recording struct {
 }
 
 // record calls the program's function on inputs of the given types. An eager program also gives their values.
-func (p *Program) record(ctx context.Context, types []ir.Type, state *State, arrays []*Array) (_ *recording, err error) {
+func (p *Program) record(
+	ctx context.Context, types []ir.Type, state *State, arrays []*Array,
+) (_ *recording, err error) {
 	select {
 	case p.tracing <- struct{}{}:
 		defer func() { <-p.tracing }()

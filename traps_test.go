@@ -70,7 +70,8 @@ func TestTrapRandomNumbersDifferAtEachUseAndRun(t *testing.T) {
 func TestTrapResultDoesNotAliasAVariable(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		v := param(1, 2)
-		read := enginetest.Run(t, eng, func(g *kiln.Graph, _ ...kiln.Tensor) tensors { return tensors{g.Read(v)} }, nil, kiln.OnDevice())[0]
+		read := enginetest.Run(t, eng, func(g *kiln.Graph, _ ...kiln.Tensor) tensors { return tensors{g.Read(v)} }, nil,
+			kiln.OnDevice())[0]
 		got := get(t, eng, v)
 		enginetest.Run(t, eng, accumulateInto(v), arrays(vector(1, 1)))
 		holds(t, read, 1, 2)
@@ -115,10 +116,12 @@ func TestTrapLeftoversOfAnEarlierTraceFail(t *testing.T) {
 		"graph's mode":  func(kiln.Tensor) { old.Graph().With(func() {}, kiln.Training()) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			fails(t, attempt(eng.Compile(unary(func(x kiln.Tensor) kiln.Tensor { use(x); return x })), vector(1, 2)), "traps_test.go:", "trace")
+			fails(t, attempt(eng.Compile(unary(func(x kiln.Tensor) kiln.Tensor { use(x); return x })), vector(1, 2)),
+				"traps_test.go:", "trace")
 		})
 	}
-	fails(t, attempt(eng.Compile(unary(func(kiln.Tensor) kiln.Tensor { return old })), vector(1, 2)), "not a tensor of this trace")
+	fails(t, attempt(eng.Compile(unary(func(kiln.Tensor) kiln.Tensor { return old })), vector(1, 2)),
+		"not a tensor of this trace")
 }
 
 func TestTrapStepMayUseItsEngine(t *testing.T) {

@@ -126,8 +126,8 @@ func holdsNoVars(t reflect.Type) bool {
 }
 
 var handleTypes = []reflect.Type{
-	reflect.TypeFor[*Engine](), reflect.TypeFor[*Program](), reflect.TypeFor[*Array](), reflect.TypeFor[Tensor]().Field(0).Type,
-	reflect.TypeFor[*Graph](),
+	reflect.TypeFor[*Engine](), reflect.TypeFor[*Program](), reflect.TypeFor[*Array](),
+	reflect.TypeFor[Tensor]().Field(0).Type, reflect.TypeFor[*Graph](),
 }
 
 type varWalk struct {

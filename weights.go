@@ -36,7 +36,9 @@ func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	tensors := make([]safetensors.Tensor, vars.Len())
 	for i, entry := range vars.entries {
 		t := entry.v.typ
-		tensors[i] = safetensors.Tensor{Name: entry.names[0], DType: safetensors.TypeNames[t.DType], Shape: t.Shape, Data: data[i]}
+		tensors[i] = safetensors.Tensor{
+			Name: entry.names[0], DType: safetensors.TypeNames[t.DType], Shape: t.Shape, Data: data[i],
+		}
 	}
 	return safetensors.Write(w, tensors, map[string]string{"format": "pt", versionKey: weightsVersion})
 }
@@ -53,8 +55,8 @@ func checkNoneUnseen(vars *VarSet) error {
 }
 
 func unseenText(v *Var) string {
-	return fmt.Sprintf("the model uses the parameter %v made at %s, which Vars has not found; hold it in an exported field, not only in a closure",
-		v.typ, v.site.Pos())
+	return fmt.Sprintf("the model uses the parameter %v made at %s, which Vars has not found; "+
+		"hold it in an exported field, not only in a closure", v.typ, v.site.Pos())
 }
 
 // A LoadOption changes what [Engine.Load] accepts.

@@ -30,7 +30,9 @@ func saved(t *testing.T, eng *kiln.Engine, model any) *bytes.Reader {
 var version1 []byte
 
 func everyType(init kiln.Init) named {
-	model := named{"scalar": kiln.NewParam(kiln.Float32, kiln.Init{}), "empty": kiln.NewParam(kiln.Float32, kiln.Init{}, 0, 3)}
+	model := named{
+		"scalar": kiln.NewParam(kiln.Float32, kiln.Init{}), "empty": kiln.NewParam(kiln.Float32, kiln.Init{}, 0, 3),
+	}
 	for d := kiln.Bool; d <= kiln.Float64; d++ {
 		model["matrix."+d.String()] = kiln.NewBuffer(d, init, 2, 3)
 	}
@@ -39,7 +41,9 @@ func everyType(init kiln.Init) named {
 
 func TestEveryTypeIsSavedAndLoaded(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
-		for _, file := range []io.Reader{bytes.NewReader(version1), saved(t, eng, everyType(kiln.Values(vector(1, 0, 3, 4, 5, 6))))} {
+		for _, file := range []io.Reader{
+			bytes.NewReader(version1), saved(t, eng, everyType(kiln.Values(vector(1, 0, 3, 4, 5, 6)))),
+		} {
 			model := everyType(kiln.Init{})
 			must(t, eng.Load(file, kiln.Vars(model)))
 			holds(t, get(t, eng, model["matrix.bool"]), 1, 0, 1, 1, 1, 1)
@@ -75,9 +79,13 @@ func TestSaveReturnsTheWritersError(t *testing.T) {
 func TestLoadListsEveryMismatch(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		file := named{"fits": param(7), "long": param(1, 2), "float": param(1), "x": param(1), "y": param(1)}
-		model := named{"fits": param(0), "long": param(0), "float": kiln.NewBuffer(kiln.Int32, kiln.Init{}, 1), "a": param(3), "b": param(3)}
+		model := named{
+			"fits": param(0), "long": param(0), "float": kiln.NewBuffer(kiln.Int32, kiln.Init{}, 1),
+			"a": param(3), "b": param(3),
+		}
 		load := func(opts ...kiln.LoadOption) error { return eng.Load(saved(t, eng, file), kiln.Vars(model), opts...) }
-		fails(t, load(), "missing: a, b", "extra: x, y", "long is f32[2] in the file but f32[1] in the model", "float is f32[1]")
+		fails(t, load(), "missing: a, b", "extra: x, y", "long is f32[2] in the file but f32[1] in the model",
+			"float is f32[1]")
 		fails(t, load(kiln.AllowMissing(), kiln.AllowExtra()), "misshapen")
 		delete(model, "long")
 		delete(model, "float")
@@ -146,7 +154,8 @@ func TestRandomStateContinuesARun(t *testing.T) {
 		enginetest.Run(t, eng, noise, nil)
 		other := enginetest.Open(t, "cpu", kiln.Seed(99))
 		must(t, other.Load(saved(t, eng, eng.RandomState()), other.RandomState()))
-		enginetest.Near(t, "the next draw", enginetest.Run(t, other, noise, nil)[0], enginetest.Run(t, eng, noise, nil)[0], 0)
+		enginetest.Near(t, "the next draw", enginetest.Run(t, other, noise, nil)[0],
+			enginetest.Run(t, eng, noise, nil)[0], 0)
 	})
 }
 

@@ -72,7 +72,8 @@ func (n Normalize) Forward(x kiln.Tensor) kiln.Tensor {
 	g := imageGraph("Normalize", x)
 	perChannel := func(name string, values []float64) kiln.Tensor {
 		if len(values) != 1 && len(values) != x.Dim(1) {
-			g.Fail("Normalize of %v%v: %s has %d values, for %d channels", x.DType(), x.Shape(), name, len(values), x.Dim(1))
+			g.Fail("Normalize of %v%v: %s has %d values, for %d channels",
+				x.DType(), x.Shape(), name, len(values), x.Dim(1))
 		}
 		return g.Const(kiln.NewArray(values, len(values), 1, 1).Cast(kiln.Float32))
 	}

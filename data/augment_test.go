@@ -96,7 +96,8 @@ func TestErase(t *testing.T) {
 
 func TestAugmentingOnlyInTraining(t *testing.T) {
 	layers := nn.Sequential{data.RandomCrop(2), data.RandomFlip(1), data.RandomErase(1)}
-	if counts := outcomes(t, enginetest.Open(t, "cpu"), layers, kiln.Inference()); counts[string(picture(numbered))] != copies {
+	counts := outcomes(t, enginetest.Open(t, "cpu"), layers, kiln.Inference())
+	if counts[string(picture(numbered))] != copies {
 		t.Errorf("%d different images came out", len(counts))
 	}
 }
@@ -105,8 +106,11 @@ func TestNormalize(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		layer := data.Normalize{Mean: []float64{0.2, 1}, Deviation: []float64{0.5}}
 		want := kiln.NewArray([]float32{-0.4, 0, -1.2, 0}, 1, 2, 1, 2)
-		for _, in := range []*kiln.Array{kiln.NewArray([]uint8{0, 51, 102, 255}, 1, 2, 1, 2), kiln.NewArray([]float64{0, 0.2, 0.4, 1}, 1, 2, 1, 2)} {
-			enginetest.Near(t, fmt.Sprint(in), enginetest.Run(t, eng, applying(layer), []*kiln.Array{in})[0], want, enginetest.TolF32)
+		for _, in := range []*kiln.Array{
+			kiln.NewArray([]uint8{0, 51, 102, 255}, 1, 2, 1, 2), kiln.NewArray([]float64{0, 0.2, 0.4, 1}, 1, 2, 1, 2),
+		} {
+			enginetest.Near(t, fmt.Sprint(in), enginetest.Run(t, eng, applying(layer), []*kiln.Array{in})[0], want,
+				enginetest.TolF32)
 		}
 	})
 }

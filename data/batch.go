@@ -52,7 +52,9 @@ func checkWrapped(function string, src Source, what string, n int) error {
 }
 
 // inBlocks passes an epoch's tuples to use, size at a time and then the rest, for as long as it wants more.
-func inBlocks(ctx context.Context, src Source, e Epoch, size int, use func([][]*kiln.Array) (more bool, err error)) error {
+func inBlocks(
+	ctx context.Context, src Source, e Epoch, size int, use func([][]*kiln.Array) (more bool, err error),
+) error {
 	var block [][]*kiln.Array
 	for tuple, err := range src.Open(ctx, e) {
 		if err != nil {
@@ -106,7 +108,8 @@ func alike(ctx context.Context, example, first []*kiln.Array) error {
 			return fmt.Errorf("array %d: %w", j, err)
 		}
 		if b := first[j]; a.DType() != b.DType() || !slices.Equal(a.Shape(), b.Shape()) {
-			return fmt.Errorf("array %d is %v%v, but in the first it is %v%v", j, a.DType(), a.Shape(), b.DType(), b.Shape())
+			return fmt.Errorf("array %d is %v%v, but in the first it is %v%v",
+				j, a.DType(), a.Shape(), b.DType(), b.Shape())
 		}
 	}
 	return nil

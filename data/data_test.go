@@ -83,7 +83,8 @@ func TestShardsSplitAndPositionsContinue(t *testing.T) {
 			all = append(all, slices.Concat(whole...)...)
 			e.Position = int64(rapid.IntRange(0, len(whole)+2).Draw(t, "position"))
 			rest, err := read(t.Context(), src, e)
-			if want := whole[min(int(e.Position), len(whole)):]; err != nil || !slices.EqualFunc(rest, want, slices.Equal) {
+			if want := whole[min(int(e.Position), len(whole)):]; err != nil ||
+				!slices.EqualFunc(rest, want, slices.Equal) {
 				t.Fatalf("from %d: got %v, %v; want %v", e.Position, rest, err, want)
 			}
 		}
@@ -95,7 +96,9 @@ func TestShardsSplitAndPositionsContinue(t *testing.T) {
 }
 
 func TestOrderFollowsSeedAndNumber(t *testing.T) {
-	for name, src := range map[string]data.Source{"indexed": data.FromSlice(upTo(50), example), "stream": counting(50)} {
+	for name, src := range map[string]data.Source{
+		"indexed": data.FromSlice(upTo(50), example), "stream": counting(50),
+	} {
 		orders := map[string]bool{}
 		for _, e := range []data.Epoch{{}, {Seed: 1}, {Number: 1}, {}} {
 			got, err := read(t.Context(), data.Shuffle(src), e)
@@ -123,15 +126,20 @@ func TestWindowBoundsTheMixing(t *testing.T) {
 }
 
 func TestBatchKeepsEveryType(t *testing.T) {
-	for _, d := range []kiln.DType{kiln.Bool, kiln.Uint8, kiln.Int32, kiln.Int64, kiln.Float16, kiln.BFloat16, kiln.Float32, kiln.Float64} {
+	for _, d := range []kiln.DType{
+		kiln.Bool, kiln.Uint8, kiln.Int32, kiln.Int64, kiln.Float16, kiln.BFloat16, kiln.Float32, kiln.Float64,
+	} {
 		var got []string
-		for batch, err := range data.Batch(data.FromArrays(kiln.NewArray(upTo(6), 3, 2).Cast(d)), 2).Open(t.Context(), data.Epoch{}) {
+		rows := data.FromArrays(kiln.NewArray(upTo(6), 3, 2).Cast(d))
+		for batch, err := range data.Batch(rows, 2).Open(t.Context(), data.Epoch{}) {
 			if err != nil {
 				t.Fatal(err)
 			}
 			got = append(got, batch[0].String())
 		}
-		want := []string{kiln.NewArray(upTo(4), 2, 2).Cast(d).String(), kiln.NewArray([]int{4, 5}, 1, 2).Cast(d).String()}
+		want := []string{
+			kiln.NewArray(upTo(4), 2, 2).Cast(d).String(), kiln.NewArray([]int{4, 5}, 1, 2).Cast(d).String(),
+		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
@@ -161,7 +169,10 @@ func TestErrors(t *testing.T) {
 		{want: "array 0: the array is nil", src: data.FromArrays(nil)},
 		{want: "array 0: it is a scalar", src: data.FromArrays(kiln.Scalar(1))},
 		{want: "array 1: it has 2 rows, but array 0 has 1", src: data.FromArrays(one, two)},
-		{want: "example 1: array 0 is i64[2], but in the first it is i64[1]", src: data.Batch(of([]*kiln.Array{one}, []*kiln.Array{two}), 2)},
+		{
+			want: "example 1: array 0 is i64[2], but in the first it is i64[1]",
+			src:  data.Batch(of([]*kiln.Array{one}, []*kiln.Array{two}), 2),
+		},
 		{want: "example 1: it has 2 arrays", src: data.Batch(of([]*kiln.Array{one}, []*kiln.Array{one, one}), 2)},
 		{want: "array 0: the array is nil", src: data.Batch(of([]*kiln.Array{nil}), 2)},
 		{want: "example 0: unreadable", src: data.Prefetch(data.Shuffle(data.Batch(failing, 2)), 1)},

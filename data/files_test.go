@@ -63,7 +63,8 @@ func idx(code byte, shape []uint32, elements ...byte) []byte {
 
 func npy(descr, order, shape string, elements ...byte) []byte {
 	header := fmt.Sprintf("{'descr': '%s', 'fortran_order': %s, 'shape': %s, }   \n", descr, order, shape)
-	return slices.Concat(binary.LittleEndian.AppendUint16([]byte("\x93NUMPY\x01\x00"), uint16(len(header))), []byte(header), elements)
+	return slices.Concat(binary.LittleEndian.AppendUint16([]byte("\x93NUMPY\x01\x00"), uint16(len(header))),
+		[]byte(header), elements)
 }
 
 func zipped(contents []byte) []byte {
@@ -77,7 +78,8 @@ func zipped(contents []byte) []byte {
 
 // record returns an image of CIFAR's whose planes are filled with 10, 20 and 30.
 func record(labels ...byte) []byte {
-	return slices.Concat(labels, bytes.Repeat([]byte{10}, 1024), bytes.Repeat([]byte{20}, 1024), bytes.Repeat([]byte{30}, 1024))
+	return slices.Concat(labels, bytes.Repeat([]byte{10}, 1024), bytes.Repeat([]byte{20}, 1024),
+		bytes.Repeat([]byte{30}, 1024))
 }
 
 func filled(width, height int, c color.Color) draw.Image {

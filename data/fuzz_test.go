@@ -43,14 +43,17 @@ func FuzzReadNPY(f *testing.F) { fuzzReader(f, data.ReadNPY, 32, bytes.Clone) }
 
 func FuzzReadImage(f *testing.F) {
 	bounds := image.Rect(0, 0, 3, 2)
-	for _, m := range []image.Image{image.NewGray16(bounds), image.NewNRGBA64(bounds), image.NewPaletted(bounds, palette.WebSafe[:2])} {
+	for _, m := range []image.Image{
+		image.NewGray16(bounds), image.NewNRGBA64(bounds), image.NewPaletted(bounds, palette.WebSafe[:2]),
+	} {
 		f.Add(asPNG(m))
 	}
 	coloured := asJPEG(filled(17, 9, color.NRGBA{10, 200, 30, 255}))
 	f.Add(coloured)
 	f.Add(bytes.Replace(coloured, []byte{0xff, 0xc0}, []byte{0xff, 0xc2}, 1)) // which says that it is progressive
 	f.Add(claiming(10_000))
-	// Compression lets a byte stand for 8,256 pixels of one bit. Each may be decoded to four bytes, twice if interlaced.
+	// Compression lets a byte stand for 8,256 pixels of one bit. Each may be decoded to four bytes, twice if
+	// interlaced.
 	fuzzReader(f, readPixel, 8256*10, func(file []byte) []byte {
 		if !bytes.HasPrefix(file, []byte("\x89PNG")) && !bytes.HasPrefix(file, []byte("\xff\xd8")) {
 			return nil // other formats compress further, and have imagefile's FuzzDecode
@@ -89,7 +92,9 @@ func FuzzOpenImages(f *testing.F) {
 		dir := files{pair[0]: first, pair[1]: second}.write(t)
 		var m *data.Images
 		var err error
-		fuzztest.Bounded(t, classNames+512*(fuzztest.Size(first)+fuzztest.Size(second)), func() { m, err = data.OpenImages(t.Context(), dir) })
+		fuzztest.Bounded(t, classNames+512*(fuzztest.Size(first)+fuzztest.Size(second)), func() {
+			m, err = data.OpenImages(t.Context(), dir)
+		})
 		if err != nil {
 			return
 		}

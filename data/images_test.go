@@ -39,19 +39,22 @@ func options(opts ...data.Option) []data.Option { return opts }
 
 var (
 	mnist = files{
-		"train-images-idx3-ubyte.gz": zipped(idx(8, []uint32{2, 1, 2}, 1, 2, 3, 4)), "train-labels-idx1-ubyte.gz": zipped(idx(8, []uint32{2}, 2, 0)),
-		"t10k-images.idx3-ubyte": idx(8, []uint32{1, 1, 2}, 5, 5), "t10k-labels.idx1-ubyte": idx(8, []uint32{1}, 1),
+		"train-images-idx3-ubyte.gz": zipped(idx(8, []uint32{2, 1, 2}, 1, 2, 3, 4)),
+		"train-labels-idx1-ubyte.gz": zipped(idx(8, []uint32{2}, 2, 0)),
+		"t10k-images.idx3-ubyte":     idx(8, []uint32{1, 1, 2}, 5, 5), "t10k-labels.idx1-ubyte": idx(8, []uint32{1}, 1),
 	}
 	cifar10 = files{
 		"cifar-10-batches-bin/data_batch_1.bin": record(1), "cifar-10-batches-bin/data_batch_2.bin": record(9),
-		"cifar-10-batches-bin/test_batch.bin": record(2), "cifar-10-batches-bin/batches.meta.txt": []byte("a\nb\nc\nd\ne\nf\ng\nh\ni\nj\n\n"),
+		"cifar-10-batches-bin/test_batch.bin":   record(2),
+		"cifar-10-batches-bin/batches.meta.txt": []byte("a\nb\nc\nd\ne\nf\ng\nh\ni\nj\n\n"),
 	}
 	pets = files{
 		"train/dog/1.PNG": greyPNG(4, 4, 1), "train/cat/old/2.png": greyPNG(4, 4, 2), "train/cat/notes.txt": nil,
 		"train/cat/._2.png": nil, "train/.cache/3.png": nil, "val/dog/4.jpeg": asJPEG(filled(4, 4, color.Gray{Y: 4})),
 	}
 	mixed = files{
-		"train/1.png": greyPNG(300, 400, 1), "bus/2.png": greyPNG(6, 9, 2), "bus/3.png": asPNG(filled(3, 3, color.NRGBA{3, 4, 5, 255})),
+		"train/1.png": greyPNG(300, 400, 1), "bus/2.png": greyPNG(6, 9, 2),
+		"bus/3.png": asPNG(filled(3, 3, color.NRGBA{3, 4, 5, 255})),
 	}
 )
 
@@ -68,12 +71,16 @@ func TestLayouts(t *testing.T) {
 		"IDX in digits": {mnist, options(data.TestSet(), data.Classes("0", "10", "1")), "1 1 2, 2:1 5..5"},
 		"CIFAR-10":      {cifar10, nil, "3 32 32, 1:b 10..30, 9:j 10..30"},
 		"CIFAR-10 test": {cifar10, options(data.TestSet(), data.MaxSide(8)), "3 8 8, 2:c 10..30"},
-		"CIFAR-100":     {files{"train.bin": slices.Concat(record(3, 99), record(4, 0))}, nil, "3 32 32, 99:99 10..30, 0:0 10..30"},
+		"CIFAR-100": {
+			files{"train.bin": slices.Concat(record(3, 99), record(4, 0))}, nil, "3 32 32, 99:99 10..30, 0:0 10..30",
+		},
 		"NumPy, channels first": {files{
-			"train_images.npy": npy("|u1", "False", "(1, 3, 1, 2)", 1, 2, 3, 4, 5, 6), "train_labels.npy": npy("|u1", "False", "(1, 1)", 1),
+			"train_images.npy": npy("|u1", "False", "(1, 3, 1, 2)", 1, 2, 3, 4, 5, 6),
+			"train_labels.npy": npy("|u1", "False", "(1, 1)", 1),
 		}, nil, "3 1 2, 1:1 1..6"},
 		"NumPy, channels last": {files{
-			"X_train.npy": npy("|u1", "False", "(1, 1, 2, 3)", 255, 0, 0, 0, 0, 255), "y_train.npy": npy("|u1", "False", "(1,)", 0),
+			"X_train.npy": npy("|u1", "False", "(1, 1, 2, 3)", 255, 0, 0, 0, 0, 255),
+			"y_train.npy": npy("|u1", "False", "(1,)", 0),
 		}, options(data.Channels(1)), "1 1 2, 0:0 76..29"},
 		"folders":          {pets, nil, "1 4 4, 0:cat 2..2, 1:dog 1..1"},
 		"folders, on disk": {pets, options(data.CacheLimit(16), data.ImageSize(2, 8)), "1 2 8, 0:cat 2..2, 1:dog 1..1"},
@@ -102,14 +109,20 @@ func TestLayoutFailures(t *testing.T) {
 		{files{"1.png": greyPNG(1, 1, 0)}, nil, "no images in a known layout"},
 		{files{images: one}, nil, labels},
 		{files{images: one, "digits-" + images: one}, nil, "it has both"},
-		{files{images: one, labels: idx(8, []uint32{2}, 0, 0)}, nil, labels + ": its shape is [2], but " + images + " has 1 images"},
+		{
+			files{images: one, labels: idx(8, []uint32{2}, 0, 0)}, nil,
+			labels + ": its shape is [2], but " + images + " has 1 images",
+		},
 		{files{images: one, labels: idx(9, []uint32{1}, 255)}, nil, labels + ": label 0 is -1"},
 		{files{images: idx(8, []uint32{0, 1, 1}), labels: idx(8, []uint32{0})}, nil, "no images that can be read"},
 		{files{images: idx(8, []uint32{1 << 31, 0, 1})}, nil, "height and width are from 1"},
 		{files{"x_train.npy": npy("<f2", "False", "(1, 1, 1)", 0, 0)}, nil, "x_train.npy: its elements are f16"},
 		{files{"data_batch_1.bin": record(10)}, nil, "data_batch_1.bin: image 0 has label 10"},
 		{files{"data_batch_1.bin": append(record(1), 1)}, nil, "data_batch_1.bin: byte 3074: it is cut off in image 1"},
-		{files{"data_batch_1.bin": record(1), "batches.meta.txt": []byte("a\n")}, nil, "must name 10 different classes"},
+		{
+			files{"data_batch_1.bin": record(1), "batches.meta.txt": []byte("a\n")}, nil,
+			"must name 10 different classes",
+		},
 		{files{"test_batch.bin": record(1)}, nil, "no training files"},
 		{mixed, options(data.TestSet()), data.ErrNoTestSet.Error()},
 		{pets, options(data.Classes("cat")), `its class "dog" is not one of the 1`},
@@ -133,7 +146,8 @@ func TestBrokenImages(t *testing.T) {
 		t.Errorf("%v is not ErrBrokenImage", err)
 	}
 	var skipped []error
-	m, err := data.OpenImages(t.Context(), dir, data.SkipBroken(func(err error) { skipped = append(skipped, err) }), data.CacheLimit(0))
+	m, err := data.OpenImages(t.Context(), dir, data.SkipBroken(func(err error) { skipped = append(skipped, err) }),
+		data.CacheLimit(0))
 	check(t, err)
 	if got := describe(t, m); got != "1 4 4, 0:a 1..1" || len(skipped) != 2 {
 		t.Fatalf("got %q, and skipped %v", got, skipped)
@@ -174,7 +188,8 @@ func TestSplit(t *testing.T) {
 		pixels[i], labels[i] = byte(i), byte(i/80)
 	}
 	m, err := data.OpenImages(t.Context(), files{
-		"train-images-idx3-ubyte": idx(8, []uint32{100, 1, 1}, pixels...), "train-labels-idx1-ubyte": idx(8, []uint32{100}, labels...),
+		"train-images-idx3-ubyte": idx(8, []uint32{100, 1, 1}, pixels...),
+		"train-labels-idx1-ubyte": idx(8, []uint32{100}, labels...),
 	}.write(t))
 	check(t, err)
 	rest, held, err := m.Split(10)
@@ -186,7 +201,8 @@ func TestSplit(t *testing.T) {
 	check(t, err)
 	out, err := read(t.Context(), held, data.Epoch{})
 	check(t, err)
-	if all := slices.Concat(append(kept, out...)...); slices.IsSorted(all[:90]) || !slices.Equal(slices.Sorted(slices.Values(all)), upTo(100)) {
+	if all := slices.Concat(append(kept, out...)...); slices.IsSorted(all[:90]) ||
+		!slices.Equal(slices.Sorted(slices.Values(all)), upTo(100)) {
 		t.Errorf("the parts are %v and %v", kept, out)
 	}
 	_, _, err = m.Split(100)

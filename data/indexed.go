@@ -55,7 +55,9 @@ func FromSlice[T any](items []T, load func(T) ([]*kiln.Array, error), opts ...Op
 	if load == nil {
 		return broken(errors.New("FromSlice: the function is nil"))
 	}
-	return indexed{n: len(items), parallel: c.parallel, read: func(i int) ([]*kiln.Array, error) { return load(items[i]) }}
+	return indexed{
+		n: len(items), parallel: c.parallel, read: func(i int) ([]*kiln.Array, error) { return load(items[i]) },
+	}
 }
 
 // FromArrays returns a source whose example i holds row i of each array. Their first axes must be equally long.

@@ -65,7 +65,8 @@ func (f folder) unknownLayout() error {
 // Every file is read, on every processor, before OpenImages returns, so that a broken one is found before training
 // starts. Its options are [TestSet], [ImageSize], [MaxSide], [Channels], [Classes], [SkipBroken] and [CacheLimit].
 func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error) {
-	c, err := configure("OpenImages", opts, "TestSet", "ImageSize", "MaxSide", "Channels", "Classes", "SkipBroken", "CacheLimit")
+	c, err := configure("OpenImages", opts, "TestSet", "ImageSize", "MaxSide", "Channels", "Classes",
+		"SkipBroken", "CacheLimit")
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,9 @@ func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error
 		return nil, err
 	}
 	// Each returns nothing for a folder of another layout.
-	for _, open := range []func(context.Context, folder, *config) (*Images, error){openArrays, openCIFAR, openClassFolders} {
+	for _, open := range []func(context.Context, folder, *config) (*Images, error){
+		openArrays, openCIFAR, openClassFolders,
+	} {
 		switch m, err := open(ctx, f, c); {
 		case err != nil:
 			return nil, err
@@ -98,7 +101,8 @@ func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error
 func (c *config) shapeFor(own []imagefile.Shape) imagefile.Shape {
 	s := imagefile.Common(own, cmp.Or(c.maxSide, defaultMaxSide))
 	return imagefile.Shape{
-		Channels: cmp.Or(c.shape.Channels, s.Channels), Height: cmp.Or(c.shape.Height, s.Height), Width: cmp.Or(c.shape.Width, s.Width),
+		Channels: cmp.Or(c.shape.Channels, s.Channels), Height: cmp.Or(c.shape.Height, s.Height),
+		Width: cmp.Or(c.shape.Width, s.Width),
 	}
 }
 
@@ -110,8 +114,8 @@ func (m *Images) fit(ctx context.Context, to imagefile.Shape) error {
 		return ctx.Err()
 	}
 	if size := int64(len(m.items)) * int64(to.Size()); backend.CheckHostMemory(size) != nil {
-		return fmt.Errorf("%d images of %d x %d take %d MiB, which is more than this machine's memory; choose a smaller size",
-			len(m.items), to.Height, to.Width, size>>20)
+		return fmt.Errorf("%d images of %d x %d take %d MiB, which is more than this machine's memory; "+
+			"choose a smaller size", len(m.items), to.Height, to.Width, size>>20)
 	}
 	return feed.Parallel(ctx, len(m.items), func(i int) error {
 		m.items[i].pixels = to.Fit(from.Image(m.items[i].pixels))
@@ -123,8 +127,8 @@ func (m *Images) fit(ctx context.Context, to imagefile.Shape) error {
 // by their numbers, unless the given names are words: then the numbers are positions among those.
 func (m *Images) relabel(given []string) error {
 	if m.classes == nil {
-		count := 1 + int(slices.MaxFunc(m.items, func(a, b labelled) int { return cmp.Compare(a.label, b.label) }).label)
-		for label := range count {
+		last := slices.MaxFunc(m.items, func(a, b labelled) int { return cmp.Compare(a.label, b.label) })
+		for label := range int(last.label) + 1 {
 			m.classes = append(m.classes, strconv.Itoa(label))
 		}
 		if !slices.ContainsFunc(given, isNumber) {
@@ -141,7 +145,8 @@ func (m *Images) relabel(given []string) error {
 	for i, item := range m.items {
 		label, known := labels[m.classes[item.label]]
 		if !known {
-			return fmt.Errorf("its class %q is not one of the %d that are known, such as %q", m.classes[item.label], len(given), given[0])
+			return fmt.Errorf("its class %q is not one of the %d that are known, such as %q",
+				m.classes[item.label], len(given), given[0])
 		}
 		m.items[i].label = label
 	}

@@ -51,7 +51,8 @@ func openArrays(_ context.Context, f folder, c *config) (*Images, error) {
 	case len(names) == 0:
 		return nil, nil
 	case len(names) > 1:
-		return nil, fmt.Errorf("%s: it has both %s and %s; give each set a folder of its own", f.path, names[0], names[1])
+		return nil, fmt.Errorf("%s: it has both %s and %s; give each set a folder of its own",
+			f.path, names[0], names[1])
 	}
 	parse, labels := parseIDX, labelsName.Replace(names[0])
 	if strings.HasSuffix(labels, ".npy") {

@@ -24,8 +24,14 @@ type cifar struct {
 var (
 	cifarShape = imagefile.Shape{Channels: 3, Height: 32, Width: 32}
 	cifars     = []cifar{
-		{"cifar-10-batches-bin", regexp.MustCompile(`^data_batch_\d+\.bin$`), regexp.MustCompile(`^test_batch\.bin$`), "batches.meta.txt", 1, 10},
-		{"cifar-100-binary", regexp.MustCompile(`^train\.bin$`), regexp.MustCompile(`^test\.bin$`), "fine_label_names.txt", 2, 100},
+		{
+			"cifar-10-batches-bin", regexp.MustCompile(`^data_batch_\d+\.bin$`),
+			regexp.MustCompile(`^test_batch\.bin$`), "batches.meta.txt", 1, 10,
+		},
+		{
+			"cifar-100-binary", regexp.MustCompile(`^train\.bin$`), regexp.MustCompile(`^test\.bin$`),
+			"fine_label_names.txt", 2, 100,
+		},
 	}
 )
 
@@ -39,7 +45,8 @@ func openCIFAR(ctx context.Context, f folder, c *config) (_ *Images, err error) 
 				return nil, err
 			}
 		}
-		if names := f.unzipped(); slices.ContainsFunc(names, version.training.MatchString) || slices.ContainsFunc(names, version.test.MatchString) {
+		if names := f.unzipped(); slices.ContainsFunc(names, version.training.MatchString) ||
+			slices.ContainsFunc(names, version.test.MatchString) {
 			return version.open(ctx, f, c)
 		}
 	}
@@ -92,7 +99,8 @@ func (v cifar) parseRecords(s *stream) (items []labelled, _ error) {
 		}
 		label := record[v.labelBytes-1]
 		if int(label) >= v.classes {
-			return nil, fmt.Errorf("image %d has label %d, and CIFAR-%d's are 0 to %d", len(items), label, v.classes, v.classes-1)
+			return nil, fmt.Errorf("image %d has label %d, and CIFAR-%d's are 0 to %d",
+				len(items), label, v.classes, v.classes-1)
 		}
 		items = append(items, labelled{label: int32(label), pixels: record[v.labelBytes:]})
 	}

@@ -135,7 +135,8 @@ func (m *Images) measure(ctx context.Context, c *config) error {
 	}
 	own, err := imagefile.MeasureAll(ctx, paths)
 	if len(own) == 0 {
-		own = append(own, imagefile.Shape{Channels: 1, Height: 1, Width: 1}) // every file is broken, and decoding will say how
+		// Every file is broken, and decoding will say how.
+		own = append(own, imagefile.Shape{Channels: 1, Height: 1, Width: 1})
 	}
 	m.shape = c.shapeFor(own)
 	return err

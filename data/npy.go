@@ -60,14 +60,19 @@ func parseNPY(s *stream) (*kiln.Array, error) {
 }
 
 func parseNPYHeader(header string) (stored, error) {
-	element, order, shape := npyType.FindStringSubmatch(header), npyOrder.FindStringSubmatch(header), npyShape.FindStringSubmatch(header)
+	element := npyType.FindStringSubmatch(header)
+	order := npyOrder.FindStringSubmatch(header)
+	shape := npyShape.FindStringSubmatch(header)
 	switch {
 	case element == nil:
 		return stored{}, errors.New("the elements are not bools, integers or floats of up to 8 bytes")
 	case order == nil || shape == nil:
 		return stored{}, errors.New("fortran_order or shape is missing")
 	}
-	t := stored{kind: element[2][0], width: int(element[2][1] - '0'), bigEndian: element[1] == ">", columnMajor: order[1] == "True"}
+	t := stored{
+		kind: element[2][0], width: int(element[2][1] - '0'), bigEndian: element[1] == ">",
+		columnMajor: order[1] == "True",
+	}
 	for text := range strings.FieldsSeq(strings.ReplaceAll(shape[1], ",", " ")) {
 		n, err := strconv.Atoi(strings.TrimSuffix(text, "L")) // as Python 2 wrote it
 		if err != nil || n < 0 {

@@ -15,8 +15,9 @@ func Prefetch(src Source, depth int) Source {
 	}
 	const deepest = 1 << 20 // the queue is allocated whole
 	return producer(func(ctx context.Context, e Epoch, send func([]*kiln.Array) bool) error {
-		return feed.SendAll(feed.Ahead(ctx, min(depth, deepest), func(ctx context.Context, send func([]*kiln.Array) bool) error {
+		read := func(ctx context.Context, send func([]*kiln.Array) bool) error {
 			return feed.SendAll(src.Open(ctx, e), send)
-		}), send)
+		}
+		return feed.SendAll(feed.Ahead(ctx, min(depth, deepest), read), send)
 	})
 }

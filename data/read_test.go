@@ -42,7 +42,10 @@ var soundFiles = []struct {
 	{data.ReadNPY, npy("<u4", "False", "(1,)", 255, 255, 255, 255), "i64[1]{4294967295}"},
 	{data.ReadNPY, npy("<u8", "False", "(1,)", 5, 0, 0, 0, 0, 0, 0, 0), "i64[1]{5}"},
 	{data.ReadNPY, zipped(npy("<f2", "False", "(1,)", 0, 0x3e)), "f16[1]{1.5}"},
-	{data.ReadNPY, []byte("\x93NUMPY\x02\x00\x32\x00\x00\x00{'shape':(1,),'fortran_order':False,'descr':'|i1'}\xfd"), "i32[1]{-3}"},
+	{
+		data.ReadNPY, []byte("\x93NUMPY\x02\x00\x32\x00\x00\x00{'shape':(1,),'fortran_order':False,'descr':'|i1'}\xfd"),
+		"i32[1]{-3}",
+	},
 	{readPixel, asPNG(filled(5, 3, color.NRGBA{10, 20, 30, 255})), "u8[3 1 1]{10 20 30}"},
 	{readPixel, asPNG(filled(1, 1, color.NRGBA{200, 200, 200, 0})), "u8[3 1 1]{255 255 255}"},
 	{readPixel, asJPEG(filled(9, 20, color.Gray{Y: 77})), "u8[3 1 1]{77 77 77}"},
@@ -85,13 +88,19 @@ func TestReadFailures(t *testing.T) {
 	}{
 		{data.ReadIDX, []byte("<html>"), `it is not an IDX file: it starts with "<htm"`},
 		{data.ReadIDX, idx(8, []uint32{1 << 23, 32}, 1, 2), "byte 14: it is cut off in the elements"},
-		{data.ReadIDX, idx(8, []uint32{1 << 31, 1 << 31, 1 << 31}), "in the header: its shape [2147483648 2147483648 2147483648] is over the limit"},
+		{
+			data.ReadIDX, idx(8, []uint32{1 << 31, 1 << 31, 1 << 31}),
+			"in the header: its shape [2147483648 2147483648 2147483648] is over the limit",
+		},
 		{data.ReadIDX, idx(8, make([]uint32, 9)), "in the header: it has 9 axes"},
 		{data.ReadIDX, idx(8, []uint32{1}, 1, 2), "byte 9: there is more than shape [1] holds"},
 		{data.ReadIDX, badChecksum, "byte 9, in the end: gzip: invalid checksum"},
 		{data.ReadNPY, []byte("PK\x03\x04...."), "it is not a .npy file"},
 		{data.ReadNPY, []byte("\x93NUMPY\x04\x00"), "byte 6: it is of version 4"},
-		{data.ReadNPY, []byte("\x93NUMPY\x02\x00\xff\xff\xff\xff"), "byte 8: its header of 4294967295 bytes is over the limit"},
+		{
+			data.ReadNPY, []byte("\x93NUMPY\x02\x00\xff\xff\xff\xff"),
+			"byte 8: its header of 4294967295 bytes is over the limit",
+		},
 		{data.ReadNPY, npy("|O", "False", "(1,)"), `in the header "{'descr': '|O'`},
 		{data.ReadNPY, npy("<f4", "False", "(-1,)"), "in the header"},
 		{data.ReadNPY, npy("<u8", "False", "(1,)", 0, 0, 0, 0, 0, 0, 0, 128), "element 0 is over the limit"},
@@ -119,14 +128,18 @@ func TestReadFailures(t *testing.T) {
 func TestWhatOnlyLooksLikeScansIsNotCounted(t *testing.T) {
 	file, lookalikes := asJPEG(filled(8, 8, color.Gray{Y: 77})), bytes.Repeat([]byte{0xff, 0xda, 0, 2}, 1000)
 	comment := binary.BigEndian.AppendUint16([]byte{0xff, 0xfe}, uint16(2+len(lookalikes)))
-	if a, err := readPixel(bytes.NewReader(slices.Concat(file[:2], comment, lookalikes, file[2:], lookalikes))); err != nil || a.String() != "u8[3 1 1]{77 77 77}" {
+	padded := slices.Concat(file[:2], comment, lookalikes, file[2:], lookalikes)
+	if a, err := readPixel(bytes.NewReader(padded)); err != nil || a.String() != "u8[3 1 1]{77 77 77}" {
 		t.Errorf("got %v and %v", a, err)
 	}
 }
 
 func TestMoreThanMemoryIsRefused(t *testing.T) {
 	const n = 100_000 // which at the largest size is 6 TiB
-	dir := files{"x_train.npy": npy("|u1", "False", "(100000, 1, 1)", make([]byte, n)...), "y_train.npy": npy("|u1", "False", "(100000,)", make([]byte, n)...)}.write(t)
+	dir := files{
+		"x_train.npy": npy("|u1", "False", "(100000, 1, 1)", make([]byte, n)...),
+		"y_train.npy": npy("|u1", "False", "(100000,)", make([]byte, n)...),
+	}.write(t)
 	_, err := data.OpenImages(t.Context(), dir, data.ImageSize(8192, 8192))
 	wantError(t, err, "more than this machine's memory")
 
@@ -143,7 +156,9 @@ func TestReadImageTakesTheMiddle(t *testing.T) {
 	for i := range 16 {
 		m.Set(4+i%4, i/4, color.NRGBA{R: 255, A: 255})
 	}
-	for channels, want := range map[int]string{1: "u8[1 2 2]{76 76 76 76}", 3: "u8[3 2 2]{255 255 255 255 0 0 0 0 0 0 0 0}"} {
+	for channels, want := range map[int]string{
+		1: "u8[1 2 2]{76 76 76 76}", 3: "u8[3 2 2]{255 255 255 255 0 0 0 0 0 0 0 0}",
+	} {
 		if a, err := data.ReadImage(bytes.NewReader(asPNG(m)), channels, 2, 2); err != nil || a.String() != want {
 			t.Errorf("got %v and %v, want %s", a, err, want)
 		}

@@ -34,13 +34,19 @@ func TestSequences(t *testing.T) {
 		want string
 	}{
 		{data.FromTokens([]byte("abcdef"), 2), "[i32[2]{97 98} i32[2]{98 99}][i32[2]{99 100} i32[2]{100 101}]"},
-		{data.FromTokens([]uint16{1, 2, 3, 4}, 2, data.Stride(1)), "[i32[2]{1 2} i32[2]{2 3}][i32[2]{2 3} i32[2]{3 4}]"},
+		{
+			data.FromTokens([]uint16{1, 2, 3, 4}, 2, data.Stride(1)),
+			"[i32[2]{1 2} i32[2]{2 3}][i32[2]{2 3} i32[2]{3 4}]",
+		},
 		{
 			data.Batch(tagged(1, 3, 0), 2, data.Pad(1, -100), data.Pad(0, 0.5), data.Buckets(3, 1, 9)),
 			"[f32[2 3 1]{7 0.5 0.5 7 7 7} i64[2 3]{0 -100 -100 0 1 2} i32[2]{1 3} i32[2]{1 3}]" +
 				"[f32[1 1 1]{0.5} i64[1 1]{-100} i32[1]{0} i32[1]{0}]",
 		},
-		{data.Batch(tagged(9), 1, data.Pad(1, 0)), "[f32[1 9 1]{7 7 7 7 7 7 7 7 7} i64[1 16]{0 1 2 3 4 5 6 7 8 0 0 0 0 0 0 0} i32[1]{9}]"},
+		{
+			data.Batch(tagged(9), 1, data.Pad(1, 0)),
+			"[f32[1 9 1]{7 7 7 7 7 7 7 7 7} i64[1 16]{0 1 2 3 4 5 6 7 8 0 0 0 0 0 0 0} i32[1]{9}]",
+		},
 		{data.Batch(counting(5), 2, data.DropShort()), "[i64[2]{0 1}][i64[2]{2 3}]"},
 	} {
 		if got, err := printed(t, c.src); err != nil || got != c.want {

@@ -51,7 +51,8 @@ func (t stored) read(s *stream) (*kiln.Array, error) {
 		return nil, fmt.Errorf("in the header: %w", err)
 	}
 	if backend.CheckHostMemory(int64(size+size/2)) != nil { // with the buffer before its last growth
-		return nil, fmt.Errorf("in the header: its shape %v takes %d MiB, which is too much for this machine's memory", t.shape, size>>20)
+		return nil, fmt.Errorf("in the header: its shape %v takes %d MiB, which is too much for this machine's memory",
+			t.shape, size>>20)
 	}
 	contents, err := s.next(size, fmt.Sprintf("the elements, of which shape %v takes %d bytes", t.shape, size))
 	if err != nil {

@@ -19,7 +19,8 @@ func FromTokens[T uint8 | uint16 | int32 | int64 | int](tokens []T, length int, 
 	case length < 1:
 		return broken(fmt.Errorf("FromTokens: the length is %d, and must be at least 1", length))
 	case len(tokens) <= length:
-		return broken(fmt.Errorf("FromTokens: %d tokens are too few for a window of %d and the one after it", len(tokens), length))
+		return broken(fmt.Errorf("FromTokens: %d tokens are too few for a window of %d and the one after it",
+			len(tokens), length))
 	}
 	stride := cmp.Or(c.stride, length)
 	return indexed{n: (len(tokens)-length-1)/stride + 1, read: func(i int) ([]*kiln.Array, error) {

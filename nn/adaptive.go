@@ -21,7 +21,8 @@ func AdaptiveAvgPool(size ...int) Layer {
 				var shares []float64
 				for window := range count {
 					start, end := adaptiveWindow(window, length, count)
-					shares = append(shares, slices.Repeat([]float64{float64(kernel[i]) / float64(end-start)}, end-start)...)
+					shares = append(shares,
+						slices.Repeat([]float64{float64(kernel[i]) / float64(end-start)}, end-start)...)
 					shares = append(shares, make([]float64, kernel[i]-(end-start))...)
 				}
 				share := along(y, axis, y.DType, shares)

@@ -24,7 +24,8 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 
 // Attention returns softmax(scale * q kᵀ) v, for queries [..., H, T, D], keys [..., G, S, D] and values
 // [..., G, S, E]. With fewer heads of keys than of queries, each serves H/G neighbouring ones. A query that can see
-// no key gives zeros. Its options are [Causal], [Mask], [Scale], [DropoutRate], and [Cached] with [Offset] and [Places].
+// no key gives zeros. Its options are [Causal], [Mask], [Scale], [DropoutRate], and [Cached] with [Offset] and
+// [Places].
 //
 // Its memory is linear in the lengths, apart from any mask. On a GPU, in 16-bit floats or the BF16 precision, it is one
 // fused call.
@@ -81,12 +82,14 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 func checkHeads(q, k, v kiln.Tensor) {
 	types := []any{node(q).Type, node(k).Type, node(v).Type}
 	if q.Rank() < 2 || k.Rank() != q.Rank() || v.Rank() != q.Rank() {
-		q.Graph().Fail("the queries, keys and values are %v, %v and %v, and need the same number of axes, at least 2", types...)
+		q.Graph().Fail("the queries, keys and values are %v, %v and %v, and need the same number of axes, at least 2",
+			types...)
 	}
 	qs, ks, vs := fourAxes(node(q)).Shape, fourAxes(node(k)).Shape, fourAxes(node(v)).Shape
 	if !batchAxes(q).Equal(batchAxes(k)) || !batchAxes(q).Equal(batchAxes(v)) ||
 		ks[1] == 0 || qs[1]%ks[1] != 0 || qs[3] != ks[3] || !ks[:3].Equal(vs[:3]) {
-		const format = "the queries %v, keys %v and values %v do not fit [..., H, T, D], [..., G, S, D] and [..., G, S, E]"
+		const format = "the queries %v, keys %v and values %v do not fit " +
+			"[..., H, T, D], [..., G, S, D] and [..., G, S, E]"
 		q.Graph().Fail(format, types...)
 	}
 }

@@ -39,11 +39,15 @@ func (l *BatchNorm) Forward(x kiln.Tensor) kiln.Tensor {
 
 // NormalizeBatch is the function of [BatchNorm]. The weight and the bias may be nil. So may both running statistics,
 // and then the batch's are always used. Its options are [Epsilon] and [Momentum].
-func NormalizeBatch(x kiln.Tensor, weight, bias kiln.Operand, runningMean, runningVar *kiln.Var, opts ...Option) kiln.Tensor {
+func NormalizeBatch(
+	x kiln.Tensor, weight, bias kiln.Operand, runningMean, runningVar *kiln.Var, opts ...Option,
+) kiln.Tensor {
 	return normalizeBatch(x, weight, bias, runningMean, runningVar, parse(opts, "Epsilon", "Momentum"))
 }
 
-func normalizeBatch(x kiln.Tensor, weight, bias kiln.Operand, runningMean, runningVar *kiln.Var, o options) kiln.Tensor {
+func normalizeBatch(
+	x kiln.Tensor, weight, bias kiln.Operand, runningMean, runningVar *kiln.Var, o options,
+) kiln.Tensor {
 	g, n, momentum := x.Graph(), node(x).Float(), get(o, "Momentum", 0.1)
 	o.require(0 <= momentum && momentum <= 1, "the momentum %v is not between 0 and 1", momentum)
 	o.require(x.Rank() >= 2, "the input is %v, not [N, C, ...]", n.Type)
@@ -56,9 +60,11 @@ func normalizeBatch(x kiln.Tensor, weight, bias kiln.Operand, runningMean, runni
 	}
 	count := float64(n.Shape.With(1, 1).Size())
 	if count < 2 {
-		g.Fail("the input %v has fewer than 2 values for each channel, and so no variance; data.DropShort leaves out a last batch of one", n.Type)
+		g.Fail("the input %v has fewer than 2 values for each channel, and so no variance; "+
+			"data.DropShort leaves out a last batch of one", n.Type)
 	}
-	y, mean, variance := ir.Norm{Axes: slices.Delete(ir.Range(x.Rank()), 1, 2), Epsilon: epsilon, OnePass: true}.Of(n, w, b)
+	norm := ir.Norm{Axes: slices.Delete(ir.Range(x.Rank()), 1, 2), Epsilon: epsilon, OnePass: true}
+	y, mean, variance := norm.Of(n, w, b)
 	if tracked {
 		blend := func(running *kiln.Var, batch *ir.Node) {
 			old := perChannel(x, required(x, running))

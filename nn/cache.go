@@ -13,7 +13,8 @@ import (
 // Keep it out of the model, or it is saved with the weights.
 //
 // A cache is variables, so with [kiln.Engine.NewState] each caller has its own, under one compiled program.
-// Writing copies nothing, unless the step checks data that follows from the cache, as an index or in [kiln.Graph.Check].
+// Writing copies nothing, unless the step checks data that follows from the cache, as an index or in
+// [kiln.Graph.Check].
 type Cache struct {
 	Keys, Values *kiln.Var // [N, key heads, capacity, a head's width]
 }
@@ -29,10 +30,11 @@ func NewCache(d kiln.DType, batch, keyHeads, capacity, width int) *Cache {
 // Sequences may share places that none of them writes. The zero Tensor is none.
 func Places(places kiln.Tensor) Option { return option("Places", places) }
 
-// Cached makes [Attention], or an attention layer, write its keys and values into a cache, in place, from the position that [Offset]
-// gives, and attend to all that the cache holds up to the last of them. [Causal] then counts the queries from that
-// position too, and a [Mask] has a key for each place in the cache. A position outside the cache fails the run with a
-// [*kiln.DataError]. A nil cache is none. A step of a few queries costs the length so far, and not the capacity.
+// Cached makes [Attention], or an attention layer, write its keys and values into a cache, in place, from the position
+// that [Offset] gives, and attend to all that the cache holds up to the last of them. [Causal] then counts the queries
+// from that position too, and a [Mask] has a key for each place in the cache. A position outside the cache fails the
+// run with a [*kiln.DataError]. A nil cache is none. A step of a few queries costs the length so far, and not the
+// capacity.
 //
 // What lies past the last key is ignored, so an offset of 0 starts a new sequence. Under Causal, a piece may be padded
 // at its end: the next piece, at the true length, replaces the padding.
@@ -43,7 +45,8 @@ func (c *Cache) extend(k, v, positions, places kiln.Tensor) (keys, values kiln.T
 	g := k.Graph()
 	if !places.IsZero() {
 		if k.Rank() != 4 || places.Rank() != 2 || places.Dim(0) != k.Dim(0) || !node(places).DType.IsInt() {
-			g.Fail("the places are %v, and must be a row of integers for each sequence of %v", node(places).Type, node(k).Type)
+			g.Fail("the places are %v, and must be a row of integers for each sequence of %v",
+				node(places).Type, node(k).Type)
 		}
 		positions = places.Gather(1, positions.Reshape(-1, k.Dim(2))).Reshape(-1, 1)
 		oneSequence := func(x kiln.Tensor) kiln.Tensor { return x.Transpose(0, 1).Flatten(1, 2).Unsqueeze(0) }

@@ -12,11 +12,16 @@ import (
 
 func TestCachedPiecesEqualTheWhole(t *testing.T) {
 	const length, capacity = 6, 8
-	m, x := nn.NewMultiheadAttention(16, 4, nn.BatchFirst(), nn.KeyHeads(2), nn.Rotary(100)), enginetest.Random(1, 2, length, 16)
+	m := nn.NewMultiheadAttention(16, 4, nn.BatchFirst(), nn.KeyHeads(2), nn.Rotary(100))
+	x := enginetest.Random(1, 2, length, 16)
 	for name, options := range map[string]func(keys kiln.Tensor) []nn.Option{
-		"causal":           func(kiln.Tensor) []nn.Option { return []nn.Option{nn.Causal()} },
-		"causal, masked":   func(keys kiln.Tensor) []nn.Option { return []nn.Option{nn.Causal(), nn.Mask(keys.NotEqual(1))} },
-		"causal, weighted": func(keys kiln.Tensor) []nn.Option { return []nn.Option{nn.Causal(), nn.Mask(keys.Mul(-0.5))} },
+		"causal": func(kiln.Tensor) []nn.Option { return []nn.Option{nn.Causal()} },
+		"causal, masked": func(keys kiln.Tensor) []nn.Option {
+			return []nn.Option{nn.Causal(), nn.Mask(keys.NotEqual(1))}
+		},
+		"causal, weighted": func(keys kiln.Tensor) []nn.Option {
+			return []nn.Option{nn.Causal(), nn.Mask(keys.Mul(-0.5))}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
@@ -24,11 +29,14 @@ func TestCachedPiecesEqualTheWhole(t *testing.T) {
 				scramble(t, eng, cache) // as an earlier sequence would leave it
 				step := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 					rows := g.Arange(kiln.Int32, 2).Add(in[1].Unsqueeze(-1)).Reshape(-1, 2, 1)
-					piece, whole := in[0].Gather(1, rows), m.Forward(in[0], in[0], in[0], options(g.Arange(kiln.Int32, length))...)
+					piece := in[0].Gather(1, rows)
+					whole := m.Forward(in[0], in[0], in[0], options(g.Arange(kiln.Int32, length))...)
 					opts := append(options(g.Arange(kiln.Int32, capacity)), nn.Cached(cache), nn.Offset(in[1]))
 					return []kiln.Tensor{m.Forward(piece, piece, piece, opts...), whole.Gather(1, rows)}
 				})
-				for _, offset := range []*kiln.Array{kiln.Scalar(0), kiln.Scalar(2), kiln.NewArray([]int{4, 3}), kiln.NewArray([]int{1, 4})} {
+				for _, offset := range []*kiln.Array{
+					kiln.Scalar(0), kiln.Scalar(2), kiln.NewArray([]int{4, 3}), kiln.NewArray([]int{1, 4}),
+				} {
 					out := enginetest.Call(t, step, x, offset)
 					enginetest.Near(t, fmt.Sprint("from ", offset), out[0], out[1], enginetest.TolF32)
 				}

@@ -48,7 +48,10 @@ func (o *options) perAxis(name string, rank, least int, otherwise ...int) []int 
 // windows reads the options of a sliding window of some size.
 func (o *options) windows(in, size, stride []int) ir.Windows {
 	rank := len(size)
-	w := ir.Windows{In: in, Size: size, Stride: o.perAxis("Stride", rank, 1, stride...), Dilation: o.perAxis("Dilation", rank, 1, 1)}
+	w := ir.Windows{
+		In: in, Size: size, Stride: o.perAxis("Stride", rank, 1, stride...),
+		Dilation: o.perAxis("Dilation", rank, 1, 1),
+	}
 	w.Before = o.perAxis("Padding", rank, 0, 0)
 	w.After = slices.Clone(w.Before)
 	return w
@@ -56,7 +59,8 @@ func (o *options) windows(in, size, stride []int) ir.Windows {
 
 func fits(x kiln.Tensor, w ir.Windows) {
 	if slices.Min(w.Out()) < 1 {
-		x.Graph().Fail("a window of %v (dilation %v, padding %v) does not fit the input %v", w.Size, w.Dilation, w.Before, node(x).Type)
+		x.Graph().Fail("a window of %v (dilation %v, padding %v) does not fit the input %v",
+			w.Size, w.Dilation, w.Before, node(x).Type)
 	}
 }
 
@@ -79,7 +83,8 @@ func convOptions(transposed bool) []string {
 func newConv(rank, in, out, size int, transposed bool, opts []Option) *Conv {
 	c := &Conv{options: parse(opts, append(convOptions(transposed), "Kernel", "NoBias")...), transposed: transposed}
 	groups := get(c.options, "Groups", 1)
-	c.options.require(groups > 0 && in%groups == 0 && out%groups == 0, "%d and %d channels do not divide into %d groups", in, out, groups)
+	c.options.require(groups > 0 && in%groups == 0 && out%groups == 0,
+		"%d and %d channels do not divide into %d groups", in, out, groups)
 	shape := []int{out, in / max(groups, 1)}
 	if transposed {
 		shape = []int{in, out / max(groups, 1)}
@@ -140,14 +145,16 @@ func ConvolveTransposed(x kiln.Tensor, weight, bias kiln.Operand, opts ...Option
 func convolve(x kiln.Tensor, weight, bias kiln.Operand, transposed bool, o options) kiln.Tensor {
 	in, w, groups := node(x).Float(), required(x, weight), get(o.check(x), "Groups", 1)
 	if w.Rank() < 3 || w.Rank() > 5 || in.Rank() != w.Rank() {
-		x.Graph().Fail("the input is %v and the weight %v: both need 3, 4 or 5 axes, the first two for examples and channels", in.Type, w.Type)
+		x.Graph().Fail("the input is %v and the weight %v: both need 3, 4 or 5 axes, "+
+			"the first two for examples and channels", in.Type, w.Type)
 	}
 	channels := w.Shape[1] * groups
 	if transposed {
 		channels = w.Shape[0]
 	}
 	if groups < 1 || w.Shape[0]%groups != 0 || in.Shape[1] != channels || w.Size() == 0 {
-		x.Graph().Fail("the input %v has %d channels, but the weight %v, in %d groups, takes %d", in.Type, in.Shape[1], w.Type, groups, channels)
+		x.Graph().Fail("the input %v has %d channels, but the weight %v, in %d groups, takes %d",
+			in.Type, in.Shape[1], w.Type, groups, channels)
 	}
 	d := ir.Promote(in.DType, w.DType)
 	in, w = in.Cast(d), w.Cast(d)
@@ -186,7 +193,8 @@ func transpose(x kiln.Tensor, in, w *ir.Node, c ir.Conv, o options) *ir.Node {
 	extra := o.perAxis("OutputPadding", len(c.In), 0, 0)
 	c.Result, c.In = ir.ConvInput, slices.Clone(c.In)
 	for i, length := range c.In {
-		o.require(extra[i] < max(c.Stride[i], c.Dilation[i]), "OutputPadding %v must be less than the stride or the dilation", extra)
+		o.require(extra[i] < max(c.Stride[i], c.Dilation[i]),
+			"OutputPadding %v must be less than the stride or the dilation", extra)
 		c.In[i] = (length-1)*c.Stride[i] - 2*c.Before[i] + (c.Size[i]-1)*c.Dilation[i] + extra[i] + 1
 		o.require(length > 0 && c.In[i] > 0, "the padding %v leaves nothing of the input %v", c.Before, node(x).Type)
 	}

@@ -48,7 +48,8 @@ func classLoss(scores, normaliser *ir.Node, targets kiln.Tensor, o options) kiln
 	x, axis := tensor(scores), classAxis(tensor(scores))
 	classes, smoothing := float64(scores.Dim(axis)), get(o, "LabelSmoothing", 0.0)
 	o.require(0 <= smoothing && smoothing <= 1, "the smoothing %v is not between 0 and 1", smoothing)
-	o.require(!targets.DType().IsFloat() || !o.has("IgnoreIndex"), "IgnoreIndex needs integer labels, and the targets are floats")
+	o.require(!targets.DType().IsFloat() || !o.has("IgnoreIndex"),
+		"IgnoreIndex needs integer labels, and the targets are floats")
 	weights := o.check(x).operand(x, "Weights")
 	surprise := normaliser.Sub(scores)
 	if weights != nil {
@@ -65,8 +66,10 @@ func classLoss(scores, normaliser *ir.Node, targets kiln.Tensor, o options) kiln
 		return o.reduce(p.Mul(surprise.Mask(impossible.Not())).Sum(axis).Squeeze(axis), nil)
 	}
 
-	if want := slices.Delete(x.Shape(), axis, axis+1); !slices.Equal(targets.Shape(), want) || targets.DType() == kiln.Bool {
-		x.Graph().Fail("the scores are %v, so the labels must be integers of shape %v, not %v", scores.Type, want, node(targets).Type)
+	if want := slices.Delete(x.Shape(), axis, axis+1); !slices.Equal(targets.Shape(), want) ||
+		targets.DType() == kiln.Bool {
+		x.Graph().Fail("the scores are %v, so the labels must be integers of shape %v, not %v",
+			scores.Type, want, node(targets).Type)
 	}
 	counted := targets.NotEqual(get(o, "IgnoreIndex", -100))
 	labels := kiln.Where(counted, targets, 0)

@@ -23,8 +23,10 @@ func ZeroInfinity() Option { return option("ZeroInfinity", true) }
 // Its options are [Blank], [ZeroInfinity], and [ReduceSum] and [ReduceNone], which do not divide.
 func CTC(logProbs, targets, inputLengths, targetLengths kiln.Tensor, opts ...Option) kiln.Tensor {
 	o, g, x := parse(opts, "Reduce", "Blank", "ZeroInfinity"), logProbs.Graph(), tensor(node(logProbs).Float().Wide())
-	if x.Rank() != 3 || x.Dim(0) == 0 || targets.Rank() != 2 || targets.Dim(0) != x.Dim(1) || !node(targets).DType.IsInt() {
-		g.Fail("the scores are %v and the targets %v, and must be [T, N, C], with T above 0, and integers [N, S]", node(logProbs).Type, node(targets).Type)
+	if x.Rank() != 3 || x.Dim(0) == 0 || targets.Rank() != 2 || targets.Dim(0) != x.Dim(1) ||
+		!node(targets).DType.IsInt() {
+		g.Fail("the scores are %v and the targets %v, and must be [T, N, C], with T above 0, and integers [N, S]",
+			node(logProbs).Type, node(targets).Type)
 	}
 	blank, batch, classes := get(o, "Blank", 0), x.Dim(1), x.Dim(2)
 	o.require(0 <= blank && blank < classes, "the blank %d is not among %d classes", blank, classes)
@@ -46,11 +48,12 @@ func CTC(logProbs, targets, inputLengths, targetLengths kiln.Tensor, opts ...Opt
 	emitted := kiln.Where(frames.And(position.LessEqual(end)), tensor(node(x).Gather(2, node(path).Unsqueeze(0))), 0)
 
 	first := g.Full(x.DType(), 0, batch, 1).Pad(1, 0, states-1, minusInf)
-	last, _ := kiln.Scan([]kiln.Tensor{first}, []kiln.Tensor{emitted, frames}, func(state, x []kiln.Tensor) (next, _ []kiln.Tensor) {
+	step := func(state, x []kiln.Tensor) (next, _ []kiln.Tensor) {
 		stay := state[0]
 		reached := logAdd(stay, back(stay, 1, minusInf), kiln.Where(skips, back(stay, 2, minusInf), minusInf))
 		return []kiln.Tensor{kiln.Where(x[1], reached.Add(x[0]), stay)}, nil
-	})
+	}
+	last, _ := kiln.Scan([]kiln.Tensor{first}, []kiln.Tensor{emitted, frames}, step)
 	at := func(state kiln.Tensor) kiln.Tensor {
 		return kiln.Where(position.Equal(state), last[0], minusInf).Max(1)
 	}

@@ -17,7 +17,10 @@ func TestCeilModeStartsNoWindowOutside(t *testing.T) {
 		want := kiln.NewArray([]float32{0, 2, 4, 6, 14, 16, 18, 20, 28, 30, 32, 34}, 1, 1, 3, 4)
 		for _, got := range enginetest.Run(t, eng, func(g *kiln.Graph, _ ...kiln.Tensor) tensors {
 			x := g.Arange(kiln.Float32, 42).Reshape(1, 1, 6, 7)
-			return tensors{nn.MaxPool(1, nn.Stride(2), nn.CeilMode()).Forward(x), nn.AvgPool(1, nn.Stride(2), nn.CeilMode()).Forward(x)}
+			return tensors{
+				nn.MaxPool(1, nn.Stride(2), nn.CeilMode()).Forward(x),
+				nn.AvgPool(1, nn.Stride(2), nn.CeilMode()).Forward(x),
+			}
 		}, nil) {
 			enginetest.Near(t, "the pooled image", got, want, 0)
 		}

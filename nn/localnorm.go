@@ -13,7 +13,8 @@ func LocalResponseNorm(size int, alpha, beta, k float64) Layer {
 	return Func(func(x kiln.Tensor) kiln.Tensor {
 		n := node(x).Float()
 		if sum := alpha + beta + k; size < 1 || math.IsNaN(sum) || math.IsInf(sum, 0) {
-			x.Graph().Fail("the size %d must be at least 1, and alpha %v, beta %v and k %v finite", size, alpha, beta, k)
+			x.Graph().Fail("the size %d must be at least 1, and alpha %v, beta %v and k %v finite",
+				size, alpha, beta, k)
 		}
 		if n.Rank() < 2 || n.Dim(1) == 0 {
 			x.Graph().Fail("the input is %v, not [N, C, ...] with some channels", n.Type)

@@ -47,7 +47,8 @@ func difference(x, target kiln.Tensor) *ir.Node {
 
 func sameShape(x, target kiln.Tensor) {
 	if !node(x).Shape.Equal(node(target).Shape) {
-		x.Graph().Fail("the input is %v and the target %v: their shapes must be the same", node(x).Type, node(target).Type)
+		x.Graph().Fail("the input is %v and the target %v: their shapes must be the same",
+			node(x).Type, node(target).Type)
 	}
 }
 

@@ -101,10 +101,26 @@ func TestMisuseOfLayers(t *testing.T) {
 		{"there is only one", nn.NewGRU(6, 3, nn.DropoutRate(0.5))},
 		{"no option Projection", nn.NewGRU(6, 3, nn.Projection(2))},
 		{"no option Nonlinearity", nn.NewLSTM(6, 3, nn.Nonlinearity(nn.ReLU))},
-		{"only an LSTM", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) { return nn.RecurrentState{C: x}, T{} })},
-		{"should be f32[1 5 3]", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) { return nn.RecurrentState{H: x}, T{} })},
-		{"each of 5 sequences", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) { return nn.RecurrentState{}, ints(x, 4) })},
-		{"outside 0 to 4", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) { return nn.RecurrentState{}, ints(x, 5).Mul(5) })},
+		{
+			"only an LSTM", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) {
+				return nn.RecurrentState{C: x}, T{}
+			}),
+		},
+		{
+			"should be f32[1 5 3]", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) {
+				return nn.RecurrentState{H: x}, T{}
+			}),
+		},
+		{
+			"each of 5 sequences", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) {
+				return nn.RecurrentState{}, ints(x, 4)
+			}),
+		},
+		{
+			"outside 0 to 4", sequences(nn.NewRNN(6, 3), func(x T) (nn.RecurrentState, T) {
+				return nn.RecurrentState{}, ints(x, 5).Mul(5)
+			}),
+		},
 
 		{"same number of axes", f(func(x T) T { return nn.Attention(x, x.At(0, 0), x) })},
 		{"do not fit", f(func(x T) T { return nn.Attention(x, x.T(), x.T()) })},
@@ -122,10 +138,15 @@ func TestMisuseOfLayers(t *testing.T) {
 		{"have 4 classes", f(func(x T) T { return nn.NLL(x, ints(x, 2, 5, 6), nn.Weights(ints(x, 3))) })},
 		{"[T, N, C]", f(func(x T) T { return nn.CTC(x, ints(x, 4, 2), ints(x, 4), ints(x, 4)) })},
 		{"each of 5 sequences", f(func(x T) T { return nn.CTC(x.At(0, 0), ints(x, 5, 2), ints(x, 5), ints(x, 4)) })},
-		{"not among 6 classes", f(func(x T) T { return nn.CTC(x.At(0, 0), ints(x, 5, 2), ints(x, 5), ints(x, 5), nn.Blank(6)) })},
+		{
+			"not among 6 classes", f(func(x T) T {
+				return nn.CTC(x.At(0, 0), ints(x, 5, 2), ints(x, 5), ints(x, 5), nn.Blank(6))
+			}),
+		},
 	} {
 		err := runError(eng, func(in ...T) T { return c.layer.Forward(in[0]) }, enginetest.Random(1, 2, 4, 5, 6))
-		if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "misuse_test.go") || strings.Contains(err.Error(), "panic") {
+		if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "misuse_test.go") ||
+			strings.Contains(err.Error(), "panic") {
 			t.Errorf("%T: got %v, want an error from this file with %q", c.layer, err, c.want)
 		}
 	}

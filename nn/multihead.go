@@ -38,7 +38,8 @@ func NewMultiheadAttention(width, heads int, opts ...Option) *MultiheadAttention
 	if in := get(o, "KeyWidths", [2]int{width, width}); in == [2]int{width, width} {
 		m.InProjWeight = xavier(rows[3], width)
 	} else {
-		m.QProjWeight, m.KProjWeight, m.VProjWeight = xavier(width, width), xavier(rows[2]-rows[1], in[0]), xavier(rows[3]-rows[2], in[1])
+		m.QProjWeight = xavier(width, width)
+		m.KProjWeight, m.VProjWeight = xavier(rows[2]-rows[1], in[0]), xavier(rows[3]-rows[2], in[1])
 	}
 	if !o.has("NoBias") {
 		m.InProjBias = kiln.NewParam(kiln.Float32, kiln.Constant(0), rows[3])
@@ -94,7 +95,8 @@ type attentionHeads struct {
 
 func newAttentionHeads(width, heads int, o options) attentionHeads {
 	h := attentionHeads{queries: heads, keys: get(o, "KeyHeads", heads), width: width / max(heads, 1)}
-	o.require(heads > 0 && width > 0 && width%heads == 0, "a width of %d cannot be divided among %d heads", width, heads)
+	o.require(heads > 0 && width > 0 && width%heads == 0, "a width of %d cannot be divided among %d heads",
+		width, heads)
 	o.require(h.keys > 0 && heads%h.keys == 0, "%d heads cannot be divided among %d heads of keys", heads, h.keys)
 	h.options = o
 	return h
@@ -107,7 +109,8 @@ func (h attentionHeads) rows() [4]int {
 
 func (h attentionHeads) check(x kiln.Tensor) {
 	h.options.require(h.width > 0, "the layer was not made by its constructor")
-	h.options.require(x.Rank() == 3, "the input is %v, and needs three axes: for the batch, the positions and the features", node(x).Type)
+	h.options.require(x.Rank() == 3,
+		"the input is %v, and needs three axes: for the batch, the positions and the features", node(x).Type)
 	h.options.check(x)
 }
 

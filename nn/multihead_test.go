@@ -27,7 +27,9 @@ func scramble(t *testing.T, eng *kiln.Engine, model any) {
 
 // agreeWithGradients fails unless two functions of the same inputs agree, and so do their gradients for those inputs
 // and the model.
-func agreeWithGradients(t *testing.T, eng *kiln.Engine, model any, got, want func(in []kiln.Tensor) kiln.Tensor, in ...*kiln.Array) {
+func agreeWithGradients(
+	t *testing.T, eng *kiln.Engine, model any, got, want func(in []kiln.Tensor) kiln.Tensor, in ...*kiln.Array,
+) {
 	t.Helper()
 	results := func(eng *kiln.Engine, f func([]kiln.Tensor) kiln.Tensor) []*kiln.Array {
 		scramble(t, eng, model)
@@ -36,7 +38,8 @@ func agreeWithGradients(t *testing.T, eng *kiln.Engine, model any, got, want fun
 			for _, x := range in {
 				wrt = append(wrt, x)
 			}
-			return append([]kiln.Tensor{y}, kiln.Grad(y.Mul(g.Const(enginetest.Random(9, y.Shape()...))).Sum(), wrt...)...)
+			return append([]kiln.Tensor{y},
+				kiln.Grad(y.Mul(g.Const(enginetest.Random(9, y.Shape()...))).Sum(), wrt...)...)
 		}, in)
 	}
 	expected := results(enginetest.Open(t, "ref"), want)
@@ -52,7 +55,8 @@ func headByHead(q, k, v kiln.Tensor, bias kiln.Operand, turn func(kiln.Tensor) k
 	var heads []kiln.Tensor
 	for h, query := range queries {
 		group := h * len(keys) / len(queries)
-		heads = append(heads, turn(query).MatMul(turn(keys[group]).T()).Div(2).Add(bias).Softmax(2).MatMul(values[group]))
+		heads = append(heads,
+			turn(query).MatMul(turn(keys[group]).T()).Div(2).Add(bias).Softmax(2).MatMul(values[group]))
 	}
 	return kiln.Concat(2, heads...)
 }
@@ -64,7 +68,9 @@ func futureBias(g *kiln.Graph, n int) kiln.Tensor {
 
 func turnBy100(x kiln.Tensor) kiln.Tensor { return nn.Rotate(x, 100) }
 
-func multiheadFormula(m *nn.MultiheadAttention, in []kiln.Tensor, bias kiln.Operand, turn func(kiln.Tensor) kiln.Tensor) kiln.Tensor {
+func multiheadFormula(
+	m *nn.MultiheadAttention, in []kiln.Tensor, bias kiln.Operand, turn func(kiln.Tensor) kiln.Tensor,
+) kiln.Tensor {
 	g := in[0].Graph()
 	three := func(v *kiln.Var) []kiln.Tensor {
 		all := g.Read(v)
@@ -96,14 +102,17 @@ func TestMultiheadAttention(t *testing.T) {
 		})
 		t.Run("causal, grouped and rotary", func(t *testing.T) {
 			m := nn.NewMultiheadAttention(16, 4, nn.BatchFirst(), nn.KeyHeads(2), nn.Rotary(100), nn.NoBias())
-			agreeWithGradients(t, eng, m, func(in []kiln.Tensor) kiln.Tensor { return m.Forward(in[0], in[0], in[0], nn.Causal()) },
+			agreeWithGradients(t, eng, m, func(in []kiln.Tensor) kiln.Tensor {
+				return m.Forward(in[0], in[0], in[0], nn.Causal())
+			},
 				func(in []kiln.Tensor) kiln.Tensor {
 					return multiheadFormula(m, in, futureBias(in[0].Graph(), 5), turnBy100)
 				}, x)
 		})
 		for _, widths := range [][2]int{{16, 16}, {6, 3}} {
 			t.Run(fmt.Sprint("cross with padding ", widths), func(t *testing.T) {
-				m := nn.NewMultiheadAttention(16, 4, nn.BatchFirst(), nn.KeyHeads(1), nn.KeyWidths(widths[0], widths[1]))
+				m := nn.NewMultiheadAttention(16, 4, nn.BatchFirst(), nn.KeyHeads(1),
+					nn.KeyWidths(widths[0], widths[1]))
 				seen := func(g *kiln.Graph) kiln.Tensor {
 					return g.Const(kiln.NewArray([]bool{true, true, false, true, false, false}, 2, 1, 3))
 				}
@@ -120,9 +129,11 @@ func TestMultiheadAttention(t *testing.T) {
 func TestMultiheadAttentionStartsAsPyTorchDoes(t *testing.T) {
 	eng := enginetest.Open(t, "cpu")
 	for want, m := range map[string]*nn.MultiheadAttention{
-		"in_proj_weight [192 64] 0.153, in_proj_bias [192] 0.000, out_proj.weight [64 64] 0.125, out_proj.bias [64] 0.000": nn.NewMultiheadAttention(64, 4),
+		"in_proj_weight [192 64] 0.153, in_proj_bias [192] 0.000, " +
+			"out_proj.weight [64 64] 0.125, out_proj.bias [64] 0.000": nn.NewMultiheadAttention(64, 4),
 
-		"q_proj_weight [64 64] 0.216, k_proj_weight [64 32] 0.250, v_proj_weight [64 86] 0.200, out_proj.weight [64 64] 0.125": nn.NewMultiheadAttention(64, 4, nn.KeyWidths(32, 86), nn.NoBias()),
+		"q_proj_weight [64 64] 0.216, k_proj_weight [64 32] 0.250, v_proj_weight [64 86] 0.200, " +
+			"out_proj.weight [64 64] 0.125": nn.NewMultiheadAttention(64, 4, nn.KeyWidths(32, 86), nn.NoBias()),
 	} {
 		var got []string
 		for name, v := range kiln.Vars(m).All() {
@@ -159,18 +170,21 @@ func TestAttentionLayersRefuseMisuse(t *testing.T) {
 		"the cache is f32[1 2 9 4]":         self(m, nn.Cached(m.NewCache(1, 9))),
 		"the cache is f32[2 2 2 4]":         self(m, nn.Cached(m.NewCache(2, 2))),
 		"needs three axes":                  func(x kiln.Tensor) kiln.Tensor { return self(m)(x.At(0, 0)) },
-		"Offset has no effect":              func(x kiln.Tensor) kiln.Tensor { return self(m, nn.Offset(x.Graph().Full(kiln.Int32, 1)))(x) },
-		"the offset is f32":                 func(x kiln.Tensor) kiln.Tensor { return nn.Rotate(x, 10, nn.Offset(x.Sum())) },
-		"the width of the MLP is 0":         nn.NewTransformerBlock(8, 2, nn.FeedForward(0)).Forward,
-		"dropout rate 2":                    nn.NewTransformerBlock(8, 2, nn.DropoutRate(2)).Forward,
-		"the temperature is -1":             sample(nn.Temperature(-1)),
-		"TopK is 0":                         sample(nn.TopK(0)),
-		"TopP is NaN":                       sample(nn.TopP(math.NaN())),
-		"a float for each row":              func(x kiln.Tensor) kiln.Tensor { return nn.Sample(x, nn.Draws(x)) },
-		"need an axis of classes":           func(x kiln.Tensor) kiln.Tensor { return nn.Sample(x.Sum()) },
+		"Offset has no effect": func(x kiln.Tensor) kiln.Tensor {
+			return self(m, nn.Offset(x.Graph().Full(kiln.Int32, 1)))(x)
+		},
+		"the offset is f32":         func(x kiln.Tensor) kiln.Tensor { return nn.Rotate(x, 10, nn.Offset(x.Sum())) },
+		"the width of the MLP is 0": nn.NewTransformerBlock(8, 2, nn.FeedForward(0)).Forward,
+		"dropout rate 2":            nn.NewTransformerBlock(8, 2, nn.DropoutRate(2)).Forward,
+		"the temperature is -1":     sample(nn.Temperature(-1)),
+		"TopK is 0":                 sample(nn.TopK(0)),
+		"TopP is NaN":               sample(nn.TopP(math.NaN())),
+		"a float for each row":      func(x kiln.Tensor) kiln.Tensor { return nn.Sample(x, nn.Draws(x)) },
+		"need an axis of classes":   func(x kiln.Tensor) kiln.Tensor { return nn.Sample(x.Sum()) },
 	} {
 		program := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{f(in[0])} })
-		if _, err := program.Run(t.Context(), enginetest.Random(1, 2, 3, 8)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := program.Run(t.Context(), enginetest.Random(1, 2, 3, 8)); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

@@ -45,7 +45,8 @@ func affine(x kiln.Tensor, weight, bias kiln.Operand, want, shape ir.Shape) (w, 
 			return node(x).Float().Scalar(otherwise).Broadcast(slices.Repeat(ir.Shape{1}, len(shape)))
 		}
 		if !n.Shape.Equal(want) {
-			x.Graph().Fail("the input %v needs a weight and a bias of shape %v, not %v", node(x).Type, []int(want), n.Type)
+			x.Graph().Fail("the input %v needs a weight and a bias of shape %v, not %v",
+				node(x).Type, []int(want), n.Type)
 		}
 		return n.Reshape(shape...)
 	}
@@ -60,7 +61,8 @@ type LayerNorm struct {
 	options options
 }
 
-// NewLayerNorm returns a layer for a last axis of that width. Its options are [Over], [Epsilon], [NoAffine] and [NoBias].
+// NewLayerNorm returns a layer for a last axis of that width. Its options are [Over], [Epsilon], [NoAffine] and
+// [NoBias].
 func NewLayerNorm(width int, opts ...Option) *LayerNorm {
 	l := &LayerNorm{options: parse(opts, "Over", "Epsilon", "NoAffine", "NoBias")}
 	l.shape = get(l.options, "Over", []int{width})
@@ -73,7 +75,8 @@ func (l *LayerNorm) Forward(x kiln.Tensor) kiln.Tensor {
 	return normalizeLast(x, l.Weight, l.Bias, l.shape, ir.Norm{Epsilon: l.options.epsilon(x, 1e-5)})
 }
 
-// NormalizeLayer is the function of [LayerNorm]. The weight and the bias may be nil. Its options are [Over] and [Epsilon].
+// NormalizeLayer is the function of [LayerNorm]. The weight and the bias may be nil. Its options are [Over] and
+// [Epsilon].
 func NormalizeLayer(x kiln.Tensor, weight, bias kiln.Operand, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Over", "Epsilon")
 	return normalizeLast(x, weight, bias, get(o, "Over", []int{x.Dim(-1)}), ir.Norm{Epsilon: o.epsilon(x, 1e-5)})
@@ -103,7 +106,8 @@ func (l *RMSNorm) Forward(x kiln.Tensor) kiln.Tensor {
 // NormalizeRMS is the function of [RMSNorm]. The weight may be nil. Its options are [Over] and [Epsilon].
 func NormalizeRMS(x kiln.Tensor, weight kiln.Operand, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Over", "Epsilon")
-	return normalizeLast(x, weight, nil, get(o, "Over", []int{x.Dim(-1)}), ir.Norm{Epsilon: o.epsilon(x, 0x1p-23), RMS: true})
+	return normalizeLast(x, weight, nil, get(o, "Over", []int{x.Dim(-1)}),
+		ir.Norm{Epsilon: o.epsilon(x, 0x1p-23), RMS: true})
 }
 
 func normalizeLast(x kiln.Tensor, weight, bias kiln.Operand, shape []int, norm ir.Norm) kiln.Tensor {
@@ -117,7 +121,8 @@ func normalizeLast(x kiln.Tensor, weight, bias kiln.Operand, shape []int, norm i
 	return tensor(y)
 }
 
-// GroupNorm gives each group of channels of each example mean 0 and variance 1, and then scales and shifts each channel.
+// GroupNorm gives each group of channels of each example mean 0 and variance 1, and then scales and shifts each
+// channel.
 type GroupNorm struct {
 	Weight, Bias *kiln.Var // [channels], or nil
 
@@ -147,6 +152,7 @@ func NormalizeGroups(x kiln.Tensor, groups int, weight, bias kiln.Operand, opts 
 	}
 	shape := ir.Shape{x.Dim(0), groups, x.Dim(1) / groups, ir.Shape(x.Shape()[2:]).Size()}
 	w, b := affine(x, weight, bias, ir.Shape{x.Dim(1)}, ir.Shape{1, shape[1], shape[2], 1})
-	y, _, _ := ir.Norm{Axes: []int{2, 3}, Epsilon: parse(opts, "Epsilon").epsilon(x, 1e-5)}.Of(node(x).Float().Reshape(shape...), w, b)
+	norm := ir.Norm{Axes: []int{2, 3}, Epsilon: parse(opts, "Epsilon").epsilon(x, 1e-5)}
+	y, _, _ := norm.Of(node(x).Float().Reshape(shape...), w, b)
 	return tensor(y.Reshape(x.Shape()...))
 }

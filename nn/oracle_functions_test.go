@@ -16,7 +16,8 @@ func function(f func(c *oracleCase) kiln.Tensor) oracleOp {
 }
 
 func reduction(c *oracleCase) options {
-	return chosen(c, "reduction", "mean", map[string]options{"mean": nil, "sum": {nn.ReduceSum()}, "none": {nn.ReduceNone()}})
+	return chosen(c, "reduction", "mean",
+		map[string]options{"mean": nil, "sum": {nn.ReduceSum()}, "none": {nn.ReduceNone()}})
 }
 
 // functionOps are attention and the losses.
@@ -42,12 +43,15 @@ func functionOps() map[string]oracleOp {
 		"nn.functional.huber_loss":                       loss(nn.Huber),
 		"nn.functional.binary_cross_entropy_with_logits": loss(nn.BinaryCrossEntropy),
 		"nn.functional.ctc_loss": function(func(c *oracleCase) kiln.Tensor {
-			opts := slices.Concat(reduction(c), valued(c, "blank", nn.Blank), flagged(c, "zero_infinity", false, nn.ZeroInfinity()))
-			return nn.CTC(c.in("logits").LogSoftmax(2), c.in("targets"), c.in("input_lengths"), c.in("target_lengths"), opts...)
+			opts := slices.Concat(reduction(c), valued(c, "blank", nn.Blank),
+				flagged(c, "zero_infinity", false, nn.ZeroInfinity()))
+			return nn.CTC(c.in("logits").LogSoftmax(2), c.in("targets"), c.in("input_lengths"),
+				c.in("target_lengths"), opts...)
 		}),
 		"nn.functional.scaled_dot_product_attention": function(func(c *oracleCase) kiln.Tensor {
 			option(c, "enable_gqa", false) // the shapes tell
-			opts := slices.Concat(options{nn.Mask(c.in("attn_mask"))}, valued(c, "scale", nn.Scale), flagged(c, "is_causal", false, nn.Causal()))
+			opts := slices.Concat(options{nn.Mask(c.in("attn_mask"))}, valued(c, "scale", nn.Scale),
+				flagged(c, "is_causal", false, nn.Causal()))
 			return nn.Attention(c.in(0), c.in(1), c.in(2), opts...)
 		}),
 	}
@@ -87,7 +91,9 @@ func tensorOps() map[string]oracleOp {
 		"ops.aten.slice": function(func(c *oracleCase) T {
 			x, axis := c.in(0), option(c, "dim", 0)
 			length := x.Dim(axis)
-			clamped := func(name string, otherwise int) int { return max(-length, min(option(c, name, otherwise), length)) }
+			clamped := func(name string, otherwise int) int {
+				return max(-length, min(option(c, name, otherwise), length))
+			}
 			return x.Slice(axis, clamped("start", 0), clamped("end", length)).Stride(axis, option(c, "step", 1))
 		}),
 	}
@@ -95,7 +101,8 @@ func tensorOps() map[string]oracleOp {
 		ops[name] = function(func(c *oracleCase) T { return f(c.in(0)) })
 	}
 	for name, f := range map[string]func(T, kiln.Operand) T{
-		"add": T.Add, "sub": T.Sub, "mul": T.Mul, "div": T.Div, "pow": T.Pow, "maximum": T.Maximum, "minimum": T.Minimum, "matmul": T.MatMul,
+		"add": T.Add, "sub": T.Sub, "mul": T.Mul, "div": T.Div, "pow": T.Pow, "maximum": T.Maximum,
+		"minimum": T.Minimum, "matmul": T.MatMul,
 	} {
 		ops[name] = function(func(c *oracleCase) T { return f(c.in(0), c.in(1)) })
 	}
@@ -117,10 +124,13 @@ func optimizerOps() map[string]oracleOp {
 			}
 			c.model, c.runs = model, c.arrays["input.weight"].Shape()[0]
 			opt := newOptimizer(kiln.Vars(model), option(c, "lr", 0.0), slices.Concat(
-				valued(c, "momentum", optim.Momentum), valued(c, "dampening", optim.Dampening), valued(c, "weight_decay", optim.WeightDecay),
+				valued(c, "momentum", optim.Momentum), valued(c, "dampening", optim.Dampening),
+				valued(c, "weight_decay", optim.WeightDecay),
 				valued(c, "betas", func(b [2]float64) optim.Option { return optim.Betas(b[0], b[1]) }),
-				valued(c, "eps", optim.Epsilon), valued(c, "alpha", optim.Alpha), valued(c, "lr_decay", optim.RateDecay),
-				valued(c, "initial_accumulator_value", optim.InitialSum), flagged(c, "nesterov", false, optim.Nesterov()),
+				valued(c, "eps", optim.Epsilon), valued(c, "alpha", optim.Alpha),
+				valued(c, "lr_decay", optim.RateDecay),
+				valued(c, "initial_accumulator_value", optim.InitialSum),
+				flagged(c, "nesterov", false, optim.Nesterov()),
 				flagged(c, "amsgrad", false, optim.AMSGrad()), flagged(c, "centered", false, optim.Centered()))...)
 			return func() tensors {
 				var gradients tensors

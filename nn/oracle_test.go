@@ -66,7 +66,9 @@ func readCase(t *testing.T, file string) *oracleCase {
 	must(t, err)
 	all, metadata, err := safetensors.Read(bytes.NewReader(data))
 	must(t, err)
-	c := &oracleCase{t: t, op: metadata["op"], arrays: map[string]*kiln.Array{}, used: map[string]bool{}, model: struct{}{}, runs: 1}
+	c := &oracleCase{
+		t: t, op: metadata["op"], arrays: map[string]*kiln.Array{}, used: map[string]bool{}, model: struct{}{}, runs: 1,
+	}
 	must(t, json.Unmarshal([]byte(metadata["options"]), &c.options))
 	for _, stored := range all {
 		switch stored.DType {
@@ -270,7 +272,9 @@ func chosen[T any](c *oracleCase, name, byDefault string, table map[string]T) T 
 
 var oracleOps = func() map[string]oracleOp {
 	all := map[string]oracleOp{}
-	for _, family := range []map[string]oracleOp{layerOps(), recurrentOps(), functionOps(), tensorOps(), optimizerOps()} {
+	for _, family := range []map[string]oracleOp{
+		layerOps(), recurrentOps(), functionOps(), tensorOps(), optimizerOps(),
+	} {
 		maps.Copy(all, family)
 	}
 	return all

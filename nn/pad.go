@@ -61,7 +61,8 @@ func padAxis(x *ir.Node, axis, before, after int, o options) *ir.Node {
 		before, after = max(before, 0), max(after, 0)
 	}
 	length, wanted := x.Dim(axis), max(before, after)
-	if wanted > 0 && (length == 0 || mode == "PadReflect" && wanted >= length || mode == "PadCircular" && wanted > length) {
+	if wanted > 0 &&
+		(length == 0 || mode == "PadReflect" && wanted >= length || mode == "PadCircular" && wanted > length) {
 		tensor(x).Graph().Fail("axis %d of %v is too short for %s to add %d positions", axis, x.Type, mode, wanted)
 	}
 	border := func(count, edge, mirrored, wrapped int) *ir.Node {

@@ -33,7 +33,10 @@ func TestResizingOneRow(t *testing.T) {
 		{"nearest, by the factor itself", nn.Upsample(nn.ScaleFactor(0.5)), row, []float64{1, 4}},
 		{"linear", nn.Upsample(nn.OutputSize(4), nn.Interpolate()), row[:2], []float64{1, 1.25, 1.75, 2}},
 		{"linear, by the factor itself", nn.Upsample(nn.ScaleFactor(0.5), nn.Interpolate()), row, []float64{1.5, 6}},
-		{"corners", nn.Upsample(nn.OutputSize(5), nn.Interpolate(), nn.AlignCorners()), row[:3], []float64{1, 1.5, 2, 3, 4}},
+		{
+			"corners", nn.Upsample(nn.OutputSize(5), nn.Interpolate(), nn.AlignCorners()), row[:3],
+			[]float64{1, 1.5, 2, 3, 4},
+		},
 		{"one corner", nn.Upsample(nn.OutputSize(1), nn.Interpolate(), nn.AlignCorners()), row, []float64{1}},
 	}
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
@@ -49,7 +52,8 @@ func TestResizingOneRow(t *testing.T) {
 func TestResizingKeepsSixteenBits(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		for _, layer := range []nn.Layer{
-			nn.AdaptiveAvgPool(3), nn.AdaptiveAvgPool(1), nn.AdaptiveMaxPool(3), nn.Upsample(nn.OutputSize(7), nn.Interpolate()),
+			nn.AdaptiveAvgPool(3), nn.AdaptiveAvgPool(1), nn.AdaptiveMaxPool(3),
+			nn.Upsample(nn.OutputSize(7), nn.Interpolate()),
 			nn.LocalResponseNorm(3, 0.5, 0.75, 1),
 		} {
 			out := evaluate(t, eng, func(in ...kiln.Tensor) tensors {

@@ -57,8 +57,10 @@ func newRecurrent(gates, in, hidden int, opts []Option, own ...string) *Recurren
 	o := parse(opts, append(own, "Layers", "Bidirectional", "BatchFirst", "DropoutRate", "NoBias")...)
 	r := &Recurrent{Weights: map[string]*kiln.Var{}, gates: gates, in: in, hidden: hidden, directions: 1}
 	r.out, r.layers = get(o, "Projection", hidden), get(o, "Layers", 1)
-	o.require(min(hidden, r.out, r.layers) > 0, "it has %d layers of width %d, giving %d, and each must be at least 1", r.layers, hidden, r.out)
-	o.require(r.layers > 1 || get(o, "DropoutRate", 0.0) == 0, "DropoutRate applies between layers, and there is only one")
+	o.require(min(hidden, r.out, r.layers) > 0, "it has %d layers of width %d, giving %d, and each must be at least 1",
+		r.layers, hidden, r.out)
+	o.require(r.layers > 1 || get(o, "DropoutRate", 0.0) == 0,
+		"DropoutRate applies between layers, and there is only one")
 	r.options = o
 	if o.has("Bidirectional") {
 		r.directions = 2
@@ -67,7 +69,8 @@ func newRecurrent(gates, in, hidden int, opts []Option, own ...string) *Recurren
 	for layer := range r.layers {
 		for direction := range r.directions {
 			add := func(kind string, shape ...int) {
-				r.Weights[weightName(kind, layer, direction)] = kiln.NewParam(kiln.Float32, kiln.Uniform(-bound, bound), shape...)
+				r.Weights[weightName(kind, layer, direction)] = kiln.NewParam(kiln.Float32,
+					kiln.Uniform(-bound, bound), shape...)
 			}
 			add("weight_ih", gates*hidden, in)
 			add("weight_hh", gates*hidden, r.out)

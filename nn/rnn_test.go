@@ -58,7 +58,9 @@ func TestLongStackIsItsLayersChained(t *testing.T) {
 				t.Parallel()
 				stack := newLayer(3, 5, nn.Layers(3))
 				lengths := []int{19, steps, 0, 20, 21, 1, steps - 1}
-				in := []*kiln.Array{enginetest.Random(1, steps, 7, 3), kiln.NewArray(lengths), enginetest.Random(2, 3, 7, 5)}
+				in := []*kiln.Array{
+					enginetest.Random(1, steps, 7, 3), kiln.NewArray(lengths), enginetest.Random(2, 3, 7, 5),
+				}
 				if name == "LSTM" {
 					in = append(in, enginetest.Random(3, 3, 7, 5))
 				}
@@ -102,7 +104,8 @@ func TestPaddingOfSequencesReachesNothing(t *testing.T) {
 		agree(t, evaluate(t, eng, func(in ...kiln.Tensor) tensors {
 			short, end := r.Run(in[0], nn.RecurrentState{}, kiln.Tensor{})
 			long, last := r.Run(in[0].Pad(0, 0, 3, math.NaN()), nn.RecurrentState{}, in[1])
-			return append(andGradients(tensors{long, last.H}, in[0], kiln.Vars(r)), andGradients(tensors{short.Pad(0, 0, 3, 0), end.H}, in[0], kiln.Vars(r))...)
+			return append(andGradients(tensors{long, last.H}, in[0], kiln.Vars(r)),
+				andGradients(tensors{short.Pad(0, 0, 3, 0), end.H}, in[0], kiln.Vars(r))...)
 		}, enginetest.Random(1, 4, 2, 3), kiln.NewArray([]int32{4, 4})))
 	})
 }

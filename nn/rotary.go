@@ -73,7 +73,8 @@ func (o options) positions(x kiln.Tensor) kiln.Tensor {
 	case node(offset).DType.IsInt() && offset.Rank() == 0:
 		return rows.Add(offset)
 	case !node(offset).DType.IsInt() || offset.Rank() != 1 || x.Rank() < 3 || offset.Dim(0) != x.Dim(0):
-		x.Graph().Fail("the offset is %v, and must be an integer scalar, or have an integer for each sequence of %v", node(offset).Type, node(x).Type)
+		x.Graph().Fail("the offset is %v, and must be an integer scalar, or have an integer for each sequence of %v",
+			node(offset).Type, node(x).Type)
 	}
 	return rows.Add(offset.Reshape(append(offset.Shape(), slices.Repeat([]int{1}, x.Rank()-1)...)...))
 }

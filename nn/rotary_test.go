@@ -29,7 +29,8 @@ func TestRotate(t *testing.T) {
 					pairs[i], pairs[i+width/2] = a*cos-b*sin, a*sin+b*cos
 				}
 			}
-			enginetest.Near(t, fmt.Sprint("from ", offsets), enginetest.Call(t, rotate, x, offset)[0], kiln.NewArray(want, x.Shape()...), enginetest.TolF32)
+			enginetest.Near(t, fmt.Sprint("from ", offsets), enginetest.Call(t, rotate, x, offset)[0],
+				kiln.NewArray(want, x.Shape()...), enginetest.TolF32)
 		}
 		if traces != 2 {
 			t.Errorf("%d traces, want one for each shape of offset", traces)

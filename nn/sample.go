@@ -26,15 +26,21 @@ func Draws(uniform kiln.Tensor) Option { return option("Draws", uniform) }
 // compile, divide the scores by an input.
 func Sample(logits kiln.Tensor, opts ...Option) kiln.Tensor {
 	o, g := parse(opts, "Temperature", "TopK", "TopP", "Draws"), logits.Graph()
-	o.require(logits.Rank() > 0 && logits.Dim(-1) > 0, "the scores are %v, and need an axis of classes", node(logits).Type)
+	o.require(logits.Rank() > 0 && logits.Dim(-1) > 0, "the scores are %v, and need an axis of classes",
+		node(logits).Type)
 	o.check(logits)
 	classes, rows := logits.Dim(-1), node(logits).Shape[:logits.Rank()-1]
-	temperature, k, p, u := get(o, "Temperature", 1.0), get(o, "TopK", classes), get(o, "TopP", 1.0), get(o, "Draws", kiln.Tensor{})
-	o.require(temperature >= 0 && !math.IsInf(temperature, 0), "the temperature is %v, and must be finite and 0 or more", temperature)
+	temperature := get(o, "Temperature", 1.0)
+	k := get(o, "TopK", classes)
+	p := get(o, "TopP", 1.0)
+	u := get(o, "Draws", kiln.Tensor{})
+	o.require(temperature >= 0 && !math.IsInf(temperature, 0),
+		"the temperature is %v, and must be finite and 0 or more", temperature)
 	o.require(k > 0, "TopK is %d, and must be at least 1", k)
 	o.require(0 < p && p <= 1, "TopP is %v, and must be above 0 and at most 1", p)
 	if !u.IsZero() {
-		o.require(u.DType().IsFloat() && node(u).Shape.Equal(rows), "the draws are %v, and must be a float for each row of %v", node(u).Type, node(logits).Type)
+		o.require(u.DType().IsFloat() && node(u).Shape.Equal(rows),
+			"the draws are %v, and must be a float for each row of %v", node(u).Type, node(logits).Type)
 	}
 	o.check(logits)
 

@@ -36,7 +36,8 @@ func TestSampleShares(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		out := enginetest.Run(t, eng, func(_ *kiln.Graph, in ...kiln.Tensor) (classes []kiln.Tensor) {
 			for _, c := range cases {
-				classes = append(classes, nn.Sample(in[0].Log().Add(200).Broadcast(n, 6), append(c.opts, nn.Draws(in[1]))...))
+				classes = append(classes, nn.Sample(in[0].Log().Add(200).Broadcast(n, 6),
+					append(c.opts, nn.Draws(in[1]))...))
 			}
 			return classes
 		}, []*kiln.Array{probabilities, kiln.NewArray(draws)})
@@ -64,7 +65,8 @@ func TestSampleDrawsAnewAndMarksBadScores(t *testing.T) {
 			return []kiln.Tensor{nn.Sample(in[0].Broadcast(40, 100, 2))}
 		})
 		scores := kiln.NewArray([]float64{0, math.Log(3)})
-		first, second := enginetest.Floats(t, enginetest.Call(t, sample, scores)[0]), enginetest.Floats(t, enginetest.Call(t, sample, scores)[0])
+		first := enginetest.Floats(t, enginetest.Call(t, sample, scores)[0])
+		second := enginetest.Floats(t, enginetest.Call(t, sample, scores)[0])
 		both := 0.0
 		for i := range first {
 			both += first[i] * second[i] / 4000

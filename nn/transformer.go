@@ -28,8 +28,11 @@ func NewTransformerBlock(width, heads int, opts ...Option) *TransformerBlock {
 	}
 	h := newAttentionHeads(width, heads, o)
 	return &TransformerBlock{
-		Norm1: NewLayerNorm(width, bias...), QKV: NewLinear(width, h.rows()[3], bias...), Proj: NewLinear(width, width, bias...),
-		MLP:   Sequential{NewLayerNorm(width, bias...), NewLinear(width, inner, bias...), GELUTanh, NewLinear(inner, width, bias...)},
+		Norm1: NewLayerNorm(width, bias...), QKV: NewLinear(width, h.rows()[3], bias...),
+		Proj: NewLinear(width, width, bias...),
+		MLP: Sequential{
+			NewLayerNorm(width, bias...), NewLinear(width, inner, bias...), GELUTanh, NewLinear(inner, width, bias...),
+		},
 		heads: h,
 	}
 }

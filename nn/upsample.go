@@ -63,7 +63,8 @@ func resizing(x kiln.Tensor, o options) (out []int, steps []float64) {
 	for i, factor := range factors {
 		length := math.Floor(float64(x.Dim(2+i)) * factor)
 		if !(1 <= length && length <= math.MaxInt32) {
-			x.Graph().Fail("ScaleFactor %v gives axis %d of the input %v a length of %v", factors, 2+i, node(x).Type, length)
+			x.Graph().Fail("ScaleFactor %v gives axis %d of the input %v a length of %v",
+				factors, 2+i, node(x).Type, length)
 		}
 		out, steps = append(out, int(length)), append(steps, 1/factor)
 	}

@@ -104,9 +104,12 @@ func TestStateOfTheFirstReleaseLoads(t *testing.T) {
 	eng, w := enginetest.Open(t, "cpu"), []*kiln.Var{kiln.NewParam(kiln.BFloat16, kiln.Init{}), zeros(1)[0]}
 	opt := optim.NewAdam(kiln.Vars(w), 1, optim.Accumulate(2))
 	repeat(t, 8, only(eng, opt, w[0]))
-	added := map[string]bool{"0.skipped": true, "1.skipped": true, "0.pending": true, "1.pending": true, "0.master": true}
+	added := map[string]bool{
+		"0.skipped": true, "1.skipped": true, "0.pending": true, "1.pending": true, "0.master": true,
+	}
 	var file bytes.Buffer
-	if err := eng.Save(&file, opt.State().Filter(func(name string, _ *kiln.Var) bool { return !added[name] })); err != nil {
+	older := opt.State().Filter(func(name string, _ *kiln.Var) bool { return !added[name] })
+	if err := eng.Save(&file, older); err != nil {
 		t.Fatal(err)
 	}
 	if err := eng.Load(&file, opt.State()); err != nil {

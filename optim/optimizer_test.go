@@ -27,7 +27,9 @@ func TestGroups(t *testing.T) {
 func TestFrozenWeightsAndBuffersStay(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		frozen, buffered := newPair(), pair{newPair().Weight, kiln.NewBuffer(kiln.Float32, kiln.Constant(1))}
-		for m, vars := range map[pair]*kiln.VarSet{frozen: kiln.Vars(frozen).Filter(named("weight")), buffered: kiln.Vars(buffered)} {
+		for m, vars := range map[pair]*kiln.VarSet{
+			frozen: kiln.Vars(frozen).Filter(named("weight")), buffered: kiln.Vars(buffered),
+		} {
 			give(t, eng.Compile(m.step(optim.NewSGD(vars, 1))), 3, 3)
 			m.holds(t, eng, -2, 1)
 		}
@@ -88,7 +90,8 @@ func TestClipGrads(t *testing.T) {
 				clipped, norm := optim.ClipGrads(in, 2, order)
 				return tensors{kiln.Concat(0, clipped[0], clipped[1], norm.Reshape(1))}
 			}, []*kiln.Array{kiln.NewArray([]float32{3, -12}), kiln.NewArray([]float32{4})})
-			enginetest.Near(t, "gradients and norm", got[0], kiln.NewArray([]float64{6 / norm, -24 / norm, 8 / norm, norm}), enginetest.TolF32)
+			enginetest.Near(t, "gradients and norm", got[0],
+				kiln.NewArray([]float64{6 / norm, -24 / norm, 8 / norm, norm}), enginetest.TolF32)
 		}
 	})
 }
@@ -129,7 +132,8 @@ func TestLossScaling(t *testing.T) {
 func TestOverflowSkipsAWholeAccumulatedUpdate(t *testing.T) {
 	enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		m := newPair()
-		step := eng.Compile(m.step(optim.NewSGD(kiln.Vars(m), 1, optim.LossScaling(), optim.Accumulate(2), optim.ClipNorm(100))))
+		step := eng.Compile(m.step(optim.NewSGD(kiln.Vars(m), 1, optim.LossScaling(), optim.Accumulate(2),
+			optim.ClipNorm(100))))
 		for _, grad := range []float64{math.NaN(), 1, 1, math.Inf(-1), 2, 4} {
 			give(t, step, grad, 1)
 		}
@@ -145,7 +149,10 @@ func TestSchedulesAndRatesCompileNothing(t *testing.T) {
 		}{
 			{options(optim.WithSchedule(optim.WarmUp(4))), []float64{0.25, 0.5, 0.75, 1, 1}},
 			{options(optim.WithSchedule(optim.Cosine(3, 0.2))), []float64{1, 0.8, 0.4, 0.2, 0.2}},
-			{options(optim.WithSchedule(optim.Steps(2, 0.5)), optim.WithSchedule(optim.WarmUp(2))), []float64{0.5, 1, 0.5, 0.5, 0.25}},
+			{
+				options(optim.WithSchedule(optim.Steps(2, 0.5)), optim.WithSchedule(optim.WarmUp(2))),
+				[]float64{0.5, 1, 0.5, 0.5, 0.25},
+			},
 		} {
 			m, traces, want := newPair(), 0, 1.0
 			opt := optim.NewSGD(kiln.Vars(m), 0, c.opts...)
@@ -201,7 +208,12 @@ func TestStateNames(t *testing.T) {
 		vars *kiln.VarSet
 		want []string
 	}{
-		{kiln.Vars(m), []string{"bias.exp_avg", "bias.exp_avg_sq", "bias.skipped", "rate", "steps", "weight.exp_avg", "weight.exp_avg_sq", "weight.skipped"}},
+		{
+			kiln.Vars(m), []string{
+				"bias.exp_avg", "bias.exp_avg_sq", "bias.skipped", "rate", "steps", "weight.exp_avg",
+				"weight.exp_avg_sq", "weight.skipped",
+			},
+		},
 		{kiln.Vars(m.Weight), []string{"exp_avg", "exp_avg_sq", "rate", "skipped", "steps"}},
 	} {
 		var got []string

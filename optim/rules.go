@@ -102,7 +102,9 @@ func NewRMSprop(vars *kiln.VarSet, rate float64, opts ...Option) *Optimizer {
 		name: "RMSprop", options: []string{"Alpha", "Epsilon", "Momentum", "Centered"}, step: rmsprop,
 		defaults: settings{beta2: 0.99, epsilon: 1e-8},
 		slots: func(s settings) map[string]float64 {
-			return slotsIf(map[string]bool{"square_avg": true, "grad_avg": s.centered, "momentum_buffer": s.momentum != 0})
+			return slotsIf(map[string]bool{
+				"square_avg": true, "grad_avg": s.centered, "momentum_buffer": s.momentum != 0,
+			})
 		},
 	}, vars, rate, opts)
 }

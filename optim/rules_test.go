@@ -80,14 +80,27 @@ func TestEachOptionOfEachRule(t *testing.T) {
 			{"SGD Dampening", optim.NewSGD, options(momentum, optim.Dampening(0.3)), sgd(0.8, 0.3, 0, false)},
 			{"SGD Nesterov", optim.NewSGD, options(momentum, optim.Nesterov(), decay), sgd(0.8, 0, 0.2, true)},
 			{"Adam", optim.NewAdam, nil, adam(0.9, 0.999, 1e-8, 0, 0, false)},
-			{"Adam Betas Epsilon WeightDecay", optim.NewAdam, options(optim.Betas(0, 0.6), epsilon, decay), adam(0, 0.6, 0.5, 0.2, 0, false)},
-			{"Adam AMSGrad", optim.NewAdam, options(optim.Betas(0.5, 0.6), optim.AMSGrad()), adam(0.5, 0.6, 1e-8, 0, 0, true)},
+			{
+				"Adam Betas Epsilon WeightDecay", optim.NewAdam, options(optim.Betas(0, 0.6), epsilon, decay),
+				adam(0, 0.6, 0.5, 0.2, 0, false),
+			},
+			{
+				"Adam AMSGrad", optim.NewAdam, options(optim.Betas(0.5, 0.6), optim.AMSGrad()),
+				adam(0.5, 0.6, 1e-8, 0, 0, true),
+			},
 			{"AdamW", optim.NewAdamW, nil, adam(0.9, 0.999, 1e-8, 0, 0.01, false)},
 			{"AdamW WeightDecay", optim.NewAdamW, options(decay), adam(0.9, 0.999, 1e-8, 0, 0.2, false)},
 			{"RMSprop", optim.NewRMSprop, nil, rmsprop(0.99, 1e-8, 0, 0, false)},
-			{"RMSprop with all", optim.NewRMSprop, options(optim.Alpha(0.7), epsilon, momentum, decay, optim.Centered()), rmsprop(0.7, 0.5, 0.8, 0.2, true)},
+			{
+				"RMSprop with all", optim.NewRMSprop,
+				options(optim.Alpha(0.7), epsilon, momentum, decay, optim.Centered()),
+				rmsprop(0.7, 0.5, 0.8, 0.2, true),
+			},
 			{"Adagrad", optim.NewAdagrad, nil, adagrad(0, 0, 1e-10, 0)},
-			{"Adagrad with all", optim.NewAdagrad, options(optim.InitialSum(2), optim.RateDecay(0.4), epsilon, decay), adagrad(2, 0.4, 0.5, 0.2)},
+			{
+				"Adagrad with all", optim.NewAdagrad,
+				options(optim.InitialSum(2), optim.RateDecay(0.4), epsilon, decay), adagrad(2, 0.4, 0.5, 0.2),
+			},
 		}
 		weights, opts := make([]*kiln.Var, len(cases)), make([]*optim.Optimizer, len(cases))
 		for i, c := range cases {
@@ -119,20 +132,25 @@ func TestWrongOptionsAreErrors(t *testing.T) {
 	vars, nan, inf := kiln.Vars(m), math.NaN(), math.Inf(1)
 	withSGD := func(opts ...optim.Option) *optim.Optimizer { return optim.NewSGD(vars, rate, opts...) }
 	for want, opts := range map[string][]*optim.Optimizer{
-		"no option Betas":    {withSGD(optim.Betas(0.5, 0.5)), optim.NewRMSprop(vars, rate, optim.Betas(0.5, 0.5))},
-		"no option Momentum": {optim.NewAdamW(vars, rate, optim.Momentum(0.5)), optim.NewAdagrad(vars, rate, optim.Momentum(0.5))},
+		"no option Betas": {withSGD(optim.Betas(0.5, 0.5)), optim.NewRMSprop(vars, rate, optim.Betas(0.5, 0.5))},
+		"no option Momentum": {
+			optim.NewAdamW(vars, rate, optim.Momentum(0.5)), optim.NewAdagrad(vars, rate, optim.Momentum(0.5)),
+		},
 		"no option ClipNorm": {withSGD(optim.Group(named("bias"), optim.ClipNorm(1)))},
 		"out of range": {
-			withSGD(optim.Momentum(-1)), withSGD(optim.Momentum(nan)), withSGD(optim.Momentum(inf)), withSGD(optim.Dampening(2)),
+			withSGD(optim.Momentum(-1)), withSGD(optim.Momentum(nan)), withSGD(optim.Momentum(inf)),
+			withSGD(optim.Dampening(2)),
 			withSGD(optim.WeightDecay(-1)), withSGD(optim.WeightDecay(inf)), withSGD(optim.RateFactor(inf)),
-			withSGD(optim.ClipNorm(0)), withSGD(optim.Accumulate(0)), withSGD(optim.WithSchedule(nil)), withSGD(optim.Group(nil)),
+			withSGD(optim.ClipNorm(0)), withSGD(optim.Accumulate(0)), withSGD(optim.WithSchedule(nil)),
+			withSGD(optim.Group(nil)),
 			withSGD(optim.Group(named("bias"), optim.RateFactor(-1))),
 			optim.NewAdam(vars, rate, optim.Betas(0.9, 1)), optim.NewAdam(vars, rate, optim.Epsilon(-1)),
 			optim.NewRMSprop(vars, rate, optim.Alpha(1)),
 			optim.NewAdagrad(vars, rate, optim.InitialSum(-1)), optim.NewAdagrad(vars, rate, optim.RateDecay(inf)),
 		},
 		"needs Momentum": {
-			withSGD(optim.Nesterov()), withSGD(optim.Dampening(0.5)), withSGD(optim.Momentum(0.5), optim.Nesterov(), optim.Dampening(0.5)),
+			withSGD(optim.Nesterov()), withSGD(optim.Dampening(0.5)),
+			withSGD(optim.Momentum(0.5), optim.Nesterov(), optim.Dampening(0.5)),
 		},
 		"matches no parameter": {withSGD(optim.Group(named("bais")))},
 		"learning rate":        {optim.NewSGD(vars, -1), optim.NewSGD(vars, nan), optim.NewSGD(vars, inf)},
@@ -141,12 +159,14 @@ func TestWrongOptionsAreErrors(t *testing.T) {
 		"unexported field":     {optim.NewSGD(kiln.Vars(struct{ m pair }{m}), rate)},
 		"depends on none":      {optim.NewSGD(kiln.Vars(newPair()), rate)},
 		"at least 1 step": {
-			withSGD(optim.WithSchedule(optim.WarmUp(0))), withSGD(optim.WithSchedule(optim.Cosine(0, 0))), withSGD(optim.WithSchedule(optim.Steps(-1, 0.5))),
+			withSGD(optim.WithSchedule(optim.WarmUp(0))), withSGD(optim.WithSchedule(optim.Cosine(0, 0))),
+			withSGD(optim.WithSchedule(optim.Steps(-1, 0.5))),
 		},
 	} {
 		for i, opt := range opts {
 			_, err := eng.Compile(m.step(opt)).Run(t.Context(), kiln.NewArray([]float32{1, 1}))
-			if err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "helpers_test.go:") {
+			if err == nil || !strings.Contains(err.Error(), want) ||
+				!strings.HasPrefix(err.Error(), "helpers_test.go:") {
 				t.Errorf("case %d of %q: got %v", i, want, err)
 			}
 		}

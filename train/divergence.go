@@ -12,8 +12,8 @@ import (
 // errBadInput matches a divergence that came from the data, which no learning rate would cure.
 var errBadInput = errors.New("bad input")
 
-// divergenceMonitor keeps, on the device, what explains the first loss of a pass that is not finite: the number of good batches
-// before it, and then a cause.
+// divergenceMonitor keeps, on the device, what explains the first loss of a pass that is not finite: the number of good
+// batches before it, and then a cause.
 type divergenceMonitor struct{ record *kiln.Var }
 
 // The causes. One above these is twice the position of an input that is not finite, plus 1 if it has a NaN.

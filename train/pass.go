@@ -31,7 +31,9 @@ type pass struct {
 
 // newPass returns a pass that trains, or that only scores if it has no way of sharing. It must be closed.
 func newPass(eng *kiln.Engine, task Task, s sharing, src data.Source, c *config) *pass {
-	p := &pass{config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1, monitor: newDivergenceMonitor()}
+	p := &pass{
+		config: c, eng: eng, src: src, training: s != nil, sharing: s, stride: 1, monitor: newDivergenceMonitor(),
+	}
 	if !p.training {
 		p.sharing = noSharing{}
 	}

@@ -46,7 +46,9 @@ func run(ctx context.Context, out io.Writer, device, dir string, epochs int) err
 	defer eng.Close()
 
 	// Batches reach the device as bytes. The random layers do nothing during validation.
-	prepare := nn.Sequential{data.RandomCrop(1), data.RandomFlip(0.5), data.Normalize{Mean: []float64{0.3}, Deviation: []float64{0.3}}}
+	prepare := nn.Sequential{
+		data.RandomCrop(1), data.RandomFlip(0.5), data.Normalize{Mean: []float64{0.3}, Deviation: []float64{0.3}},
+	}
 	model := models.NewCNN(1, side, side, classes)
 	task := train.Task{
 		Model:     model,
@@ -60,7 +62,8 @@ func run(ctx context.Context, out io.Writer, device, dir string, epochs int) err
 	_, err = train.Fit(ctx, eng, task, data.Prefetch(data.Batch(data.Shuffle(training), 32), 2),
 		train.Epochs(epochs), train.Validate(data.Batch(validation, 100)),
 		train.AfterEpoch(func(r train.Report) error {
-			_, err := fmt.Fprintf(out, "epoch %d: loss %.3f, accuracy %.1f%%\n", r.Epoch, r.Training.Loss(), 100*r.Validation.Mean("accuracy"))
+			_, err := fmt.Fprintf(out, "epoch %d: loss %.3f, accuracy %.1f%%\n",
+				r.Epoch, r.Training.Loss(), 100*r.Validation.Mean("accuracy"))
 			return err
 		}))
 	return err

@@ -35,7 +35,9 @@ type network struct {
 
 func newNetwork(classes int) *network {
 	return &network{
-		Body: nn.Sequential{nn.NewLinear(samples, features), nn.ReLU, nn.Dropout(0.1), nn.NewLinear(features, features), nn.ReLU},
+		Body: nn.Sequential{
+			nn.NewLinear(samples, features), nn.ReLU, nn.Dropout(0.1), nn.NewLinear(features, features), nn.ReLU,
+		},
 		Head: nn.NewLinear(features, classes),
 	}
 }
@@ -75,7 +77,8 @@ func pretrain(ctx context.Context, eng *kiln.Engine, weights io.Writer) error {
 			return nn.CrossEntropy(model.Head.Forward(model.Body.Forward(in[0])), in[1])
 		},
 	}
-	if _, err := train.Fit(ctx, eng, task, data.Batch(data.Shuffle(waves(1, 2048, pitches)), 64), train.Epochs(5)); err != nil {
+	batches := data.Batch(data.Shuffle(waves(1, 2048, pitches)), 64)
+	if _, err := train.Fit(ctx, eng, task, batches, train.Epochs(5)); err != nil {
 		return err
 	}
 	return eng.Save(weights, kiln.Vars(model))
@@ -102,7 +105,8 @@ func finetune(ctx context.Context, eng *kiln.Engine, weights io.Reader) (model *
 			return nn.CrossEntropy(logits, in[1])
 		},
 	}
-	if _, err := train.Fit(ctx, eng, task, data.Batch(data.Shuffle(waves(2, 48, classes)), 16), train.Epochs(20)); err != nil {
+	few := data.Batch(data.Shuffle(waves(2, 48, classes)), 16)
+	if _, err := train.Fit(ctx, eng, task, few, train.Epochs(20)); err != nil {
 		return nil, 0, err
 	}
 	totals, err := train.Evaluate(ctx, eng, task.Loss, data.Batch(waves(3, 400, classes), 100))

@@ -2,7 +2,8 @@
 //
 // With no -text it learns the days of the week, from lines such as "after Friday, Saturday".
 //
-//	go run ./examples/language [-text FILE] [-epochs 10] [-prompt "after Friday,"] [-out language.safetensors] [-device cpu]
+//	go run ./examples/language [-text FILE] [-epochs 10] [-prompt "after Friday,"]
+//		[-out language.safetensors] [-device cpu]
 package main
 
 import (
@@ -78,8 +79,9 @@ func readText(path string) (text []byte, err error) {
 func learn(ctx context.Context, out io.Writer, eng *kiln.Engine, text []byte, c config) error {
 	model, steps := newModel(), max(c.epochs*len(text)/(length*batch), 1)
 	task := train.Task{
-		Model:     model,
-		Optimizer: optim.NewAdamW(kiln.Vars(model), 0.01, optim.ClipNorm(1), optim.WithSchedule(optim.WarmUp(20)), optim.WithSchedule(optim.Cosine(steps, 0.02))),
+		Model: model,
+		Optimizer: optim.NewAdamW(kiln.Vars(model), 0.01, optim.ClipNorm(1), optim.WithSchedule(optim.WarmUp(20)),
+			optim.WithSchedule(optim.Cosine(steps, 0.02))),
 		Loss: func(_ *train.Meter, in ...kiln.Tensor) kiln.Tensor {
 			return nn.CrossEntropy(model.Forward(in[0]).Flatten(0, 1), in[1].Flatten(0, 1))
 		},

@@ -11,7 +11,9 @@ func TestRun(t *testing.T) {
 		t.Skip("it trains a model")
 	}
 	var out strings.Builder
-	c := config{device: "cpu", prompt: "after Friday,", weights: filepath.Join(t.TempDir(), "model.safetensors"), epochs: 10}
+	c := config{
+		device: "cpu", prompt: "after Friday,", weights: filepath.Join(t.TempDir(), "model.safetensors"), epochs: 10,
+	}
 	if err := run(t.Context(), &out, c); err != nil {
 		t.Fatal(err)
 	}

@@ -12,7 +12,8 @@ func TestRun(t *testing.T) {
 		t.Skip("it trains a ResNet")
 	}
 	var out strings.Builder
-	if err := run(t.Context(), &out, "cpu", testenv.Shared(t, "oracle", "onnx", "resnet", "model.onnx"), "/11/Flatten_output_0", 32); err != nil {
+	model := testenv.Shared(t, "oracle", "onnx", "resnet", "model.onnx")
+	if err := run(t.Context(), &out, "cpu", model, "/11/Flatten_output_0", 32); err != nil {
 		t.Fatal(err)
 	}
 	if !strings.Contains(out.String(), "step 40: 100%") {

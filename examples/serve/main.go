@@ -34,7 +34,9 @@ type encoder struct {
 }
 
 func newEncoder() *encoder {
-	return &encoder{nn.NewEmbedding(256, width), nn.NewTransformerBlock(width, 2, nn.Rotary(10000)), nn.NewLinear(width, 8)}
+	return &encoder{
+		nn.NewEmbedding(256, width), nn.NewTransformerBlock(width, 2, nn.Rotary(10000)), nn.NewLinear(width, 8),
+	}
 }
 
 // embed maps bytes [T] to a vector. Those past the length are padding, which attention and the mean both leave out.

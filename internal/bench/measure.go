@@ -30,7 +30,9 @@ const (
 
 // Measure times a case on an engine that was opened at the given moment, and has done nothing since. It takes the
 // median of seven blocks of steps, each of which ends by reading the loss. It also returns the trial, to go on with.
-func (c Case) Measure(ctx context.Context, eng *kiln.Engine, opened time.Time, opts ...kiln.CompileOption) (r Result, t *Trial, err error) {
+func (c Case) Measure(
+	ctx context.Context, eng *kiln.Engine, opened time.Time, opts ...kiln.CompileOption,
+) (r Result, t *Trial, err error) {
 	t, err = c.Start(eng, opts...)
 	if err != nil {
 		return r, nil, err

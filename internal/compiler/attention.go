@@ -44,8 +44,9 @@ func joinedGradients(n *ir.Node, ls layouts) *ir.Node {
 	shape := call.Results[0].Shape
 	for i, part := range n.In {
 		result := part.Base()
-		if result.Op != ir.OpResult || result.In[0] != call || result.Attr.(int) != i || !slices.Equal(result.Shape, shape) ||
-			!ls.of(result).is(shape, []int{0, 2, 1, 3}) || !ls.of(part).is(part.Shape, nil) || part.Size() != result.Size() {
+		if result.Op != ir.OpResult || result.In[0] != call || result.Attr.(int) != i ||
+			!slices.Equal(result.Shape, shape) || !ls.of(result).is(shape, []int{0, 2, 1, 3}) ||
+			!ls.of(part).is(part.Shape, nil) || part.Size() != result.Size() {
 			return nil
 		}
 	}

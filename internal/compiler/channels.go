@@ -32,7 +32,8 @@ func widenImages(g *ir.Graph, t *Target) *ir.Graph {
 		}
 		pad := func(x *ir.Node) *ir.Node { return x.Pad(1, 0, (vector-channels%vector)%vector, 0) }
 		if c.Result == ir.ConvWeight {
-			return r.Tuple(b.unfold(taps.unfold(wide.Of(pad(x), in[1]).Slice(1, 0, channels, 1), b.windows.Size), c.Size))
+			dw := wide.Of(pad(x), in[1]).Slice(1, 0, channels, 1)
+			return r.Tuple(b.unfold(taps.unfold(dw, b.windows.Size), c.Size))
 		}
 		none := make([]int, len(c.In))
 		return r.Tuple(wide.Of(pad(x), pad(taps.fold(b.fold(in[1], none, b.windows.Size), none, wide.Size))))
@@ -56,12 +57,14 @@ func gatherTaps(x *ir.Node, w ir.Windows, limit int) (*ir.Node, blocks) {
 			return slices.Replace(slices.Repeat([]int{otherwise}, rank), from, to, values[from:to]...)
 		}
 		return ir.Windows{
-			In: in, Size: part(w.Size, 1), Stride: part(w.Stride, 1), Dilation: part(w.Dilation, 1), Before: part(w.Before, 0), After: part(w.After, 0),
+			In: in, Size: part(w.Size, 1), Stride: part(w.Stride, 1), Dilation: part(w.Dilation, 1),
+			Before: part(w.Before, 0), After: part(w.After, 0),
 		}
 	}
 	taken, axes := along(w.In, kept, rank), ir.Range(2+2*rank)
 	x = taken.Unfold(x, 0).Permute(slices.Concat(axes[:2], axes[2+rank:], axes[2:2+rank])...)
-	return x.Reshape(append([]int{x.Shape[0], channels}, taken.Out()...)...), blocks{size: taken.Size, windows: along(taken.Out(), 0, kept)}
+	x = x.Reshape(append([]int{x.Shape[0], channels}, taken.Out()...)...)
+	return x, blocks{size: taken.Size, windows: along(taken.Out(), 0, kept)}
 }
 
 // blocks turns a convolution with a stride into one without, whose pixels are blocks of the original's.
@@ -74,7 +77,8 @@ type blocks struct {
 func newBlocks(w ir.Windows) blocks {
 	b := blocks{size: slices.Repeat([]int{1}, len(w.In)), before: make([]int, len(w.In))}
 	b.windows = ir.Windows{
-		In: slices.Clone(w.In), Size: slices.Clone(w.Size), Stride: slices.Clone(w.Stride), Dilation: w.Dilation, Before: slices.Clone(w.Before),
+		In: slices.Clone(w.In), Size: slices.Clone(w.Size), Stride: slices.Clone(w.Stride), Dilation: w.Dilation,
+		Before: slices.Clone(w.Before),
 	}
 	b.windows.After = b.windows.Before
 	for i, out := range w.Out() {

@@ -31,7 +31,8 @@ func SplitConstants(g *ir.Graph) (*ir.Graph, *Constants) {
 		if !fixed[n] || n.Base() != n || len(n.In) == 0 || n.Size() <= 1 {
 			continue
 		}
-		if readers, _, _ := consumers(n, users); slices.ContainsFunc(readers, func(u *ir.Node) bool { return !fixed[u] }) && !isAlias(n) {
+		readers, _, _ := consumers(n, users)
+		if slices.ContainsFunc(readers, func(u *ir.Node) bool { return !fixed[u] }) && !isAlias(n) {
 			stored[n] = n.Permute(weightOrder(n, users)...)
 		}
 	}
@@ -47,7 +48,8 @@ func SplitConstants(g *ir.Graph) (*ir.Graph, *Constants) {
 		key := keyOf(value, keys)
 		if vars[key] == nil {
 			vars[key] = &ir.Var{Name: "the constant made at " + old.Pos(), Type: value.Type}
-			c.Graph.Updates, c.Keys = append(c.Graph.Updates, ir.Update{Var: vars[key], Value: value}), append(c.Keys, key)
+			c.Graph.Updates = append(c.Graph.Updates, ir.Update{Var: vars[key], Value: value})
+			c.Keys = append(c.Keys, key)
 		}
 		return r.Read(vars[key]).Permute(ir.Inverse(weightOrder(old, users))...)
 	})
@@ -73,7 +75,8 @@ func fixedNodes(g *ir.Graph) map[*ir.Node]bool {
 			for _, x := range n.In {
 				bytes[n] += bytes[x]
 			}
-			fixed[n] = !slices.ContainsFunc(n.In, func(x *ir.Node) bool { return !fixed[x] }) && (n.Base() != n || n.Size() == 1 || n.Bytes() <= bytes[n])
+			fixed[n] = !slices.ContainsFunc(n.In, func(x *ir.Node) bool { return !fixed[x] }) &&
+				(n.Base() != n || n.Size() == 1 || n.Bytes() <= bytes[n])
 			if n.Base() == n {
 				bytes[n] = min(bytes[n], n.Bytes())
 			}

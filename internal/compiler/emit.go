@@ -111,7 +111,8 @@ func held(d ir.DType) ir.DType {
 }
 
 // mulAdd joins a sum with a product whose rounding nobody can see: it has no other reader, and both are parts of one
-// call of kiln's. Otherwise s*x - s*max(x) could be far from 0 at the maximum. A back end must not join them on its own.
+// call of kiln's. Otherwise s*x - s*max(x) could be far from 0 at the maximum. A back end must not join them on its
+// own.
 func (e *emitter) mulAdd(n *ir.Node, at []loop.Index, mask int) (value int, ok bool) {
 	side := slices.IndexFunc(n.In, func(x *ir.Node) bool {
 		return x.Op == ir.OpMul && e.buffer[x] == nil && len(e.users[x]) == 1 && x.Site == n.Site && n.Call != ""

@@ -46,7 +46,9 @@ func (l layout) order(shape ir.Shape) []int {
 		}
 	}
 	sorted := slices.Clone(places)
-	slices.SortStableFunc(sorted, func(a, b int) int { return cmp.Compare(magnitude(l.strides[b]), magnitude(l.strides[a])) })
+	slices.SortStableFunc(sorted, func(a, b int) int {
+		return cmp.Compare(magnitude(l.strides[b]), magnitude(l.strides[a]))
+	})
 	order := ir.Range(len(shape))
 	for i, place := range places {
 		order[place] = sorted[i]
@@ -207,7 +209,8 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 		switch old.Op {
 		case ir.OpMatMul:
 			for i, x := range in[:2] {
-				if x.Op == ir.OpView && !ls.of(x).exact && x.Size() == x.In[0].Size() { // so that its transpose shares the copy
+				// Copying under the view lets the operand's transpose share the copy.
+				if x.Op == ir.OpView && !ls.of(x).exact && x.Size() == x.In[0].Size() {
 					x = x.Builder().Clone(x, relaid(x.In[0], ir.Range(x.In[0].Rank())))
 					in[i] = x
 				}
@@ -227,7 +230,8 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 			claim, _ := t.claim(old)
 			for i, x := range in {
 				l, order := ls.of(x), at(claim.In, i)
-				if !l.is(x.Shape, order) && (!l.exact || claim.Accepts == nil || !claim.Accepts(i, l.strides, l.offset)) {
+				if !l.is(x.Shape, order) &&
+					(!l.exact || claim.Accepts == nil || !claim.Accepts(i, l.strides, l.offset)) {
 					in[i] = relaid(x, order)
 				}
 			}
@@ -238,7 +242,8 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 	// Each result is computed straight into its own memory, so it needs a node of its own.
 	taken := map[*ir.Node]bool{}
 	own := func(n *ir.Node) *ir.Node {
-		if base := n.Base(); !whole(n) || taken[base] || base.Op == ir.OpInput || base.Op == ir.OpVar || base.Op == ir.OpLiteral {
+		if base := n.Base(); !whole(n) || taken[base] || base.Op == ir.OpInput || base.Op == ir.OpVar ||
+			base.Op == ir.OpLiteral {
 			n.Builder().Site = n.Site
 			n = n.Builder().Add(ir.OpCopy, n.Type, []int(nil), n)
 		}

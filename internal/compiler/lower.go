@@ -87,7 +87,9 @@ func (l lowering) call(n *ir.Node) []Operand {
 	claim, _ := l.target.claim(n)
 	s := &Step{Call: n, In: l.operands(n.In)}
 	for i, t := range n.Results {
-		s.Out = append(s.Out, Operand{l.newBuffer(t.DType, t.Shape.Size()), 0, t.Shape, dense(t.Shape, at(claim.Out, i)).strides})
+		s.Out = append(s.Out, Operand{
+			l.newBuffer(t.DType, t.Shape.Size()), 0, t.Shape, dense(t.Shape, at(claim.Out, i)).strides,
+		})
 	}
 	l.add(n, s)
 	return s.Out
@@ -148,7 +150,8 @@ func (l lowering) kernels(n *ir.Node, b *loop.Buffer) {
 				in.Op = ir.OpAdd
 			}
 			if len(n.In) > 3 {
-				in.Args = append(in.Args, e.Compute(ir.OpEq, ir.Bool, e.value(n.In[3], nil, noMask), e.Const(ir.Bool, ir.Scalar{})))
+				enabled := e.Compute(ir.OpEq, ir.Bool, e.value(n.In[3], nil, noMask), e.Const(ir.Bool, ir.Scalar{}))
+				in.Args = append(in.Args, enabled)
 			}
 			return in
 		})
@@ -194,7 +197,9 @@ func (l layout) address(at []loop.Index) loop.Index {
 
 // kernel builds the loops over a shape, with its axes nested in the given order, around the store that body makes.
 // A reshape inside may need a loop cut in two to keep addresses linear; the kernel is then built again.
-func (l lowering) kernel(shape ir.Shape, order, reduced []int, body func(e *emitter, at []loop.Index) loop.Instr) (_ *loop.Kernel, computed []*ir.Node) {
+func (l lowering) kernel(
+	shape ir.Shape, order, reduced []int, body func(e *emitter, at []loop.Index) loop.Instr,
+) (_ *loop.Kernel, computed []*ir.Node) {
 	type dim struct{ axis, length, step int }
 	var dims []dim
 	for _, axis := range order {
@@ -207,14 +212,19 @@ func (l lowering) kernel(shape ir.Shape, order, reduced []int, body func(e *emit
 		for i, d := range dims {
 			unit := loop.Index{Steps: make([]int, len(dims))}
 			unit.Steps[i] = 1
-			lengths[i], isReduced[i], at[d.axis] = d.length, slices.Contains(reduced, d.axis), at[d.axis].Plus(unit, d.step)
+			lengths[i], isReduced[i] = d.length, slices.Contains(reduced, d.axis)
+			at[d.axis] = at[d.axis].Plus(unit, d.step)
 		}
-		e := &emitter{lowering: l, Builder: loop.NewBuilder(lengths, isReduced), values: map[valueKey]int{}, bounds: map[int]int{}}
+		e := &emitter{
+			lowering: l, Builder: loop.NewBuilder(lengths, isReduced), values: map[valueKey]int{},
+			bounds: map[int]int{},
+		}
 		e.Add(body(e, at))
 		if e.cut.inner == 0 {
 			return e.Prune(func(*loop.Buffer) bool { return true }).Simplify(), e.computed
 		}
 		d := dims[e.cut.dim]
-		dims = slices.Replace(dims, e.cut.dim, e.cut.dim+1, dim{d.axis, d.length / e.cut.inner, d.step * e.cut.inner}, dim{d.axis, e.cut.inner, d.step})
+		dims = slices.Replace(dims, e.cut.dim, e.cut.dim+1, dim{d.axis, d.length / e.cut.inner, d.step * e.cut.inner},
+			dim{d.axis, e.cut.inner, d.step})
 	}
 }

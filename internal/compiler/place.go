@@ -72,7 +72,8 @@ func (p *planner) updateInPlace(u update, writers []*Step, a access) bool {
 // readsApartFromTie reports whether a step reads its tied buffer in some other role too.
 func (s *Step) readsApartFromTie() bool {
 	loads := func(k *loop.Kernel) bool { return slices.Contains(k.Buffers(loop.Load), s.tied) }
-	return slices.ContainsFunc(s.code(), loads) || s.Call != nil && (s.In[0].Buffer == s.tied || s.In[1].Buffer == s.tied)
+	return slices.ContainsFunc(s.code(), loads) ||
+		s.Call != nil && (s.In[0].Buffer == s.tied || s.In[1].Buffer == s.tied)
 }
 
 // orderReaders makes writers wait for readers, unless a reader needs what one of them writes.

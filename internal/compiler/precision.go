@@ -27,7 +27,8 @@ func applyPrecision(g *ir.Graph, t *Target) *ir.Graph {
 	narrow, users := narrowNodes(g), g.Users()
 	return g.Rewrite(func(r *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
 		cast := func(u *ir.Node) bool { return u != nil && u.Op == ir.OpCast && u.DType == ir.BF16 }
-		if !narrow[old] || old.Op == ir.OpCast || old.Op == ir.OpReduce || !slices.ContainsFunc(users[old], cast) || slices.Contains(users[old], nil) {
+		if !narrow[old] || old.Op == ir.OpCast || old.Op == ir.OpReduce || !slices.ContainsFunc(users[old], cast) ||
+			slices.Contains(users[old], nil) {
 			return nil
 		}
 		return r.Clone(old, in...).Cast(ir.BF16).Cast(ir.F32)

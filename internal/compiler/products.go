@@ -12,7 +12,8 @@ func joinProducts(g *ir.Graph, t *Target) *ir.Graph {
 	isWeight := func(n *ir.Node) bool { return n.Op == ir.OpVar || n.Op == ir.OpCast && n.In[0].Op == ir.OpVar }
 	groups := map[*ir.Node][]*ir.Node{} // by their rows
 	for _, n := range g.Nodes {
-		if n.IsPlainProduct() && n.Rank() == 2 && n.DType == n.In[0].DType && n.In[1].IsTranspose() && isWeight(n.In[1].In[0]) {
+		if n.IsPlainProduct() && n.Rank() == 2 && n.DType == n.In[0].DType && n.In[1].IsTranspose() &&
+			isWeight(n.In[1].In[0]) {
 			groups[n.In[0]] = append(groups[n.In[0]], n)
 		}
 	}

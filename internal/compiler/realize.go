@@ -92,7 +92,9 @@ func chooseStored(g *ir.Graph, fused, bf16 bool) map[*ir.Node]ir.DType {
 	return stored
 }
 
-func (e expression) worthStoring(n *ir.Node, as ir.DType, stored map[*ir.Node]ir.DType, users map[*ir.Node][]*ir.Node) bool {
+func (e expression) worthStoring(
+	n *ir.Node, as ir.DType, stored map[*ir.Node]ir.DType, users map[*ir.Node][]*ir.Node,
+) bool {
 	cost, bytes := 0, 0
 	for _, op := range e.ops {
 		if op.Op != ir.OpCast {

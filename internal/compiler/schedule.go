@@ -86,7 +86,8 @@ func (q *readyQueue) class(s *Step) int {
 		return 0
 	case q.bundles && s.tiny() && len(s.succs) == 0 && !slices.ContainsFunc(s.reads, large):
 		return 3 // these wait for each other, to go as one
-	case q.fused && !s.follows() && s.growth(q.unread) <= 0 && (len(s.succs) == 0 || slices.ContainsFunc(s.succs, last)):
+	case q.fused && !s.follows() && s.growth(q.unread) <= 0 &&
+		(len(s.succs) == 0 || slices.ContainsFunc(s.succs, last)):
 		return 1
 	}
 	return 2
@@ -173,8 +174,8 @@ func companions(first *Step, ready []*Step) []*Step {
 	taken, buffers := []*Step{first}, len(first.reads)+len(first.writes)
 	for _, s := range ready {
 		more := len(s.reads) + len(s.writes) + 2
-		if s != first && s.tiny() && (len(s.succs) == 0) == (len(first.succs) == 0) && (first.follows() || !s.follows()) &&
-			buffers+more <= BundleBuffers {
+		if s != first && s.tiny() && (len(s.succs) == 0) == (len(first.succs) == 0) &&
+			(first.follows() || !s.follows()) && buffers+more <= BundleBuffers {
 			taken, buffers = append(taken, s), buffers+more
 		}
 	}

@@ -27,8 +27,14 @@ type recipe struct {
 }
 
 var (
-	small = recipe{length: 48, width: 64, heads: 2, depth: 2, batch: 8, warmUp: 20, rate: 6e-3, duration: 25 * time.Second, text: 4 << 20, sample: 600}
-	large = recipe{length: 512, width: 384, heads: 6, depth: 6, batch: 32, warmUp: 100, rate: 1.5e-3, duration: 30 * time.Second, text: 64 << 20, sample: 1500}
+	small = recipe{
+		length: 48, width: 64, heads: 2, depth: 2, batch: 8, warmUp: 20, rate: 6e-3, duration: 25 * time.Second,
+		text: 4 << 20, sample: 600,
+	}
+	large = recipe{
+		length: 512, width: 384, heads: 6, depth: 6, batch: 32, warmUp: 100, rate: 1.5e-3, duration: 30 * time.Second,
+		text: 64 << 20, sample: 1500,
+	}
 )
 
 const (
@@ -52,7 +58,9 @@ func Run(ctx context.Context, eng *kiln.Engine, c Config) (string, error) {
 	if eng.GPU() != nil {
 		r = large
 	}
-	text, err := c.Source.read(ctx, r.text, func(err error) { c.Printf("warning: skipping part of %s: %v", c.Source.Name, err) })
+	text, err := c.Source.read(ctx, r.text, func(err error) {
+		c.Printf("warning: skipping part of %s: %v", c.Source.Name, err)
+	})
 	if err != nil {
 		return "", err
 	}
@@ -63,7 +71,8 @@ func Run(ctx context.Context, eng *kiln.Engine, c Config) (string, error) {
 	}
 	r.duration = cmp.Or(c.Duration, r.duration)
 	model := r.newModel()
-	c.Printf("model: a transformer of %d blocks, %d wide, that sees %d bytes; training for up to %v", r.depth, r.width, r.length, r.duration)
+	c.Printf("model: a transformer of %d blocks, %d wide, that sees %d bytes; training for up to %v",
+		r.depth, r.width, r.length, r.duration)
 	if err := r.train(ctx, eng, model, text, c); err != nil {
 		return "", err
 	}
@@ -95,12 +104,14 @@ func (r recipe) windows(text []byte, start func(n int) int) *kiln.Array {
 
 func nextByteLoss(model *models.GPT, windows kiln.Tensor) kiln.Tensor {
 	windows = windows.Cast(kiln.Int32)
-	return nn.CrossEntropy(model.Forward(windows.Slice(1, 0, -1)).Flatten(0, 1), windows.Slice(1, 1, windows.Dim(1)).Flatten(0, 1))
+	return nn.CrossEntropy(model.Forward(windows.Slice(1, 0, -1)).Flatten(0, 1),
+		windows.Slice(1, 1, windows.Dim(1)).Flatten(0, 1))
 }
 
 // train runs until the time is up. The learning rate follows the clock, so that a slow machine ends its schedule too.
 func (r recipe) train(ctx context.Context, eng *kiln.Engine, model *models.GPT, text corpus, c Config) error {
-	opt := optim.NewAdamW(kiln.Vars(model), r.rate, optim.Betas(0.9, 0.95), optim.ClipNorm(1), optim.WithSchedule(optim.WarmUp(r.warmUp)))
+	opt := optim.NewAdamW(kiln.Vars(model), r.rate, optim.Betas(0.9, 0.95), optim.ClipNorm(1),
+		optim.WithSchedule(optim.WarmUp(r.warmUp)))
 	step := eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		g.Assign(opt.Rate(), in[1])
 		opt.Minimize(nextByteLoss(model, in[0]))
@@ -123,7 +134,8 @@ func (r recipe) train(ctx context.Context, eng *kiln.Engine, model *models.GPT, 
 		if err != nil {
 			return err
 		}
-		c.Printf("%5.1f s  step %5d  held-out loss %.3f  (%.2f bits a byte)", elapsed.Seconds(), steps, loss, loss/math.Ln2)
+		c.Printf("%5.1f s  step %5d  held-out loss %.3f  (%.2f bits a byte)",
+			elapsed.Seconds(), steps, loss, loss/math.Ln2)
 		if done >= 1 {
 			return nil
 		}
@@ -160,7 +172,9 @@ func (r recipe) meanLoss(ctx context.Context, score *kiln.Program, text []byte) 
 	return mean, nil
 }
 
-func (r recipe) write(ctx context.Context, eng *kiln.Engine, model *models.GPT, prompt []byte, c Config) (string, error) {
+func (r recipe) write(
+	ctx context.Context, eng *kiln.Engine, model *models.GPT, prompt []byte, c Config,
+) (string, error) {
 	opts := slices.Clip(c.Compile)
 	if !slices.Contains(opts, kiln.CompileOption(kiln.Deterministic)) {
 		opts = append(opts, kiln.Heuristic) // one sample would not repay measuring

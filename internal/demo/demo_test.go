@@ -29,7 +29,8 @@ func TestReadTakesOnlyWantedText(t *testing.T) {
 			t.Fatalf("got %d files and %v, want those of %q", c.files, err, want)
 		}
 		for _, letter := range "abcdeDghi" {
-			if got := strings.ContainsRune(string(c.training)+string(c.heldOut), letter); got != strings.ContainsRune(want, letter) {
+			got := strings.ContainsRune(string(c.training)+string(c.heldOut), letter)
+			if got != strings.ContainsRune(want, letter) {
 				t.Errorf("GoOnly %v: the text of %c is there: %v", goOnly, letter, got)
 			}
 		}
@@ -42,7 +43,8 @@ func TestReadHoldsOutWholeFilesWithinTheLimit(t *testing.T) {
 		files[strconv.Itoa(i)] = &fstest.MapFile{Data: bytes.Repeat([]byte{byte('A' + i)}, 300)}
 	}
 	c, err := Source{Files: files}.read(t.Context(), 10000, func(err error) { t.Error(err) })
-	if err != nil || len(c.training) != 9300 || len(c.heldOut) != 700 || bytes.ContainsAny(c.training, string(c.heldOut)) {
+	if err != nil || len(c.training) != 9300 || len(c.heldOut) != 700 ||
+		bytes.ContainsAny(c.training, string(c.heldOut)) {
 		t.Errorf("got %v, %d bytes to train on, and held out %q", err, len(c.training), c.heldOut)
 	}
 }
@@ -66,7 +68,8 @@ func TestRunLearns(t *testing.T) {
 	}
 	eng := enginetest.Open(t, "cpu")
 	sample, err := Run(t.Context(), eng, c)
-	if err != nil || strings.Count(sample, line) < 3 || !regexp.MustCompile(`(?s)loss [56]\..*loss 0\.[0-2]`).MatchString(log.String()) {
+	if err != nil || strings.Count(sample, line) < 3 ||
+		!regexp.MustCompile(`(?s)loss [56]\..*loss 0\.[0-2]`).MatchString(log.String()) {
 		t.Errorf("got %v after\n%s\n%s", err, &log, sample)
 	}
 

@@ -74,7 +74,8 @@ func (s Source) read(ctx context.Context, limit int, skip func(error)) (c corpus
 		}
 	}
 	if len(all) < leastText {
-		return c, fmt.Errorf("%s has %d bytes of UTF-8 text, and the demo needs at least %d", s.Name, len(all), leastText)
+		return c, fmt.Errorf("%s has %d bytes of UTF-8 text, and the demo needs at least %d",
+			s.Name, len(all), leastText)
 	}
 	share := len(all) / heldOutShare
 	cut := len(all) - share
@@ -126,7 +127,8 @@ func (s Source) text(path string, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	binary := bytes.IndexByte(head, 0) >= 0 || len(head)-len(bytes.ToValidUTF8(head, nil)) >= utf8.UTFMax // the last may be cut
+	// The last character may be cut off.
+	binary := bytes.IndexByte(head, 0) >= 0 || len(head)-len(bytes.ToValidUTF8(head, nil)) >= utf8.UTFMax
 	if binary || s.GoOnly && bytes.Contains(head, []byte("DO NOT EDIT")) {
 		return nil, nil
 	}

@@ -104,7 +104,8 @@ type queue struct {
 }
 
 func (q *queue) add(ctx context.Context, r *Run, c *Step, state *State, in, out []backend.Value) (err error) {
-	// A state has its own flag for holding updates, so to change the engine's variables it must know that they are free.
+	// A state has its own flag for holding updates, so to change the engine's variables it must know that they are
+	// free.
 	shared := state != nil && slices.ContainsFunc(c.Changes, func(v *ir.Var) bool { return !state.has(v) })
 	if err := q.report(ctx, shared); err != nil {
 		return err

@@ -13,7 +13,9 @@ import (
 
 // Ahead runs produce on another goroutine, and yields what it sends, then its error, if any. At most depth items, which
 // must be at least 1, are finished and not yet yielded. Once send has returned false, produce must return.
-func Ahead[T any](ctx context.Context, depth int, produce func(ctx context.Context, send func(T) bool) error) iter.Seq2[T, error] {
+func Ahead[T any](
+	ctx context.Context, depth int, produce func(ctx context.Context, send func(T) bool) error,
+) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		inner, cancel := context.WithCancel(ctx)
 		items := make(chan T, depth-1) // one more waits in send

@@ -45,7 +45,8 @@ func (e Epoch) Order(n int, shuffled bool) []int {
 	return own
 }
 
-// Random returns the generator for one block of the shard. It does not depend on earlier blocks, so they can be skipped.
+// Random returns the generator for one block of the shard. It does not depend on earlier blocks, so they can be
+// skipped.
 func (e Epoch) Random(block int64) *rand.Rand { return e.random(uint64(e.Shard)+1, uint64(block)) }
 
 func (e Epoch) random(stream, block uint64) *rand.Rand {

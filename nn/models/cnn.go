@@ -22,7 +22,8 @@ func NewC3D(classes int, widths ...int) nn.Sequential {
 	last := 0
 	for i, width := range widths {
 		if i > 0 {
-			layers = append(layers, nn.NewConv3d(last, width, 3, nn.Padding(1), nn.NoBias()), nn.NewBatchNorm(width), nn.ReLU, nn.MaxPool(2))
+			layers = append(layers, nn.NewConv3d(last, width, 3, nn.Padding(1), nn.NoBias()), nn.NewBatchNorm(width),
+				nn.ReLU, nn.MaxPool(2))
 		}
 		last = width
 	}

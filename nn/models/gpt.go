@@ -16,7 +16,10 @@ type GPT struct {
 // NewGPT returns a model of sequences of up to length tokens. The smallest GPT-2 is NewGPT(50257, 1024, 768, 12, 12).
 // Its options go to each [nn.NewTransformerBlock].
 func NewGPT(vocabulary, length, width, heads, depth int, opts ...nn.Option) *GPT {
-	m := &GPT{Tokens: nn.NewEmbedding(vocabulary, width), Positions: kiln.NewParam(kiln.Float32, kiln.Normal(0, 0.02), length, width)}
+	m := &GPT{
+		Tokens:    nn.NewEmbedding(vocabulary, width),
+		Positions: kiln.NewParam(kiln.Float32, kiln.Normal(0, 0.02), length, width),
+	}
 	m.Tokens.Weight = kiln.NewParam(kiln.Float32, kiln.Normal(0, 0.02), vocabulary, width)
 	for range depth {
 		m.Blocks = append(m.Blocks, nn.NewTransformerBlock(width, heads, append([]nn.Option{nn.Causal()}, opts...)...))
@@ -88,6 +91,7 @@ func (m *GPT) length() int {
 
 func (m *GPT) check(tokens kiln.Tensor) {
 	if tokens.Rank() != 2 || tokens.Dim(1) > m.length() {
-		tokens.Graph().Fail("the tokens have shape %v, and must be [N, T] with T at most %d", tokens.Shape(), m.length())
+		tokens.Graph().Fail("the tokens have shape %v, and must be [N, T] with T at most %d",
+			tokens.Shape(), m.length())
 	}
 }

@@ -26,7 +26,9 @@ func livelyGPT(length int, opts ...nn.Option) *models.GPT {
 	return m
 }
 
-func generate(ctx context.Context, g *models.Generator, prompt []int32, seed uint64, n int) (tokens []int32, err error) {
+func generate(
+	ctx context.Context, g *models.Generator, prompt []int32, seed uint64, n int,
+) (tokens []int32, err error) {
 	for token, err := range g.Generate(ctx, prompt, seed) {
 		tokens = append(tokens, token)
 		if err != nil || len(tokens) == n {
@@ -51,13 +53,18 @@ func TestGPTWeightNames(t *testing.T) {
 }
 
 func TestGPTContinueEqualsForward(t *testing.T) {
-	for precision, tolerance := range map[kiln.Precision]float64{kiln.FP32: enginetest.TolF32, kiln.BF16: enginetest.TolBF16} {
+	for precision, tolerance := range map[kiln.Precision]float64{
+		kiln.FP32: enginetest.TolF32, kiln.BF16: enginetest.TolBF16,
+	} {
 		t.Run(precision.String(), func(t *testing.T) {
 			enginetest.Each(t, func(t *testing.T, eng *kiln.Engine) {
-				m, tokens := models.NewGPT(gptVocabulary, 8, 32, 2, 2, nn.Rotary(100)), enginetest.Indexes(1, gptVocabulary, 2, 8)
+				m := models.NewGPT(gptVocabulary, 8, 32, 2, 2, nn.Rotary(100))
+				tokens := enginetest.Indexes(1, gptVocabulary, 2, 8)
 				cache := m.NewCache(2)
 				step := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-					return []kiln.Tensor{m.Continue(cache, in[0].Take(1, in[1]), in[1].At(0, 0)), m.Forward(in[0]).Take(1, in[1])}
+					return []kiln.Tensor{
+						m.Continue(cache, in[0].Take(1, in[1]), in[1].At(0, 0)), m.Forward(in[0]).Take(1, in[1]),
+					}
 				}, kiln.WithPrecision(precision))
 				for _, positions := range [][]int{{0, 1, 2, 3, 4}, {5}, {6}, {7}} {
 					out := enginetest.Call(t, step, tokens, kiln.NewArray(positions))
@@ -83,7 +90,8 @@ func TestGeneratorEqualsForwardPastTheModelsLength(t *testing.T) {
 			}
 			var want []int32
 			for text := prompt[max(len(prompt)-length, 0):]; len(want) < len(got); {
-				token := int32(enginetest.Floats(t, enginetest.Call(t, uncached, kiln.NewArray(text, 1, len(text)))[0])[0])
+				token := int32(enginetest.Floats(t,
+					enginetest.Call(t, uncached, kiln.NewArray(text, 1, len(text)))[0])[0])
 				want, text = append(want, token), append(slices.Clip(text), token)
 				if len(text) > length {
 					text = text[len(text)-length/2:]
@@ -108,7 +116,8 @@ func TestGeneratorServesManyCallers(t *testing.T) {
 		m.Blocks = append(m.Blocks, nn.Func(func(x kiln.Tensor) kiln.Tensor { traces.Add(1); return x }))
 		generator := models.NewGenerator(eng, m, []nn.Option{nn.TopK(10), nn.TopP(0.95)})
 		call := func(caller int) []int32 {
-			got, err := generate(t.Context(), generator, slices.Repeat([]int32{int32(caller)}, 1+5*caller), uint64(caller), tokens)
+			got, err := generate(t.Context(), generator, slices.Repeat([]int32{int32(caller)}, 1+5*caller),
+				uint64(caller), tokens)
 			if err != nil {
 				t.Error(err)
 			}
@@ -123,7 +132,8 @@ func TestGeneratorServesManyCallers(t *testing.T) {
 		before, _ := eng.Memory()
 		for caller, got := range together {
 			if alone := call(caller); !slices.Equal(got, alone) || slices.Equal(got, together[(caller+1)%callers]) {
-				t.Errorf("caller %d got %v among others and %v alone, which should be equal, and its own", caller, got, alone)
+				t.Errorf("caller %d got %v among others and %v alone, which should be equal, and its own",
+					caller, got, alone)
 			}
 		}
 		if after, _ := eng.Memory(); after != before {
@@ -139,7 +149,10 @@ func TestAPreparedGeneratorCompilesNothingMore(t *testing.T) {
 	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		var traced []int
 		m := livelyGPT(64)
-		m.Blocks = append(m.Blocks, nn.Func(func(x kiln.Tensor) kiln.Tensor { traced = append(traced, x.Shape()[1]); return x }))
+		m.Blocks = append(m.Blocks, nn.Func(func(x kiln.Tensor) kiln.Tensor {
+			traced = append(traced, x.Shape()[1])
+			return x
+		}))
 		prepared := models.NewGenerator(eng, m, nil)
 		if err := prepared.Prepare(t.Context()); err != nil {
 			t.Fatal(err)

@@ -19,13 +19,22 @@ func TestVariablesArePyTorchs(t *testing.T) {
 		sample          string
 		shape           []int
 	}{
-		"mlp":      {models.NewMLP(nn.Sigmoid, 440, 2048, 2048, 2048, 2048, 2048, 2048, 3000), 28031928, 14, "12.weight", []int{3000, 2048}},
-		"cnn":      {models.NewCNN(1, 28, 28, 10), 421642, 8, "7.weight", []int{128, 3136}},
-		"resnet18": {models.NewResNet18(10, models.SmallImages()), 11173962, 122, "layer2.0.downsample.1.running_var", []int{128}},
-		"resnet50": {models.NewResNet50(1000, models.ResNetOption{}), 25557032, 320, "layer4.2.conv3.weight", []int{2048, 512, 1, 1}},
-		"c3d":      {models.NewC3D(101, 3, 64, 128, 256), 1137957, 20, "14.weight", []int{101, 256}},
-		"tagger":   {models.NewTagger(40, 512, 3, 3000), 6876088, 14, "rnn.weight_hh_l2", []int{2048, 512}},
-		"gpt2":     {models.NewGPT(50304, 1024, 768, 12, 12), 124475904, 148, "blocks.11.mlp.3.weight", []int{768, 3072}},
+		"mlp": {
+			models.NewMLP(nn.Sigmoid, 440, 2048, 2048, 2048, 2048, 2048, 2048, 3000), 28031928, 14, "12.weight",
+			[]int{3000, 2048},
+		},
+		"cnn": {models.NewCNN(1, 28, 28, 10), 421642, 8, "7.weight", []int{128, 3136}},
+		"resnet18": {
+			models.NewResNet18(10, models.SmallImages()), 11173962, 122,
+			"layer2.0.downsample.1.running_var", []int{128},
+		},
+		"resnet50": {
+			models.NewResNet50(1000, models.ResNetOption{}), 25557032, 320, "layer4.2.conv3.weight",
+			[]int{2048, 512, 1, 1},
+		},
+		"c3d":    {models.NewC3D(101, 3, 64, 128, 256), 1137957, 20, "14.weight", []int{101, 256}},
+		"tagger": {models.NewTagger(40, 512, 3, 3000), 6876088, 14, "rnn.weight_hh_l2", []int{2048, 512}},
+		"gpt2":   {models.NewGPT(50304, 1024, 768, 12, 12), 124475904, 148, "blocks.11.mlp.3.weight", []int{768, 3072}},
 	} {
 		vars, params := kiln.Vars(c.model), 0
 		for _, v := range vars.Params().All() {
@@ -36,9 +45,11 @@ func TestVariablesArePyTorchs(t *testing.T) {
 			params += size
 		}
 		if params != c.params || vars.Len() != c.entries {
-			t.Errorf("%s has %d parameters and %d variables, want %d and %d", name, params, vars.Len(), c.params, c.entries)
+			t.Errorf("%s has %d parameters and %d variables, want %d and %d",
+				name, params, vars.Len(), c.params, c.entries)
 		}
-		if v := vars.Filter(func(name string, _ *kiln.Var) bool { return name == c.sample }).At(0); v == nil || !slices.Equal(v.Shape(), c.shape) {
+		if v := vars.Filter(func(name string, _ *kiln.Var) bool { return name == c.sample }).At(0); v == nil ||
+			!slices.Equal(v.Shape(), c.shape) {
 			t.Errorf("%s has no %s of shape %v", name, c.sample, c.shape)
 		}
 	}

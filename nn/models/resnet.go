@@ -52,7 +52,10 @@ func newResNet(classes int, blocks [4]int, bottleneck bool, opts []ResNetOption)
 			opt.set(&c)
 		}
 	}
-	r := &ResNet{Conv1: heConv(c.channels, c.width, 7, 2), BN1: nn.NewBatchNorm(c.width), pool: nn.MaxPool(3, nn.Stride(2), nn.Padding(1))}
+	r := &ResNet{
+		Conv1: heConv(c.channels, c.width, 7, 2), BN1: nn.NewBatchNorm(c.width),
+		pool: nn.MaxPool(3, nn.Stride(2), nn.Padding(1)),
+	}
 	if c.small {
 		r.Conv1, r.pool = nn.NewConv2d(c.channels, c.width, 3, nn.Padding(1), nn.NoBias()), nn.Identity
 	}

@@ -72,7 +72,8 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 				return nil, err
 			}
 		default:
-			_ = e.device.Timed(func() error { values[n] = evaluate(n, args); return nil }, func() (string, string) { return n.Name(), n.Pos() })
+			describe := func() (string, string) { return n.Name(), n.Pos() }
+			_ = e.device.Timed(func() error { values[n] = evaluate(n, args); return nil }, describe)
 		}
 	}
 	for i, n := range e.graph.Outputs {

@@ -23,7 +23,8 @@ func (a Attention) Of(in ...*Node) *Node {
 	if a.Biased && a.Dropout > 0 && in[3].Op != OpDetach {
 		return a.Expand(in)[0]
 	}
-	return Apply(a, []Type{{q.DType, q.Shape.With(3, v.Shape[3])}, {Promote(q.DType, F32), q.Shape.With(3, 1)}}, in...)[0]
+	results := []Type{{q.DType, q.Shape.With(3, v.Shape[3])}, {Promote(q.DType, F32), q.Shape.With(3, 1)}}
+	return Apply(a, results, in...)[0]
 }
 
 // Name implements [Composite].

@@ -37,8 +37,8 @@ func (c Conv) Of(a, b *Node) *Node {
 	return Apply(c, []Type{{a.DType, shape}}, a, b)[0]
 }
 
-// withEvenPadding pads the input itself by what one end has more than the other. No back end then meets uneven padding, for
-// which some of cuDNN's engines give wrong results.
+// withEvenPadding pads the input itself by what one end has more than the other. No back end then meets uneven padding,
+// for which some of cuDNN's engines give wrong results.
 func (c Conv) withEvenPadding(a, b *Node) *Node {
 	even := c
 	even.In, even.Before = slices.Clone(c.In), slices.Clone(c.Before)
@@ -89,15 +89,18 @@ func (c Conv) Expand(in []*Node) []*Node {
 		filters = w.Permute(ChannelsLast(w.Rank())...).Reshape(groups, w.Shape[0]/groups, w.Shape[1:].Size())
 	}
 	if y != nil {
-		rows = y.Permute(ChannelsLast(y.Rank())...).Reshape(y.Shape[0]*Shape(out).Size(), groups, y.Shape[1]/groups).Swap(0, 1)
+		rows = y.Permute(ChannelsLast(y.Rank())...)
+		rows = rows.Reshape(y.Shape[0]*Shape(out).Size(), groups, y.Shape[1]/groups).Swap(0, 1)
 	}
 	switch c.Result {
 	case ConvInput:
 		windows = rows.MatMul(filters).Reshape(slices.Concat(Shape{groups, y.Shape[0]}, out, c.Size, w.Shape[1:2])...)
-		windows = windows.Permute(Inverse(order)...).Reshape(slices.Concat(Shape{y.Shape[0], groups * w.Shape[1]}, out, c.Size)...)
+		windows = windows.Permute(Inverse(order)...).
+			Reshape(slices.Concat(Shape{y.Shape[0], groups * w.Shape[1]}, out, c.Size)...)
 		return []*Node{c.Fold(windows)}
 	case ConvWeight:
-		filters = rows.T().Product(windows, MatMul{Wide: true}).Reshape(slices.Concat(y.Shape[1:2], c.Size, Shape{x.Shape[1] / groups})...)
+		filters = rows.T().Product(windows, MatMul{Wide: true})
+		filters = filters.Reshape(slices.Concat(y.Shape[1:2], c.Size, Shape{x.Shape[1] / groups})...)
 		return []*Node{filters.Permute(Inverse(ChannelsLast(rank + 2))...)}
 	}
 	rows = windows.MatMul(filters.T()).Swap(0, 1).Reshape(slices.Concat(x.Shape[:1], out, w.Shape[:1])...)

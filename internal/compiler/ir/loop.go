@@ -61,7 +61,8 @@ func (l *Loop) Has(n *Node) bool { return l.Known[n] != nil || slices.Contains(l
 // flat joins all but the first few axes, and pads the result for a Scan. unflat undoes that.
 func flat(x *Node, lead int) *Node {
 	size, unit := x.Shape[lead:].Size(), ScanAlignment/x.DType.Size()
-	return x.Reshape(append(slices.Clone(x.Shape[:lead]), size)...).Pad(lead, 0, max((size+unit-1)/unit, 1)*unit-size, 0)
+	x = x.Reshape(append(slices.Clone(x.Shape[:lead]), size)...)
+	return x.Pad(lead, 0, max((size+unit-1)/unit, 1)*unit-size, 0)
 }
 
 func unflat(x *Node, shape Shape) *Node {

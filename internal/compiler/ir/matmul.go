@@ -88,7 +88,8 @@ func (n *Node) MatMul(m *Node) *Node {
 // IsTranspose reports whether a matrix is a view that swaps the axes of the whole of another.
 func (n *Node) IsTranspose() bool {
 	v, ok := n.Attr.(View)
-	return ok && n.In[0].Rank() == 2 && n.In[0].Size() == n.Size() && v.Walks[0] == Walk{Axis: 1, Step: 1} && v.Walks[1] == Walk{Axis: 0, Step: 1}
+	return ok && n.In[0].Rank() == 2 && n.In[0].Size() == n.Size() && v.Walks[0] == Walk{Axis: 1, Step: 1} &&
+		v.Walks[1] == Walk{Axis: 0, Step: 1}
 }
 
 // Product makes the node for operands that already fit.

@@ -80,7 +80,9 @@ func (m Norm) Grad(in, y, dy []*Node) []*Node {
 	total, along := scaled.Sum(m.Axes...), scaled.Mul(centred).Sum(m.Axes...)
 	dWeight, dBias := g.Mul(centred.Mul(inverse)), g
 	// Along axes on which the parameters do not vary, they come out of the sums, which then give their gradients too.
-	even := slices.DeleteFunc(slices.Clone(m.Axes), func(axis int) bool { return weight.Shape[axis] != 1 || in[2].Shape[axis] != 1 })
+	even := slices.DeleteFunc(slices.Clone(m.Axes), func(axis int) bool {
+		return weight.Shape[axis] != 1 || in[2].Shape[axis] != 1
+	})
 	if sum := g.Sum(even...); sum != g {
 		moment := g.Mul(centred).Sum(even...)
 		dWeight, dBias = moment.Mul(inverse), sum

@@ -111,6 +111,8 @@ func ne[T number](a, b T) bool   { return a != b }
 func lt[T number](a, b T) bool   { return a < b }
 func le[T number](a, b T) bool   { return a <= b }
 
+func divFloat(a, b float64) float64 { return a / b }
+
 // Integer division truncates, and gives 0 for a divisor of 0: a kernel cannot trap.
 func divInt(a, b int64) int64 {
 	if b == 0 {
@@ -156,7 +158,7 @@ var ops = [NumOps]OpInfo{
 	OpAdd:     {Name: "Add", Arity: 2, C: "+", Float: add[float64], Int: add[int64]},
 	OpSub:     {Name: "Sub", Arity: 2, C: "-", Float: sub[float64], Int: sub[int64]},
 	OpMul:     {Name: "Mul", Arity: 2, C: "*", Float: mul[float64], Int: mul[int64]},
-	OpDiv:     {Name: "Div", Arity: 2, C: "k_div", Cost: 6, Float: func(a, b float64) float64 { return a / b }, Int: divInt},
+	OpDiv:     {Name: "Div", Arity: 2, C: "k_div", Cost: 6, Float: divFloat, Int: divInt},
 	OpRem:     {Name: "Rem", Arity: 2, C: "k_rem", Cost: 16, Float: math.Mod, Int: remInt},
 	OpPow:     {Name: "Pow", Arity: 2, C: "pow", Cost: 48, Float: math.Pow},
 	OpMax:     {Name: "Maximum", Arity: 2, C: "k_max", Float: larger[float64], Int: larger[int64]},

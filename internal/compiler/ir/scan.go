@@ -14,7 +14,8 @@ type Scan struct {
 	States, Sequences int
 	// Reverse goes from the last position to the first. A history then ends with the first state.
 	Reverse bool
-	// DoubleBuffered keeps two slices of each history, used in turn from the first. It has no gradient, and is not Reverse.
+	// DoubleBuffered keeps two slices of each history, used in turn from the first. It has no gradient, and is not
+	// Reverse.
 	DoubleBuffered bool
 
 	traced *Loop

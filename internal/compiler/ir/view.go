@@ -132,7 +132,8 @@ func (n *Node) Window(axis, size, stride, dilation int) *Node {
 	axis = n.Axis(axis)
 	span := (size-1)*dilation + 1
 	if size < 1 || stride < 1 || dilation < 1 || span > n.Shape[axis] {
-		n.b.Fail("a window of %d (stride %d, dilation %d) does not fit axis %d of %v", size, stride, dilation, axis, n.Type)
+		n.b.Fail("a window of %d (stride %d, dilation %d) does not fit axis %d of %v",
+			size, stride, dilation, axis, n.Type)
 	}
 	v := identityView(n.Rank())
 	v.Walks[axis].Step = stride

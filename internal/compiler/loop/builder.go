@@ -90,7 +90,8 @@ func (k *Kernel) ReducingFrom(buffers []*Buffer, at Index) *Kernel {
 		in = in.moved(to)
 		if in.Kind == Reduce {
 			in.Args = []int{len(out.Code)}
-			out.Code, buffers = append(out.Code, Instr{Kind: Load, DType: in.DType, Buffer: buffers[0], Index: at}), buffers[1:]
+			out.Code = append(out.Code, Instr{Kind: Load, DType: in.DType, Buffer: buffers[0], Index: at})
+			buffers = buffers[1:]
 		}
 		to[i], out.Code = len(out.Code), append(out.Code, in)
 	}

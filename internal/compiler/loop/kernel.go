@@ -47,7 +47,7 @@ type Kind uint8
 const (
 	Const    Kind = iota
 	Position      // the value of Index
-	Load          // optionally a mask: where it is false the address may be outside the buffer, and the value is not used
+	Load          // optionally a mask: where it is false the address may be out of range, and the value is unused
 	Compute       // those of Op, which is elementwise
 	Random        // seed, step: the uniform value of Stream at Index
 	Reduce        // the value to combine, by Op, over the reduced dimensions
@@ -209,7 +209,8 @@ func (k *Kernel) InPlace(written, read *Buffer) bool {
 			if store.Kind != Store || store.Buffer != written {
 				break
 			}
-			if load.Kind == Load && load.Buffer == read && (store.Index.Terms != nil || !load.Index.Equal(store.Index)) {
+			if load.Kind == Load && load.Buffer == read &&
+				(store.Index.Terms != nil || !load.Index.Equal(store.Index)) {
 				return false
 			}
 		}

@@ -40,7 +40,8 @@ func (k *Kernel) String() string {
 		case Reduce:
 			fmt.Fprint(&w, "reduce ", in.Op)
 		case Store:
-			fmt.Fprintf(&w, "%s %v[%s]", map[bool]string{false: "store", true: "add to"}[in.Op == ir.OpAdd], in.Buffer, at)
+			fmt.Fprintf(&w, "%s %v[%s]",
+				map[bool]string{false: "store", true: "add to"}[in.Op == ir.OpAdd], in.Buffer, at)
 		}
 		for _, a := range in.Args {
 			fmt.Fprint(&w, " v", a)

@@ -44,9 +44,13 @@ func (r *Recorder) WriteTrace(w io.Writer) error {
 	for _, s := range spans {
 		if threads[s.Track] == 0 {
 			threads[s.Track] = len(threads) + 1
-			emit(event{Name: "thread_name", Phase: "M", Thread: threads[s.Track], Args: map[string]string{"name": s.Track}})
+			emit(event{
+				Name: "thread_name", Phase: "M", Thread: threads[s.Track], Args: map[string]string{"name": s.Track},
+			})
 		}
-		e := event{Name: s.Name, Phase: "X", Thread: threads[s.Track], Start: micros(s.Start), Duration: micros(s.Duration)}
+		e := event{
+			Name: s.Name, Phase: "X", Thread: threads[s.Track], Start: micros(s.Start), Duration: micros(s.Duration),
+		}
 		if s.Pos != "" {
 			e.Args = map[string]string{"source": s.Pos}
 		}

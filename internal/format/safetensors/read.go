@@ -120,11 +120,13 @@ func readHeader(src *source) ([]span, map[string]string, error) {
 func notSafetensors(prefix []byte) error {
 	switch {
 	case bytes.HasPrefix(prefix, []byte("PK\x03\x04")):
-		return errors.New("this is a zip file, such as torch.save writes; save the weights with safetensors.torch.save_file")
+		return errors.New("this is a zip file, such as torch.save writes; " +
+			"save the weights with safetensors.torch.save_file")
 	case bytes.HasPrefix(prefix, []byte("version ")):
 		return errors.New(`this looks like a Git LFS pointer; fetch the weights with "git lfs pull"`)
 	}
-	return fmt.Errorf("not a safetensors file: it starts with %q, which is no header length up to %d", prefix, maxHeader)
+	return fmt.Errorf("not a safetensors file: it starts with %q, which is no header length up to %d",
+		prefix, maxHeader)
 }
 
 // span is a tensor and the place of its bytes.
@@ -162,11 +164,14 @@ func parseHeader(header []byte) (spans []span, metadata map[string]string, err e
 		}
 		spans = append(spans, s)
 	}
-	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end)) })
+	slices.SortStableFunc(spans, func(a, b span) int {
+		return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end))
+	})
 	next := 0
 	for _, s := range spans {
 		if s.begin != next {
-			return nil, nil, fmt.Errorf("tensor %q starts at byte %d, but the data before it ends at %d", s.Name, s.begin, next)
+			return nil, nil, fmt.Errorf("tensor %q starts at byte %d, but the data before it ends at %d",
+				s.Name, s.begin, next)
 		}
 		next = s.end
 	}
@@ -182,7 +187,8 @@ func parseEntry(dec *json.Decoder, name string) (span, error) {
 		return span{}, fmt.Errorf("tensor %q has no shape", name)
 	}
 	if len(e.Offsets) != 2 || e.Offsets[0] < 0 || e.Offsets[1] < e.Offsets[0] {
-		return span{}, fmt.Errorf("tensor %q has data_offsets %.60s; want a start and an end", name, fmt.Sprint(e.Offsets))
+		return span{}, fmt.Errorf("tensor %q has data_offsets %.60s; want a start and an end",
+			name, fmt.Sprint(e.Offsets))
 	}
 	s := span{Tensor{Name: name, DType: e.DType, Shape: e.Shape}, e.Offsets[0], e.Offsets[1]}
 	return s, s.checkSize(s.end - s.begin)

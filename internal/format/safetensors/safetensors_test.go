@@ -56,13 +56,17 @@ func TestRoundTrip(t *testing.T) {
 		if dtype == "BOOL" {
 			top = 1
 		}
-		return Tensor{rapid.String().Draw(t, "name"), dtype, shape, rapid.SliceOfN(rapid.ByteMax(top), size, size).Draw(t, "data")}
+		return Tensor{
+			rapid.String().Draw(t, "name"), dtype, shape,
+			rapid.SliceOfN(rapid.ByteMax(top), size, size).Draw(t, "data"),
+		}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.SliceOfDistinct(tensor, func(t Tensor) string { return t.Name }).Draw(t, "tensors")
 		metadata := rapid.MapOf(rapid.String(), rapid.String()).Draw(t, "metadata")
 		var first, second bytes.Buffer
-		if err := errors.Join(Write(&first, want, metadata), Write(&second, rapid.Permutation(want).Draw(t, "order"), metadata)); err != nil {
+		if err := errors.Join(Write(&first, want, metadata),
+			Write(&second, rapid.Permutation(want).Draw(t, "order"), metadata)); err != nil {
 			t.Fatal(err)
 		}
 		if !bytes.Equal(first.Bytes(), second.Bytes()) {

@@ -68,7 +68,8 @@ func TestTensorBoard(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			want := write(t, dir, 3, 2.5, 2.25)
-			url := serve(t, program, append(flags, "--logdir", dir)...) + "data/plugin/scalars/scalars?run=.&tag=loss/cv"
+			url := serve(t, program, append(flags, "--logdir", dir)...) +
+				"data/plugin/scalars/scalars?run=.&tag=loss/cv"
 			await(t, url, want)
 			await(t, url, write(t, dir, 3, 2.5, 2, 1.5))
 			await(t, url, write(t, dir, 4))

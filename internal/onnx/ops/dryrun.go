@@ -13,7 +13,8 @@ import (
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
 
-// trialShapes gives lengths to dynamic axes: the first, and how much longer each of another name is than the one before.
+// trialShapes gives lengths to dynamic axes: the first, and how much longer each of another name is than the one
+// before.
 type trialShapes struct{ first, step int }
 
 // trials are the shapes that a dry run tries. A fault may come from the chosen lengths, so it counts only if every

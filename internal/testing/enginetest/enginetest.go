@@ -137,7 +137,8 @@ func Near(t T, name string, got, want *kiln.Array, tolerance float64) {
 	for i, g := range Floats(t, got) {
 		w := wanted[i]
 		if g != w && (!math.IsNaN(g) || !math.IsNaN(w)) && !(math.Abs(g-w)/(1+math.Abs(w)) <= tolerance) {
-			t.Fatalf("%s: element %d of %v is %v, want %v within %g\ngot  %v\nwant %v", name, i, got.Shape(), g, w, tolerance, got, want)
+			t.Fatalf("%s: element %d of %v is %v, want %v within %g\ngot  %v\nwant %v",
+				name, i, got.Shape(), g, w, tolerance, got, want)
 		}
 	}
 }

@@ -30,13 +30,16 @@ func folder(importPath string) (name string, ours bool) {
 }
 
 func (p goPackage) public() bool {
-	return p.Module.Path == module && p.Name != "main" && len(p.GoFiles) > 0 && !strings.Contains(p.ImportPath, "/internal/")
+	return p.Module.Path == module && p.Name != "main" && len(p.GoFiles) > 0 &&
+		!strings.Contains(p.ImportPath, "/internal/")
 }
 
 func list(t *testing.T, args ...string) (packages []goPackage) {
 	t.Helper()
 	var stderr strings.Builder
-	cmd := exec.Command("go", append([]string{"list", "-json=ImportPath,Name,Dir,Doc,Export,Imports,GoFiles,XTestGoFiles,Module"}, args...)...)
+	cmd := exec.Command("go",
+		append([]string{"list", "-json=ImportPath,Name,Dir,Doc,Export,Imports,GoFiles,XTestGoFiles,Module"},
+			args...)...)
 	cmd.Dir, cmd.Stderr = Root(t), &stderr
 	out, err := cmd.Output()
 	for stream := json.NewDecoder(bytes.NewReader(out)); err == nil && stream.More(); {
@@ -104,7 +107,8 @@ func TestTheCoreLinksLittle(t *testing.T) {
 		"github.com/KimMachineGun/automemlimit", "github.com/pbnjay/memory",
 	}
 	for _, p := range list(t, "-deps", ".", "./nn", "./optim") {
-		if !slices.Contains(allowed, p.Module.Path) || slices.Contains([]string{"net/http", "text/template", "testing"}, p.ImportPath) {
+		if !slices.Contains(allowed, p.Module.Path) ||
+			slices.Contains([]string{"net/http", "text/template", "testing"}, p.ImportPath) {
 			t.Errorf("a program that imports only kiln, nn and optim links %s", p.ImportPath)
 		}
 	}
@@ -117,7 +121,8 @@ func TestPublicPackagesHaveAnOverviewAndAnExample(t *testing.T) {
 		}
 		example := slices.ContainsFunc(p.XTestGoFiles, func(name string) bool {
 			text, err := os.ReadFile(filepath.Join(p.Dir, name))
-			return err == nil && bytes.Contains(text, []byte("\nfunc Example")) && bytes.Contains(text, []byte("// Output:"))
+			return err == nil && bytes.Contains(text, []byte("\nfunc Example")) &&
+				bytes.Contains(text, []byte("// Output:"))
 		})
 		if p.Doc == "" || !example {
 			t.Errorf("%s needs a package comment, and an Example function with its output", p.ImportPath)

@@ -17,7 +17,8 @@ import (
 
 // standard is what a fragment may use of the standard library without importing it.
 var standard = []string{
-	"bytes", "context", "errors", "fmt", "io", "io/fs", "log", "log/slog", "math", "math/rand/v2", "net/http", "os", "os/signal", "slices", "strings", "sync",
+	"bytes", "context", "errors", "fmt", "io", "io/fs", "log", "log/slog", "math", "math/rand/v2", "net/http", "os",
+	"os/signal", "slices", "strings", "sync",
 	"syscall", "time",
 }
 
@@ -38,7 +39,8 @@ func source(path string, b Block, imports string) (text string, fragment bool) {
 	if found := given.FindStringSubmatch(b.Above); found != nil {
 		parameters = found[1]
 	}
-	return fmt.Sprintf("package p\n%s//line %s:%d:1\nfunc _(ctx context.Context, eng *kiln.Engine, %s) error {{\n%s}\nreturn nil }",
+	return fmt.Sprintf("package p\n%s//line %s:%d:1\n"+
+		"func _(ctx context.Context, eng *kiln.Engine, %s) error {{\n%s}\nreturn nil }",
 		imports, path, b.Line-2, parameters, code), true
 }
 
@@ -61,7 +63,9 @@ func TestGoBlocksCompile(t *testing.T) {
 		exports[p.ImportPath] = p.Export
 	}
 	files := token.NewFileSet()
-	compiled := importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	compiled := importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) {
+		return os.Open(exports[path])
+	})
 
 	check := func(fragment bool, parsed ...*ast.File) {
 		config := types.Config{Importer: compiled, Error: func(err error) {
@@ -98,7 +102,8 @@ func TestGoBlocksCompile(t *testing.T) {
 
 // anchor is the name by which GitHub links to a heading.
 func anchor(heading string) string {
-	return strings.ReplaceAll(regexp.MustCompile(`[^\pL\pN _-]`).ReplaceAllString(strings.ToLower(heading), ""), " ", "-")
+	return strings.ReplaceAll(regexp.MustCompile(`[^\pL\pN _-]`).ReplaceAllString(strings.ToLower(heading), ""), " ",
+		"-")
 }
 
 func TestLinksResolve(t *testing.T) {

@@ -37,7 +37,8 @@ func newTask() train.Task {
 // batches returns that many, of which the last is short.
 func batches(count int) data.Source {
 	n := count*batch - 3
-	return data.Prefetch(data.Batch(data.Shuffle(data.FromArrays(et.Random(1, n, 1, 6, 6), et.Indexes(1, 10, n))), batch), 2)
+	return data.Prefetch(data.Batch(data.Shuffle(data.FromArrays(et.Random(1, n, 1, 6, 6), et.Indexes(1, 10, n))),
+		batch), 2)
 }
 
 func TestTrainingStaysFlat(t *testing.T) {

@@ -72,7 +72,9 @@ func TestServingOneModel(t *testing.T) {
 			shapes = 3 // each takes its compiler some time
 		}
 		plain := eng.Compile(infer)
-		bucketed := eng.Compile(infer, kiln.Bucket{Sizes: []int{8, 40}, Inputs: map[int]int{0: 0}, Results: map[int]int{0: 0}})
+		bucketed := eng.Compile(infer, kiln.Bucket{
+			Sizes: []int{8, 40}, Inputs: map[int]int{0: 0}, Results: map[int]int{0: 0},
+		})
 		serve := func(random *rand.Rand) error {
 			p, rows := bucketed, 1+random.IntN(40)
 			if random.IntN(2) == 0 {
@@ -87,7 +89,9 @@ func TestServingOneModel(t *testing.T) {
 				return err
 			case cancelled == beforeRun:
 				return errors.New("a request ran although its context had ended")
-			case !slices.EqualFunc(got, want[first*out:][:rows*out], func(g float32, w float64) bool { return math.Abs(float64(g)-w) <= et.TolF32 }):
+			case !slices.EqualFunc(got, want[first*out:][:rows*out], func(g float32, w float64) bool {
+				return math.Abs(float64(g)-w) <= et.TolF32
+			}):
 				return fmt.Errorf("%d rows from %d give %v, want %v", rows, first, got, want[first*out:][:rows*out])
 			}
 			return nil
