@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/backend/gpu"
+	"github.com/kiln/kiln/internal/nv/kcache"
 	"github.com/kiln/kiln/internal/nv/sim"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
@@ -91,5 +93,31 @@ func TestCachedAttention(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestShortAttention(t *testing.T) {
+	et.Open(t, "cuda")
+	t.Setenv(kcache.DirVar, t.TempDir())
+	t.Cleanup(gpu.Prefer("short attention", 0))
+	for _, c := range []struct{ heads, groups, queries, keys, width int }{{3, 3, 128, 128, 32}, {4, 2, 37, 70, 64}, {2, 1, 9, 200, 128}} {
+		f := formula(func(in ...tensor) tensors {
+			g := in[0].Graph()
+			lengths := g.Const(kiln.NewArray([]int32{int32(c.keys), 33, 0}, 3, 1, 1, 1))
+			return tensors{
+				nn.Attention(in[0], in[1], in[2], nn.Mask(g.Arange(kiln.Int32, c.keys).Less(lengths))),
+				nn.Attention(in[0], in[1], in[2], nn.Mask(in[3].Detach())), nn.Attention(in[0], in[1], in[2]),
+			}
+		})
+		in := arrays{
+			et.Random(1, 3, c.heads, c.queries, c.width), et.Random(2, 3, c.groups, c.keys, c.width),
+			et.Random(3, 3, c.groups, c.keys, c.width), et.Random(4, c.heads, c.queries, c.keys),
+		}
+		got := et.Run(t, et.Open(t, "cuda"), f.step, in, kiln.WithPrecision(kiln.BF16))
+		compare(t, got, et.Run(t, et.Open(t, "cpu"), f.step, in), et.TolBF16)
+		// The gradient reads the log-sum-exp.
+		f = func(in ...tensor) tensors { return tensors{nn.Attention(in[0], in[1], in[2])} }
+		got = et.Run(t, et.Open(t, "cuda"), formula(f.gradients).step, in[:3], kiln.WithPrecision(kiln.BF16))
+		compare(t, got, et.Run(t, et.Open(t, "cpu"), formula(f.gradients).step, in[:3]), et.TolBF16)
 	}
 }

@@ -208,10 +208,11 @@ func TestDecodingKernelsCompile(t *testing.T) {
 	needNVRTC(t)
 	along := []int{1 << 20, 1 << 17, 128}
 	onEachGPU(t, 80, func(t *testing.T, sm int) {
-		for _, d := range []codegen.Decode{
+		for _, d := range []codegen.Attention{
 			{Batch: 1, Heads: 32, Queries: 1, Width: 64, Element: ir.BF16, Place: ir.I32, Bias: []int{0, 0, 0}},
 			{Batch: 64, Heads: 32, Queries: 1, Width: 128, Element: ir.F16, Place: ir.I64, Bias: along, Capacity: 1 << 16},
 			{Batch: 4, Heads: 64, Queries: 2, Width: 64, Element: ir.BF16, Place: ir.I32},
+			{Batch: 32, Heads: 8, Queries: 100, Width: 32, Element: ir.BF16, Place: ir.I32, Bias: []int{2048, 0, 0}},
 		} {
 			d.Groups, d.Keys, d.Scale, d.Q, d.K, d.V = 8, 2048, 0.125, along, along, along
 			compilesInRegisters(t, d.Generate(codegen.Target{Multiprocessors: 132}), sm)

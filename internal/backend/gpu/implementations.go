@@ -30,11 +30,12 @@ func implementations() []implementation {
 		{name: "depthwise", claim: (*builder).claimDepthwise, candidates: (*builder).depthwiseConv, untimed: true},
 		{name: "recurrent", claim: claimProduct, epilogue: true, candidates: (*builder).recurrent, untimed: true},
 		{name: "vector", claim: (*builder).claimVector, prologue: true, candidates: (*builder).vector, untimed: true},
-		{name: "decode", claim: (*builder).claimDecode, candidates: (*builder).decode, untimed: true},
+		{name: "decode", claim: (*builder).claimDecode, candidates: (*builder).ownAttention, untimed: true},
 		{name: "cuBLASLt", claim: claimProduct, candidates: (*builder).blasProduct},
 		{name: "tiled", claim: (*builder).claimTiled, epilogue: true, candidates: (*builder).tiled},
 		{name: "cuDNN convolution", claim: (*builder).claimConv, candidates: (*builder).conv},
 		{name: "cuDNN attention", claim: (*builder).claimAttention, candidates: (*builder).attention},
+		{name: "short attention", claim: (*builder).claimShortAttention, candidates: (*builder).ownAttention},
 		{name: "expansion", candidates: (*builder).expansion, untimed: true},
 	}
 }

@@ -37,7 +37,7 @@ var Version = sync.OnceValue(func() uint32 {
 
 // For returns what NVRTC needs to compile the kernel. It may not fuse products and sums: the code says where.
 func (k Kernel) For(sm int) nvrtc.Source {
-	options := []string{"--fmad=false"}
+	options := []string{"--fmad=false", "--device-as-default-execution-space"}
 	if k.Specific {
 		options = append(options, fmt.Sprintf("--gpu-architecture=sm_%da", sm))
 	}

@@ -1,9 +1,11 @@
 
-// Attention of a few queries to many keys, as when decoding. It reads no key that the bias hides.
+// Attention's forward pass on mma, with its operands straight from memory. It reads no key that the bias hides.
 //
-// The queries of all the heads that share a group's keys are the 16 rows of an mma. Keys go in chunks of 32, which are
-// dealt out to the warps of P::Splits blocks in turn, so that all have a share of whatever part is filled. A lane loads
-// 16 neighbouring bytes where the instruction means others, which gives the same sums in another order.
+// A warp has 16 rows, which are queries of the heads that share a group's keys, and takes the keys in chunks of 32.
+// If a group has no more rows than that, as when decoding, the chunks are dealt out to the warps of P::Splits blocks
+// in turn, so that all have a share of whatever part is filled. Otherwise each warp has rows of its own, and all the
+// keys, which should then be few enough to stay in the cache. A lane loads neighbouring elements where the instruction
+// means others, which gives the same sums in another order.
 
 #ifndef __CUDA_ARCH__
 #error the simulator has no mma
@@ -17,21 +19,25 @@
 MMA(bf16)
 MMA(f16)
 
-template <class P> struct Decode {
+template <class P> struct Attention {
   typedef typename P::Element E;
-  typedef Pack<u32, 4> Words;
   enum {
-    Rows = P::Heads / P::Groups * P::Queries, Halves = Rows > 8 ? 2 : 1, D = P::Width, Warps = P::Warps,
-    Turns = ((P::Keys + 31) / 32 + Warps * P::Splits - 1) / (Warps * P::Splits),
-    Pitch = D + 2, // a row of partial results ends with its peak score and its sum of weights
+    All = P::Heads / P::Groups * P::Queries, Few = All <= 16, Rows = Few ? All : 16, Halves = Rows > 8 ? 2 : 1,
+    D = P::Width, Warps = P::Warps, Sharing = Few ? Warps * P::Splits : 1,
+    Turns = ((P::Keys + 31) / 32 + Sharing - 1) / Sharing,
+    Run = D < 64 ? D / 8 : 8, // of a value's elements, that a lane loads at once
+    Pitch = D + 2,            // a row of partial results ends with its peak score and its sum of weights
   };
+  typedef Pack<u32, 4> Words;
+  typedef Pack<u32, Run / 2> Values;
   const int split = blockIdx.x % P::Splits, group = blockIdx.x / P::Splits % P::Groups;
   const int batch = blockIdx.x / P::Splits / P::Groups, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int firstRow = Few ? 0 : (split * Warps + warp) * 16;
   const float none = __uint_as_float(0xff800000u);
 
-  DEV int head(int row) const { return group * (P::Heads / P::Groups) + min(row, Rows - 1) / P::Queries; }
-  DEV int query(int row) const { return min(row, Rows - 1) % P::Queries; }
-  DEV int firstKey(int turn) const { return ((turn * Warps + warp) * P::Splits + split) * 32; }
+  DEV int head(int row) const { return group * (P::Heads / P::Groups) + min(firstRow + row, All - 1) / P::Queries; }
+  DEV int query(int row) const { return min(firstRow + row, All - 1) % P::Queries; }
+  DEV int firstKey(int turn) const { return (Few ? (turn * Warps + warp) * P::Splits + split : turn) * 32; }
 
   DEV float biasAt(const E* bias, int row, int key) const {
     float x = key < P::Keys ? 0.f : none;
@@ -56,7 +62,7 @@ template <class P> struct Decode {
 
   DEV void run(const E* q, const E* k, const E* v, const E* bias, const typename P::Place* places, E* out, float* stats,
                float* scratch, u32* counters) {
-    __shared__ float parts[Warps * Rows * Pitch];
+    __shared__ float parts[Few ? Warps * Rows * Pitch : 1];
     __shared__ u32 visible[Turns][Warps];
     begin();
     Words queries[Halves][D / 32];
@@ -66,7 +72,7 @@ template <class P> struct Decode {
     }
     _Pragma("unroll 8") for (int turn = 0; turn < Turns; turn++) {
       bool seen = false;
-      FOR(row, (P::BiasHead ? Rows : P::BiasRow ? P::Queries : 1)) seen |= biasAt(bias, row, firstKey(turn) + lane) != none;
+      FOR(row, (P::BiasHead || P::BiasRow ? Rows : 1)) seen |= biasAt(bias, row, firstKey(turn) + lane) != none;
       visible[turn][warp] = __ballot_sync(~0u, seen);
     }
     k += batch * P::KBatch + group * P::KHead, v += batch * P::VBatch + group * P::VHead;
@@ -78,19 +84,27 @@ template <class P> struct Decode {
       const int first = firstKey(turn);
       int place = first + lane;
       if (P::Capacity > 0 && seen >> lane & 1) place = k_min<i64>(k_max<i64>(places[(i64)batch * P::Keys + place], 0), P::Capacity - 1);
-      const auto fetch = [&](const E* from, i64 pitch, int key) {
+      const auto fetch = [&](auto& to, const E* from, i64 pitch, int key) {
         const int at = P::Capacity > 0 ? __shfl_sync(~0u, place, key) : first + key;
-        return seen >> key & 1 ? *(const Words*)(from + at * pitch) : Words{};
+        to = {};
+        if (seen >> key & 1) to = *(decltype(&to))(from + at * pitch);
       };
-      Words keys[4][D / 32], values[4][2][D / 64];
-      FOR(n, 4) FOR(c, D / 32) keys[n][c] = fetch(k + 32 * c + lane % 4 * 8, P::KRow, 8 * n + lane / 4);
-      FOR(n, 4) FOR(e, 2) FOR(c, D / 64) values[n][e][c] = fetch(v + 64 * c + lane / 4 * 8, P::VRow, 8 * n + lane % 4 * 2 + e);
+      Words keys[4][D / 32];
+      Values values[4][2][D / Run / 8];
+      const auto fetchValues = [&] {
+        FOR(n, 4) FOR(e, 2) FOR(c, D / Run / 8) {
+          fetch(values[n][e][c], v + (8 * c + lane / 4) * Run, P::VRow, 8 * n + lane % 4 * 2 + e);
+        }
+      };
+      FOR(n, 4) FOR(c, D / 32) fetch(keys[n][c], k + 32 * c + lane % 4 * 8, P::KRow, 8 * n + lane / 4);
+      if (D <= 64) fetchValues(); // wider ones wait for the keys' registers
 
       float s[4][4] = {};
       FOR(n, 4) FOR(c, D / 32) FOR(j, 2) {
         const u32 *top = queries[0][c].e + 2 * j, *bottom = queries[Halves - 1][c].e + 2 * j;
         mma(E(), s[n], {top[0], bottom[0], top[1], bottom[1]}, keys[n][c].e[2 * j], keys[n][c].e[2 * j + 1]);
       }
+      if (D > 64) fetchValues();
       FOR(h, Halves) {
         float most = peak[h];
         FOR(n, 4) FOR(e, 2) {
@@ -107,24 +121,38 @@ template <class P> struct Decode {
       FOR(m, 2) {
         u32 p[4];
         FOR(i, 4) p[i] = i % 2 < Halves ? pack(E(), s[2 * m + i / 2][i % 2 * 2], s[2 * m + i / 2][i % 2 * 2 + 1]) : 0;
-        FOR(c, D / 64) FOR(j, 8) {
+        FOR(c, D / Run / 8) FOR(j, Run) {
           const auto pairOf = [&](int n) { return __byte_perm(values[n][0][c].e[j / 2], values[n][1][c].e[j / 2], j % 2 ? 0x7632 : 0x5410); };
-          mma(E(), o[8 * c + j], p, pairOf(2 * m), pairOf(2 * m + 1));
+          mma(E(), o[Run * c + j], p, pairOf(2 * m), pairOf(2 * m + 1));
         }
       }
     }
 
+    const auto result = [&](int row) { return out + (((i64)batch * P::Queries + query(row)) * P::Heads + head(row)) * D; };
+    const auto keep = [&](int row, float peak, float sum) {
+      if (stats) stats[((i64)batch * P::Heads + head(row)) * P::Queries + query(row)] = sum == 0 ? 0 : peak + logf(sum);
+    };
+    FOR(h, Halves) FOR(i, 2) sum[h] += __shfl_xor_sync(~0u, sum[h], 1 << i);
     FOR(h, Halves) {
-      FOR(i, 2) sum[h] += __shfl_xor_sync(~0u, sum[h], 1 << i);
-      if (lane / 4 + 8 * h >= Rows) continue;
-      float* row = parts + (warp * Rows + lane / 4 + 8 * h) * Pitch;
-      FOR(j, D / 8) FOR(e, 2) row[j / 8 * 64 + (lane % 4 * 2 + e) * 8 + j % 8] = o[j][2 * h + e];
-      row[D] = peak[h], row[D + 1] = sum[h];
+      const int row = lane / 4 + 8 * h;
+      if (firstRow + row >= All) continue;
+      const float share = Few ? 1 : sum[h] == 0 ? 0 : 1 / sum[h];
+      float* part = parts + (warp * Rows + row) * Pitch;
+      FOR(c, D / Run / 8) FOR(e, 2) {
+        const int at = (8 * c + lane % 4 * 2 + e) * Run;
+        float x[Run];
+        FOR(j, Run) x[j] = o[Run * c + j][2 * h + e] * share;
+        if (Few) FOR(j, Run) part[at + j] = x[j];
+        else store(result(row) + at, x);
+      }
+      if (Few) part[D] = peak[h], part[D + 1] = sum[h];
+      else if (lane % 4 == 0) keep(row, peak[h], sum[h]);
     }
+    if (!Few) return;
     __syncthreads();
     const auto finish = [&](int row, int d, float x, float peak, float sum) {
-      convert(out[(((i64)batch * P::Queries + query(row)) * P::Heads + head(row)) * D + d], sum == 0 ? 0 : x / sum);
-      if (d == 0 && stats) stats[((i64)batch * P::Heads + head(row)) * P::Queries + query(row)] = sum == 0 ? 0 : peak + logf(sum);
+      convert(result(row)[d], sum == 0 ? 0 : x / sum);
+      if (d == 0) keep(row, peak, sum);
     };
     if (P::Splits == 1) return join<Warps>(parts, finish);
     scratch += (i64)(blockIdx.x / P::Splits) * P::Splits * Rows * Pitch;
