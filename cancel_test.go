@@ -17,29 +17,53 @@ func calling(x kiln.Tensor, f func()) kiln.Tensor {
 	return op.Apply([]kiln.Tensor{x}, x)[0].Add(x)
 }
 
+// countdown is a context that ends when it has been asked so many times.
+type countdown struct {
+	context.Context
+	left int
+}
+
+func (c *countdown) Err() error {
+	c.left--
+	if c.left < 0 {
+		return context.Canceled
+	}
+	return nil
+}
+
+// A run stops between any two kernels, unless it has changed more than is worth keeping a copy of.
 func TestACancelledRunIsWholeOrNothing(t *testing.T) {
-	for size, stops := range map[int]bool{4: true, 1 << 24: false} {
+	stops := map[int]int{}
+	for _, size := range []int{4, 1 << 24} {
 		eng, v := enginetest.Open(t, "cpu"), kiln.NewBuffer(kiln.Uint8, kiln.Init{}, size)
 		after := kiln.NewBuffer(kiln.Float32, kiln.Init{})
-		ctx, cancel := context.WithCancel(t.Context())
-		later := 0
-		_, err := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+		p := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
 			g.Assign(v, g.Read(v).Add(1))
-			x := calling(g.Read(v).Max().Cast(kiln.Float32), cancel)
-			g.Assign(after, calling(x, func() { later++ }))
+			x := g.Read(v).Max().Cast(kiln.Float32).Reshape(1, 1)
+			ones := g.Const(kiln.NewArray([]float32{1, 0, 0, 0}, 2, 2))
+			g.Assign(after, x.Broadcast(2, 2).MatMul(ones).MatMul(ones).Max())
 			return nil
-		}).Run(ctx)
-		want := 1.0
-		if stops {
-			want = 0
+		})
+		enginetest.Call(t, p)
+		runs := 1.0
+		for asked := range 20 {
+			_, err := p.Run(&countdown{t.Context(), asked})
+			switch {
+			case err == nil:
+				runs++
+			case errors.Is(err, context.Canceled):
+				stops[size]++
+			default:
+				t.Fatal(err)
+			}
+			out := enginetest.Run(t, eng, func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+				return []kiln.Tensor{kiln.Stack(0, g.Read(v).Max(), g.Read(after))}
+			}, nil)
+			enginetest.Near(t, "the variables", out[0], kiln.NewArray([]float64{runs, runs}), 0)
 		}
-		if errors.Is(err, context.Canceled) != stops || later != int(want) {
-			t.Errorf("with %d bytes changed, the error is %v, and the later op ran %d times", size, err, later)
-		}
-		out := enginetest.Run(t, eng, func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
-			return []kiln.Tensor{kiln.Stack(0, g.Read(v).Max(), g.Read(after))}
-		}, nil)
-		enginetest.Near(t, "the variables", out[0], kiln.NewArray([]float64{want, want}), 0)
+	}
+	if stops[4] <= stops[1<<24] || stops[4] == 20 {
+		t.Errorf("of 20 runs, by the bytes that they change, these stopped: %v", stops)
 	}
 }
 
@@ -87,4 +111,32 @@ func TestACompileHoldsUpNoOtherShapeAndCanBeCancelled(t *testing.T) {
 		t.Errorf("the cancelled compile gave %v", err)
 	}
 	enginetest.Call(t, p, enginetest.Random(1, 2))
+}
+
+func TestAnOpThatFailsChangesNoVariable(t *testing.T) {
+	eng, v := enginetest.Open(t, "cpu"), kiln.NewBuffer(kiln.Float32, kiln.Init{}, 1<<20)
+	refusal := errors.New("no")
+	op := &kiln.Op{Name: "Refuse", Compute: func(_, _ []*kiln.Array) error { return refusal }}
+	_, err := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+		g.Assign(v, g.Read(v).Add(1))
+		return op.Apply([]kiln.Tensor{g.Read(v).Max()}, g.Read(v))
+	}).Run(context.Background())
+	a, _ := eng.Get(v)
+	if got := enginetest.Floats(t, a)[0]; !errors.Is(err, refusal) || got != 0 {
+		t.Errorf("the variable is %v, after the error %v", got, err)
+	}
+}
+
+func TestATraceEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	ops := 0
+	_, err := enginetest.Open(t, "cpu").Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		for cancel(); ops < 10000; ops++ {
+			in[0] = in[0].Sin()
+		}
+		return in
+	}).Run(ctx, enginetest.Random(1, 2))
+	if !errors.Is(err, context.Canceled) || ops > 1000 {
+		t.Errorf("%d ops were traced, and the error is %v", ops, err)
+	}
 }

@@ -15,18 +15,22 @@ import (
 // and that goes on to be a NaN or a result: masks are infinite on purpose, and 1/(1+exp(x)) is right at any x.
 func (g *Graph) checkFinite(roots []*ir.Node, wanted func(*ir.Node) bool) {
 	nodes := ir.Needed(roots...)
-	persists := map[*ir.Node]*ir.Node{} // a Bool scalar: what is not finite in this node's value has not gone away
+	// Two Bool scalars say of each node whether its infinities go on to be a result, and to make a NaN.
+	lasts, spoils := map[*ir.Node]*ir.Node{}, map[*ir.Node]*ir.Node{}
+	yes, no := g.b.Full(ir.Bool, 1), g.b.Full(ir.Bool, 0)
 	for _, n := range roots {
-		persists[n] = g.b.Full(ir.Bool, 1)
+		lasts[n] = yes
 	}
 	for _, n := range slices.Backward(nodes) {
-		if persists[n] == nil || !n.DType.IsFloat() {
+		if !n.DType.IsFloat() {
 			continue
 		}
 		g.b.At(n.Site, func() {
-			passes := persists[n].And(isInf(n).All(ir.OpMax)).Or(n.IsNaN().All(ir.OpMax))
+			infinite := isInf(n).All(ir.OpMax)
+			lasting := cmp.Or(lasts[n], no).And(infinite)
+			spoiling := cmp.Or(spoils[n], no).And(infinite).Or(madeBy(n, (*ir.Node).IsNaN).All(ir.OpMax))
 			for _, x := range floatInputs(n) {
-				persists[x] = passes.Or(cmp.Or(persists[x], passes))
+				lasts[x], spoils[x] = lasting.Or(cmp.Or(lasts[x], no)), spoiling.Or(cmp.Or(spoils[x], no))
 			}
 		})
 	}
@@ -35,11 +39,11 @@ func (g *Graph) checkFinite(roots []*ir.Node, wanted func(*ir.Node) bool) {
 		if !n.DType.IsFloat() || moves || n.Op == ir.OpRandom || !wanted(n) {
 			continue
 		}
-		g.b.At(n.Site, func() { g.checkMade(n, persists[n]) })
+		g.b.At(n.Site, func() { g.checkMade(n, cmp.Or(lasts[n], no), cmp.Or(spoils[n], no)) })
 	}
 }
 
-func (g *Graph) checkMade(n, persists *ir.Node) {
+func (g *Graph) checkMade(n, lasts, spoils *ir.Node) {
 	site := n.Site
 	site.Call = ""
 	add := func(failed *ir.Node, text string) {
@@ -49,6 +53,7 @@ func (g *Graph) checkMade(n, persists *ir.Node) {
 	switch value, constant := n.Constant(); {
 	case n.Op == ir.OpInput:
 		add(n.IsNaN(), fmt.Sprintf("input %d has a NaN", n.Attr))
+		add(isInf(n).And(spoils), fmt.Sprintf("input %d has an infinity", n.Attr))
 	case n.Op == ir.OpVar:
 		i := slices.IndexFunc(g.vars, func(t *traced) bool { return t.v.ir == n.Attr })
 		add(n.IsNaN(), g.vars[i].v.describe()+" has a NaN")
@@ -56,8 +61,8 @@ func (g *Graph) checkMade(n, persists *ir.Node) {
 	default:
 		op := n.Describe(n.Name())
 		add(madeBy(n, (*ir.Node).IsNaN), op+" made a NaN")
-		if computes := n.Op != ir.OpLiteral && n.Op != ir.OpPad && n.Op != ir.OpConst; computes && persists != nil {
-			add(madeBy(n, isInf).And(persists), op+" made an infinity")
+		if n.Op != ir.OpLiteral && n.Op != ir.OpPad && n.Op != ir.OpConst {
+			add(madeBy(n, isInf).And(lasts.Or(spoils)), op+" made an infinity")
 		}
 	}
 }

@@ -45,3 +45,14 @@ func TestCheckedNamesWhatMadeAnInfinity(t *testing.T) {
 		}
 	})
 }
+
+func TestCheckedNamesAnInfinityInTheData(t *testing.T) {
+	p := enginetest.Open(t, "cpu").Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{in[0].Add(1).Softmax(0), in[0].Neg()}
+	}, kiln.Checked())
+	enginetest.Call(t, p, kiln.NewArray([]float64{1, math.Inf(-1)}))
+	_, err := p.Run(t.Context(), kiln.NewArray([]float64{1, math.Inf(1)}))
+	if err == nil || !strings.HasSuffix(err.Error(), "input 0 has an infinity in row 1") {
+		t.Error(err)
+	}
+}

@@ -118,6 +118,8 @@ type customGrad struct{ backward func(dy Tensor) []Tensor }
 
 func (*customGrad) Name() string { return "WithGrad" }
 
+func (*customGrad) HasUserGradient() bool { return true }
+
 func (*customGrad) Expand(in []*ir.Node) []*ir.Node { return in[:1] }
 
 func (c *customGrad) Grad(in, _, dy []*ir.Node) []*ir.Node {

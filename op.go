@@ -2,6 +2,7 @@ package kiln
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -18,8 +19,8 @@ type Op struct {
 	// captured in a CUDA graph, not on each replay. It must write every element of every result.
 	Launch func(s *cuda.Stream, in, out []DeviceTensor) error
 	// Compute fills the results, which start as zeros, through the slices that [Data] returns for their own types.
-	// It must not change the inputs, keep any of the arrays, or call the engine. Its error ends the run part way,
-	// when some variables may have their new values: [Graph.Check] is the way to refuse bad data.
+	// It must not change the inputs, keep any of the arrays, or call the engine. Its error ends the run, which
+	// has then changed no variable.
 	Compute func(in, out []*Array) error
 	// Compose builds the results from other ops. It is also the gradient, if there is no Grad.
 	Compose func(in ...Tensor) []Tensor
@@ -46,23 +47,34 @@ func (op *Op) Apply(like []Tensor, in ...Tensor) []Tensor {
 	g := like[0].Graph()
 	call := &opCall{op: *op, in: ir.Types(nodesOf(in)), out: ir.Types(nodesOf(like))}
 	_, onGPU := g.engine.device.(gpuDevice)
+	var native ir.Composite
 	switch {
 	case onGPU && op.Launch != nil:
-		return tensorsOf(g.b.Apply(&kernelCall{call}, call.out, nodesOf(in)...))
+		native = &kernelCall{call}
 	case !onGPU && op.Compute != nil:
-		return tensorsOf(g.b.Apply(&hostCall{call}, call.out, nodesOf(in)...))
+		native = &hostCall{call}
 	case op.Compose == nil:
-		g.Fail("%s cannot run on %s: it needs Launch for a GPU, Compute for any other device, or Compose",
-			op.Name, g.engine.Device())
+		const format = "%s cannot run on %s: it needs Launch for a GPU, Compute for any other device, or Compose"
+		g.Fail(format, op.Name, g.engine.Device())
 	}
-	out := call.Expand(nodesOf(in))
-	if op.Grad == nil {
-		return tensorsOf(out)
+	if native != nil && (op.Grad != nil || op.Compose == nil) {
+		return tensorsOf(g.b.Apply(native, call.out, nodesOf(in)...))
 	}
-	for i, y := range out {
-		out[i] = y.Detach()
+	checks := len(g.checks)
+	out := tensorsOf(call.Expand(nodesOf(in)))
+	switch {
+	case native != nil: // Compose gives only the gradient, also of what it closes over
+		g.checks = g.checks[:checks]
+		for i, y := range g.b.Apply(native, call.out, nodesOf(in)...) {
+			out[i] = Tensor{y}.WithGrad(func(dy Tensor) []Tensor { return []Tensor{dy} }, out[i])
+		}
+	case op.Grad != nil:
+		for i, y := range out {
+			out[i] = y.Detach()
+		}
+		return tensorsOf(g.b.Apply(&composedCall{call}, call.out, nodesOf(slices.Concat(in, out))...))
 	}
-	return tensorsOf(g.b.Apply(&composedCall{call}, call.out, append(nodesOf(in), out...)...))
+	return out
 }
 
 // opCall is one use of an Op.
@@ -72,6 +84,8 @@ type opCall struct {
 }
 
 func (c *opCall) Name() string { return c.op.Name }
+
+func (c *opCall) HasUserGradient() bool { return c.op.Grad != nil }
 
 func (c *opCall) Expand(in []*ir.Node) []*ir.Node {
 	out := nodesOf(c.op.Compose(tensorsOf(in)...))
@@ -87,10 +101,7 @@ func (c *opCall) Expand(in []*ir.Node) []*ir.Node {
 func (c *opCall) Grad(in, y, dy []*ir.Node) []*ir.Node {
 	b := y[0].Builder()
 	if c.op.Grad == nil {
-		if c.op.Compose == nil {
-			b.Fail("%s has no gradient: give it Grad or Compose", c.op.Name)
-		}
-		return nil
+		b.Fail("%s has no gradient: give it Grad or Compose", c.op.Name)
 	}
 	dOut := tensorsOf(dy)
 	for i := range dOut {

@@ -165,3 +165,14 @@ func TestOpMisuse(t *testing.T) {
 		}
 	})
 }
+
+func TestComposeGivesTheGradientOfWhatItClosesOver(t *testing.T) {
+	out := enginetest.Run(t, enginetest.Open(t, "cpu"), func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		op := &kiln.Op{
+			Name: "Times", Compute: func(_, _ []*kiln.Array) error { return nil },
+			Compose: func(x ...kiln.Tensor) []kiln.Tensor { return []kiln.Tensor{x[0].Mul(in[1])} },
+		}
+		return kiln.Grad(op.Apply(in[:1], in[0])[0].Sum(), in[1])
+	}, []*kiln.Array{kiln.NewArray([]float32{1, 2}), kiln.NewArray([]float32{3, 4})})
+	enginetest.Near(t, "the gradient", out[0], kiln.NewArray([]float32{1, 2}), 0)
+}

@@ -12,7 +12,8 @@ import (
 // results, stacked along a new axis 0.
 //
 // The body may use any tensor or variable from outside, and gradients flow to all of them; what does not depend on
-// the body's arguments is computed once. It cannot assign or keep anything. The state at every step stays in memory.
+// the body's arguments is computed once. [Grad] inside the body takes the state and the slices as given.
+// The body cannot assign or keep anything. The state at every step stays in memory.
 // Under the [BF16] precision its products are computed as under [TF32].
 func Scan(state, xs []Tensor, body func(state, x []Tensor) (next, y []Tensor)) (last, ys []Tensor) {
 	if len(xs) == 0 {

@@ -100,7 +100,7 @@ func (t Tensor) String() string {
 
 // Cast converts the elements. A float becomes an integer by rounding towards zero and saturating, with 0 for NaN;
 // an integer becomes a narrower one by wrapping.
-func (t Tensor) Cast(d DType) Tensor { return Tensor{t.node().Cast(ir.DType(d))} }
+func (t Tensor) Cast(d DType) Tensor { return t.derived(t.node().Cast(ir.DType(d))) }
 
 // MatMul multiplies matrices as NumPy's matmul does: leading axes broadcast, and a vector stands for one row on
 // the left or one column on the right.

@@ -30,7 +30,12 @@ func (p *Program) record(
 	defer engine.Recover(&err)
 	g := &Graph{b: &ir.Builder{}, engine: p.engine, inputs: types, checked: p.config.checked, byVar: map[*Var]*traced{}}
 	g.b.Owner, g.b.Site, g.b.EnterLoop = g, p.site, g.enterLoop
-	defer func() { g.ended, g.ctx = true, nil }()
+	g.b.Interrupt = func() {
+		if err := ctx.Err(); err != nil {
+			panic(engine.Interruption{Err: err})
+		}
+	}
+	defer func() { g.ended, g.ctx, g.b.Interrupt = true, nil, nil }()
 	if p.config.eager {
 		g.ctx, g.state, g.arrays = ctx, state, arrays
 	}

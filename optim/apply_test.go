@@ -119,3 +119,9 @@ func TestStateOfTheFirstReleaseLoads(t *testing.T) {
 	repeat(t, 2, only(eng, opt, w[0]))
 	wantValue(t, eng, w[0], -5, 0)
 }
+
+func TestOptimizersShareAMaster(t *testing.T) {
+	eng, w := enginetest.Open(t, "cpu"), kiln.NewParam(kiln.BFloat16, kiln.Constant(1))
+	repeat(t, 800, only(eng, optim.NewSGD(kiln.Vars(w), 0.001), w), only(eng, optim.NewSGD(kiln.Vars(w), 0.001), w))
+	wantValue(t, eng, w, 0.2, 0.001)
+}

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"weak"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
@@ -107,7 +110,8 @@ func (o *Optimizer) addState(m *member, name string) {
 	}
 	slots := o.rule.slots(m.settings)
 	if wide(m.param.DType()) != m.param.DType() {
-		slots["master"] = 0
+		m.slots["master"] = masterOf(m.param)
+		o.state[strings.TrimPrefix(name+".master", ".")] = m.slots["master"]
 	}
 	if o.config.every > 1 {
 		slots["accumulated"], m.pending = 0, add("pending", kiln.Bool, 0, true)
@@ -116,9 +120,23 @@ func (o *Optimizer) addState(m *member, name string) {
 		m.skipped = add("skipped", kiln.Int64, 0, true)
 	}
 	for slot, first := range slots {
-		m.slots[slot] = add(slot, wide(m.param.DType()), first, slot == "master", m.param.Shape()...)
+		m.slots[slot] = add(slot, wide(m.param.DType()), first, false, m.param.Shape()...)
 		bridge.StoreLike(m.slots[slot], m.param)
 	}
+}
+
+// masters holds each 16-bit parameter's float32 master, which all its optimizers share, for as long as it lives.
+var masters sync.Map
+
+func masterOf(param *kiln.Var) *kiln.Var {
+	key, master := weak.Make(param), kiln.NewBuffer(kiln.Float32, kiln.Init{}, param.Shape()...)
+	bridge.Optional(master)
+	bridge.StoreLike(master, param)
+	shared, known := masters.LoadOrStore(key, master)
+	if !known {
+		runtime.AddCleanup(param, masters.Delete, any(key))
+	}
+	return shared.(*kiln.Var)
 }
 
 // wide returns the type in which a parameter's state is kept and its update computed.

@@ -12,12 +12,17 @@ import (
 // ModulePath starts the names of kiln's functions.
 const ModulePath = "github.com/kiln/kiln"
 
+// Interruption is what a trace panics with when its context has ended.
+type Interruption struct{ Err error }
+
 // Recover, deferred, turns a panic into an error: a misuse as it is, and any other with where it began.
 func Recover(err *error) {
 	switch r := recover().(type) {
 	case nil:
 	case *ir.Error:
 		*err = r
+	case Interruption:
+		*err = r.Err
 	case error:
 		*err = fmt.Errorf("%s: panic: %w", panicSite(), r)
 	default:

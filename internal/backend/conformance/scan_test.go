@@ -106,6 +106,20 @@ func TestScanAgainstAGoLoop(t *testing.T) {
 	})
 }
 
+// Clipping is not linear, so it matters that it is applied at each step, though the tensor is the same at all.
+func TestAUsersGradientInAScanAppliesAtEachStep(t *testing.T) {
+	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
+		out := et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
+			_, ys := kiln.Scan(nil, in[:1], func(_, x tensors) (next, y tensors) {
+				clipped := in[1].WithGrad(func(dy tensor) tensors { return tensors{dy.Clamp(-1, 1)} }, in[1])
+				return nil, tensors{clipped.Mul(x[0])}
+			})
+			return kiln.Grad(ys[0].Sum(), in[1])
+		}, arrays{kiln.NewArray([]float32{5, 0.5, 7}, 3, 1), kiln.NewArray([]float32{2})})
+		same(t, "the gradient", out[0], 2.5)
+	})
+}
+
 func TestAConvolutionInAScanTrains(t *testing.T) {
 	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		conv := nn.NewConv1d(2, 1, 2)
@@ -141,11 +155,53 @@ func TestGradientsOfManySmallParts(t *testing.T) {
 	}).gradients, et.TolF32, arrays{et.Random(1, 40, 12)})
 	f := formula(func(in ...tensor) (out tensors) {
 		for i := range 5 {
-			out = append(out, in[0].Take(0, in[1].At(0, i)).Sin(), in[0].Reshape(-1).Take(0, in[1].At(1, i)))
+			out = append(out, in[0].Take(0, in[1].At(0, i)).Sin(), in[0].Reshape(-1).Take(0, in[1].At(1, i)),
+				in[0].Split(1, 3)[i%2].Take(0, in[1].At(0, i)), in[0].Slice(1, 1, 3).Take(0, in[1].At(0, i)))
 		}
 		return append(out, in[0].Square())
 	})
 	in := arrays{et.Random(1, 20, 3), et.Indexes(2, 20, 5, 5)}
 	conform(t, "takes", f.gradients, et.TolF32, in)
 	checkGradients(t, et.Open(t, "ref"), f, in)
+}
+
+// Where a Go loop has no gradient, a Scan has none either, and not 0 times an infinite slope.
+func TestStatesThatGoUnused(t *testing.T) {
+	xs := kiln.NewArray([]float32{0, 1, 4, 0, 0}, 5, 1)
+	for name, f := range map[string]func(loop looper, first, xs tensor) tensor{
+		"never read": func(loop looper, first, xs tensor) tensor {
+			_, ys := loop(tensors{first}, tensors{xs}, func(s, x tensors) (next, y tensors) {
+				return tensors{s[0].Add(x[0].Square()).Sqrt()}, tensors{x[0].Square()}
+			})
+			return ys[0]
+		},
+		"read two steps later": func(loop looper, first, xs tensor) tensor {
+			_, ys := loop(tensors{first, first}, tensors{xs.Slice(0, 1, 5)}, func(s, x tensors) (next, y tensors) {
+				return tensors{x[0].Sqrt(), s[0].Sin()}, tensors{s[1].Mul(x[0].Add(1))}
+			})
+			return ys[0]
+		},
+		"written over": func(loop looper, first, xs tensor) tensor {
+			last, _ := loop(tensors{first}, tensors{xs.Slice(0, 0, 3)}, func(_, x tensors) (next, y tensors) {
+				return tensors{x[0].Sqrt()}, x
+			})
+			return last[0]
+		},
+		"read once": func(loop looper, first, xs tensor) tensor {
+			_, ys := loop(tensors{first}, tensors{xs.Slice(0, 0, 1)}, func(s, x tensors) (next, y tensors) {
+				return tensors{x[0].Sqrt()}, tensors{s[0].Mul(3)}
+			})
+			return ys[0]
+		},
+	} {
+		step := func(loop looper) kiln.Step {
+			return func(_ *kiln.Graph, in ...tensor) tensors { return kiln.Grad(f(loop, in[0], in[1]).Sum(), in[0], in[1]) }
+		}
+		t.Run(name, func(t *testing.T) {
+			et.Each(t, func(t *testing.T, eng *kiln.Engine) {
+				in := arrays{kiln.NewArray([]float32{0}), xs}
+				compare(t, et.Run(t, eng, step(kiln.Scan), in), et.Run(t, eng, step(goLoop), in), et.TolF32)
+			})
+		})
+	}
 }

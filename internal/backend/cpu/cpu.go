@@ -65,6 +65,7 @@ type executable struct {
 	plan       *compiler.Plan
 	actions    map[*compiler.Step]action
 	collective bool
+	fallible   int // steps, up to the last that runs a user's code
 }
 
 // action runs one step of a plan.
@@ -84,7 +85,10 @@ type builder struct {
 func (b builder) compile(g *ir.Graph) (e *executable, err error) {
 	e = &executable{device: b.device, actions: map[*compiler.Step]action{}}
 	prepare := func(steps []*compiler.Step) (err error) {
-		for _, s := range steps {
+		for i, s := range steps {
+			if s.Call != nil && runsUserCode(s.Call) {
+				e.fallible = i + 1
+			}
 			if s.Call == nil {
 				e.actions[s] = b.kernels(s.Kernels)
 			} else {
@@ -117,7 +121,8 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 	}
 	m := &memory{arena: arena.(*backend.HostBuffer).Data, vars: vars, in: in, out: out, literals: e.plan.Literals}
 	m.undo = newUndoLog(ctx, e.collective)
-	for _, s := range e.plan.Steps {
+	for i, s := range e.plan.Steps {
+		m.undo.needed = i < e.fallible
 		err := m.undo.before(m, s)
 		if err == nil {
 			err = e.device.Timed(func() error { return e.actions[s](m) }, s.Describe)

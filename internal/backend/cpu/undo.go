@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // undoLog lets a run stop when its context ends, with no variable changed. It keeps the old value of each variable
@@ -13,6 +15,7 @@ import (
 // that the run has taken. After the first that would cost more, the run goes on to its end.
 type undoLog struct {
 	ctx         context.Context // nil once the run cannot stop
+	needed      bool            // whatever it costs, since a user's code may yet fail
 	began       time.Time
 	bytes       int64
 	live, saved [][]byte
@@ -31,21 +34,31 @@ func newUndoLog(ctx context.Context, collective bool) *undoLog {
 
 // before returns the context's error if the run should stop now, and otherwise readies it for a step.
 func (u *undoLog) before(m *memory, step *compiler.Step) error {
-	if u.ctx == nil {
+	if u.ctx == nil && !u.needed {
+		u.live, u.saved = nil, nil
 		return nil
 	}
-	if err := u.ctx.Err(); err != nil {
-		return err
+	if u.ctx != nil && u.ctx.Err() != nil {
+		return u.ctx.Err()
 	}
 	for _, s := range step.Changes() {
 		u.bytes += int64(s.Bytes)
-		if u.bytes > undoBytes+undoRate*time.Since(u.began).Microseconds() {
+		if !u.needed && u.bytes > undoBytes+undoRate*time.Since(u.began).Microseconds() {
 			*u = undoLog{}
 			return nil
 		}
 		u.live, u.saved = append(u.live, m.of(s)), append(u.saved, slices.Clone(m.of(s)))
 	}
 	return nil
+}
+
+func runsUserCode(n *ir.Node) bool {
+	if scan, ok := n.Attr.(*ir.Scan); ok {
+		return slices.ContainsFunc(scan.Body.Nodes, runsUserCode)
+	}
+	_, host := n.Attr.(ir.HostCall)
+	_, collective := n.Attr.(*backend.AllReduce)
+	return host && !collective
 }
 
 func (u *undoLog) restore() {

@@ -3,6 +3,8 @@
 package grad
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -10,9 +12,14 @@ import (
 
 // Of returns, for each of xs, the gradient of the sum over i of ys[i] * dys[i]. It is nil where nothing flows.
 // An element of dys may be nil.
-func Of(ys, dys, xs []*ir.Node) []*ir.Node {
+func Of(ys, dys, xs []*ir.Node) []*ir.Node { return gated(ys, dys, nil, xs) }
+
+// gated is Of where some of dys are present only if a Bool scalar, their gate, says so. Elsewhere they are zeros, and
+// must add nothing, even through a slope that is infinite.
+func gated(ys, dys, gates, xs []*ir.Node) []*ir.Node {
 	w := walk{
 		terms: map[*ir.Node][]*ir.Node{}, results: map[*ir.Node][][]*ir.Node{}, varies: map[*ir.Node]bool{},
+		gates: map[*ir.Node]*ir.Node{},
 	}
 	if len(xs) == 0 {
 		return nil
@@ -28,7 +35,11 @@ func Of(ys, dys, xs []*ir.Node) []*ir.Node {
 			w.varies[n] = true
 		}
 	}
+	w.same = sameTables(nodes, xs)
 	for i, y := range ys {
+		if gates != nil {
+			w.gate = gates[i]
+		}
 		w.add(y, dys[i])
 	}
 	grads := map[*ir.Node]*ir.Node{}
@@ -48,6 +59,9 @@ type walk struct {
 	varies  map[*ir.Node]bool         // depends on one of the xs
 	terms   map[*ir.Node][]*ir.Node   // of each node's gradient, one from each of its users
 	results map[*ir.Node][][]*ir.Node // for a composite, the terms of each result's
+	same    map[*ir.Node]*ir.Node     // a node whose terms go to an earlier one that is the same
+	gates   map[*ir.Node]*ir.Node     // of each node that has terms: nil if they are always present
+	gate    *ir.Node                  // of the terms that are being added
 }
 
 func (w *walk) add(x, dx *ir.Node) {
@@ -57,12 +71,64 @@ func (w *walk) add(x, dx *ir.Node) {
 	if !dx.Shape.Equal(x.Shape) {
 		x.Builder().Fail("the gradient of %v is %v", x.Type, dx.Type)
 	}
+	x = cmp.Or(w.same[x], x)
 	w.terms[x] = append(w.terms[x], dx)
+	w.open(x)
+}
+
+// open notes that a node has a term under the current gate.
+func (w *walk) open(n *ir.Node) {
+	switch gate, has := w.gates[n]; {
+	case !has || w.gate == nil:
+		w.gates[n] = w.gate
+	case gate != nil && gate != w.gate:
+		w.gates[n] = gate.Or(w.gate)
+	}
+}
+
+// masked returns a term of a slope times a gradient, as zeros where that gradient is not present.
+func (w *walk) masked(dx *ir.Node) *ir.Node {
+	if dx == nil || w.gate == nil {
+		return dx
+	}
+	return dx.Mask(w.gate)
+}
+
+// sameTables pairs each view that is gathered from with the first that is the same, so that a table which is sliced
+// anew for each gather still gets one gradient. Those whose own gradients are wanted stay apart.
+func sameTables(nodes, wanted []*ir.Node) map[*ir.Node]*ir.Node {
+	same, first, apart := map[*ir.Node]*ir.Node{}, map[string]*ir.Node{}, map[*ir.Node]bool{}
+	for _, x := range wanted {
+		apart[x] = true
+	}
+	var find func(n *ir.Node) *ir.Node
+	find = func(n *ir.Node) *ir.Node {
+		_, split := n.Attr.(ir.Split)
+		if same[n] != nil || apart[n] || n.Base() == n && !split && n.Op != ir.OpResult {
+			return cmp.Or(same[n], n)
+		}
+		key := fmt.Sprint(n.Op, n.Type, n.Attr, find(n.In[0]).ID)
+		if first[key] == nil {
+			first[key] = n
+		}
+		if first[key].ID > n.ID { // which would be visited before n's users are
+			return n
+		}
+		same[n] = first[key]
+		return same[n]
+	}
+	for _, n := range nodes {
+		if n.Op == ir.OpGather {
+			find(n.In[0])
+		}
+	}
+	return same
 }
 
 // visit passes a node's gradient on to its inputs, and returns it.
 func (w *walk) visit(n *ir.Node) *ir.Node {
 	dy := sum(w.terms[n], n.DType)
+	w.gate = w.gates[n]
 	switch {
 	case n.Op == ir.OpComposite && w.results[n] != nil:
 		dys := make([]*ir.Node, len(n.Results))
@@ -70,6 +136,9 @@ func (w *walk) visit(n *ir.Node) *ir.Node {
 			dys[i] = sum(terms, n.Results[i].DType)
 		}
 		for i, dx := range composite(n, dys) {
+			if _, product := n.Attr.(ir.Conv); !product {
+				dx = w.masked(dx)
+			}
 			w.add(n.In[i], dx)
 		}
 	case dy == nil:
@@ -79,6 +148,7 @@ func (w *walk) visit(n *ir.Node) *ir.Node {
 			w.results[c] = make([][]*ir.Node, len(c.Results))
 		}
 		w.results[c][i] = append(w.results[c][i], dy)
+		w.open(c)
 	case n.Op == ir.OpConcat:
 		axis, start := n.Attr.(int), 0
 		for _, x := range n.In {
@@ -91,9 +161,14 @@ func (w *walk) visit(n *ir.Node) *ir.Node {
 			given = dy.Wide()
 		}
 		for i, x := range n.In {
-			if w.varies[x] {
-				w.add(x, rules[n.Op](n, given, i))
+			if !w.varies[x] {
+				continue
 			}
+			dx := rules[n.Op](n, given, i)
+			if dx != given && (n.Op.Elementwise() || n.Op == ir.OpReduce) {
+				dx = w.masked(dx)
+			}
+			w.add(x, dx)
 		}
 	}
 	return dy

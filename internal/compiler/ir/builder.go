@@ -14,6 +14,8 @@ type Builder struct {
 	Locate func(*Site)
 	// Owner is the trace that the builder records, if any.
 	Owner any
+	// Interrupt, if set, is called now and then, and may panic to stop building.
+	Interrupt func()
 	// EnterLoop, if set, is called as the body of a loop begins, and the function that it returns as the body ends,
 	// with the body's results. That returns other nodes of the body whose values must outlast it: each is replaced
 	// by its sequence.
@@ -71,6 +73,9 @@ func (b *Builder) Add(op Op, t Type, attr any, in ...*Node) *Node {
 		if x.b != b {
 			b.Fail("%v was made in another trace: a tensor lasts only as long as the call that made it", x.Type)
 		}
+	}
+	if b.Interrupt != nil && len(b.nodes)%256 == 255 {
+		b.Interrupt()
 	}
 	n := &Node{ID: len(b.nodes), Op: op, In: slices.Clone(in), Type: t, Attr: attr, Site: b.Here(), b: b}
 	b.nodes = append(b.nodes, n)

@@ -10,6 +10,7 @@ import (
 type Loop struct {
 	Scan
 	b     *Builder
+	first int // the ID of the body's first node
 	leave func(results []*Node) []**Node
 
 	firsts, states []*Node
@@ -19,7 +20,7 @@ type Loop struct {
 
 // NewLoop starts a loop of at least one step.
 func NewLoop(b *Builder, steps int) *Loop {
-	l := &Loop{Scan: Scan{Steps: steps}, b: b, Known: map[*Node]*Node{}}
+	l := &Loop{Scan: Scan{Steps: steps}, b: b, first: len(b.nodes), Known: map[*Node]*Node{}}
 	if b.EnterLoop != nil {
 		l.leave = b.EnterLoop(l)
 	}
@@ -74,11 +75,24 @@ func unflat(x *Node, shape Shape) *Node {
 func (l *Loop) Varies(roots ...*Node) map[*Node]bool {
 	varies := map[*Node]bool{}
 	for _, n := range Needed(roots...) {
-		if l.Has(n) || slices.ContainsFunc(n.In, func(x *Node) bool { return varies[x] }) {
+		if l.Has(n) || n.ID >= l.first && n.hasUserGradient() ||
+			slices.ContainsFunc(n.In, func(x *Node) bool { return varies[x] }) {
 			varies[n] = true
 		}
 	}
 	return varies
+}
+
+// UserGradient is a composite whose gradient is a user's function. That need not be linear, so in the body of a loop
+// it is applied at every step, even to a value that is the same at all.
+type UserGradient interface{ HasUserGradient() bool }
+
+func (n *Node) hasUserGradient() bool {
+	if s, ok := n.Attr.(*Scan); ok {
+		return slices.ContainsFunc(s.Body.Nodes, (*Node).hasUserGradient)
+	}
+	user, ok := n.Attr.(UserGradient)
+	return ok && user.HasUserGradient()
 }
 
 // WorthKeeping reports whether n is a product or a gate, which a loop may keep for its gradient.
