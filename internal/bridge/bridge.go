@@ -33,9 +33,10 @@ var (
 	// AllReduce returns the sums over the workers of a []kiln.Tensor that is not empty, as one collective.
 	// Collectives run in the order in which they were traced. None is dropped, even if nothing uses it.
 	AllReduce func(peers backend.Peers, tensors any) any
-	// Engine and Var return the insides of a *kiln.Engine and of a *kiln.Var.
+	// Engine returns the insides of a *kiln.Engine.
 	Engine func(eng any) *engine.Engine
-	Var    func(v any) engine.Var
+	// Var returns the insides of a *kiln.Var.
+	Var func(v any) engine.Var
 	// SetRank gives a *kiln.Engine random numbers that no other rank with the same seed and state has.
 	SetRank func(eng any, rank int) error
 	// Optional has a new *kiln.Var load as zeros from a file that lacks it, since kiln wrote files before it had one.

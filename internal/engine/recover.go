@@ -12,7 +12,7 @@ import (
 // ModulePath starts the names of kiln's functions.
 const ModulePath = "github.com/kiln/kiln"
 
-// Recover, deferred, turns a panic into an error: a misuse as it is, and any other with where it began.
+// Recover turns a panic into an error: a misuse as it is, and any other with where it began. Defer it.
 func Recover(err *error) {
 	switch r := recover().(type) {
 	case nil:

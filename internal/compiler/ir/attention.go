@@ -127,7 +127,9 @@ func (g AttentionGrad) Expand(all []*Node) []*Node {
 	} else {
 		// Rows of padding get no weight, from a log-sum-exp of +Inf.
 		saved := all[len(all)-3:]
-		in := append(blocks.in, blocks.rows(saved[0], 0), blocks.rows(saved[1], math.Inf(1)), blocks.rows(saved[2], 0))
+		in := slices.Concat(blocks.in, []*Node{
+			blocks.rows(saved[0], 0), blocks.rows(saved[1], math.Inf(1)), blocks.rows(saved[2], 0),
+		})
 		grads = g.backward(in, blocks.first)
 		sums := []*Node{grads[1].Wide(), grads[2].Wide()}
 		for i, term := range sums {
