@@ -15,7 +15,7 @@ const ModulePath = "github.com/kiln/kiln"
 // Interruption is what a trace panics with when its context has ended.
 type Interruption struct{ Err error }
 
-// Recover, deferred, turns a panic into an error: a misuse as it is, and any other with where it began.
+// Recover turns a panic into an error: a misuse as it is, and any other with where it began. Defer it.
 func Recover(err *error) {
 	switch r := recover().(type) {
 	case nil:
