@@ -8,11 +8,11 @@ import (
 	"github.com/kiln/kiln/internal/raw"
 )
 
-// walk is how an index moves over some of a kernel's dimensions, taken as one flat range.
-type walk struct{ dims, steps []int }
+// stridedRange is how an index moves over some of a kernel's dimensions, taken as one flat range.
+type stridedRange struct{ dims, steps []int }
 
-func newWalk(k *loop.Kernel, dims []int, index loop.Index) walk {
-	w := walk{[]int{1}, []int{0}}
+func newRange(k *loop.Kernel, dims []int, index loop.Index) stridedRange {
+	w := stridedRange{[]int{1}, []int{0}}
 	for _, d := range dims {
 		last := len(w.dims) - 1
 		if w.dims[last] == 1 || w.steps[last] == index.Step(d)*k.Dims[d] {
@@ -24,13 +24,13 @@ func newWalk(k *loop.Kernel, dims []int, index loop.Index) walk {
 	return w
 }
 
-func (w walk) step() int { return w.steps[len(w.steps)-1] }
+func (w stridedRange) step() int { return w.steps[len(w.steps)-1] }
 
-// run is a stretch of a walk along its last dimension.
+// run is a part of a stridedRange along its last dimension.
 type run struct{ offset, count int }
 
-// runs appends the stretches that cover count points from a start.
-func (w walk) runs(to []run, start, count int) []run {
+// runs appends the runs that cover count points from a start.
+func (w stridedRange) runs(to []run, start, count int) []run {
 	last := len(w.dims) - 1
 	if last == 0 {
 		return append(to, run{start * w.steps[0], count})
@@ -53,11 +53,11 @@ func (w walk) runs(to []run, start, count int) []run {
 // access finds the addresses of a tile: a line for each slow point, made of runs of fast ones.
 type access struct {
 	base       int
-	slow, fast walk
+	slow, fast stridedRange
 	level      level
 	terms      []loop.Term // whose Values are the program's
 	lineTerms  bool        // the terms have one element for each line
-	straight   bool        // the elements of any tile follow each other, from base plus the tile's first outer point
+	contiguous bool        // the elements of any tile follow each other, from base plus the tile's first outer point
 	pattern    *pattern
 }
 
@@ -68,11 +68,13 @@ func (t *translator) newAccess(index loop.Index, l level, terms []int) *access {
 	} else if l == perPoint {
 		slow = t.inner
 	}
-	a := &access{base: index.Base, slow: newWalk(t.kernel, slow, index), fast: newWalk(t.kernel, fast, index), level: l}
+	a := &access{base: index.Base, level: l}
+	a.slow, a.fast = newRange(t.kernel, slow, index), newRange(t.kernel, fast, index)
 	for i, term := range index.Terms {
-		a.terms, a.lineTerms = append(a.terms, loop.Term{Value: terms[i], Scale: term.Scale}), t.values[terms[i]].level < l
+		a.terms = append(a.terms, loop.Term{Value: terms[i], Scale: term.Scale})
+		a.lineTerms = t.values[terms[i]].level < l
 	}
-	a.straight = l == perOuter && a.terms == nil && len(a.fast.dims) == 1 && a.fast.step() == 1
+	a.contiguous = l == perOuter && a.terms == nil && len(a.fast.dims) == 1 && a.fast.step() == 1
 	a.pattern = t.newPattern(a, index)
 	return a
 }
@@ -106,7 +108,7 @@ func (a *access) plan(w *worker) (lines []int, runs []run) {
 	return lines, w.runs
 }
 
-// inPlace returns the tile of a straight access to float32 elements, where it lies.
+// inPlace returns the tile of a contiguous access to float32 elements, where it lies.
 func (a *access) inPlace(w *worker, s *loop.Storage) register {
 	return register{f: raw.As[float32](w.memory.of(s))[a.base+w.outerAt:][:w.outerCount]}
 }
@@ -131,9 +133,9 @@ func (a *access) positions(w *worker, dst []int64) {
 	}
 }
 
-// visit applies move to the whole tile. With a limit, it leaves out the addresses that are not below it or are negative.
-func (a *access) visit(w *worker, r *register, memory []byte, limit int, move mover) {
-	if a.straight && limit == 0 {
+// moveTile applies move to the whole tile. With a limit, it skips addresses outside [0, limit).
+func (a *access) moveTile(w *worker, r *register, memory []byte, limit int, move mover) {
+	if a.contiguous && limit == 0 {
 		move(r, 0, w.outerCount, memory, a.base+w.outerAt, 1)
 		return
 	}
@@ -180,38 +182,41 @@ func (t *translator) load(in *loop.Instr, id int, terms []int, borrow bool) op {
 		limit = in.Buffer.Len
 	}
 	borrow = borrow && in.Buffer.DType == ir.F32 && limit == 0 && a.terms == nil && a.fast.step() == 1
-	if borrow && a.straight {
+	if borrow && a.contiguous {
 		return func(w *worker) {
 			w.registers[id], w.inSlot[id] = a.inPlace(w, storage), 0
 		}
 	}
-	return t.ifChanged(a, id, a.shortLoad(in, id, func(w *worker) {
+	return t.cachedLoad(a, id, a.shortLoad(in, id, func(w *worker) {
 		memory := w.memory.of(storage)
 		if borrow {
-			if lines, runs := a.plan(w); len(lines) == 1 && len(runs) == 1 {
+			lines, runs := a.plan(w)
+			if len(lines) == 1 && len(runs) == 1 {
 				w.registers[id] = register{f: raw.As[float32](memory)[lines[0]+runs[0].offset:][:runs[0].count]}
 				w.inSlot[id] = 0
 				return
 			}
 		}
-		if r := w.target(id); limit != 0 {
+		r := w.target(id)
+		if limit != 0 {
 			r.fill(ir.Scalar{}) // what was there might be slow to compute with
 		}
-		a.visit(w, &w.registers[id], memory, limit, move)
+		a.moveTile(w, &w.registers[id], memory, limit, move)
 	}))
 }
 
 func (t *translator) store(in *loop.Instr, l level, args []int) op {
-	a, move, storage := t.newAccess(in.Index, l, args[len(in.Args):]), storer(in.Buffer.DType, t.values[args[0]].class), in.Buffer.Storage
+	a := t.newAccess(in.Index, l, args[len(in.Args):])
+	move, storage := storer(in.Buffer.DType, t.values[args[0]].class), in.Buffer.Storage
 	if in.Op == ir.OpAdd {
 		move = adder(in.Buffer.DType)
 	}
 	mask, skips := slices.Clone(args[1:len(in.Args)]), in.Op == ir.OpSelect
 	wanted := func(w *worker) bool { return len(mask) == 0 || (w.registers[mask[0]].f[0] != 0) != skips }
-	if last := len(*t.ops) - 1; a.straight && in.Buffer.DType == ir.F32 && t.computedLast(in, args) {
+	if last := len(*t.ops) - 1; a.contiguous && in.Buffer.DType == ir.F32 && t.computedLast(in, args) {
 		compute, id := (*t.ops)[last], args[0]
 		*t.ops = (*t.ops)[:last]
-		return func(w *worker) { // straight into memory
+		return func(w *worker) { // computes directly into memory
 			if wanted(w) {
 				w.registers[id], w.inSlot[id] = a.inPlace(w, storage), w.outerCount
 				compute(w)
@@ -220,7 +225,7 @@ func (t *translator) store(in *loop.Instr, l level, args []int) op {
 	}
 	return func(w *worker) {
 		if wanted(w) {
-			a.visit(w, &w.registers[args[0]], w.memory.of(storage), 0, move)
+			a.moveTile(w, &w.registers[args[0]], w.memory.of(storage), 0, move)
 		}
 	}
 }

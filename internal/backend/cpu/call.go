@@ -13,7 +13,7 @@ import (
 func (builder) hostCall(s *compiler.Step) (action, error) {
 	return func(m *memory) error {
 		out := m.dense(s.Out)
-		for i := 0; i < len(out) && !s.Collective(); i++ { // whose results may be in place of its inputs
+		for i := 0; i < len(out) && !s.Collective(); i++ { // a collective's results may alias its inputs
 			clear(out[i])
 		}
 		return s.Call.Attr.(ir.HostCall).Call(m.dense(s.In), out)
@@ -40,7 +40,8 @@ func (b builder) conv(s *compiler.Step) (action, error) {
 		PadBefore: last3(c.Before, 0), PadAfter: last3(c.After, 0),
 	}
 	return func(m *memory) error {
-		switch conv := conv; c.Result {
+		conv := conv
+		switch c.Result {
 		case ir.ConvInput:
 			d.pool.ConvBackwardData(&conv, m.floats(x), m.floats(y), m.floats(w))
 		case ir.ConvWeight:
@@ -66,7 +67,10 @@ func (b builder) scan(s *compiler.Step) (action, error) {
 	return func(m *memory) error {
 		all := slices.Concat(m.dense(s.In), m.dense(s.Out))
 		values := make([]backend.Value, len(all))
-		inner := &memory{arena: m.of(s.Scratch), in: values[:len(s.In)], out: values[len(s.In):], literals: body.plan.Literals, undo: m.undo}
+		inner := &memory{
+			arena: m.of(s.Scratch), in: values[:len(s.In)], out: values[len(s.In):],
+			literals: body.plan.Literals, undo: m.undo,
+		}
 		for step := range scan.Steps {
 			for i, slice := range compiler.ScanSlices(s, step) {
 				values[i].Host = all[slice.Operand][slice.Offset:][:slice.Bytes]
@@ -75,10 +79,12 @@ func (b builder) scan(s *compiler.Step) (action, error) {
 				}
 			}
 			for _, part := range body.plan.Steps {
-				if err := m.undo.before(inner, part); err != nil {
+				err := m.undo.before(inner, part)
+				if err != nil {
 					return err
 				}
-				if err := body.actions[part](inner); err != nil {
+				err = body.actions[part](inner)
+				if err != nil {
 					return err
 				}
 			}

@@ -90,7 +90,8 @@ func (b builder) compile(g *ir.Graph) (e *executable, err error) {
 			} else {
 				e.actions[s], err = implementationOf(s.Call).prepare(b, s)
 			}
-			if err = cmp.Or(err, b.ctx.Err()); err != nil {
+			err = cmp.Or(err, b.ctx.Err())
+			if err != nil {
 				return err
 			}
 			e.collective = e.collective || s.Collective()

@@ -14,7 +14,8 @@ var (
 		ir.OpFloor: simd.Floor, ir.OpCeil: simd.Ceil, ir.OpRound: simd.Round,
 	}
 	vectorBinary = map[ir.Op]func(dst, a, b []float32){
-		ir.OpAdd: simd.Add, ir.OpSub: simd.Sub, ir.OpMul: simd.Mul, ir.OpDiv: simd.Div, ir.OpMax: simd.Max, ir.OpMin: simd.Min,
+		ir.OpAdd: simd.Add, ir.OpSub: simd.Sub, ir.OpMul: simd.Mul, ir.OpDiv: simd.Div,
+		ir.OpMax: simd.Max, ir.OpMin: simd.Min,
 		ir.OpEq: simd.Equal, ir.OpNe: simd.NotEqual, ir.OpLt: simd.Less, ir.OpLe: simd.LessEq,
 	}
 	// vectorScalar has, for a scalar on the left and for one on the right, the form that takes it as a number.
@@ -66,7 +67,8 @@ func elementwise(in *loop.Instr, from ir.DType, id int, args []int, scalar int) 
 
 func choose[T any](dst []T, cond []float32, then, otherwise []T) {
 	for i := range dst {
-		if dst[i] = otherwise[i]; cond[i] != 0 {
+		dst[i] = otherwise[i]
+		if cond[i] != 0 {
 			dst[i] = then[i]
 		}
 	}
@@ -150,7 +152,8 @@ func caster(from, to ir.DType) func(dst, src register) {
 	case from == ir.F32 && to == ir.I32:
 		return func(dst, src register) {
 			for i, x := range src.f[:len(dst.i)] {
-				if dst.i[i] = int64(x); !(-0x1p31 < x && x < 0x1p31) {
+				dst.i[i] = int64(x)
+				if !(-0x1p31 < x && x < 0x1p31) {
 					dst.i[i] = to.Truncate(float64(x))
 				}
 			}

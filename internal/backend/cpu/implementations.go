@@ -77,7 +77,9 @@ func finishesBlocks(s *compiler.Step) bool {
 		return false
 	}
 	samePlace := loop.Index{Steps: ir.Shape(k.Dims).Strides()}
-	return !slices.ContainsFunc(k.Code, func(in loop.Instr) bool { return in.Buffer == result && !in.Index.Equal(samePlace) })
+	return !slices.ContainsFunc(k.Code, func(in loop.Instr) bool {
+		return in.Buffer == result && !in.Index.Equal(samePlace)
+	})
 }
 
 func epilogue(s *compiler.Step) *program {

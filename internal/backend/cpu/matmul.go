@@ -32,7 +32,8 @@ func (d *device) matMul(s *compiler.Step) (action, error) {
 			alpha, beta = m.floats(p.Alpha)[0], m.floats(p.Beta)[0]
 		}
 		item := func(i int, g *simd.GEMM) {
-			*g = simd.GEMM{M: c.Rows, N: c.Cols, K: a.Cols, Alpha: alpha, Beta: beta, C: m.floats(s.Out[0])[i*c.Stride:], LDC: c.Cols}
+			*g = simd.GEMM{M: c.Rows, N: c.Cols, K: a.Cols, Alpha: alpha, Beta: beta, LDC: c.Cols}
+			g.C = m.floats(s.Out[0])[i*c.Stride:]
 			g.A.Data, g.B.Data = m.floats(p.A)[i*a.Stride:], m.floats(p.B)[i*b.Stride:]
 			g.A.RowStride, g.A.ColStride = strides(a)
 			g.B.RowStride, g.B.ColStride = strides(b)
@@ -44,7 +45,7 @@ func (d *device) matMul(s *compiler.Step) (action, error) {
 		var g simd.GEMM
 		item(0, &g)
 		if finish != nil {
-			g.Finish, g.Prefetch = finish.finisher(d, m, c.Cols), finish.streamed(m, s.Out[0].Buffer)
+			g.Finish, g.Prefetch = finish.finisher(d, m, c.Cols), finish.prefetchable(m, s.Out[0].Buffer)
 		}
 		d.pool.GEMM(&g)
 		return nil
@@ -65,10 +66,12 @@ func (d *device) matMul64(a, b compiler.Matrix, left, right, out []float64) {
 	})
 }
 
-// streamed returns a variable of the result's size that the program reads, which a product can fetch ahead of it.
-func (p *program) streamed(m *memory, result *loop.Buffer) []float32 {
+// prefetchable returns a variable of the result's size that the program reads, for a product to prefetch.
+func (p *program) prefetchable(m *memory, result *loop.Buffer) []float32 {
 	for _, in := range p.kernel.Code {
-		if b := in.Buffer; in.Kind == loop.Load && b.Len == result.Len && b.DType == ir.F32 && b.Storage != result.Storage && b.Storage.Place == loop.Variable {
+		b := in.Buffer
+		if in.Kind == loop.Load && b.Len == result.Len && b.DType == ir.F32 &&
+			b.Storage != result.Storage && b.Storage.Place == loop.Variable {
 			return raw.As[float32](m.of(b.Storage))
 		}
 	}

@@ -16,15 +16,15 @@ func gather[To, From number](dst []To, memory []byte, address, step int) {
 	}
 }
 
-func spread[To, From number](memory []byte, address, step int, src []From) {
+func scatter[To, From number](memory []byte, address, step int, src []From) {
 	dst := raw.As[To](memory)
 	for i, x := range src {
 		dst[address+i*step] = To(x)
 	}
 }
 
-// count is the mover that puts the addresses themselves into a register of floats.
-func count(r *register, at, n int, _ []byte, address, step int) {
+// loadPositions is the mover that puts the addresses themselves into a register of floats.
+func loadPositions(r *register, at, n int, _ []byte, address, step int) {
 	if step == 0 {
 		simd.Fill(r.f[at:at+n], float32(address))
 		return
@@ -35,7 +35,7 @@ func count(r *register, at, n int, _ []byte, address, step int) {
 }
 
 // loader returns the mover for a type of memory and a class of register. Runs are often short, so the common ones,
-// at the usual step, get code that decides nothing.
+// at the usual step, get code without branches.
 func loader(d ir.DType, c class, usualStep int) mover {
 	_, widen := halfFormat(d)
 	switch bytes := d.Size() == 1 && c == floats; {
@@ -84,13 +84,13 @@ func storer(d ir.DType, c class) mover {
 		case d == ir.F32 && step == 1:
 			copy(raw.As[float32](memory)[address:], r.f[at:at+n])
 		case d == ir.F32:
-			spread[float32](memory, address, step, r.f[at:at+n])
+			scatter[float32](memory, address, step, r.f[at:at+n])
 		case d == ir.Bool:
-			spread[uint8](memory, address, step, r.f[at:at+n])
+			scatter[uint8](memory, address, step, r.f[at:at+n])
 		case d == ir.U8:
-			spread[uint8](memory, address, step, r.i[at:at+n])
+			scatter[uint8](memory, address, step, r.i[at:at+n])
 		case d == ir.I32:
-			spread[int32](memory, address, step, r.i[at:at+n])
+			scatter[int32](memory, address, step, r.i[at:at+n])
 		case narrow != nil && step == 1:
 			narrow(raw.As[uint16](memory)[address:address+n], r.f[at:at+n])
 		default:

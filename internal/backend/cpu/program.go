@@ -76,10 +76,10 @@ func newProgram(k *loop.Kernel) *program {
 	p.rows = slices.Contains(p.inner, len(k.Dims)-1)
 	switch {
 	case !p.rows && p.inner == nil:
-		p.outerBlock, p.innerBlock = wholeTurns(k, p.outer, min(p.outerSize, tileSize)), 1
+		p.outerBlock, p.innerBlock = wholePeriods(k, p.outer, min(p.outerSize, tileSize)), 1
 	case !p.rows:
 		p.outerBlock = min(p.outerSize, tileSize/4)
-		p.innerBlock = wholeTurns(k, p.inner, min(p.innerSize, tileSize/p.outerBlock))
+		p.innerBlock = wholePeriods(k, p.inner, min(p.innerSize, tileSize/p.outerBlock))
 	case p.innerSize <= wholeRow:
 		p.outerBlock, p.innerBlock = min(p.outerSize, max(tileSize/p.innerSize, 1)), p.innerSize
 	default:

@@ -5,8 +5,8 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
-// stretch repeats a value of each outer point over the inner ones.
-func stretch(id, from int) op {
+// broadcast repeats a value of each outer point over the inner ones.
+func broadcast(id, from int) op {
 	return func(w *worker) {
 		dst, src, rows := w.target(id), w.registers[from], w.program.rows
 		for i := 0; rows && i < w.outerCount; i++ {
@@ -30,7 +30,9 @@ func (t *translator) accumulate(i int) (sums int) {
 	sums = t.newValue(in.DType, l, t.looped())
 	t.add(t.once, func(w *worker) { w.target(sums).fill(identity) }, sums)
 	if !t.rows {
-		t.add(t.ops, func(w *worker) { combine(w.registers[sums].slice(0, w.count(perPoint)), w.registers[x]) }, x, sums)
+		t.add(t.ops, func(w *worker) {
+			combine(w.registers[sums].slice(0, w.count(perPoint)), w.registers[x])
+		}, x, sums)
 		return sums
 	}
 	along := rowReducer(in.Op, in.DType)
@@ -42,17 +44,18 @@ func (t *translator) accumulate(i int) (sums int) {
 	return sums
 }
 
-// conclude turns running results into the reduction's value.
-func (t *translator) conclude(i, sums int) (id int) {
+// finishReduction turns running results into the reduction's value.
+func (t *translator) finishReduction(i, sums int) (id int) {
 	in := &t.kernel.Code[i]
-	if id = sums; !t.rows {
+	id = sums
+	if !t.rows {
 		id = t.newValue(in.DType, perOuter, t.looped())
 		combine := combiner(in.Op, in.DType)
 		t.add(t.ops, func(w *worker) {
 			fold(*w.target(id), w.registers[sums], 0, w.outerCount, w.innerCount, w.outerCount, combine)
 		}, sums, id)
 	}
-	t.made[placed{i, perOuter}] = id
+	t.valueIDs[instrLevel{i, perOuter}] = id
 	return id
 }
 
@@ -64,11 +67,12 @@ func fold(dst, src register, start, stride, count, width int, combine func(dst, 
 	}
 }
 
-// combineSplits has each task put its results aside, and starts the ops that run once all of them have.
+// combineSplits stores each task's partial results, and starts the ops that run after all the tasks.
 func (t *translator) combineSplits(reductions []int) {
 	p, first := t.program, len(t.partials)
 	for _, i := range reductions {
-		id, partial := t.made[placed{i, perOuter}], newRegister(classOf(t.kernel.Code[i].DType), p.splits*p.outerSize)
+		id := t.valueIDs[instrLevel{i, perOuter}]
+		partial := newRegister(classOf(t.kernel.Code[i].DType), p.splits*p.outerSize)
 		t.partials = append(t.partials, partial)
 		t.add(t.ops, func(w *worker) {
 			at := w.split*p.outerSize + w.outerAt
@@ -76,9 +80,9 @@ func (t *translator) combineSplits(reductions []int) {
 		}, id)
 	}
 	t.ops, t.once = &t.gather, &t.gather
-	for key := range t.made {
+	for key := range t.valueIDs {
 		if t.levels[key.instr] != uniform {
-			delete(t.made, key)
+			delete(t.valueIDs, key)
 		}
 	}
 	for j, i := range reductions {
@@ -87,7 +91,7 @@ func (t *translator) combineSplits(reductions []int) {
 		t.add(t.ops, func(w *worker) {
 			fold(*w.target(id), partial, w.outerAt, p.outerSize, p.splits, w.outerCount, combine)
 		}, id)
-		t.made[placed{i, perOuter}] = id
+		t.valueIDs[instrLevel{i, perOuter}] = id
 	}
 }
 

@@ -10,14 +10,14 @@ import (
 // rewrite returns a kernel that does the same with fewer passes over each tile.
 func rewrite(k *loop.Kernel) *loop.Kernel {
 	k = &loop.Kernel{Dims: k.Dims, Reduced: k.Reduced, Code: slices.Clone(k.Code)}
-	asFloats(k)
-	skipHeldStores(k)
+	foldCasts(k)
+	skipUnchangedStores(k)
 	return k.Prune(func(*loop.Buffer) bool { return true })
 }
 
-// skipHeldStores has an update that is held back store nothing, where it would store the old value over itself.
+// skipUnchangedStores turns a conditional update, which would store the old value over itself, into a skipped store.
 // Such a store's mask then says when to skip it, and its Op is Select.
-func skipHeldStores(k *loop.Kernel) {
+func skipUnchangedStores(k *loop.Kernel) {
 	varies := k.Varies(ir.Range(len(k.Dims)))
 	stages := k.Stages()
 	for i, in := range k.Code {
@@ -25,32 +25,36 @@ func skipHeldStores(k *loop.Kernel) {
 			continue
 		}
 		choice := k.Code[in.Args[0]]
-		if choice.Kind != loop.Compute || choice.Op != ir.OpSelect || varies[choice.Args[0]] || stages[choice.Args[0]] > 0 {
+		if choice.Kind != loop.Compute || choice.Op != ir.OpSelect ||
+			varies[choice.Args[0]] || stages[choice.Args[0]] > 0 {
 			continue
 		}
 		old := k.Code[choice.Args[1]]
-		if old.Kind == loop.Load && old.Args == nil && old.Buffer.Storage == in.Buffer.Storage && old.Buffer.DType == in.Buffer.DType && old.Index.Equal(in.Index) {
+		if old.Kind == loop.Load && old.Args == nil && old.Buffer.Storage == in.Buffer.Storage &&
+			old.Buffer.DType == in.Buffer.DType && old.Index.Equal(in.Index) {
 			k.Code[i].Op, k.Code[i].Args = ir.OpSelect, []int{choice.Args[2], choice.Args[0]}
 		}
 	}
 }
 
-// asFloats has bytes and positions that are only wanted as floats made that way at once, by vector code, and
-// floats that are only wanted as bytes stored that way at once.
-func asFloats(k *loop.Kernel) {
+// foldCasts folds casts into loads and stores that have vector code: bytes and positions to floats, and floats to
+// bytes.
+func foldCasts(k *loop.Kernel) {
 	castTo := func(i int, d ir.DType) bool {
 		return k.Code[i].Kind == loop.Compute && k.Code[i].Op == ir.OpCast && k.Code[i].DType == d
 	}
 	for i, in := range k.Code {
 		if in.Kind == loop.Store && len(in.Args) == 1 && castTo(in.Args[0], ir.U8) {
-			if whole := k.Code[in.Args[0]].Args[0]; castTo(whole, ir.I32) && k.Code[k.Code[whole].Args[0]].DType == ir.F32 {
+			whole := k.Code[in.Args[0]].Args[0]
+			if castTo(whole, ir.I32) && k.Code[k.Code[whole].Args[0]].DType == ir.F32 {
 				k.Code[i].Args = k.Code[whole].Args
 			}
 		}
 		if !castTo(i, ir.F32) {
 			continue
 		}
-		if from := k.Code[in.Args[0]]; from.Kind == loop.Load && from.DType == ir.U8 || from.Kind == loop.Position && from.Index.Terms == nil {
+		from := k.Code[in.Args[0]]
+		if from.Kind == loop.Load && from.DType == ir.U8 || from.Kind == loop.Position && from.Index.Terms == nil {
 			k.Code[i] = from
 			k.Code[i].DType = ir.F32
 		}

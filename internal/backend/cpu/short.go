@@ -43,7 +43,7 @@ func gatherBytes(dst, src []uint8, lines []int, offset, length int) {
 	for _, line := range lines {
 		from, to := src[line+offset:][:length], dst[:length]
 		for len(from) >= 4*chunk && len(to) >= 4*chunk {
-			x := [4 * chunk]uint8(from) // by way of a variable, since a direct copy would allow for overlap with a call
+			x := [4 * chunk]uint8(from) // a direct copy would call memmove, to allow for overlap
 			*(*[4 * chunk]uint8)(to) = x
 			from, to = from[4*chunk:], to[4*chunk:]
 		}
@@ -56,14 +56,15 @@ func gatherBytes(dst, src []uint8, lines []int, offset, length int) {
 	}
 }
 
-// shortLoad returns an op that loads short contiguous lines into floats, and otherwise does as the general one.
+// shortLoad returns an op that loads short contiguous lines into floats, and otherwise runs the general one.
 func (a *access) shortLoad(in *loop.Instr, id int, general op) op {
 	d, storage := in.Buffer.DType, in.Buffer.Storage
 	if !a.mayBeShort(1) || in.Args != nil || classOf(in.DType) != floats || d != ir.F32 && d.Size() != 1 {
 		return general
 	}
 	return func(w *worker) {
-		switch lines, offset, length := a.shortLines(w); {
+		lines, offset, length := a.shortLines(w)
+		switch {
 		case length == 0:
 			general(w)
 		case d == ir.F32:
@@ -76,8 +77,8 @@ func (a *access) shortLoad(in *loop.Instr, id int, general op) op {
 	}
 }
 
-// shortCount is like shortLoad, for positions as floats that are the same along each line.
-func (a *access) shortCount(id int, general op) op {
+// shortPositions is like shortLoad, for positions as floats that are the same along each line.
+func (a *access) shortPositions(id int, general op) op {
 	if !a.mayBeShort(0) {
 		return general
 	}

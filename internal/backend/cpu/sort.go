@@ -16,12 +16,14 @@ type sortItem struct {
 }
 
 // argSort keeps up to twice as many of a row's elements as are wanted, and then drops the worse half. Most of a long
-// row is then passed over after one comparison.
+// row is then skipped after one comparison.
 func (b builder) argSort(s *compiler.Step) (action, error) {
 	sort := s.Call.Attr.(ir.ArgSort)
 	dtype, length := s.In[0].Buffer.DType, s.In[0].Shape[1]
 	first := func(items []sortItem) []sortItem {
-		slices.SortFunc(items, func(a, b sortItem) int { return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.at, b.at)) })
+		slices.SortFunc(items, func(a, b sortItem) int {
+			return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.at, b.at))
+		})
 		return items[:sort.Count]
 	}
 	return func(m *memory) error {

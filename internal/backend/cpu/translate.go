@@ -10,23 +10,23 @@ import (
 // translator turns a kernel's instructions into a program's ops.
 type translator struct {
 	*program
-	levels []level
-	made   map[placed]int // the value of each instruction, at its own level and at any that it was stretched to
-	ops    *[]op          // being added to
-	once   *[]op          // where a value that stays the same through a pass goes
-	uses   [][]int        // for each op in order, the values that it reads and writes
-	latest int            // the value of the op that was last added to ops
-	lasts  []bool         // for each value, whether it must outlive the loop that may repeat its last use
+	levels   []level
+	valueIDs map[instrLevel]int // the value of each instruction, at its own level and at any that it was broadcast to
+	ops      *[]op              // being added to
+	once     *[]op              // where a value that stays the same through a pass goes
+	uses     [][]int            // for each op in order, the values that it reads and writes
+	latest   int                // the value of the op that was last added to ops
+	pinned   []bool             // for each value, whether it must outlive the loop that may repeat its last use
 }
 
-type placed struct {
+type instrLevel struct {
 	instr int
 	level level
 }
 
 func translate(p *program) {
 	k := p.kernel
-	t := &translator{program: p, levels: make([]level, len(k.Code)), made: map[placed]int{}}
+	t := &translator{program: p, levels: make([]level, len(k.Code)), valueIDs: map[instrLevel]int{}}
 	inner, anywhere, stages := k.Varies(p.inner), k.Varies(ir.Range(len(k.Dims))), k.Stages()
 	for i, in := range k.Code {
 		switch {
@@ -55,7 +55,9 @@ func translate(p *program) {
 		}
 	}
 	for stage := range last + 1 {
-		reductions := k.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Reduce && stages[i] == stage+1 })
+		reductions := k.Where(func(i int, in *loop.Instr) bool {
+			return in.Kind == loop.Reduce && stages[i] == stage+1
+		})
 		t.begin(true)
 		sums := make([]int, len(reductions))
 		for j, i := range reductions {
@@ -66,7 +68,7 @@ func translate(p *program) {
 		}
 		t.begin(false)
 		for j, i := range reductions {
-			t.conclude(i, sums[j])
+			t.finishReduction(i, sums[j])
 		}
 		if p.splits > 1 && len(reductions) > 0 {
 			t.combineSplits(reductions)
@@ -78,22 +80,22 @@ func translate(p *program) {
 
 // begin starts a pass. A looped one comes with another before it, for the values that do not change in it.
 func (t *translator) begin(looped bool) {
-	t.passes = slices.Grow(t.passes, 64) // so that pointers into it stay good
+	t.passes = slices.Grow(t.passes, 64) // so that pointers into it stay valid
 	t.passes = append(t.passes, pass{})
 	t.once = &t.passes[len(t.passes)-1].ops
 	if looped {
 		t.passes = append(t.passes, pass{looped: true})
 	}
 	t.ops = &t.passes[len(t.passes)-1].ops
-	for key := range t.made {
+	for key := range t.valueIDs {
 		if key.level == perPoint && t.levels[key.instr] != uniform {
-			delete(t.made, key)
+			delete(t.valueIDs, key)
 		}
 	}
 }
 
-func (t *translator) newValue(d ir.DType, l level, lasts bool) int {
-	t.values, t.lasts = append(t.values, value{class: classOf(d), level: l}), append(t.lasts, lasts)
+func (t *translator) newValue(d ir.DType, l level, pinned bool) int {
+	t.values, t.pinned = append(t.values, value{class: classOf(d), level: l}), append(t.pinned, pinned)
 	return len(t.values) - 1
 }
 
@@ -129,7 +131,8 @@ func (t *translator) operands(i int) []int {
 			continue
 		case in.Kind == loop.Random, in.Kind == loop.Store && j == 1:
 			want = uniform
-		case in.Kind == loop.Compute && t.levels[a] == uniform && hasScalarForm(in, j) && t.levels[in.Args[1-j]] != uniform:
+		case in.Kind == loop.Compute && t.levels[a] == uniform && hasScalarForm(in, j) &&
+			t.levels[in.Args[1-j]] != uniform:
 			want = uniform
 		}
 		args = append(args, t.at(a, want))
@@ -145,7 +148,7 @@ func (t *translator) byRows(in *loop.Instr, l level) bool {
 
 // at returns the value of an instruction at a level, adding the ops that make it.
 func (t *translator) at(i int, l level) int {
-	if id, ok := t.made[placed{i, l}]; ok {
+	if id, ok := t.valueIDs[instrLevel{i, l}]; ok {
 		return id
 	}
 	in, own := &t.kernel.Code[i], t.levels[i]
@@ -163,15 +166,16 @@ func (t *translator) at(i int, l level) int {
 	case l > own:
 		from := t.at(i, own)
 		id = t.newValue(in.DType, l, t.looped())
-		t.add(t.once, stretch(id, from), from, id)
+		t.add(t.once, broadcast(id, from), from, id)
 	case in.Kind == loop.Reduce:
-		id = t.conclude(i, t.accumulate(i))
+		id = t.finishReduction(i, t.accumulate(i))
 	default:
 		args := t.operands(i)
 		id = t.newValue(in.DType, l, l == uniform || l == perOuter && t.looped())
-		t.add([...]*[]op{uniform: &t.prologue, perOuter: t.once, perPoint: t.ops}[l], t.compute(i, id, args), append(args, id)...)
+		list := [...]*[]op{uniform: &t.prologue, perOuter: t.once, perPoint: t.ops}[l]
+		t.add(list, t.compute(i, id, args), append(args, id)...)
 	}
-	t.made[placed{i, l}] = id
+	t.valueIDs[instrLevel{i, l}] = id
 	return id
 }
 
@@ -183,14 +187,17 @@ func (t *translator) compute(i, id int, args []int) op {
 	case loop.Position:
 		a := t.newAccess(in.Index, t.levels[i], args)
 		if in.DType == ir.F32 {
-			return t.ifChanged(a, id, a.shortCount(id, func(w *worker) { a.visit(w, w.target(id), nil, 0, count) }))
+			general := func(w *worker) { a.moveTile(w, w.target(id), nil, 0, loadPositions) }
+			return t.cachedLoad(a, id, a.shortPositions(id, general))
 		}
 		return func(w *worker) { a.positions(w, w.target(id).i) }
 	case loop.Random:
 		return random(id, in.Stream, args[0], args[1], t.newAccess(in.Index, t.levels[i], args[2:]))
 	case loop.Load:
 		// A value that is stored as it is must leave memory first: another store may overwrite it there.
-		stored := slices.ContainsFunc(t.kernel.Code, func(s loop.Instr) bool { return s.Kind == loop.Store && s.Args[0] == i })
+		stored := slices.ContainsFunc(t.kernel.Code, func(s loop.Instr) bool {
+			return s.Kind == loop.Store && s.Args[0] == i
+		})
 		return t.load(in, id, args, !stored && t.levels[i] != uniform)
 	}
 	scalar := slices.IndexFunc(args, func(a int) bool { return t.values[a].level < t.levels[i] })
@@ -206,22 +213,22 @@ func (t *translator) allocate() {
 		}
 	}
 	var free [numClasses][]int
-	placed := make([]bool, len(t.values))
+	hasSlot := make([]bool, len(t.values))
 	for i, ids := range t.uses {
 		for _, id := range ids {
 			v := &t.values[id]
 			switch n := len(free[v.class]); {
-			case placed[id]:
-			case n > 0 && !t.lasts[id]:
+			case hasSlot[id]:
+			case n > 0 && !t.pinned[id]:
 				v.slot, free[v.class] = free[v.class][n-1], free[v.class][:n-1]
 			default:
 				v.slot = t.slots[v.class]
 				t.slots[v.class]++
 			}
-			placed[id] = true
+			hasSlot[id] = true
 		}
 		for _, id := range ids {
-			if v := t.values[id]; lastUse[id] == i && !t.lasts[id] {
+			if v := t.values[id]; lastUse[id] == i && !t.pinned[id] {
 				free[v.class], lastUse[id] = append(free[v.class], v.slot), -1
 			}
 		}

@@ -18,7 +18,7 @@ type undoLog struct {
 	live, saved [][]byte
 }
 
-// What a run may save: so many bytes, and so many more for each microsecond. Copying is a hundred times as fast.
+// A run may save undoBytes, plus undoRate for each microsecond that it has taken: about 1% of the speed of copying.
 const undoBytes, undoRate = 1 << 14, 64
 
 // newUndoLog starts a run. One that other workers wait for cannot stop.
@@ -29,7 +29,7 @@ func newUndoLog(ctx context.Context, collective bool) *undoLog {
 	return &undoLog{ctx: ctx, began: time.Now()}
 }
 
-// before returns the context's error if the run should stop now, and otherwise readies it for a step.
+// before returns the context's error if the run should stop now, and otherwise saves what the step changes.
 func (u *undoLog) before(m *memory, step *compiler.Step) error {
 	if u.ctx == nil {
 		return nil

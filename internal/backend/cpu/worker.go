@@ -116,14 +116,14 @@ type worker struct {
 	slots     [numClasses][]register
 	registers []register // each value's elements: in its slot, or still in memory
 	inSlot    []int      // for each value, the length of its register if that is its slot, and otherwise 0
-	held      []bool     // for each value, whether its register has the elements of its pattern
+	cached    []bool     // for each value, whether its register has the elements of its pattern
 	offsets   []int
 	runs      []run
 	addresses []int64
 	_         [64]byte // keeps workers off each other's cache lines
 }
 
-// enter readies the worker for a run of a program, unless it is already in it.
+// enter prepares the worker for a run of a program, unless it is already in it.
 func (w *worker) enter(p *program, m *memory) *worker {
 	if w.program == p && w.epoch == p.epoch {
 		return w
@@ -136,10 +136,11 @@ func (w *worker) enter(p *program, m *memory) *worker {
 		}
 	}
 	if len(w.registers) < len(p.values) {
-		w.registers, w.inSlot, w.addresses = make([]register, len(p.values)), make([]int, len(p.values)), make([]int64, wholeRow)
+		w.registers, w.inSlot = make([]register, len(p.values)), make([]int, len(p.values))
+		w.addresses = make([]int64, wholeRow)
 	}
 	clear(w.inSlot[:len(p.values)])
-	w.held = append(w.held[:0], make([]bool, len(p.values))...)
+	w.cached = append(w.cached[:0], make([]bool, len(p.values))...)
 	w.outerAt, w.outerCount, w.innerAt, w.innerCount = 0, 1, 0, 1
 	w.do(p.prologue)
 	return w

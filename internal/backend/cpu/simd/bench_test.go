@@ -56,14 +56,16 @@ func BenchmarkGEMM(b *testing.B) {
 		{"NN", 48, 64, 64}, {"NT", 64, 64, 32}, {"NN", 64, 32, 64}, {"TN", 64, 32, 64},
 		{"NT", 256, 512, 512}, {"NN", 256, 512, 512}, {"TN", 512, 512, 256}, {"NN", 1536, 1536, 1536},
 		{"NT", 1, 2048, 2048}, {"NN", 1, 2048, 2048}, {"NT", 8, 2048, 2048}, {"NN", 8, 2048, 2048},
-		{"NT", 16, 2048, 2048}, {"NN", 16, 2048, 2048}, {"NT", 64, 2048, 512}, {"NN", 2048, 1, 2048}, {"TN", 2048, 1, 2048},
+		{"NT", 16, 2048, 2048}, {"NN", 16, 2048, 2048}, {"NT", 64, 2048, 512},
+		{"NN", 2048, 1, 2048}, {"TN", 2048, 1, 2048},
 		{"NT", 256, 10, 512}, {"NN", 256, 512, 10}, {"TN", 10, 512, 256}, {"TN", 64, 288, 25088},
 	} {
 		b.Run(fmt.Sprintf("%s/%dx%dx%d", c.orders, c.m, c.n, c.k), func(b *testing.B) {
 			p, r := newTestPool(b, 0), newRand(1)
 			g := GEMM{
 				M: c.m, N: c.n, K: c.k, Alpha: 1, C: Alloc(c.m * c.n), LDC: c.n,
-				A: dense(c.orders[0], random(r, c.m*c.k), c.m, c.k), B: dense(c.orders[1], random(r, c.k*c.n), c.k, c.n),
+				A: dense(c.orders[0], random(r, c.m*c.k), c.m, c.k),
+				B: dense(c.orders[1], random(r, c.k*c.n), c.k, c.n),
 			}
 			reportRate(b, c.m*c.n*c.k, func() { p.GEMM(&g) })
 		})
@@ -92,10 +94,12 @@ func BenchmarkLayer(b *testing.B) {
 		})
 	}
 	run("forward", func() GEMM {
-		return GEMM{M: batch, N: width, K: width, Alpha: 1, A: Matrix{x, width, 1}, B: Matrix{w, 1, width}, C: out, LDC: width}
+		return GEMM{M: batch, N: width, K: width, Alpha: 1,
+			A: Matrix{x, width, 1}, B: Matrix{w, 1, width}, C: out, LDC: width}
 	})
 	run("input", func() GEMM {
-		return GEMM{M: batch, N: width, K: width, Alpha: 1, A: Matrix{dy, width, 1}, B: Matrix{w, width, 1}, C: out, LDC: width}
+		return GEMM{M: batch, N: width, K: width, Alpha: 1,
+			A: Matrix{dy, width, 1}, B: Matrix{w, width, 1}, C: out, LDC: width}
 	})
 	update := func(_, row, rows, col, cols int) {
 		for at := row*width + col; rows > 0; at, rows = at+width, rows-1 {

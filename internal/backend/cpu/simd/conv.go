@@ -56,8 +56,10 @@ func (c *Conv) shape(x, w, y []float32) *convShape {
 		panic(fmt.Sprintf("simd: inconsistent convolution %+v", *c))
 	}
 	s := &convShape{
-		Conv:    c,
-		window:  window{in: c.In, out: c.Out(), taps: c.Kernel, stride: c.Stride, dilation: c.Dilation, pad: c.PadBefore},
+		Conv: c,
+		window: window{
+			in: c.In, out: c.Out(), taps: c.Kernel, stride: c.Stride, dilation: c.Dilation, pad: c.PadBefore,
+		},
 		groupIn: c.InChannels / c.Groups, groupOut: c.OutChannels / c.Groups,
 	}
 	s.patch, s.pixels = volume(s.taps)*s.groupIn, c.Batch*volume(s.out)

@@ -19,7 +19,8 @@ func (win *window) eachTap(seg *segment, f func(tap, first, count, input int)) {
 	for tw := range win.taps[2] {
 		start := seg.w*win.stride[2] + tw*win.dilation[2] - win.pad[2]
 		lo, hi := fitting(start, win.stride[2], 1, win.in[2])
-		if hi = min(hi, seg.count); lo >= hi {
+		hi = min(hi, seg.count)
+		if lo >= hi {
 			continue
 		}
 		for td := range win.taps[0] {

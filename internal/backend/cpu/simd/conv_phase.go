@@ -83,7 +83,8 @@ func (p *Pool) reverseWeights(s *convShape, ph *phase, w []float32) Matrix {
 	}
 	p.For(s.Groups*taps, func(_, i int) {
 		group, tap := i/taps, i%taps
-		dst, src := b.from(tap*s.groupOut, 0)[group*s.groupIn*depth:], w[group*s.groupOut*s.patch+ph.kernelTaps[tap]*s.groupIn:]
+		dst := b.from(tap*s.groupOut, 0)[group*s.groupIn*depth:]
+		src := w[group*s.groupOut*s.patch+ph.kernelTaps[tap]*s.groupIn:]
 		if b.RowStride == 1 {
 			active.transpose(dst, depth, src, s.patch, s.groupOut, s.groupIn)
 		} else {

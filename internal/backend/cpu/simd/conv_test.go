@@ -16,7 +16,8 @@ func conv2D(batch, side, in, out, groups, kernel, stride int) Conv {
 	pad := [3]int{0, kernel / 2, kernel / 2}
 	return Conv{
 		Batch: batch, InChannels: in, OutChannels: out, Groups: groups, PadBefore: pad, PadAfter: pad,
-		In: [3]int{1, side, side}, Kernel: [3]int{1, kernel, kernel}, Stride: [3]int{1, stride, stride}, Dilation: [3]int{1, 1, 1},
+		In: [3]int{1, side, side}, Kernel: [3]int{1, kernel, kernel},
+		Stride: [3]int{1, stride, stride}, Dilation: [3]int{1, 1, 1},
 	}
 }
 
@@ -63,10 +64,12 @@ func checkConv(t fataler, pools []*Pool, c Conv) {
 		seen, visits := make([]float32, ny), atomic.Int64{}
 		c.Finish = func(_, row, rows, col, cols int) {
 			visits.Add(int64(rows * cols))
-			copyRowsGo(seen[row*c.OutChannels+col:], c.OutChannels, y[row*c.OutChannels+col:], c.OutChannels, rows, cols)
+			copyRowsGo(seen[row*c.OutChannels+col:], c.OutChannels,
+				y[row*c.OutChannels+col:], c.OutChannels, rows, cols)
 		}
 		p.ConvForward(&c, y, x, w)
-		if wantSame(t, "what Finish saw", seen, y); visits.Load() != int64(ny) {
+		wantSame(t, "what Finish saw", seen, y)
+		if visits.Load() != int64(ny) {
 			t.Fatalf("%+v: Finish covered %d elements of %d", c, visits.Load(), ny)
 		}
 	}

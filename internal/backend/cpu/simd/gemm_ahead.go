@@ -27,7 +27,8 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 			t.fetch(p.Prefetch, (b.row+i)*p.LDC+b.col, p.LDC, t.rows, b.cols)
 		}
 		active.multiply(t)
-		if i = next; i >= end {
+		i = next
+		if i >= end {
 			return
 		}
 		t.a, t.c = t.a[t.aStrip:], t.c[stripRows*t.ldc:]

@@ -97,7 +97,8 @@ func (p *product) plan(g *GEMM, threads int) {
 	}
 	p.band = bandRows * min(max(128/max(p.depth, p.cols.size), 1), 8)
 	// Looking ahead costs a call for each strip. It pays if strips are long and the operands are not in cache.
-	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols && p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
+	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols &&
+		p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
 	p.sharesA = p.packsA() && p.cols.count > 2 && p.slices.count == 1 && p.M*p.K <= mostShared
 	if p.sharesA {
 		p.sharedA = grow(p.sharedA, p.sharedOffset(0, roundUp(p.K, p.depth)))

@@ -68,7 +68,8 @@ func checkGEMM(t fataler, pools []*Pool, g GEMM) {
 			pools[0].GEMMOn(0, &g)
 		}
 		intact(t)
-		if wantSame(t, "what Finish saw", seen, c); visits.Load() != int64(g.M*g.N) {
+		wantSame(t, "what Finish saw", seen, c)
+		if visits.Load() != int64(g.M*g.N) {
 			t.Fatalf("Finish covered %d elements of %d by %d", visits.Load(), g.M, g.N)
 		}
 		if i == 0 {
@@ -111,7 +112,8 @@ func TestGEMMProperties(t *testing.T) {
 	factors := rapid.SampledFrom([]float32{0, 1, -0.5})
 	eachLevel(t, func(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
-			m, n, k := rapid.IntRange(0, 60).Draw(t, "m"), rapid.IntRange(0, 150).Draw(t, "n"), rapid.IntRange(0, 400).Draw(t, "k")
+			m, n := rapid.IntRange(0, 60).Draw(t, "m"), rapid.IntRange(0, 150).Draw(t, "n")
+			k := rapid.IntRange(0, 400).Draw(t, "k")
 			checkGEMM(t, pools, randomGEMM(newRand(rapid.Uint64().Draw(t, "seed")), m, n, k,
 				layouts.Draw(t, "a"), layouts.Draw(t, "b"), factors.Draw(t, "alpha"), factors.Draw(t, "beta")))
 		})
@@ -162,7 +164,8 @@ func TestGEMMMethods(t *testing.T) {
 			for _, beta := range []float32{0, 0.9} {
 				g := randomGEMM(r, c.m, c.n, c.k, c.a, c.b, 0.5, beta)
 				var p product
-				if p.plan(&g, 1); p.method != c.method || p.slices.count > 1 != c.sliced {
+				p.plan(&g, 1)
+				if p.method != c.method || p.slices.count > 1 != c.sliced {
 					t.Fatalf("%+v was planned with method %d in %d slices", c, p.method, p.slices.count)
 				}
 				checkGEMM(t, pools, g)
@@ -184,7 +187,9 @@ func TestGEMMOfColumnMajorMatrixAndVector(t *testing.T) {
 }
 
 func TestGEMMKeepsManyThreadsBusy(t *testing.T) {
-	for _, s := range [][3]int{{256, 2048, 2048}, {256, 440, 2048}, {3000, 2048, 256}, {64, 64, 100_000}, {50_000, 10, 512}} {
+	for _, s := range [][3]int{
+		{256, 2048, 2048}, {256, 440, 2048}, {3000, 2048, 256}, {64, 64, 100_000}, {50_000, 10, 512},
+	} {
 		for _, threads := range []int{2, 3, 16, 64} {
 			m, n, k := s[0], s[1], s[2]
 			one := Matrix{Data: []float32{1}}
@@ -221,7 +226,8 @@ func TestWarmGEMMAllocatesNothing(t *testing.T) {
 	for _, k := range []int{100, 2100} {
 		g := randomGEMM(newRand(4), 70, 20, k, colMajor, colMajor, 1, 0)
 		item := func(_ int, to *GEMM) { *to = g }
-		if n := testing.AllocsPerRun(2, func() { p.GEMM(&g); p.GEMMBatch(1, item) }); n != 0 {
+		n := testing.AllocsPerRun(2, func() { p.GEMM(&g); p.GEMMBatch(1, item) })
+		if n != 0 {
 			t.Errorf("K = %d: %v allocations", k, n)
 		}
 	}
@@ -234,7 +240,8 @@ func TestGEMMLeavesDenormalsOn(t *testing.T) {
 			g := randomGEMM(newRand(5), 2, 2, 200, rowMajor, b, 1, 0)
 			p.GEMM(&g)
 			tiny := []float32{0x1p-140}
-			if Add(tiny, tiny, tiny); math.Float32bits(tiny[0]) != math.Float32bits(0x1p-139) {
+			Add(tiny, tiny, tiny)
+			if math.Float32bits(tiny[0]) != math.Float32bits(0x1p-139) {
 				t.Fatalf("after a product, twice a denormal is %v", tiny[0])
 			}
 		}
@@ -252,7 +259,8 @@ func TestGEMMRejectsBadOperands(t *testing.T) {
 	} {
 		g := randomGEMM(newRand(6), 3, 4, 5, rowMajor, rowMajor, 1, 0)
 		spoil(&g)
-		if got := fmt.Sprint(panicValue(func() { p.GEMM(&g) })); !strings.Contains(got, want) {
+		got := fmt.Sprint(panicValue(func() { p.GEMM(&g) }))
+		if !strings.Contains(got, want) {
 			t.Errorf("got panic %q, want one with %q", got, want)
 		}
 	}

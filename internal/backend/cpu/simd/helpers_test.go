@@ -11,7 +11,8 @@ import (
 func TestMain(m *testing.M) {
 	// The same cases on every run, unless the command line asks for others.
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
+		err := flag.Set(name, value)
+		if err != nil {
 			panic(err)
 		}
 	}

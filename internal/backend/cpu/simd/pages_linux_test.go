@@ -11,16 +11,19 @@ import (
 // fenced returns memory that an unreadable page follows.
 func fenced(t *testing.T) []float32 {
 	const size = 1 << 18
-	memory, err := unix.Mmap(-1, 0, size+os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	memory, err := unix.Mmap(-1, 0, size+os.Getpagesize(),
+		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := unix.Munmap(memory); err != nil {
+		err := unix.Munmap(memory)
+		if err != nil {
 			t.Error(err)
 		}
 	})
-	if err := unix.Mprotect(memory[size:], unix.PROT_NONE); err != nil {
+	err = unix.Mprotect(memory[size:], unix.PROT_NONE)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return unsafe.Slice((*float32)(unsafe.Pointer(&memory[0])), size/4)
@@ -34,7 +37,8 @@ func TestKernelsReadNothingPastTheEnd(t *testing.T) {
 	eachLevel(t, func(t *testing.T) {
 		for _, n := range lengths() {
 			x, dst := last(ones, n), last(out, n)
-			if Add(dst, x, x); Sum(dst) != float32(2*n) {
+			Add(dst, x, x)
+			if Sum(dst) != float32(2*n) {
 				t.Fatalf("wrong sums at length %d", n)
 			}
 		}

@@ -21,8 +21,10 @@ func appendSegments(to []segment, size [3]int, pixel, count int) []segment {
 	for ; count > 0; count -= s.count {
 		s.count = min(count, size[2]-s.w)
 		to = append(to, s)
-		if s.w, s.h = 0, s.h+1; s.h == size[1] {
-			if s.h, s.d = 0, s.d+1; s.d == size[0] {
+		s.w, s.h = 0, s.h+1
+		if s.h == size[1] {
+			s.h, s.d = 0, s.d+1
+			if s.d == size[0] {
 				s.d, s.image = 0, s.image+1
 			}
 		}

@@ -16,7 +16,7 @@ const (
 	cacheLine = 128
 )
 
-// A Pool is a fixed team of threads, one of which is the caller. It runs one call at a time.
+// A Pool is a fixed set of threads, one of which is the caller. It runs one call at a time.
 type Pool struct {
 	// A thread reads these only after it has claimed an item, so they cannot change under it.
 	fn func(worker, i int)
@@ -28,10 +28,10 @@ type Pool struct {
 	pending   atomic.Int64 // Items that have not been reported as finished.
 	_         [cacheLine]byte
 
-	failure  atomic.Pointer[any] // The first panic of the current call.
-	closed   atomic.Bool
-	sleepers []sleeper // One for each thread.
-	exited   sync.WaitGroup
+	failure atomic.Pointer[any] // The first panic of the current call.
+	closed  atomic.Bool
+	waiters []waiter // One for each thread.
+	exited  sync.WaitGroup
 
 	spaces []workspace // One for each thread.
 	products
@@ -43,11 +43,11 @@ func NewPool(threads int) *Pool {
 	if threads <= 0 {
 		threads = runtime.GOMAXPROCS(0)
 	}
-	p := &Pool{sleepers: make([]sleeper, threads), spaces: make([]workspace, threads)}
+	p := &Pool{waiters: make([]waiter, threads), spaces: make([]workspace, threads)}
 	p.bindProducts()
-	for w := range p.sleepers {
+	for w := range p.waiters {
 		p.spaces[w].worker = w
-		p.sleepers[w].bell = make(chan struct{}, 1)
+		p.waiters[w].wakeup = make(chan struct{}, 1)
 		if w > 0 {
 			p.exited.Go(func() { p.serve(w) })
 		}
@@ -55,14 +55,14 @@ func NewPool(threads int) *Pool {
 	return p
 }
 
-// Threads returns the size of the team. Workers are numbered from 0 up to it.
-func (p *Pool) Threads() int { return len(p.sleepers) }
+// Threads returns the number of threads. Workers are numbered from 0 up to it.
+func (p *Pool) Threads() int { return len(p.waiters) }
 
 // Close ends the pool's goroutines. Later calls run on the caller alone.
 func (p *Pool) Close() {
 	p.closed.Store(true)
-	for w := 1; w < len(p.sleepers); w++ {
-		p.sleepers[w].wake()
+	for w := 1; w < len(p.waiters); w++ {
+		p.waiters[w].wake()
 	}
 	p.exited.Wait()
 }
@@ -73,7 +73,7 @@ func (p *Pool) Close() {
 //
 // For waits for items and never for workers, so one that is slow to wake holds nothing up.
 func (p *Pool) For(n int, fn func(worker, i int)) {
-	if n <= 1 || len(p.sleepers) == 1 {
+	if n <= 1 || len(p.waiters) == 1 {
 		for i := range n {
 			fn(0, i)
 		}
@@ -82,11 +82,11 @@ func (p *Pool) For(n int, fn func(worker, i int)) {
 	p.fn, p.n = fn, n
 	p.pending.Store(int64(n))
 	p.unclaimed.Store(int64(n))
-	for w := 1; w < min(n, len(p.sleepers)); w++ {
-		p.sleepers[w].wake()
+	for w := 1; w < min(n, len(p.waiters)); w++ {
+		p.waiters[w].wake()
 	}
 	p.work(0)
-	p.sleepers[0].await(func() bool { return p.pending.Load() == 0 })
+	p.waiters[0].await(func() bool { return p.pending.Load() == 0 })
 	p.fn = nil
 	if p.failure.Load() != nil {
 		panic(*p.failure.Swap(nil))
@@ -95,7 +95,7 @@ func (p *Pool) For(n int, fn func(worker, i int)) {
 
 func (p *Pool) serve(worker int) {
 	for !p.closed.Load() {
-		p.sleepers[worker].await(func() bool { return p.unclaimed.Load() > 0 || p.closed.Load() })
+		p.waiters[worker].await(func() bool { return p.unclaimed.Load() > 0 || p.closed.Load() })
 		p.work(worker)
 	}
 }
@@ -105,13 +105,14 @@ func (p *Pool) serve(worker int) {
 func (p *Pool) work(worker int) {
 	var claimed int64
 	defer func() {
-		if r := recover(); r != nil {
+		r := recover()
+		if r != nil {
 			value := r // Only a panic pays for the allocation.
 			p.failure.CompareAndSwap(nil, &value)
 			claimed += max(p.unclaimed.Swap(0), 0)
 		}
 		if claimed > 0 && p.pending.Add(-claimed) == 0 {
-			p.sleepers[0].wake()
+			p.waiters[0].wake()
 		}
 	}()
 	for {
@@ -124,27 +125,27 @@ func (p *Pool) work(worker int) {
 	}
 }
 
-// A sleeper lets one goroutine wait for a condition that others bring about.
-type sleeper struct {
+// A waiter lets one goroutine wait for a condition that others bring about.
+type waiter struct {
 	parked atomic.Bool
-	bell   chan struct{}
+	wakeup chan struct{}
 	_      [cacheLine]byte
 }
 
 // await returns once ready has been true. Whoever makes it true must then call wake.
-func (s *sleeper) await(ready func() bool) {
+func (s *waiter) await(ready func() bool) {
 	for !spin(ready) {
 		s.parked.Store(true)
 		if ready() && s.parked.CompareAndSwap(true, false) {
 			return
 		}
-		<-s.bell
+		<-s.wakeup
 	}
 }
 
-func (s *sleeper) wake() {
+func (s *waiter) wake() {
 	if s.parked.Load() && s.parked.CompareAndSwap(true, false) {
-		s.bell <- struct{}{}
+		s.wakeup <- struct{}{}
 	}
 }
 

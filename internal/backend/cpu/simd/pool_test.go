@@ -41,7 +41,7 @@ func meet(p *Pool, then func(worker int)) {
 }
 
 func awaitParked(p *Pool, worker int) {
-	for !p.sleepers[worker].parked.Load() {
+	for !p.waiters[worker].parked.Load() {
 		runtime.Gosched()
 	}
 }
@@ -84,7 +84,8 @@ func TestForRaisesPanicsInTheCaller(t *testing.T) {
 	if got != "all" || begun.Load() > 3 {
 		t.Errorf("got panic %v after %d items, want at most one item for each thread", got, begun.Load())
 	}
-	if got := panicValue(func() { meet(p, func(int) {}) }); got != nil {
+	got = panicValue(func() { meet(p, func(int) {}) })
+	if got != nil {
 		t.Errorf("a later call panicked with %v", got)
 	}
 }
@@ -101,7 +102,8 @@ func TestClosedPoolRunsOnTheCaller(t *testing.T) {
 
 func TestForAllocatesNothing(t *testing.T) {
 	p, fn := newTestPool(t, 2), func(int, int) {}
-	if n := testing.AllocsPerRun(100, func() { p.For(8, fn) }); n != 0 {
+	n := testing.AllocsPerRun(100, func() { p.For(8, fn) })
+	if n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }

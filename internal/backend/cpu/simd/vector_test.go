@@ -19,7 +19,8 @@ var specials = []float32{
 func awkward(r *rand.Rand, n int) []float32 {
 	values := random(r, n)
 	for i := range values {
-		if values[i] *= 8; r.IntN(3) == 0 {
+		values[i] *= 8
+		if r.IntN(3) == 0 {
 			values[i] = specials[r.IntN(len(specials))]
 		}
 	}
@@ -176,8 +177,10 @@ func TestMultiplyAdds(t *testing.T) {
 			sumIntact(t)
 			scaledIntact(t)
 			for i := range n {
-				if !(math.Abs(float64(sum[i]-(x[i]*y[i]+z[i]))) < 3e-7 && math.Abs(float64(scaled[i]-(0.3*x[i]+z[i]))) < 3e-7) {
-					t.Fatalf("at %d of %d: MulAdd gave %v and AXPY %v from %v, %v, %v", i, n, sum[i], scaled[i], x[i], y[i], z[i])
+				if !(math.Abs(float64(sum[i]-(x[i]*y[i]+z[i]))) < 3e-7 &&
+					math.Abs(float64(scaled[i]-(0.3*x[i]+z[i]))) < 3e-7) {
+					t.Fatalf("at %d of %d: MulAdd gave %v and AXPY %v from %v, %v, %v",
+						i, n, sum[i], scaled[i], x[i], y[i], z[i])
 				}
 			}
 		}
@@ -246,7 +249,8 @@ func TestConversions(t *testing.T) {
 	for i := range halves {
 		halves[i], octets[i%len(octets)] = uint16(i), uint8(i)
 		// Ties for bfloat16, and for binary16.
-		floats = append(floats, math.Float32frombits(uint32(i)<<16|0x8000), math.Float32frombits(0x38000000+uint32(i)<<12))
+		floats = append(floats, math.Float32frombits(uint32(i)<<16|0x8000),
+			math.Float32frombits(0x38000000+uint32(i)<<12))
 	}
 	equal := func(a, b uint16) bool { return a == b }
 	eachLevel(t, func(t *testing.T) {

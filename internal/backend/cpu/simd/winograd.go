@@ -26,8 +26,9 @@ const (
 func (s *convShape) suitsWinograd() bool {
 	ones := [3]int{1, 1, 1}
 	squares := s.Batch * ceilDiv(s.out[1], 2) * ceilDiv(s.out[2], 2)
-	return active.spreadInput != nil && s.taps == [3]int{1, 3, 3} && s.stride == ones && s.dilation == ones && s.Groups == 1 &&
-		s.in[0] == 1 && s.out[0] == 1 && s.pad[0] == 0 && s.InChannels%lineFloats == 0 && s.OutChannels%lineFloats == 0 &&
+	return active.spreadInput != nil && s.taps == [3]int{1, 3, 3} && s.stride == ones && s.dilation == ones &&
+		s.Groups == 1 && s.in[0] == 1 && s.out[0] == 1 && s.pad[0] == 0 &&
+		s.InChannels%lineFloats == 0 && s.OutChannels%lineFloats == 0 &&
 		squares >= 128 && 8*squares <= 3*s.pixels
 }
 
@@ -38,12 +39,14 @@ func newWinograd(batch int, from, to images) *winograd {
 
 // forward describes the convolution from x to y.
 func (s *convShape) forward(x, y []float32) *winograd {
-	return newWinograd(s.Batch, images{x, s.in[1], s.in[2], s.InChannels, s.pad[1], s.pad[2]}, images{y, s.out[1], s.out[2], s.OutChannels, 0, 0})
+	return newWinograd(s.Batch, images{x, s.in[1], s.in[2], s.InChannels, s.pad[1], s.pad[2]},
+		images{y, s.out[1], s.out[2], s.OutChannels, 0, 0})
 }
 
 // backward describes the convolution from dy to dx, whose taps are in reverse.
 func (s *convShape) backward(dy, dx []float32) *winograd {
-	return newWinograd(s.Batch, images{dy, s.out[1], s.out[2], s.OutChannels, 2 - s.pad[1], 2 - s.pad[2]}, images{dx, s.in[1], s.in[2], s.InChannels, 0, 0})
+	return newWinograd(s.Batch, images{dy, s.out[1], s.out[2], s.OutChannels, 2 - s.pad[1], 2 - s.pad[2]},
+		images{dx, s.in[1], s.in[2], s.InChannels, 0, 0})
 }
 
 // winogradFactor returns what a position's product must be multiplied by.
@@ -75,7 +78,8 @@ func (s *spread) resize(rows, channels int) *spread {
 // pixel returns the number of a pixel in the batch.
 func (im *images) pixel(image, h, w int) int { return (image*im.height+h)*im.width + w }
 
-// spread transforms some channels of the squares in the workspace's segments. They have the given side, and are 2 apart.
+// spread transforms some channels of the squares in the workspace's segments. They have the given side, and are 2
+// apart.
 func (im *images) spread(w *workspace, dst *spread, kernel transform, side, channel, channels int) {
 	done := 0
 	for _, s := range w.segments {
@@ -103,7 +107,8 @@ func (im *images) padded(dst []float32, image, h, left, channel, channels int) {
 		return
 	}
 	clear(dst[:(from-left)*channels])
-	active.copyRows(dst[(from-left)*channels:], channels, im.data[im.pixel(image, h, from)*im.channels+channel:], im.channels, to-from, channels)
+	active.copyRows(dst[(from-left)*channels:], channels,
+		im.data[im.pixel(image, h, from)*im.channels+channel:], im.channels, to-from, channels)
 	clear(dst[(to-left)*channels:])
 }
 
@@ -118,11 +123,13 @@ func (im *images) fold(w *workspace, src *spread, channel, channels int) {
 	for _, s := range w.segments {
 		dst, from := im.data[im.pixel(s.image, 2*s.h, 2*s.w)*im.channels+channel:], src.data[done*src.row:]
 		if rows, cols := im.inside(s); rows == 2 && cols == 2*s.count {
-			active.foldOutput(dst, row, im.channels, 2*im.channels, from, 4*src.between, src.between, src.row, s.count, channels)
+			active.foldOutput(dst, row, im.channels, 2*im.channels,
+				from, 4*src.between, src.between, src.row, s.count, channels)
 		} else {
 			line := 2 * s.count * channels
 			w.edge = grow(w.edge, 2*line)
-			active.foldOutput(w.edge, line, channels, 2*channels, from, 4*src.between, src.between, src.row, s.count, channels)
+			active.foldOutput(w.edge, line, channels, 2*channels,
+				from, 4*src.between, src.between, src.row, s.count, channels)
 			for i := range rows {
 				active.copyRows(dst[i*row:], im.channels, w.edge[i*line:], channels, cols, channels)
 			}
@@ -148,12 +155,15 @@ func (p *Pool) winogradBackwardData(s *convShape, dx, dy, w []float32) {
 
 // convolve fills g's results. Each tap of the weights is a matrix with a contiguous row for each input channel; the
 // distances between taps and between rows are given.
-func (p *Pool) convolve(g *winograd, weights []float32, tap, row int, reversed bool, finish func(worker, row, rows, col, cols int)) {
+func (p *Pool) convolve(g *winograd, weights []float32, tap, row int, reversed bool,
+	finish func(worker, row, rows, col, cols int),
+) {
 	depth, cols, width := g.from.channels, g.to.channels, active.panelCols
 	between, panels := depth*width+lineFloats, ceilDiv(cols, width)
 	p.weights = grow(p.weights, panels*positions*between)
 	p.For(panels, func(_, i int) {
-		active.spreadWeights(p.weights[i*positions*between:], 4*between, between, width, weights[i*width:], 3*tap, tap, row, depth, min(width, cols-i*width))
+		active.spreadWeights(p.weights[i*positions*between:], 4*between, between, width,
+			weights[i*width:], 3*tap, tap, row, depth, min(width, cols-i*width))
 	})
 
 	// A band's inputs and products should stay in the cache, but it must be tall enough to repay fetching the weights.
@@ -177,7 +187,8 @@ func (p *Pool) convolve(g *winograd, weights []float32, tap, row int, reversed b
 				if reversed {
 					weight = reversedPosition(position)
 				}
-				t.a, t.b, t.c = in.data[position*in.between:], p.weights[(col/width*positions+weight)*between:], out.data[position*out.between:]
+				t.a, t.c = in.data[position*in.between:], out.data[position*out.between:]
+				t.b = p.weights[(col/width*positions+weight)*between:]
 				t.alpha = winogradFactor(position)
 				active.multiply(t)
 			}
@@ -193,8 +204,8 @@ func (p *Pool) convolve(g *winograd, weights []float32, tap, row int, reversed b
 	})
 }
 
-// winogradBackwardWeights is ConvBackwardWeights. The squares are cut into slices, in a way that follows from the shapes
-// alone, and the slices' sums are added in order.
+// winogradBackwardWeights is ConvBackwardWeights. The squares are cut into slices, in a way that follows from the
+// shapes alone, and the slices' sums are added in order.
 func (p *Pool) winogradBackwardWeights(s *convShape, dw, x, dy []float32) {
 	const band, leastSlice, mostSlices = 64, 384, 64
 	g, rows, cols := s.forward(x, dy), s.OutChannels, s.InChannels
@@ -205,7 +216,10 @@ func (p *Pool) winogradBackwardWeights(s *convShape, dw, x, dy []float32) {
 	p.For(slices.count*down*across, func(worker, i int) {
 		w, slice, row, col := &p.spaces[worker], i/(down*across), i/across%down*channelBlock, i%across*channelBlock
 		t := &w.tile
-		*t = tile{rows: min(channelBlock, rows-row), cols: min(channelBlock, cols-col), aRow: 1, aStrip: stripRows, bPanel: active.panelCols, ldc: cols}
+		*t = tile{
+			rows: min(channelBlock, rows-row), cols: min(channelBlock, cols-col),
+			aRow: 1, aStrip: stripRows, bPanel: active.panelCols, ldc: cols,
+		}
 		in, out := w.spreads[0].resize(band, t.cols), w.spreads[1].resize(band, t.rows)
 		t.aDepth, t.bDepth = out.row, in.row
 		for first, left := slices.part(slice); left > 0; first, left = first+band, left-band {
@@ -229,6 +243,7 @@ func (p *Pool) winogradBackwardWeights(s *convShape, dw, x, dy []float32) {
 				Add(sum, sum, sums[(slice*positions+position)*between:])
 			}
 		}
-		active.foldWeights(dw[i*lineFloats*s.patch:], 3*cols, cols, s.patch, sums, 4*between, between, cols, lineFloats, cols)
+		active.foldWeights(dw[i*lineFloats*s.patch:], 3*cols, cols, s.patch,
+			sums, 4*between, between, cols, lineFloats, cols)
 	})
 }

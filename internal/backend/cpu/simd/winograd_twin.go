@@ -3,7 +3,9 @@ package simd
 // A transform maps count squares of vectors, each channels long, to other squares: a square X becomes M·X·Mᵀ for some
 // matrix M. Each side has three distances: between a square's rows, between its columns, and to the next square.
 // channels is a multiple of lineFloats.
-type transform func(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+type transform func(
+	dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int,
+)
 
 // transformKernels holds one level's transforms for [winograd]. Those that spread make a square of 4 by 4, and those
 // that fold take one. They are nil where a level's products are so much faster than Go that they would not pay.
@@ -21,7 +23,9 @@ var goTransforms = transformKernels{
 }
 
 func transformGo(matrix [][]int) transform {
-	return func(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int) {
+	return func(
+		dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int,
+	) {
 		var sums [4 * lineFloats]float32
 		for n := range count {
 			for c := 0; c < channels; c += lineFloats {

@@ -3,12 +3,10 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func pause()
 TEXT ·pause(SB), NOSPLIT, $0
 	PAUSE
 	RET
 
-// func cpuid(leaf uint32, subleaf uint32) (eax uint32, ebx uint32, ecx uint32, edx uint32)
 // Requires: CPUID
 TEXT ·cpuid(SB), NOSPLIT, $0-24
 	MOVL leaf+0(FP), AX

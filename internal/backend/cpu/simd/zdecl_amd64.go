@@ -355,19 +355,24 @@ func dotsAVX512(t *tile)
 func packPanelsAVX512(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)
 
 //go:noescape
-func spreadInputAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func spreadInputAVX2(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func spreadWeightsAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func spreadWeightsAVX2(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func spreadOutputAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func spreadOutputAVX2(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func foldOutputAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func foldOutputAVX2(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func foldWeightsAVX2(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func foldWeightsAVX2(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 var transformsAVX2 = transformKernels{
 	spreadInput:   spreadInputAVX2,
@@ -378,19 +383,24 @@ var transformsAVX2 = transformKernels{
 }
 
 //go:noescape
-func spreadInputAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func spreadInputAVX512(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func spreadWeightsAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func spreadWeightsAVX512(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func spreadOutputAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func spreadOutputAVX512(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func foldOutputAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func foldOutputAVX512(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 //go:noescape
-func foldWeightsAVX512(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)
+func foldWeightsAVX512(dst []float32, dstRow, dstCol, dstNext int,
+	src []float32, srcRow, srcCol, srcNext, count, channels int)
 
 var transformsAVX512 = transformKernels{
 	spreadInput:   spreadInputAVX512,

@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func packStripsAVX2(dst []float32, panelStride int, src []float32, ldSrc int, depth int, panels int)
 // Requires: AVX, MMX+
 TEXT ·packStripsAVX2(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), AX
@@ -46,7 +45,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func transposeBandAVX2(dst []float32, ldDst int, src []float32, ldSrc int, cols int)
 // Requires: AVX, MMX+
 TEXT ·transposeBandAVX2(SB), NOSPLIT, $0-72
 	MOVQ dst_base+0(FP), AX
@@ -205,7 +203,6 @@ done4:
 	VZEROUPPER
 	RET
 
-// func gatherLinesAVX2(dst []float32, src []float32, lines []int, offset int, length int)
 // Requires: AVX, MMX+
 TEXT ·gatherLinesAVX2(SB), NOSPLIT, $0-88
 	MOVQ dst_base+0(FP), AX
@@ -266,7 +263,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func copyRowsAVX2(dst []float32, dstStride int, src []float32, srcStride int, rows int, cols int)
 // Requires: AVX
 TEXT ·copyRowsAVX2(SB), NOSPLIT, $0-80
 	MOVQ dstStride+24(FP), AX
@@ -443,7 +439,6 @@ skip18:
 	VZEROUPPER
 	RET
 
-// func mulAddRowsAVX2(dst []float32, dstStride int, a []float32, aStride int, b []float32, bStride int, rows int, cols int)
 // Requires: AVX, FMA3
 TEXT ·mulAddRowsAVX2(SB), NOSPLIT, $0-112
 	MOVQ dstStride+24(FP), AX

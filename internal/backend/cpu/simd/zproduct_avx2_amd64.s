@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func multiplyAVX2(t *tile)
 // Requires: AVX, FMA3, MMX+
 TEXT ·multiplyAVX2(SB), NOSPLIT, $64-8
 	MOVQ     t+0(FP), DI
@@ -2565,7 +2564,6 @@ DATA laneMasks<>+56(SB)/4, $+0
 DATA laneMasks<>+60(SB)/4, $+0
 GLOBL laneMasks<>(SB), RODATA|NOPTR, $64
 
-// func dotsAVX2(t *tile)
 // Requires: AVX, FMA3
 TEXT ·dotsAVX2(SB), NOSPLIT, $88-8
 	MOVQ     t+0(FP), AX
@@ -3193,7 +3191,6 @@ done24:
 	VZEROUPPER
 	RET
 
-// func packPanelsAVX2(dst []float32, panelStride int, src []float32, ldSrc int, depth int, panels int)
 // Requires: AVX, MMX+
 TEXT ·packPanelsAVX2(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), AX

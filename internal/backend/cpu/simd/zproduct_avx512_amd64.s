@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func multiplyAVX512(t *tile)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·multiplyAVX512(SB), NOSPLIT, $64-8
 	MOVQ     t+0(FP), DI
@@ -5393,7 +5392,6 @@ DATA laneMasks<>+120(SB)/4, $+0
 DATA laneMasks<>+124(SB)/4, $+0
 GLOBL laneMasks<>(SB), RODATA|NOPTR, $128
 
-// func dotsAVX512(t *tile)
 // Requires: AVX, AVX512DQ, AVX512F, FMA3
 TEXT ·dotsAVX512(SB), NOSPLIT, $120-8
 	MOVQ     t+0(FP), AX
@@ -6055,7 +6053,6 @@ done24:
 	VZEROUPPER
 	RET
 
-// func packPanelsAVX512(dst []float32, panelStride int, src []float32, ldSrc int, depth int, panels int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·packPanelsAVX512(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), AX

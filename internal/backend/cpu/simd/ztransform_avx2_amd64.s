@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func spreadInputAVX2(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX
 TEXT ·spreadInputAVX2(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -154,7 +153,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func spreadWeightsAVX2(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX
 TEXT ·spreadWeightsAVX2(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -290,7 +288,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func spreadOutputAVX2(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX
 TEXT ·spreadOutputAVX2(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -410,7 +407,6 @@ done2:
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
-// func foldOutputAVX2(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX
 TEXT ·foldOutputAVX2(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -531,7 +527,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func foldWeightsAVX2(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX
 TEXT ·foldWeightsAVX2(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX

@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func spreadInputAVX512(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX, AVX512F
 TEXT ·spreadInputAVX512(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -154,7 +153,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func spreadWeightsAVX512(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX, AVX512F
 TEXT ·spreadWeightsAVX512(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -290,7 +288,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func spreadOutputAVX512(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·spreadOutputAVX512(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -410,7 +407,6 @@ done2:
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
-// func foldOutputAVX512(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX, AVX512F
 TEXT ·foldOutputAVX512(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX
@@ -531,7 +527,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func foldWeightsAVX512(dst []float32, dstRow int, dstCol int, dstNext int, src []float32, srcRow int, srcCol int, srcNext int, count int, channels int)
 // Requires: AVX, AVX512F
 TEXT ·foldWeightsAVX512(SB), NOSPLIT, $56-112
 	MOVQ dst_base+0(FP), AX

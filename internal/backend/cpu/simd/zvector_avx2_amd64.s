@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func addAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·addAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -87,7 +86,6 @@ DATA laneMasks<>+56(SB)/4, $+0
 DATA laneMasks<>+60(SB)/4, $+0
 GLOBL laneMasks<>(SB), RODATA|NOPTR, $64
 
-// func subAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·subAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -153,7 +151,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·mulAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -219,7 +216,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func divAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·divAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -285,7 +281,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·maxAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -381,7 +376,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·minAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -459,7 +453,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func lessAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·lessAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -540,7 +533,6 @@ skip5:
 DATA x3f800000<>+0(SB)/4, $0x3f800000
 GLOBL x3f800000<>(SB), RODATA|NOPTR, $4
 
-// func lessEqAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·lessEqAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -618,7 +610,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func equalAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·equalAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -696,7 +687,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func notEqualAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·notEqualAVX2(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -774,7 +764,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func addScalarAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX
 TEXT ·addScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -834,7 +823,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulScalarAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX
 TEXT ·mulScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -894,7 +882,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxScalarAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX
 TEXT ·maxScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -984,7 +971,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minScalarAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX
 TEXT ·minScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1056,7 +1042,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func scalarSubAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX
 TEXT ·scalarSubAVX2(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1116,7 +1101,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func scalarDivAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX
 TEXT ·scalarDivAVX2(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1176,7 +1160,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func negAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·negAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1244,7 +1227,6 @@ skip5:
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
-// func absAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·absAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1312,7 +1294,6 @@ skip5:
 DATA x7fffffff<>+0(SB)/4, $0x7fffffff
 GLOBL x7fffffff<>(SB), RODATA|NOPTR, $4
 
-// func sqrtAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·sqrtAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1365,7 +1346,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func rsqrtAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·rsqrtAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1426,7 +1406,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func expAVX2(dst []float32, a []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·expAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1665,7 +1644,6 @@ GLOBL x3e2aaa3a<>(SB), RODATA|NOPTR, $4
 DATA x3f000000<>+0(SB)/4, $0x3f000000
 GLOBL x3f000000<>(SB), RODATA|NOPTR, $4
 
-// func logAVX2(dst []float32, a []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·logAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1975,7 +1953,6 @@ GLOBL xff800000<>(SB), RODATA|NOPTR, $4
 DATA x7fc00000<>+0(SB)/4, $0x7fc00000
 GLOBL x7fc00000<>(SB), RODATA|NOPTR, $4
 
-// func tanhAVX2(dst []float32, a []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·tanhAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2268,7 +2245,6 @@ GLOBL xbeaaaa92<>(SB), RODATA|NOPTR, $4
 DATA x3f200000<>+0(SB)/4, $0x3f200000
 GLOBL x3f200000<>(SB), RODATA|NOPTR, $4
 
-// func sigmoidAVX2(dst []float32, a []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2509,7 +2485,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func erfAVX2(dst []float32, a []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·erfAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2893,7 +2868,6 @@ GLOBL xbec0939f<>(SB), RODATA|NOPTR, $4
 DATA x3f906eba<>+0(SB)/4, $0x3f906eba
 GLOBL x3f906eba<>(SB), RODATA|NOPTR, $4
 
-// func floorAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·floorAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2952,7 +2926,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func ceilAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·ceilAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -3011,7 +2984,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func roundAVX2(dst []float32, a []float32)
 // Requires: AVX
 TEXT ·roundAVX2(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -3070,7 +3042,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulAddAVX2(dst []float32, a []float32, b []float32, c []float32)
 // Requires: AVX, FMA3
 TEXT ·mulAddAVX2(SB), NOSPLIT, $0-96
 	MOVQ a_base+24(FP), AX
@@ -3149,7 +3120,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func axpyAVX2(dst []float32, x []float32, s float32, y []float32)
 // Requires: AVX, FMA3
 TEXT ·axpyAVX2(SB), NOSPLIT, $0-80
 	MOVQ         x_base+24(FP), AX
@@ -3222,7 +3192,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func chooseAVX2(dst []float32, cond []float32, a []float32, b []float32)
 // Requires: AVX
 TEXT ·chooseAVX2(SB), NOSPLIT, $0-96
 	MOVQ cond_base+24(FP), AX
@@ -3307,7 +3276,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func fillAVX2(dst []float32, s float32)
 // Requires: AVX
 TEXT ·fillAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS s+24(FP), Y0
@@ -3354,7 +3322,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func sumAVX2(a []float32) float32
 // Requires: AVX
 TEXT ·sumAVX2(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3428,7 +3395,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxOfAVX2(a []float32) float32
 // Requires: AVX
 TEXT ·maxOfAVX2(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3562,7 +3528,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minOfAVX2(a []float32) float32
 // Requires: AVX
 TEXT ·minOfAVX2(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3660,7 +3625,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func fromUint8AVX2(dst []float32, a []uint8)
 // Requires: AVX, AVX2
 TEXT ·fromUint8AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3683,7 +3647,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toUint8AVX2(dst []uint8, a []float32)
 // Requires: AVX, AVX2
 TEXT ·toUint8AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3724,7 +3687,6 @@ GLOBL x437f0000<>(SB), RODATA|NOPTR, $4
 DATA x000000ff<>+0(SB)/4, $0x000000ff
 GLOBL x000000ff<>(SB), RODATA|NOPTR, $4
 
-// func fromBF16AVX2(dst []float32, a []uint16)
 // Requires: AVX, AVX2
 TEXT ·fromBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3747,7 +3709,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toBF16AVX2(dst []uint16, a []float32)
 // Requires: AVX, AVX2
 TEXT ·toBF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3791,7 +3752,6 @@ GLOBL x00007fff<>(SB), RODATA|NOPTR, $4
 DATA x00400000<>+0(SB)/4, $0x00400000
 GLOBL x00400000<>(SB), RODATA|NOPTR, $4
 
-// func fromF16AVX2(dst []float32, a []uint16)
 // Requires: AVX, F16C
 TEXT ·fromF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3813,7 +3773,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toF16AVX2(dst []uint16, a []float32)
 // Requires: AVX, F16C
 TEXT ·toF16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX

@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func addAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -104,7 +103,6 @@ DATA laneMasks<>+120(SB)/4, $+0
 DATA laneMasks<>+124(SB)/4, $+0
 GLOBL laneMasks<>(SB), RODATA|NOPTR, $128
 
-// func subAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -171,7 +169,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -238,7 +235,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func divAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -305,7 +301,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -408,7 +403,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -487,7 +481,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func lessAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·lessAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -569,7 +562,6 @@ skip5:
 DATA x3f800000<>+0(SB)/4, $0x3f800000
 GLOBL x3f800000<>(SB), RODATA|NOPTR, $4
 
-// func lessEqAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·lessEqAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -648,7 +640,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func equalAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·equalAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -727,7 +718,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func notEqualAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·notEqualAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -806,7 +796,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func addScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·addScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -867,7 +856,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·mulScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -928,7 +916,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1025,7 +1012,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1098,7 +1084,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func scalarSubAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·scalarSubAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1159,7 +1144,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func scalarDivAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·scalarDivAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1220,7 +1204,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func negAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1289,7 +1272,6 @@ skip5:
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
-// func absAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1358,7 +1340,6 @@ skip5:
 DATA x7fffffff<>+0(SB)/4, $0x7fffffff
 GLOBL x7fffffff<>(SB), RODATA|NOPTR, $4
 
-// func sqrtAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1412,7 +1393,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func rsqrtAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·rsqrtAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1474,7 +1454,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func expAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1674,7 +1653,6 @@ GLOBL x3e2aaa3a<>(SB), RODATA|NOPTR, $4
 DATA x3f000000<>+0(SB)/4, $0x3f000000
 GLOBL x3f000000<>(SB), RODATA|NOPTR, $4
 
-// func logAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2001,7 +1979,6 @@ GLOBL xff800000<>(SB), RODATA|NOPTR, $4
 DATA x7fc00000<>+0(SB)/4, $0x7fc00000
 GLOBL x7fc00000<>(SB), RODATA|NOPTR, $4
 
-// func tanhAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2299,7 +2276,6 @@ GLOBL xbeaaaa92<>(SB), RODATA|NOPTR, $4
 DATA x3f200000<>+0(SB)/4, $0x3f200000
 GLOBL x3f200000<>(SB), RODATA|NOPTR, $4
 
-// func sigmoidAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2505,7 +2481,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func erfAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·erfAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2894,7 +2869,6 @@ GLOBL xbec0939f<>(SB), RODATA|NOPTR, $4
 DATA x3f906eba<>+0(SB)/4, $0x3f906eba
 GLOBL x3f906eba<>(SB), RODATA|NOPTR, $4
 
-// func floorAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2954,7 +2928,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func ceilAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -3014,7 +2987,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func roundAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·roundAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -3074,7 +3046,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulAddAVX512(dst []float32, a []float32, b []float32, c []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·mulAddAVX512(SB), NOSPLIT, $0-96
 	MOVQ a_base+24(FP), AX
@@ -3154,7 +3125,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func axpyAVX512(dst []float32, x []float32, s float32, y []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·axpyAVX512(SB), NOSPLIT, $0-80
 	MOVQ         x_base+24(FP), AX
@@ -3228,7 +3198,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func chooseAVX512(dst []float32, cond []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·chooseAVX512(SB), NOSPLIT, $0-96
 	MOVQ cond_base+24(FP), AX
@@ -3320,7 +3289,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func fillAVX512(dst []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·fillAVX512(SB), NOSPLIT, $0-28
 	VBROADCASTSS s+24(FP), Z0
@@ -3368,7 +3336,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func sumAVX512(a []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sumAVX512(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3446,7 +3413,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxOfAVX512(a []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxOfAVX512(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3602,7 +3568,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minOfAVX512(a []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minOfAVX512(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3706,7 +3671,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func fromUint8AVX512(dst []float32, a []uint8)
 // Requires: AVX, AVX512F
 TEXT ·fromUint8AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3729,7 +3693,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toUint8AVX512(dst []uint8, a []float32)
 // Requires: AVX, AVX512F
 TEXT ·toUint8AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3763,7 +3726,6 @@ GLOBL x4f000000<>(SB), RODATA|NOPTR, $4
 DATA x437f0000<>+0(SB)/4, $0x437f0000
 GLOBL x437f0000<>(SB), RODATA|NOPTR, $4
 
-// func fromBF16AVX512(dst []float32, a []uint16)
 // Requires: AVX, AVX512F
 TEXT ·fromBF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3786,7 +3748,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toBF16AVX512(dst []uint16, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·toBF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3829,7 +3790,6 @@ GLOBL x00007fff<>(SB), RODATA|NOPTR, $4
 DATA x00400000<>+0(SB)/4, $0x00400000
 GLOBL x00400000<>(SB), RODATA|NOPTR, $4
 
-// func fromF16AVX512(dst []float32, a []uint16)
 // Requires: AVX, AVX512F
 TEXT ·fromF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3851,7 +3811,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toF16AVX512(dst []uint16, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·toF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX

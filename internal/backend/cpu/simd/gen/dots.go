@@ -8,8 +8,8 @@ import (
 // The dot kernel keeps a vector of partial sums for each of dotRows by dotCols results.
 const dotRows, dotCols = 3, 4
 
-// A dotter emits the kernel that dotsGo defines.
-type dotter struct {
+// A dotEmitter emits the kernel that dotsGo defines.
+type dotEmitter struct {
 	*emitter
 	t, aRow, bCol, bCol3 gpr
 	maskSlot             mem // AVX2 has no register to spare for the mask of the last vector.
@@ -20,7 +20,7 @@ type dotter struct {
 
 func (e *emitter) dots() {
 	e.function("dots", "(t *tile)")
-	d := dotter{emitter: e, t: e.integer("t"), bCol3: e.GP64(), maskSlot: e.AllocLocal(e.width())}
+	d := dotEmitter{emitter: e, t: e.integer("t"), bCol3: e.GP64(), maskSlot: e.AllocLocal(e.width())}
 	for _, local := range []*mem{&d.rowsLeft, &d.colsLeft, &d.aGroup, &d.bGroup, &d.cCols, &d.cGroup} {
 		*local = e.AllocLocal(8)
 	}
@@ -46,22 +46,22 @@ func (e *emitter) dots() {
 	e.ret()
 }
 
-func (d *dotter) field(name string) mem { return field(d.t, "tile_"+name) }
-func (d *dotter) move(from, to mem)     { d.MOVQ(d.clone(from), to) }
+func (d *dotEmitter) field(name string) mem { return field(d.t, "tile_"+name) }
+func (d *dotEmitter) move(from, to mem)     { d.MOVQ(d.clone(from), to) }
 
 // bytes returns count times a stride, in bytes.
-func (d *dotter) bytes(stride string, count int) gpr {
+func (d *dotEmitter) bytes(stride string, count int) gpr {
 	r := d.GP64()
 	d.IMUL3Q(imm(4*count), d.field(stride), r)
 	return r
 }
 
-func (d *dotter) sum(i, j int) vec  { return d.fixed(i*dotCols + j) }
-func (d *dotter) aVector(i int) vec { return d.sum(dotRows, i) }
-func (d *dotter) bVector() vec      { return d.sum(dotRows, dotRows) }
+func (d *dotEmitter) sum(i, j int) vec  { return d.fixed(i*dotCols + j) }
+func (d *dotEmitter) aVector(i int) vec { return d.sum(dotRows, i) }
+func (d *dotEmitter) bVector() vec      { return d.sum(dotRows, dotRows) }
 
 // columns emits all rows of cols columns of C.
-func (d *dotter) columns(cols int) {
+func (d *dotEmitter) columns(cols int) {
 	d.move(d.field("rows"), d.rowsLeft)
 	d.move(d.field("a"), d.aGroup)
 	d.move(d.cCols, d.cGroup)
@@ -77,7 +77,7 @@ func (d *dotter) columns(cols int) {
 	d.JG(next)
 }
 
-func (d *dotter) accumulate(rows, cols int) {
+func (d *dotEmitter) accumulate(rows, cols int) {
 	for i := range rows {
 		for j := range dotCols {
 			d.VXORPS(d.sum(i, j), d.sum(i, j), d.sum(i, j))
@@ -114,7 +114,7 @@ func (d *dotter) accumulate(rows, cols int) {
 }
 
 // writeBack adds up the lanes of each sum and emits C = alpha*sums + beta*C.
-func (d *dotter) writeBack(rows, cols int) {
+func (d *dotEmitter) writeBack(rows, cols int) {
 	alpha, beta, spare := d.aVector(0).AsX(), d.aVector(1).AsX(), d.bVector()
 	move := d.VMOVUPS
 	if cols == 1 {

@@ -69,7 +69,8 @@ func (e *emitter) log(x vec) vec {
 	offset := e.subInt(e.choose(denormal, e.mul(x, e.constant(0x1p23)), x), e.constant(rootHalf))
 	n := e.sub(e.unary(e.VCVTDQ2PS, e.shift(e.VPSRAD, offset, 23)), e.keep(denormal, e.constant(23)))
 	f := e.sub(e.addInt(e.and(offset, e.bits(1<<23-1)), e.constant(rootHalf)), e.constant(1))
-	p := e.polynomial(f, fit(8, rootHalf-1, math.Sqrt2-1, func(f float64) float64 { return (math.Log1p(f) - f) / (f * f) }))
+	tail := fit(8, rootHalf-1, math.Sqrt2-1, func(f float64) float64 { return (math.Log1p(f) - f) / (f * f) })
+	p := e.polynomial(f, tail)
 	y := e.fma(n, e.constant(math.Ln2), e.fma(e.mul(f, f), p, f))
 
 	zero := e.constant(0)

@@ -18,8 +18,8 @@ func (e *emitter) productKernels() {
 	e.packPanels("packPanels", e.vectors*e.lanes)
 }
 
-// A multiplier emits the kernel that multiplyGo defines. It needs every register, so it assigns them itself.
-type multiplier struct {
+// A tileEmitter emits the kernel that multiplyGo defines. It needs every register, so it assigns them itself.
+type tileEmitter struct {
 	*emitter
 	t                                  gpr // the tile
 	aRows                              [stripRows]gpr
@@ -31,7 +31,7 @@ type multiplier struct {
 
 func (e *emitter) multiply() {
 	e.function("multiply", "(t *tile)")
-	m := multiplier{
+	m := tileEmitter{
 		emitter: e,
 		t:       e.Load(e.Param("t"), reg.RDI),
 		aRows:   [...]gpr{reg.R8, reg.R9, reg.R10, reg.R11, reg.R12, reg.R13},
@@ -72,22 +72,22 @@ func (e *emitter) multiply() {
 	e.ret()
 }
 
-func (m *multiplier) field(name string) mem { return field(m.t, "tile_"+name) }
+func (m *tileEmitter) field(name string) mem { return field(m.t, "tile_"+name) }
 
-func (m *multiplier) loadStride(name string, to gpr) {
+func (m *tileEmitter) loadStride(name string, to gpr) {
 	m.MOVQ(m.field(name), to)
 	m.SHLQ(operand.U8(2), to)
 }
 
-func (m *multiplier) move(from, to mem) {
+func (m *tileEmitter) move(from, to mem) {
 	m.MOVQ(from, m.tmp)
 	m.MOVQ(m.tmp, to)
 }
 
 // The vector registers hold the sums, then a row of B, then one value of A, then the mask.
-func (m *multiplier) sum(row, v int) vec { return m.fixed(row*m.vectors + v) }
-func (m *multiplier) bVector(v int) vec  { return m.sum(stripRows, v) }
-func (m *multiplier) aValue() vec        { return m.sum(stripRows+1, 0) }
+func (m *tileEmitter) sum(row, v int) vec { return m.fixed(row*m.vectors + v) }
+func (m *tileEmitter) bVector(v int) vec  { return m.sum(stripRows, v) }
+func (m *tileEmitter) aValue() vec        { return m.sum(stripRows+1, 0) }
 
 // A shape is one variant of the register tile.
 type shape struct {
@@ -103,7 +103,7 @@ func (s shape) mask(v int) op {
 }
 
 // strip emits one strip of C, left to right.
-func (m *multiplier) strip() {
+func (m *tileEmitter) strip() {
 	m.loadStride("aRow", m.tmp)
 	m.MOVQ(m.aStrip, m.aRows[0])
 	for i := 1; i < stripRows; i++ {
@@ -125,7 +125,7 @@ func (m *multiplier) strip() {
 	})
 }
 
-func (m *multiplier) tile(s shape) {
+func (m *tileEmitter) tile(s shape) {
 	for i := range s.rows {
 		for v := range s.vectors {
 			m.VXORPS(m.sum(i, v), m.sum(i, v), m.sum(i, v))
@@ -147,7 +147,7 @@ func (m *multiplier) tile(s shape) {
 
 // stepsLookingAhead emits the first steps of a tile, with the prefetches spread among them so that they never fill
 // the queue of misses. It leaves the number of steps that remain in n.
-func (m *multiplier) stepsLookingAhead(s shape) {
+func (m *tileEmitter) stepsLookingAhead(s shape) {
 	m.ifAbove(m.field("aheads"), 0, func() {
 		entry, loop := m.n, m.newLabel("ahead")
 		m.LEAQ(m.field("ahead"), entry)
@@ -168,7 +168,7 @@ func (m *multiplier) stepsLookingAhead(s shape) {
 }
 
 // steps adds count outer products to the sums.
-func (m *multiplier) steps(s shape, count int) {
+func (m *tileEmitter) steps(s shape, count int) {
 	for range count {
 		for v := range s.vectors {
 			m.load(at(m.b, v*m.width()), s.mask(v), m.bVector(v))
@@ -189,7 +189,7 @@ func (m *multiplier) steps(s shape, count int) {
 }
 
 // writeBack emits C = alpha*sums + beta*C.
-func (m *multiplier) writeBack(s shape) {
+func (m *tileEmitter) writeBack(s shape) {
 	alpha, beta, old, c, ldc := m.bVector(0), m.bVector(1), m.aValue(), m.b, m.n
 	rows := func(readC bool) {
 		for i := range s.rows {

@@ -23,7 +23,8 @@ func (e *emitter) vectorKernels() {
 		e.elementwise(list(name), "(dst, a, b []float32)", "a b", cheap, func(x []vec) vec { return f(x[0], x[1]) })
 	}
 	scalar := func(name string, f func(a, s vec) vec) {
-		e.elementwise(list(name), "(dst, a []float32, s float32)", "a s", cheap, func(x []vec) vec { return f(x[0], x[1]) })
+		e.elementwise(list(name), "(dst, a []float32, s float32)", "a s", cheap,
+			func(x []vec) vec { return f(x[0], x[1]) })
 	}
 	ternary := func(name, signature, inputs string, f func(a, b, c vec) vec) {
 		e.elementwise(list(name), signature, inputs, cheap, func(x []vec) vec { return f(x[0], x[1], x[2]) })

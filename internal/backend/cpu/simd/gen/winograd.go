@@ -25,7 +25,8 @@ func (e *emitter) transformKernels() {
 }
 
 func (e *emitter) transform(name string, matrix [][]int) {
-	e.function(name, "(dst []float32, dstRow, dstCol, dstNext int, src []float32, srcRow, srcCol, srcNext, count, channels int)")
+	e.function(name, "(dst []float32, dstRow, dstCol, dstNext int,\n"+
+		"src []float32, srcRow, srcCol, srcNext, count, channels int)")
 	local := func(r gpr) mem {
 		m := e.AllocLocal(8)
 		e.MOVQ(r, m)
@@ -52,7 +53,9 @@ func (e *emitter) transform(name string, matrix [][]int) {
 			for _, down := range matrix {
 				sums := make([]vec, len(rows))
 				for col := range sums {
-					sums[col] = e.signedSum(down, func(row int) vec { return e.load(from(rows[row], col), nil, e.vec()) })
+					sums[col] = e.signedSum(down, func(row int) vec {
+						return e.load(from(rows[row], col), nil, e.vec())
+					})
 				}
 				for col, across := range matrix {
 					e.store(e.signedSum(across, func(i int) vec { return sums[i] }), nil, to(line, col))
