@@ -49,6 +49,18 @@ func castBase(n *ir.Node, d ir.DType) *ir.Node {
 	return underViews(n, func(x *ir.Node) *ir.Node { return x.Cast(d) })
 }
 
+// unwidened returns the 16-bit values that n, through any views, is a float32 cast of. Otherwise it returns n.
+func unwidened(n *ir.Node) *ir.Node {
+	base := n.Base()
+	switch {
+	case base.Op != ir.OpCast || base.DType != ir.F32 || !base.In[0].DType.IsHalf():
+		return n
+	case base == n:
+		return n.In[0]
+	}
+	return n.Builder().Add(n.Op, ir.Type{DType: base.In[0].DType, Shape: n.Shape}, n.Attr, unwidened(n.In[0]))
+}
+
 // operand converts an input of a product that is to be computed in d, and returns the type that the target gets.
 func (t *Target) operand(n *ir.Node, d ir.DType) *ir.Node {
 	if n.DType != d {
@@ -82,6 +94,9 @@ func castMatMul(old *ir.Node, in []*ir.Node, t *Target, wide bool) *ir.Node {
 
 func castComposite(r *ir.Rewriter, old *ir.Node, in []*ir.Node, t *Target) *ir.Node {
 	claim, _ := t.claim(old)
+	for _, i := range claim.Widens {
+		in[i] = unwidened(in[i])
+	}
 	if claim.Narrow == nil {
 		return nil
 	}

@@ -34,6 +34,8 @@ type Claim struct {
 	Accepts func(input int, strides []int, offset int) bool
 	// Narrow lists the inputs that the bf16 precision casts, and NarrowOut the results that then come in bfloat16.
 	Narrow, NarrowOut []int
+	// Widens lists the float32 inputs that it would rather get in the 16-bit type that they were cast from.
+	Widens []int
 	// Flops is the arithmetic in it, if that outweighs its use of memory.
 	Flops float64
 	// LowOccupancy is set if it leaves most of the processor idle, however long it takes.

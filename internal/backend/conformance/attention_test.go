@@ -93,3 +93,43 @@ func TestCachedAttention(t *testing.T) {
 		}
 	}
 }
+
+// Operands that are views, of mixed types, or under masks that repeat along any axis.
+func TestAttentionOperands(t *testing.T) {
+	t.Parallel()
+	in := arrays{et.Random(1, 2, 19, 3, 4, 8), et.Random(2, 2, 4, 19, 19)}
+	for name, f := range map[string]func(q, k, v, bias tensor) tensor{
+		"one product's": func(q, k, v, bias tensor) tensor { return nn.Attention(q, k, v, nn.Mask(bias), nn.Causal()) },
+		"flipped":       func(q, k, v, _ tensor) tensor { return nn.Attention(q.Flip(2), k.Flip(3), v.Flip(1)) },
+		"16-bit keys": func(q, k, v, _ tensor) tensor {
+			return nn.Attention(q, k.Cast(kiln.BFloat16), v.Cast(kiln.Float16))
+		},
+		"whole rows hidden": func(q, k, v, bias tensor) tensor {
+			return nn.Attention(q, k, v, nn.Mask(bias.Slice(3, 0, 1).Greater(0)))
+		},
+		"a transposed bias": func(q, k, v, bias tensor) tensor {
+			return nn.Attention(q, k, v, nn.Mask(bias.Slice(1, 1, 2).T()))
+		},
+	} {
+		conform(t, name, formula(func(in ...tensor) tensors {
+			part := func(i int) tensor { return in[0].Slice(2, i, i+1).Squeeze(2).Transpose(1, 2) }
+			return tensors{f(part(0), part(1), part(2), in[1])}
+		}), et.TolF32, in)
+	}
+}
+
+// On the CPU a cached step makes no copy of a 16-bit cache, even for float32 queries.
+func TestCachedAttentionCopiesNothing(t *testing.T) {
+	t.Parallel()
+	const capacity, width = 1 << 14, 64
+	for _, d := range []kiln.DType{kiln.Float32, kiln.BFloat16} {
+		eng, cache := et.Open(t, "cpu"), nn.NewCache(kiln.BFloat16, 1, 2, capacity, width)
+		et.Run(t, eng, func(g *kiln.Graph, in ...tensor) tensors {
+			return tensors{nn.Attention(in[0], in[0], in[0], nn.Cached(cache), nn.Offset(g.Full(kiln.Int32, 5)))}
+		}, arrays{et.Random(1, 1, 2, 1, width).Cast(d)})
+		const cacheBytes = 2 * 2 * capacity * width * 2
+		if _, peak := eng.Memory(); peak > cacheBytes+cacheBytes/8 {
+			t.Errorf("with %v queries, a cache of %d bytes took %d", d, cacheBytes, peak)
+		}
+	}
+}

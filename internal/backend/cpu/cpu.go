@@ -160,3 +160,15 @@ func (m *memory) bytes(o compiler.Operand) []byte {
 }
 
 func (m *memory) floats(o compiler.Operand) []float32 { return raw.As[float32](m.bytes(o)) }
+
+// stored returns an operand of float32 or of a 16-bit type, as it lies.
+func (m *memory) stored(o compiler.Operand) simd.Floats {
+	f := simd.Floats{Data: m.bytes(o)}
+	switch o.Buffer.DType {
+	case ir.BF16:
+		f.Format = simd.BF16
+	case ir.F16:
+		f.Format = simd.F16
+	}
+	return f
+}

@@ -19,6 +19,12 @@ type vectorKernels struct {
 	fromUint8         func(dst []float32, a []uint8)
 	toUint8           func(dst []uint8, a []float32)
 
+	widenRowsBF16, widenRowsF16 rowWidener
+
+	addBias func(dst, scores, bias []float32)
+	peak    func(a []float32) float32
+	expSum  func(a []float32, s float32) float32
+
 	gatherLines func(dst, src []float32, lines []int, offset, length int)
 	transpose   func(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
 }

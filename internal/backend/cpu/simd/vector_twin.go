@@ -193,21 +193,13 @@ var goVectors = vectorKernels{
 		}
 		return best
 	},
-	fromBF16: func(dst []float32, a []uint16) {
-		for i := range dst {
-			dst[i] = half.FromBF16(a[i])
-		}
-	},
+	fromBF16: fromBF16Go,
 	toBF16: func(dst []uint16, a []float32) {
 		for i := range dst {
 			dst[i] = half.ToBF16(a[i])
 		}
 	},
-	fromF16: func(dst []float32, a []uint16) {
-		for i := range dst {
-			dst[i] = half.FromF16(a[i])
-		}
-	},
+	fromF16: fromF16Go,
 	toF16: func(dst []uint16, a []float32) {
 		for i := range dst {
 			dst[i] = half.ToF16(a[i])
@@ -236,6 +228,25 @@ var goVectors = vectorKernels{
 		}
 	},
 	transpose: transposeGo,
+
+	widenRowsBF16: widenRowsGo(fromBF16Go),
+	widenRowsF16:  widenRowsGo(fromF16Go),
+
+	addBias: addBiasGo,
+	peak:    peakGo,
+	expSum:  expSumGo,
+}
+
+func fromBF16Go(dst []float32, a []uint16) {
+	for i := range dst {
+		dst[i] = half.FromBF16(a[i])
+	}
+}
+
+func fromF16Go(dst []float32, a []uint16) {
+	for i := range dst {
+		dst[i] = half.FromF16(a[i])
+	}
 }
 
 func truth(b bool) float32 {

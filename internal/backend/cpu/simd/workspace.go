@@ -14,6 +14,8 @@ type workspace struct {
 	edge             []float32 // squares that reach outside their image
 	segments         []segment
 	product          product
+	attention        attentionSpace
+	queryBlock       queryBlock
 	described        GEMM
 	_                [cacheLine]byte
 }

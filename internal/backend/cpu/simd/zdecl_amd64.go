@@ -108,6 +108,15 @@ func maxOfAVX2(a []float32) float32
 func minOfAVX2(a []float32) float32
 
 //go:noescape
+func addBiasAVX2(dst, scores, bias []float32)
+
+//go:noescape
+func peakAVX2(a []float32) float32
+
+//go:noescape
+func expSumAVX2(a []float32, s float32) float32
+
+//go:noescape
 func fromUint8AVX2(dst []float32, a []uint8)
 
 //go:noescape
@@ -125,48 +134,59 @@ func fromF16AVX2(dst []float32, a []uint16)
 //go:noescape
 func toF16AVX2(dst []uint16, a []float32)
 
+//go:noescape
+func widenRowsBF16AVX2(dst []float32, ldDst int, src []uint16, ldSrc, rows, cols int)
+
+//go:noescape
+func widenRowsF16AVX2(dst []float32, ldDst int, src []uint16, ldSrc, rows, cols int)
+
 var vectorsAVX2 = vectorKernels{
-	add:       addAVX2,
-	sub:       subAVX2,
-	mul:       mulAVX2,
-	div:       divAVX2,
-	max:       maxAVX2,
-	min:       minAVX2,
-	less:      lessAVX2,
-	lessEq:    lessEqAVX2,
-	equal:     equalAVX2,
-	notEqual:  notEqualAVX2,
-	addScalar: addScalarAVX2,
-	mulScalar: mulScalarAVX2,
-	maxScalar: maxScalarAVX2,
-	minScalar: minScalarAVX2,
-	scalarSub: scalarSubAVX2,
-	scalarDiv: scalarDivAVX2,
-	neg:       negAVX2,
-	abs:       absAVX2,
-	sqrt:      sqrtAVX2,
-	rsqrt:     rsqrtAVX2,
-	exp:       expAVX2,
-	log:       logAVX2,
-	tanh:      tanhAVX2,
-	sigmoid:   sigmoidAVX2,
-	erf:       erfAVX2,
-	floor:     floorAVX2,
-	ceil:      ceilAVX2,
-	round:     roundAVX2,
-	mulAdd:    mulAddAVX2,
-	axpy:      axpyAVX2,
-	choose:    chooseAVX2,
-	fill:      fillAVX2,
-	sum:       sumAVX2,
-	maxOf:     maxOfAVX2,
-	minOf:     minOfAVX2,
-	fromUint8: withTail(fromUint8AVX2, goVectors.fromUint8, 8),
-	toUint8:   withTail(toUint8AVX2, goVectors.toUint8, 8),
-	fromBF16:  withTail(fromBF16AVX2, goVectors.fromBF16, 8),
-	toBF16:    withTail(toBF16AVX2, goVectors.toBF16, 8),
-	fromF16:   withTail(fromF16AVX2, goVectors.fromF16, 8),
-	toF16:     withTail(toF16AVX2, goVectors.toF16, 8),
+	add:           addAVX2,
+	sub:           subAVX2,
+	mul:           mulAVX2,
+	div:           divAVX2,
+	max:           maxAVX2,
+	min:           minAVX2,
+	less:          lessAVX2,
+	lessEq:        lessEqAVX2,
+	equal:         equalAVX2,
+	notEqual:      notEqualAVX2,
+	addScalar:     addScalarAVX2,
+	mulScalar:     mulScalarAVX2,
+	maxScalar:     maxScalarAVX2,
+	minScalar:     minScalarAVX2,
+	scalarSub:     scalarSubAVX2,
+	scalarDiv:     scalarDivAVX2,
+	neg:           negAVX2,
+	abs:           absAVX2,
+	sqrt:          sqrtAVX2,
+	rsqrt:         rsqrtAVX2,
+	exp:           expAVX2,
+	log:           logAVX2,
+	tanh:          tanhAVX2,
+	sigmoid:       sigmoidAVX2,
+	erf:           erfAVX2,
+	floor:         floorAVX2,
+	ceil:          ceilAVX2,
+	round:         roundAVX2,
+	mulAdd:        mulAddAVX2,
+	axpy:          axpyAVX2,
+	choose:        chooseAVX2,
+	fill:          fillAVX2,
+	sum:           sumAVX2,
+	maxOf:         maxOfAVX2,
+	minOf:         minOfAVX2,
+	addBias:       addBiasAVX2,
+	peak:          peakAVX2,
+	expSum:        expSumAVX2,
+	fromUint8:     withTail(fromUint8AVX2, goVectors.fromUint8, 8),
+	toUint8:       withTail(toUint8AVX2, goVectors.toUint8, 8),
+	fromBF16:      withTail(fromBF16AVX2, goVectors.fromBF16, 8),
+	toBF16:        withTail(toBF16AVX2, goVectors.toBF16, 8),
+	fromF16:       withTail(fromF16AVX2, goVectors.fromF16, 8),
+	toF16:         withTail(toF16AVX2, goVectors.toF16, 8),
+	widenRowsBF16: withLastColumns(widenRowsBF16AVX2, goVectors.fromBF16, 8),
+	widenRowsF16:  withLastColumns(widenRowsF16AVX2, goVectors.fromF16, 8),
 }
 
 //go:noescape
@@ -275,6 +295,15 @@ func maxOfAVX512(a []float32) float32
 func minOfAVX512(a []float32) float32
 
 //go:noescape
+func addBiasAVX512(dst, scores, bias []float32)
+
+//go:noescape
+func peakAVX512(a []float32) float32
+
+//go:noescape
+func expSumAVX512(a []float32, s float32) float32
+
+//go:noescape
 func fromUint8AVX512(dst []float32, a []uint8)
 
 //go:noescape
@@ -292,48 +321,59 @@ func fromF16AVX512(dst []float32, a []uint16)
 //go:noescape
 func toF16AVX512(dst []uint16, a []float32)
 
+//go:noescape
+func widenRowsBF16AVX512(dst []float32, ldDst int, src []uint16, ldSrc, rows, cols int)
+
+//go:noescape
+func widenRowsF16AVX512(dst []float32, ldDst int, src []uint16, ldSrc, rows, cols int)
+
 var vectorsAVX512 = vectorKernels{
-	add:       addAVX512,
-	sub:       subAVX512,
-	mul:       mulAVX512,
-	div:       divAVX512,
-	max:       maxAVX512,
-	min:       minAVX512,
-	less:      lessAVX512,
-	lessEq:    lessEqAVX512,
-	equal:     equalAVX512,
-	notEqual:  notEqualAVX512,
-	addScalar: addScalarAVX512,
-	mulScalar: mulScalarAVX512,
-	maxScalar: maxScalarAVX512,
-	minScalar: minScalarAVX512,
-	scalarSub: scalarSubAVX512,
-	scalarDiv: scalarDivAVX512,
-	neg:       negAVX512,
-	abs:       absAVX512,
-	sqrt:      sqrtAVX512,
-	rsqrt:     rsqrtAVX512,
-	exp:       expAVX512,
-	log:       logAVX512,
-	tanh:      tanhAVX512,
-	sigmoid:   sigmoidAVX512,
-	erf:       erfAVX512,
-	floor:     floorAVX512,
-	ceil:      ceilAVX512,
-	round:     roundAVX512,
-	mulAdd:    mulAddAVX512,
-	axpy:      axpyAVX512,
-	choose:    chooseAVX512,
-	fill:      fillAVX512,
-	sum:       sumAVX512,
-	maxOf:     maxOfAVX512,
-	minOf:     minOfAVX512,
-	fromUint8: withTail(fromUint8AVX512, goVectors.fromUint8, 16),
-	toUint8:   withTail(toUint8AVX512, goVectors.toUint8, 16),
-	fromBF16:  withTail(fromBF16AVX512, goVectors.fromBF16, 16),
-	toBF16:    withTail(toBF16AVX512, goVectors.toBF16, 16),
-	fromF16:   withTail(fromF16AVX512, goVectors.fromF16, 16),
-	toF16:     withTail(toF16AVX512, goVectors.toF16, 16),
+	add:           addAVX512,
+	sub:           subAVX512,
+	mul:           mulAVX512,
+	div:           divAVX512,
+	max:           maxAVX512,
+	min:           minAVX512,
+	less:          lessAVX512,
+	lessEq:        lessEqAVX512,
+	equal:         equalAVX512,
+	notEqual:      notEqualAVX512,
+	addScalar:     addScalarAVX512,
+	mulScalar:     mulScalarAVX512,
+	maxScalar:     maxScalarAVX512,
+	minScalar:     minScalarAVX512,
+	scalarSub:     scalarSubAVX512,
+	scalarDiv:     scalarDivAVX512,
+	neg:           negAVX512,
+	abs:           absAVX512,
+	sqrt:          sqrtAVX512,
+	rsqrt:         rsqrtAVX512,
+	exp:           expAVX512,
+	log:           logAVX512,
+	tanh:          tanhAVX512,
+	sigmoid:       sigmoidAVX512,
+	erf:           erfAVX512,
+	floor:         floorAVX512,
+	ceil:          ceilAVX512,
+	round:         roundAVX512,
+	mulAdd:        mulAddAVX512,
+	axpy:          axpyAVX512,
+	choose:        chooseAVX512,
+	fill:          fillAVX512,
+	sum:           sumAVX512,
+	maxOf:         maxOfAVX512,
+	minOf:         minOfAVX512,
+	addBias:       addBiasAVX512,
+	peak:          peakAVX512,
+	expSum:        expSumAVX512,
+	fromUint8:     withTail(fromUint8AVX512, goVectors.fromUint8, 16),
+	toUint8:       withTail(toUint8AVX512, goVectors.toUint8, 16),
+	fromBF16:      withTail(fromBF16AVX512, goVectors.fromBF16, 16),
+	toBF16:        withTail(toBF16AVX512, goVectors.toBF16, 16),
+	fromF16:       withTail(fromF16AVX512, goVectors.fromF16, 16),
+	toF16:         withTail(toF16AVX512, goVectors.toF16, 16),
+	widenRowsBF16: withLastColumns(widenRowsBF16AVX512, goVectors.fromBF16, 16),
+	widenRowsF16:  withLastColumns(widenRowsF16AVX512, goVectors.fromF16, 16),
 }
 
 //go:noescape

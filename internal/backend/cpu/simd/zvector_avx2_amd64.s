@@ -3625,6 +3625,344 @@ skip5:
 	VZEROUPPER
 	RET
 
+// Requires: AVX
+TEXT ·addBiasAVX2(SB), NOSPLIT, $0-72
+	MOVQ scores_base+24(FP), AX
+	MOVQ bias_base+48(FP), CX
+	MOVQ dst_base+0(FP), DX
+	MOVQ dst_len+8(FP), BX
+	XORQ SI, SI
+	CMPQ BX, $+16
+	JL   done2
+
+loop1:
+	VMOVUPS      (AX)(SI*1), Y0
+	VMOVUPS      32(AX)(SI*1), Y3
+	VMOVUPS      (CX)(SI*1), Y1
+	VMOVUPS      32(CX)(SI*1), Y4
+	VBROADCASTSS xff800000<>+0(SB), Y2
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VCMPPS       $0x00, Y2, Y1, Y2
+	VCMPPS       $0x00, Y5, Y4, Y5
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y4, Y3, Y3
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VBLENDVPS    Y5, Y4, Y3, Y1
+	VMOVUPS      Y0, (DX)(SI*1)
+	VMOVUPS      Y1, 32(DX)(SI*1)
+	ADDQ         $+64, SI
+	SUBQ         $+16, BX
+	CMPQ         BX, $+16
+	JGE          loop1
+
+done2:
+	CMPQ BX, $+8
+	JL   done4
+
+loop3:
+	VMOVUPS      (AX)(SI*1), Y0
+	VMOVUPS      (CX)(SI*1), Y1
+	VBROADCASTSS xff800000<>+0(SB), Y2
+	VCMPPS       $0x00, Y2, Y1, Y2
+	VADDPS       Y1, Y0, Y0
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VMOVUPS      Y0, (DX)(SI*1)
+	ADDQ         $+32, SI
+	SUBQ         $+8, BX
+	CMPQ         BX, $+8
+	JGE          loop3
+
+done4:
+	CMPQ         BX, $+0
+	JLE          skip5
+	LEAQ         laneMasks<>+32(SB), DI
+	SUBQ         BX, DI
+	SUBQ         BX, DI
+	SUBQ         BX, DI
+	SUBQ         BX, DI
+	VMOVUPS      (DI), Y0
+	VMASKMOVPS   (AX)(SI*1), Y0, Y1
+	VMASKMOVPS   (CX)(SI*1), Y0, Y2
+	VBROADCASTSS xff800000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y2, Y3
+	VADDPS       Y2, Y1, Y1
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (DX)(SI*1)
+	ADDQ         $+32, SI
+
+skip5:
+	VZEROUPPER
+	RET
+
+// Requires: AVX
+TEXT ·peakAVX2(SB), NOSPLIT, $0-28
+	MOVQ         a_base+0(FP), AX
+	VBROADCASTSS xff800000<>+0(SB), Y0
+	VBROADCASTSS xff800000<>+0(SB), Y1
+	VBROADCASTSS xff800000<>+0(SB), Y2
+	VBROADCASTSS xff800000<>+0(SB), Y3
+	MOVQ         a_len+8(FP), CX
+	XORQ         DX, DX
+	CMPQ         CX, $+32
+	JL           done2
+
+loop1:
+	VMOVUPS (AX)(DX*1), Y4
+	VMOVUPS 32(AX)(DX*1), Y5
+	VMOVUPS 64(AX)(DX*1), Y6
+	VMOVUPS 96(AX)(DX*1), Y7
+	VMAXPS  Y0, Y4, Y0
+	VMAXPS  Y1, Y5, Y1
+	VMAXPS  Y2, Y6, Y2
+	VMAXPS  Y3, Y7, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    $+128, DX
+	SUBQ    $+32, CX
+	CMPQ    CX, $+32
+	JGE     loop1
+
+done2:
+	CMPQ CX, $+8
+	JL   done4
+
+loop3:
+	VMOVUPS (AX)(DX*1), Y4
+	VMAXPS  Y0, Y4, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    $+32, DX
+	SUBQ    $+8, CX
+	CMPQ    CX, $+8
+	JGE     loop3
+
+done4:
+	CMPQ         CX, $+0
+	JLE          skip5
+	LEAQ         laneMasks<>+32(SB), BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	VMOVUPS      (BX), Y4
+	VMASKMOVPS   (AX)(DX*1), Y4, Y5
+	VBROADCASTSS xff800000<>+0(SB), Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VMAXPS       Y0, Y4, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         $+32, DX
+
+skip5:
+	VMAXPS     Y0, Y1, Y0
+	VMAXPS     Y2, Y3, Y1
+	VMAXPS     Y0, Y1, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VMAXPS     Y0, Y1, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VMAXPS     Y0, Y1, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VMAXPS     Y0, Y1, Y0
+	VMOVSS     X0, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX2, FMA3
+TEXT ·expSumAVX2(SB), NOSPLIT, $0-36
+	MOVQ         a_base+0(FP), AX
+	VBROADCASTSS s+24(FP), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	MOVQ         a_len+8(FP), CX
+	XORQ         DX, DX
+	CMPQ         CX, $+16
+	JL           done2
+
+loop1:
+	VMOVUPS      (AX)(DX*1), Y2
+	VMOVUPS      32(AX)(DX*1), Y3
+	VSUBPS       Y0, Y2, Y2
+	VSUBPS       Y0, Y3, Y4
+	VBROADCASTSS xc2ae0000<>+0(SB), Y3
+	VBROADCASTSS xc2ae0000<>+0(SB), Y5
+	VMAXPS       Y2, Y3, Y3
+	VMAXPS       Y4, Y5, Y6
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y5
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y7
+	VMULPS       Y5, Y3, Y5
+	VMULPS       Y7, Y6, Y7
+	VROUNDPS     $0x08, Y5, Y5
+	VROUNDPS     $0x08, Y7, Y8
+	VBROADCASTSS xbf318000<>+0(SB), Y7
+	VBROADCASTSS xbf318000<>+0(SB), Y9
+	VMOVAPS      Y3, Y3
+	VMOVAPS      Y6, Y6
+	VFMADD231PS  Y5, Y7, Y3
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS x395e8083<>+0(SB), Y7
+	VBROADCASTSS x395e8083<>+0(SB), Y9
+	VMOVAPS      Y3, Y3
+	VMOVAPS      Y6, Y6
+	VFMADD231PS  Y5, Y7, Y3
+	VFMADD231PS  Y8, Y9, Y6
+	VBROADCASTSS x3ab6a488<>+0(SB), Y7
+	VBROADCASTSS x3ab6a488<>+0(SB), Y10
+	VBROADCASTSS x3c0921be<>+0(SB), Y9
+	VBROADCASTSS x3c0921be<>+0(SB), Y11
+	VFMADD213PS  Y9, Y3, Y7
+	VFMADD213PS  Y11, Y6, Y10
+	VBROADCASTSS x3d2aaa72<>+0(SB), Y9
+	VBROADCASTSS x3d2aaa72<>+0(SB), Y11
+	VFMADD213PS  Y9, Y3, Y7
+	VFMADD213PS  Y11, Y6, Y10
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Y9
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Y11
+	VFMADD213PS  Y9, Y3, Y7
+	VFMADD213PS  Y11, Y6, Y10
+	VBROADCASTSS x3f000000<>+0(SB), Y9
+	VBROADCASTSS x3f000000<>+0(SB), Y11
+	VFMADD213PS  Y9, Y3, Y7
+	VFMADD213PS  Y11, Y6, Y10
+	VBROADCASTSS x3f800000<>+0(SB), Y9
+	VBROADCASTSS x3f800000<>+0(SB), Y11
+	VFMADD213PS  Y9, Y3, Y7
+	VFMADD213PS  Y11, Y6, Y10
+	VBROADCASTSS x3f800000<>+0(SB), Y9
+	VBROADCASTSS x3f800000<>+0(SB), Y11
+	VFMADD213PS  Y9, Y3, Y7
+	VFMADD213PS  Y11, Y6, Y10
+	VCVTPS2DQ    Y5, Y3
+	VCVTPS2DQ    Y8, Y5
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y5, Y6
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y8
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y8, Y6, Y5
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y5, Y10, Y6
+	VBROADCASTSS xc2ae0000<>+0(SB), Y5
+	VBROADCASTSS xc2ae0000<>+0(SB), Y7
+	VCMPPS       $0x15, Y5, Y2, Y2
+	VCMPPS       $0x15, Y7, Y4, Y4
+	VANDPS       Y2, Y3, Y2
+	VANDPS       Y4, Y6, Y3
+	VMOVUPS      Y2, (AX)(DX*1)
+	VMOVUPS      Y3, 32(AX)(DX*1)
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	ADDQ         $+64, DX
+	SUBQ         $+16, CX
+	CMPQ         CX, $+16
+	JGE          loop1
+
+done2:
+	CMPQ CX, $+8
+	JL   done4
+
+loop3:
+	VMOVUPS      (AX)(DX*1), Y2
+	VSUBPS       Y0, Y2, Y2
+	VBROADCASTSS xc2ae0000<>+0(SB), Y3
+	VMAXPS       Y2, Y3, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VROUNDPS     $0x08, Y4, Y4
+	VBROADCASTSS xbf318000<>+0(SB), Y5
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS x395e8083<>+0(SB), Y5
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS x3ab6a488<>+0(SB), Y5
+	VBROADCASTSS x3c0921be<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3d2aaa72<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f000000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VCVTPS2DQ    Y4, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VPADDD       Y4, Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS xc2ae0000<>+0(SB), Y4
+	VCMPPS       $0x15, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VMOVUPS      Y2, (AX)(DX*1)
+	VADDPS       Y2, Y1, Y1
+	ADDQ         $+32, DX
+	SUBQ         $+8, CX
+	CMPQ         CX, $+8
+	JGE          loop3
+
+done4:
+	CMPQ         CX, $+0
+	JLE          skip5
+	LEAQ         laneMasks<>+32(SB), BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	VMOVUPS      (BX), Y2
+	VMASKMOVPS   (AX)(DX*1), Y2, Y3
+	VSUBPS       Y0, Y3, Y0
+	VBROADCASTSS xc2ae0000<>+0(SB), Y3
+	VMAXPS       Y0, Y3, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VROUNDPS     $0x08, Y4, Y4
+	VBROADCASTSS xbf318000<>+0(SB), Y5
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS x395e8083<>+0(SB), Y5
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VBROADCASTSS x3ab6a488<>+0(SB), Y5
+	VBROADCASTSS x3c0921be<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3d2aaa72<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f000000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VCVTPS2DQ    Y4, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VPADDD       Y4, Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS xc2ae0000<>+0(SB), Y4
+	VCMPPS       $0x15, Y4, Y0, Y0
+	VANDPS       Y0, Y3, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(DX*1)
+	VANDPS       Y2, Y0, Y0
+	VADDPS       Y0, Y1, Y1
+	ADDQ         $+32, DX
+
+skip5:
+	VPERM2F128 $0x01, Y1, Y1, Y0
+	VADDPS     Y0, Y1, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+32(FP)
+	VZEROUPPER
+	RET
+
+DATA xc2ae0000<>+0(SB)/4, $0xc2ae0000
+GLOBL xc2ae0000<>(SB), RODATA|NOPTR, $4
+
 // Requires: AVX, AVX2
 TEXT ·fromUint8AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3795,6 +4133,131 @@ loop1:
 	SUBQ         $+8, BX
 	CMPQ         BX, $+8
 	JGE          loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenRowsBF16AVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ ldDst+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ ldSrc+56(FP), BX
+	ADDQ BX, BX
+	MOVQ rows+64(FP), SI
+	CMPQ SI, $+1
+	JL   done2
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ cols+72(FP), R9
+	CMPQ R9, $+32
+	JL   done4
+
+loop3:
+	PREFETCHT0 (R8)(BX*8)
+	VPMOVZXWD  (R8), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (DI)
+	VPMOVZXWD  16(R8), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, 32(DI)
+	VPMOVZXWD  32(R8), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, 64(DI)
+	VPMOVZXWD  48(R8), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, 96(DI)
+	ADDQ       $+64, R8
+	ADDQ       $+128, DI
+	SUBQ       $+32, R9
+	CMPQ       R9, $+32
+	JGE        loop3
+
+done4:
+	CMPQ R9, $+8
+	JL   done6
+
+loop5:
+	PREFETCHT0 (R8)(BX*8)
+	VPMOVZXWD  (R8), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (DI)
+	ADDQ       $+16, R8
+	ADDQ       $+32, DI
+	SUBQ       $+8, R9
+	CMPQ       R9, $+8
+	JGE        loop5
+
+done6:
+	ADDQ BX, DX
+	ADDQ CX, AX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, F16C, MMX+
+TEXT ·widenRowsF16AVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ ldDst+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ ldSrc+56(FP), BX
+	ADDQ BX, BX
+	MOVQ rows+64(FP), SI
+	CMPQ SI, $+1
+	JL   done2
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ cols+72(FP), R9
+	CMPQ R9, $+32
+	JL   done4
+
+loop3:
+	PREFETCHT0 (R8)(BX*8)
+	VCVTPH2PS  (R8), Y0
+	VMOVUPS    Y0, (DI)
+	VCVTPH2PS  16(R8), Y0
+	VMOVUPS    Y0, 32(DI)
+	VCVTPH2PS  32(R8), Y0
+	VMOVUPS    Y0, 64(DI)
+	VCVTPH2PS  48(R8), Y0
+	VMOVUPS    Y0, 96(DI)
+	ADDQ       $+64, R8
+	ADDQ       $+128, DI
+	SUBQ       $+32, R9
+	CMPQ       R9, $+32
+	JGE        loop3
+
+done4:
+	CMPQ R9, $+8
+	JL   done6
+
+loop5:
+	PREFETCHT0 (R8)(BX*8)
+	VCVTPH2PS  (R8), Y0
+	VMOVUPS    Y0, (DI)
+	ADDQ       $+16, R8
+	ADDQ       $+32, DI
+	SUBQ       $+8, R9
+	CMPQ       R9, $+8
+	JGE        loop5
+
+done6:
+	ADDQ BX, DX
+	ADDQ CX, AX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  loop1
 
 done2:
 	VZEROUPPER

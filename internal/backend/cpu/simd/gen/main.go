@@ -5,7 +5,7 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"go/format"
+	gofmt "go/format"
 	"log"
 	"os"
 	"path/filepath"
@@ -83,7 +83,7 @@ func generate() (map[string][]byte, error) {
 			files[name] = text
 		}
 	}
-	text, err := format.Source(decls.Bytes())
+	text, err := gofmt.Source(decls.Bytes())
 	files["zdecl_amd64.go"] = text
 	return files, err
 }

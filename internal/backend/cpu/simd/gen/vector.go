@@ -75,7 +75,11 @@ func (e *emitter) vectorKernels() {
 	e.reduction(list("maxOf"), math.Inf(-1), e.max)
 	e.reduction(list("minOf"), math.Inf(1), e.min)
 
+	e.softmaxKernels(list)
 	e.conversions(&table)
+	for _, f := range halfFormats {
+		e.widenRows(f, &table)
+	}
 	fmt.Fprintf(e.decls, "\nvar vectors%s = vectorKernels{\n%s}\n", e.name, table.String())
 }
 
@@ -134,7 +138,11 @@ func (e *emitter) reduction(name string, identity float64, combine func(a, b vec
 		}
 		e.VMOVAPS(combine(totals[u], x), totals[u])
 	})
-	total := combine(combine(totals[0], totals[1]), combine(totals[2], totals[3]))
+	e.returnCombined(combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])), combine)
+}
+
+// returnCombined ends a function, whose result is the combination of a vector's lanes.
+func (e *emitter) returnCombined(total vec, combine func(a, b vec) vec) {
 	for distance := e.lanes / 2; distance > 0; distance /= 2 {
 		total = combine(total, e.swapLanes(total, distance))
 	}
@@ -183,16 +191,14 @@ func (e *emitter) conversions(table *strings.Builder) {
 		x = e.choose(e.compare(e.constant(0x1p31), lessEq, x), e.constant(255), x)
 		e.storeLowBytes(e.unary(e.VCVTTPS2DQ, x), dst)
 	})
-	convert("fromBF16", "float32", "uint16", func(dst, src mem) {
-		e.store(e.shift(e.VPSLLD, e.unary(e.VPMOVZXWD, src), 16), nil, dst)
-	})
+	convert("fromBF16", "float32", "uint16", func(dst, src mem) { e.store(e.loadAs(bf16, src, e.vec()), nil, dst) })
 	convert("toBF16", "uint16", "float32", func(dst, src mem) {
 		x := e.load(src, nil, e.vec())
 		odd := e.and(e.shift(e.VPSRLD, x, 16), e.bits(1))
 		rounded, quiet := e.addInt(e.addInt(x, e.bits(0x7fff)), odd), e.or(x, e.bits(0x400000))
 		e.storeLowHalves(e.shift(e.VPSRLD, e.choose(e.compare(x, unordered, x), quiet, rounded), 16), dst)
 	})
-	convert("fromF16", "float32", "uint16", func(dst, src mem) { e.store(e.unary(e.VCVTPH2PS, src), nil, dst) })
+	convert("fromF16", "float32", "uint16", func(dst, src mem) { e.store(e.loadAs(f16, src, e.vec()), nil, dst) })
 	convert("toF16", "uint16", "float32", func(dst, src mem) {
 		x := e.load(src, nil, e.vec())
 		plainNaN := e.or(e.sign(x), e.bits(0x7fc00000))
