@@ -84,6 +84,9 @@ func castMatMul(old *ir.Node, in []*ir.Node, t *Target, wide bool) *ir.Node {
 		d = ir.BF16
 	}
 	a, b := t.operand(in[0], d), t.operand(in[1], d)
+	if t.HalfRight {
+		b = unwidened(t.operand(unwidened(in[1]), d))
+	}
 	result := old.Type
 	result.DType = a.DType
 	if old.DType == ir.F32 && wide {

@@ -14,6 +14,8 @@ type Target struct {
 
 	// BF16 and F16 are set if it multiplies such matrices itself. Otherwise it gets float32 ones, rounded.
 	BF16, F16 bool
+	// HalfRight is set if its float32 product takes a right operand in a 16-bit type, and widens that itself.
+	HalfRight bool
 	// Bias is set if its matrix product can add a row to each of its result's.
 	Bias bool
 	// InRegisters is set if what a call passes to its epilogue, or gets from its prologue, needs no memory.

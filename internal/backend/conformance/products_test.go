@@ -141,3 +141,42 @@ func TestProductsOfFewRows(t *testing.T) {
 		}
 	}
 }
+
+// A 16-bit right operand beside a left one of either width, with the gradients of both.
+func TestProductsWithHalfWeights(t *testing.T) {
+	t.Parallel()
+	for _, d := range []kiln.DType{kiln.BFloat16, kiln.Float16} {
+		f := formula(func(in ...tensor) tensors {
+			x, w := in[0], in[1]
+			batched := x.Reshape(2, -1, 32).MatMul(w.Reshape(-1, 2, 32).Permute(1, 2, 0))
+			return tensors{x.MatMul(w.T()), x.MatMul(w.Slice(0, 3, 67)).Tanh(), batched, x.Cast(d).MatMul(w.T())}
+		})
+		for _, rows := range []int{1, 20} {
+			in := arrays{et.Random(1, rows, 64), et.Random(2, 70, 64).Cast(d)}
+			conform(t, fmt.Sprint(d, rows), func(in ...tensor) tensors { return f(in...)[:3] }, et.TolF32, in)
+			conform(t, fmt.Sprint(d, rows, "gradients"), f.withGradients, et.TolBF16, in)
+		}
+	}
+}
+
+func TestHalfWeightsAreNeverWidenedWhole(t *testing.T) {
+	t.Parallel()
+	const side = 1024
+	for _, d := range []kiln.DType{kiln.BFloat16, kiln.Float16} {
+		for _, precision := range []kiln.Precision{kiln.FP32, kiln.BF16} {
+			for _, input := range []kiln.DType{kiln.Float32, d} {
+				eng, w := et.Open(t, "cpu"), kiln.NewParam(d, kiln.Constant(1), side, side)
+				et.Run(t, eng, func(g *kiln.Graph, in ...tensor) tensors {
+					return tensors{in[0].MatMul(g.Read(w).T()).MatMul(w)}
+				}, arrays{et.Random(1, 2, side).Cast(input)}, kiln.WithPrecision(precision))
+				most := int64(2 * side * side * 9 / 8)
+				if d == kiln.Float16 && precision == kiln.BF16 && input == kiln.Float32 {
+					most *= 2 // for the weight rounded to bfloat16
+				}
+				if _, peak := eng.Memory(); peak > most {
+					t.Errorf("%v times %v in %v took %d bytes, want at most %d", input, d, precision, peak, most)
+				}
+			}
+		}
+	}
+}

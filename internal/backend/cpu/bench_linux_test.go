@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/nn"
 	"golang.org/x/sys/unix"
 )
 
@@ -74,5 +75,48 @@ func BenchmarkAttention(b *testing.B) {
 				step(func(in []*ir.Node) *ir.Node { return a.Expand(in)[0] }),
 				et.Random(1, c.batch, c.queries, c.heads, c.width).Cast(c.d), keys(2), keys(3))
 		})
+	}
+}
+
+// layers returns a step that applies each of enough weights to overflow the caches, and sums the results.
+func layers(elements int, layer func() func(x kiln.Tensor) kiln.Tensor) kiln.Step {
+	var all []func(kiln.Tensor) kiln.Tensor
+	for range max(1<<26/elements, 1) {
+		all = append(all, layer())
+	}
+	return func(_ *kiln.Graph, x ...kiln.Tensor) []kiln.Tensor {
+		sum := all[0](x[0])
+		for _, f := range all[1:] {
+			sum = sum.Add(f(x[0]))
+		}
+		return []kiln.Tensor{sum}
+	}
+}
+
+// floatLayers is layers for weights [out, in] or, if not transposed, [in, out].
+func floatLayers(d kiln.DType, in, out int, transposed bool) kiln.Step {
+	values := kiln.Constant(0.01) // variables would share an array
+	return layers(in*out, func() func(kiln.Tensor) kiln.Tensor {
+		if transposed {
+			w := kiln.NewBuffer(d, values, out, in)
+			return func(x kiln.Tensor) kiln.Tensor { return nn.Affine(x, w, nil) }
+		}
+		w := kiln.NewBuffer(d, values, in, out)
+		return func(x kiln.Tensor) kiln.Tensor { return x.MatMul(w) }
+	})
+}
+
+// BenchmarkHalfWeights compares 16-bit weights with float32 ones.
+func BenchmarkHalfWeights(b *testing.B) {
+	const in, out = 896, 4864
+	for _, d := range []kiln.DType{kiln.BFloat16, kiln.Float16} {
+		for _, transposed := range []bool{true, false} {
+			for _, rows := range []int{1, 3, 8, 16, 256} {
+				b.Run(fmt.Sprintf("%v/transposed=%v/rows=%d", d, transposed, rows), func(b *testing.B) {
+					against(b, et.Open(b, "cpu", kiln.Threads(1)), floatLayers(d, in, out, transposed),
+						floatLayers(kiln.Float32, in, out, transposed), et.Random(2, rows, in))
+				})
+			}
+		}
 	}
 }

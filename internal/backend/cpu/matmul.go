@@ -34,7 +34,13 @@ func (d *device) matMul(s *compiler.Step) (action, error) {
 		item := func(i int, g *simd.GEMM) {
 			*g = simd.GEMM{M: c.Rows, N: c.Cols, K: a.Cols, Alpha: alpha, Beta: beta, LDC: c.Cols}
 			g.C = m.floats(s.Out[0])[i*c.Stride:]
-			g.A.Data, g.B.Data = m.floats(p.A)[i*a.Stride:], m.floats(p.B)[i*b.Stride:]
+			g.A.Data = m.floats(p.A)[i*a.Stride:]
+			if p.B.Buffer.DType.IsHalf() {
+				g.HalfB = m.stored(p.B)
+				g.HalfB.Data = g.HalfB.Data[2*i*b.Stride:]
+			} else {
+				g.B.Data = m.floats(p.B)[i*b.Stride:]
+			}
 			g.A.RowStride, g.A.ColStride = strides(a)
 			g.B.RowStride, g.B.ColStride = strides(b)
 		}

@@ -65,7 +65,7 @@ func (g *Graph) verifyNode(n *Node) error {
 		ok = n.Same(in[0].Type) && in[1].Shape.Equal(in[2].Shape) && in[2].DType == n.DType
 	case OpMatMul:
 		p := ProductOf(n.Attr.(MatMul), in)
-		ok = p.A.DType == p.B.DType && p.A.Dim(-1) == p.B.Dim(-2) &&
+		ok = (p.A.DType == p.B.DType || p.A.DType == F32 && p.B.DType.IsHalf()) && p.A.Dim(-1) == p.B.Dim(-2) &&
 			n.Shape.Equal(p.A.Shape.With(n.Rank()-1, p.B.Dim(-1))) && (p.C == nil || n.Same(p.C.Type))
 	case OpResult:
 		ok = in[0].Op == OpComposite && n.Same(in[0].Results[n.Attr.(int)])

@@ -10,6 +10,7 @@ const (
 	F32 Format = iota
 	BF16
 	F16
+	numFormats
 )
 
 // Floats is an array in any of the formats.

@@ -15,13 +15,15 @@ func (m *Matrix) from(i, j int) []float32 { return m.Data[i*m.RowStride+j*m.ColS
 func (m *Matrix) transposed() Matrix { return Matrix{m.Data, m.ColStride, m.RowStride} }
 
 // check panics unless m holds rows by cols elements.
-func (m *Matrix) check(name string, rows, cols int) {
+func (m *Matrix) check(name string, rows, cols int) { m.checkLength(name, rows, cols, len(m.Data)) }
+
+func (m *Matrix) checkLength(name string, rows, cols, length int) {
 	if rows == 0 || cols == 0 {
 		return
 	}
-	if min(rows, cols, m.RowStride, m.ColStride) < 0 || (rows-1)*m.RowStride+(cols-1)*m.ColStride >= len(m.Data) {
+	if min(rows, cols, m.RowStride, m.ColStride) < 0 || (rows-1)*m.RowStride+(cols-1)*m.ColStride >= length {
 		panic(fmt.Sprintf("simd: %s is %d by %d with strides %d and %d, but has %d elements",
-			name, rows, cols, m.RowStride, m.ColStride, len(m.Data)))
+			name, rows, cols, m.RowStride, m.ColStride, length))
 	}
 }
 
@@ -33,6 +35,9 @@ type GEMM struct {
 	A, B        Matrix
 	C           []float32
 	LDC         int
+
+	// HalfB, if it is in a 16-bit format, stands for B.Data. One of B's strides must then be 1.
+	HalfB Floats
 
 	// Finish, if set, is called exactly once for each finished block of C, by the worker that made it, while the block
 	// is still in cache. How C is cut into blocks depends on the number of threads.
@@ -48,7 +53,14 @@ type GEMM struct {
 
 func (g *GEMM) check() {
 	g.A.check("A", g.M, g.K)
-	g.B.check("B", g.K, g.N)
+	if g.hasHalfB() {
+		g.B.checkLength("B", g.K, g.N, len(g.HalfB.Data)/2)
+		if g.B.RowStride != 1 && g.B.ColStride != 1 {
+			panic(fmt.Sprintf("simd: a 16-bit B has strides %d and %d", g.B.RowStride, g.B.ColStride))
+		}
+	} else {
+		g.B.check("B", g.K, g.N)
+	}
 	(&Matrix{g.C, g.LDC, 1}).check("C", g.M, g.N)
 	if g.M > 1 && g.LDC < g.N {
 		panic(fmt.Sprintf("simd: the rows of C have %d elements but are %d apart", g.N, g.LDC))

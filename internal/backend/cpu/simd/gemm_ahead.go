@@ -9,6 +9,10 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 	if p.B.ColStride != 1 {
 		bRuns, bStride, bLength = b.cols, p.B.ColStride, nextDepth
 	}
+	bData, bSize := address(p.B.Data), 4
+	if p.hasHalfB() {
+		bData, bSize = address(p.HalfB.Data), 2
+	}
 	bShare := ceilDiv(bRuns, ceilDiv(b.rows, stripRows))
 	for end := i + t.rows; ; {
 		t.rows, t.aheads = min(stripRows, end-i), 0
@@ -22,7 +26,8 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 		}
 		if nextDepth > 0 && p.bPatches == nil {
 			run := i / stripRows * bShare
-			t.fetch(p.B.from(k+t.depth, b.col), run*bStride, bStride, min(bShare, bRuns-run), bLength)
+			t.fetchRuns(bData+uintptr(bSize*(p.bOffset(k+t.depth, b.col)+run*bStride)), bSize*bStride,
+				min(bShare, bRuns-run), bLength, bSize)
 		} else if nextDepth == 0 && b.final && p.Prefetch != nil {
 			t.fetch(p.Prefetch, (b.row+i)*p.LDC+b.col, p.LDC, t.rows, b.cols)
 		}
@@ -38,9 +43,14 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 // fetch adds count runs of data, stride apart, to those that the tile prefetches, as far as its depth allows. Of a
 // run that is longer than the tile is wide, only the start is fetched.
 func (t *tile) fetch(data []float32, offset, stride, count, length int) {
-	step := uintptr(4 * active.panelCols * min(length, t.cols) / t.cols)
+	t.fetchRuns(address(data)+uintptr(4*offset), 4*stride, count, length, 4)
+}
+
+// fetchRuns is fetch for elements of any size, with a stride in bytes.
+func (t *tile) fetchRuns(start uintptr, stride, count, length, size int) {
+	step := uintptr(size * active.panelCols * min(length, t.cols) / t.cols)
 	for r := range min(count, t.depth/stepsPerAhead-t.aheads) {
-		t.ahead[t.aheads] = cursor{address(data) + uintptr(4*(offset+r*stride)), step}
+		t.ahead[t.aheads] = cursor{start + uintptr(r*stride), step}
 		t.aheads++
 	}
 }

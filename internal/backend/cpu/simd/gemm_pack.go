@@ -63,6 +63,12 @@ func (p *product) loadA(w *workspace, row, rows, k int) {
 
 // loadB points the tile at the block's columns of B, packing them if that pays.
 func (p *product) loadB(w *workspace, b *block, k int) {
+	if p.hasHalfB() {
+		if p.method == blocked {
+			p.packHalfB(w, b, k)
+		}
+		return
+	}
 	t, src, width := &w.tile, p.B.from(k, b.col), active.panelCols
 	down, across := p.B.RowStride, p.B.ColStride
 	if p.bPatches != nil {

@@ -78,7 +78,7 @@ func (p *product) plan(g *GEMM, threads int) {
 		return
 	}
 	// A column-major matrix times a vector is best read as a row times a row-major matrix.
-	p.flipped = p.N == 1 && p.LDC == 1 && p.A.RowStride == 1 && p.A.ColStride > 1 && p.bPatches == nil
+	p.flipped = p.N == 1 && p.LDC == 1 && p.A.RowStride == 1 && p.A.ColStride > 1 && p.bPatches == nil && !p.hasHalfB()
 	if p.flipped {
 		p.M, p.N, p.LDC, p.A, p.B = 1, g.M, g.M, g.B.transposed(), g.A.transposed()
 	}

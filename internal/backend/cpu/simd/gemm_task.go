@@ -86,6 +86,8 @@ func (p *product) pass(w *workspace, b *block, k int) {
 		p.loadA(w, b.row+i, rows, k)
 		t.c, t.rows, t.aheads = b.c[i*b.ldc:], rows, 0
 		switch {
+		case p.method != blocked && p.hasHalfB():
+			p.multiplyHalfB(w, b, k)
 		case p.method == dotted:
 			active.dots(t)
 		case p.lookAhead:

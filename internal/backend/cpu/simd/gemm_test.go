@@ -120,6 +120,34 @@ func TestGEMMProperties(t *testing.T) {
 	})
 }
 
+// withHalfB stores B in a 16-bit format too, and rounds its float32 values to match.
+func withHalfB(g GEMM, format Format) GEMM {
+	g.HalfB = inFormat(format, g.B.Data)
+	return g
+}
+
+func TestGEMMWithHalfB(t *testing.T) {
+	pools := testPools(t)
+	layouts := rapid.SampledFrom([]layout{rowMajor, colMajor})
+	eachLevel(t, func(t *testing.T) {
+		rapid.Check(t, func(t *rapid.T) {
+			m := rapid.SampledFrom([]int{1, 2, 3, 4, 12, 13, 50}).Draw(t, "m")
+			n := rapid.SampledFrom([]int{0, 1, 7, 64, 150, 288, 601}).Draw(t, "n")
+			k := rapid.SampledFrom([]int{0, 1, 9, 64, 72, 131, 400}).Draw(t, "k")
+			g := randomGEMM(newRand(rapid.Uint64().Draw(t, "seed")), m, n, k,
+				layouts.Draw(t, "a"), layouts.Draw(t, "b"), -0.5, float32(rapid.IntRange(0, 1).Draw(t, "beta")))
+			checkGEMM(t, pools, withHalfB(g, rapid.SampledFrom(formats[1:]).Draw(t, "format")))
+		})
+		// Several passes and slices, and prefetching.
+		for i, s := range [][3]int{{2, 9, 9008}, {1, 300, 1100}, {30, 530, 700}, {500, 3, 256}} {
+			for _, b := range []layout{rowMajor, colMajor} {
+				g := randomGEMM(newRand(1), s[0], s[1], s[2], rowMajor, b, 1, 0)
+				checkGEMM(t, pools, withHalfB(g, formats[1+i%2]))
+			}
+		}
+	})
+}
+
 func TestGEMMEveryEdgeTile(t *testing.T) {
 	pools := []*Pool{newTestPool(t, 1)}
 	eachLevel(t, func(t *testing.T) {

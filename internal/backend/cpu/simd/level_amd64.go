@@ -12,10 +12,12 @@ func machineLevels() []*level {
 	}
 	levels = append(levels, x86Level("avx2", vectorsAVX2, transformsAVX2, productKernels{
 		lanes: 8, panelCols: 16, multiply: multiplyAVX2, dots: dotsAVX2, packPanels: packPanelsAVX2,
+		half: halvesAVX2,
 	}))
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL {
 		levels = append(levels, x86Level("avx512", vectorsAVX512, transformsAVX512, productKernels{
 			lanes: 16, panelCols: 64, multiply: multiplyAVX512, dots: dotsAVX512, packPanels: packPanelsAVX512,
+			half: halvesAVX512,
 		}))
 	}
 	return levels

@@ -1,10 +1,12 @@
 package simd
 
-// Every arm64 processor has NEON. Only the arithmetic of products uses it.
+// Every arm64 processor has NEON. Only products use it: their arithmetic, and the widening of their operands.
 func machineLevels() []*level {
 	neon := goLevel
 	neon.name, neon.lanes, neon.multiply, neon.dots = "neon", 4, multiplyNEON, dotsNEON
 	neon.transformKernels = transformKernels{}
+	neon.widenRowsBF16 = widenRowsGo(widenNEON(widenBF16NEON, fromBF16Go))
+	neon.widenRowsF16 = widenRowsGo(widenNEON(widenF16NEON, fromF16Go))
 	return []*level{&goLevel, &neon}
 }
 
@@ -22,6 +24,24 @@ func rowNEON(t *tile, a, b, c *float32)
 //
 //go:noescape
 func partialDotsNEON(sums *[4]float32, a, b *float32, n int)
+
+// widenBF16NEON and widenF16NEON convert n values, a positive multiple of 8.
+//
+//go:noescape
+func widenBF16NEON(dst *float32, a *uint16, n int)
+
+//go:noescape
+func widenF16NEON(dst *float32, a *uint16, n int)
+
+func widenNEON(vectors func(*float32, *uint16, int), tail func([]float32, []uint16)) func([]float32, []uint16) {
+	return func(dst []float32, a []uint16) {
+		done := len(dst) &^ 7
+		if done > 0 {
+			vectors(&dst[0], &a[0], done)
+		}
+		tail(dst[done:], a[done:])
+	}
+}
 
 func multiplyNEON(t *tile) {
 	whole := t.cols / goPanelCols

@@ -132,3 +132,35 @@ loop:
 	VFMLA V10.S4, V0.S4, V8.S4
 	VST1  [V8.S4], (R0)
 	RET
+
+// The assembler lacks the instructions that are given as words.
+#define WIDEN_ARGUMENTS \
+	MOVD dst+0(FP), R0; \
+	MOVD a+8(FP), R1;   \
+	MOVD n+16(FP), R2
+
+// func widenBF16NEON(dst *float32, a *uint16, n int)
+TEXT ·widenBF16NEON(SB), NOSPLIT, $0-24
+	WIDEN_ARGUMENTS
+
+loop:
+	VLD1.P 16(R1), [V0.H8]
+	WORD   $0x2e613801                // SHLL V1.4S, V0.4H, #16
+	WORD   $0x6e613802                // SHLL2 V2.4S, V0.8H, #16
+	VST1.P [V1.S4, V2.S4], 32(R0)
+	SUBS   $8, R2
+	BNE    loop
+	RET
+
+// func widenF16NEON(dst *float32, a *uint16, n int)
+TEXT ·widenF16NEON(SB), NOSPLIT, $0-24
+	WIDEN_ARGUMENTS
+
+loop:
+	VLD1.P 16(R1), [V0.H8]
+	WORD   $0x0e217801                // FCVTL V1.4S, V0.4H
+	WORD   $0x4e217802                // FCVTL2 V2.4S, V0.8H
+	VST1.P [V1.S4, V2.S4], 32(R0)
+	SUBS   $8, R2
+	BNE    loop
+	RET

@@ -2,9 +2,11 @@ package simd
 
 import (
 	"os"
+	"slices"
 	"testing"
 	"unsafe"
 
+	"github.com/kiln/kiln/internal/raw"
 	"golang.org/x/sys/unix"
 )
 
@@ -34,6 +36,8 @@ func TestKernelsReadNothingPastTheEnd(t *testing.T) {
 	p, ones, out := newTestPool(t, 1), fenced(t), fenced(t)
 	Fill(ones, 1)
 	last := func(data []float32, n int) []float32 { return data[len(data)-n:] }
+	halfOnes := Floats{BF16, raw.Bytes(fenced(t))}
+	halfOnes.write(0, slices.Concat(ones, ones))
 	eachLevel(t, func(t *testing.T) {
 		for _, n := range lengths() {
 			x, dst := last(ones, n), last(out, n)
@@ -42,15 +46,19 @@ func TestKernelsReadNothingPastTheEnd(t *testing.T) {
 				t.Fatalf("wrong sums at length %d", n)
 			}
 		}
-		for _, s := range [][3]int{{1, 301, 9}, {5, 3, 203}, {13, 9, 70}, {71, 141, 69}} {
+		for _, s := range [][3]int{{1, 301, 9}, {5, 3, 203}, {1, 320, 64}, {13, 9, 70}, {71, 141, 69}} {
 			m, n, k := s[0], s[1], s[2]
-			for _, orders := range []string{"NN", "NT", "TN", "TT"} {
+			for i, orders := range []string{"NN", "NT", "TN", "TT", "NN", "NT"} {
 				c := last(out, m*n)
 				Fill(c, 1)
-				p.GEMM(&GEMM{
+				g := GEMM{
 					M: m, N: n, K: k, Alpha: 1, Beta: 1, C: c, LDC: n,
 					A: dense(orders[0], last(ones, m*k), m, k), B: dense(orders[1], last(ones, k*n), k, n),
-				})
+				}
+				if i >= 4 {
+					g.HalfB = Floats{BF16, halfOnes.Data[len(halfOnes.Data)-2*k*n:]}
+				}
+				p.GEMM(&g)
 				if MinOf(c) != float32(k+1) || MaxOf(c) != float32(k+1) {
 					t.Fatalf("%s %v: results from %v to %v, want %d", orders, s, MinOf(c), MaxOf(c), k+1)
 				}

@@ -11,6 +11,7 @@ const (
 // by name and checks nothing.
 type tile struct {
 	a, b, c           []float32
+	halfB             []uint16
 	rows, cols, depth int
 	alpha, beta       float32
 
@@ -32,6 +33,7 @@ type cursor struct{ address, step uintptr }
 type productKernels struct {
 	lanes, panelCols int
 	multiply, dots   func(*tile)
+	half             [numFormats]halfKernels
 
 	// packPanels is packPanelsGo for a width of panelCols, and packStrips for stripRows.
 	packPanels, packStrips func(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)

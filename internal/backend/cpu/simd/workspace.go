@@ -10,6 +10,7 @@ type workspace struct {
 	worker           int
 	tile             tile
 	packedA, packedB []float32
+	widened          []float32 // a piece of a 16-bit B
 	spreads          [2]spread
 	edge             []float32 // squares that reach outside their image
 	segments         []segment
@@ -28,7 +29,7 @@ func grow(buf []float32, n int) []float32 {
 	return Alloc(n)
 }
 
-func address(data []float32) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
+func address[T any](data []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
 
 // Alloc returns n zeros that start on a cache line. On Linux it asks for huge pages for a large array, which makes
 // strided access to it faster. The garbage collector owns the memory.

@@ -395,6 +395,40 @@ func dotsAVX512(t *tile)
 func packPanelsAVX512(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)
 
 //go:noescape
+func dotsBF16AVX2(t *tile)
+
+//go:noescape
+func streamBF16AVX2(t *tile)
+
+//go:noescape
+func dotsF16AVX2(t *tile)
+
+//go:noescape
+func streamF16AVX2(t *tile)
+
+var halvesAVX2 = [numFormats]halfKernels{
+	BF16: {dots: dotsBF16AVX2, stream: streamBF16AVX2},
+	F16:  {dots: dotsF16AVX2, stream: streamF16AVX2},
+}
+
+//go:noescape
+func dotsBF16AVX512(t *tile)
+
+//go:noescape
+func streamBF16AVX512(t *tile)
+
+//go:noescape
+func dotsF16AVX512(t *tile)
+
+//go:noescape
+func streamF16AVX512(t *tile)
+
+var halvesAVX512 = [numFormats]halfKernels{
+	BF16: {dots: dotsBF16AVX512, stream: streamBF16AVX512},
+	F16:  {dots: dotsF16AVX512, stream: streamF16AVX512},
+}
+
+//go:noescape
 func spreadInputAVX2(dst []float32, dstRow, dstCol, dstNext int,
 	src []float32, srcRow, srcCol, srcNext, count, channels int)
 

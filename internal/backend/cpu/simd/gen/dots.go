@@ -11,6 +11,7 @@ const dotRows, dotCols = 3, 4
 // A dotEmitter emits the kernel that dotsGo defines.
 type dotEmitter struct {
 	*emitter
+	format               format // of B
 	t, aRow, bCol, bCol3 gpr
 	maskSlot             mem // AVX2 has no register to spare for the mask of the last vector.
 	mask                 op
@@ -18,9 +19,9 @@ type dotEmitter struct {
 	rowsLeft, colsLeft, aGroup, bGroup, cCols, cGroup mem
 }
 
-func (e *emitter) dots() {
-	e.function("dots", "(t *tile)")
-	d := dotEmitter{emitter: e, t: e.integer("t"), bCol3: e.GP64(), maskSlot: e.AllocLocal(e.width())}
+func (e *emitter) dots(f format) {
+	e.function("dots"+f.name, "(t *tile)")
+	d := dotEmitter{emitter: e, format: f, t: e.integer("t"), bCol3: e.GP64(), maskSlot: e.AllocLocal(e.width())}
 	for _, local := range []*mem{&d.rowsLeft, &d.colsLeft, &d.aGroup, &d.bGroup, &d.cCols, &d.cGroup} {
 		*local = e.AllocLocal(8)
 	}
@@ -29,16 +30,20 @@ func (e *emitter) dots() {
 	e.ANDQ(imm(e.lanes-1), rest)
 	d.mask = e.laneMask(rest, e.GP64(), d.bVector())
 	e.VMOVUPS(d.bVector(), d.maskSlot)
-	d.aRow, d.bCol = d.bytes("aRow", 1), d.bytes("bPanel", 1)
+	d.aRow, d.bCol = d.bytes("aRow", 1), d.bBytes(1)
 	e.LEAQ(indexed(d.bCol, d.bCol, 2), d.bCol3)
 
 	d.move(d.field("cols"), d.colsLeft)
-	d.move(d.field("b"), d.bGroup)
+	if f == f32 {
+		d.move(d.field("b"), d.bGroup)
+	} else {
+		d.move(d.field("halfB"), d.bGroup)
+	}
 	d.move(d.field("c"), d.cCols)
 	for _, cols := range []int{dotCols, 1} {
 		e.countDown(d.colsLeft, cols, func() {
 			d.columns(cols)
-			e.ADDQ(d.bytes("bPanel", cols), d.bGroup)
+			e.ADDQ(d.bBytes(cols), d.bGroup)
 			e.ADDQ(imm(4*cols), d.cCols)
 		})
 	}
@@ -53,6 +58,13 @@ func (d *dotEmitter) move(from, to mem)     { d.MOVQ(d.clone(from), to) }
 func (d *dotEmitter) bytes(stride string, count int) gpr {
 	r := d.GP64()
 	d.IMUL3Q(imm(4*count), d.field(stride), r)
+	return r
+}
+
+// bBytes returns the distance across count columns of B.
+func (d *dotEmitter) bBytes(count int) gpr {
+	r := d.GP64()
+	d.IMUL3Q(imm(d.format.size*count), d.field("bPanel"), r)
 	return r
 }
 
@@ -86,24 +98,35 @@ func (d *dotEmitter) accumulate(rows, cols int) {
 	a, b, n := d.clone(d.aGroup), d.clone(d.bGroup), d.clone(d.field("depth"))
 	aRows := []mem{at(a, 0), indexed(a, d.aRow, 1), indexed(a, d.aRow, 2)}
 	bCols := []mem{at(b, 0), indexed(b, d.bCol, 1), indexed(b, d.bCol, 2), indexed(b, d.bCol3, 1)}
-	step := func(load func(from mem, to vec)) {
+	step := func(load func(f format, from mem, to vec)) {
 		for i := range rows {
-			load(aRows[i], d.aVector(i))
+			load(f32, aRows[i], d.aVector(i))
 		}
 		for j := range cols {
-			load(bCols[j], d.bVector())
+			load(d.format, bCols[j], d.bVector())
 			for i := range rows {
 				d.VFMADD231PS(d.bVector(), d.aVector(i), d.sum(i, j))
 			}
 		}
 	}
 	d.countDown(n, d.lanes, func() {
-		step(func(from mem, to vec) { d.load(from, nil, to) })
+		if d.format != f32 && cols == dotCols { // Rows are short, so the next ones are asked for early.
+			next := d.GP64()
+			d.LEAQ(indexed(b, d.bCol, dotCols), next)
+			for _, col := range bCols {
+				col.Base = next
+				d.PREFETCHT0(col)
+			}
+		}
+		step(func(f format, from mem, to vec) { d.loadAs(f, from, to) })
 		d.ADDQ(imm(d.width()), a)
-		d.ADDQ(imm(d.width()), b)
+		d.ADDQ(imm(d.format.size*d.lanes), b)
 	})
+	if d.format != f32 {
+		return
+	}
 	d.ifAbove(n, 0, func() {
-		step(func(from mem, to vec) {
+		step(func(_ format, from mem, to vec) {
 			mask := d.mask
 			if d.isa == avx2 {
 				mask = d.load(d.maskSlot, nil, to)

@@ -59,3 +59,72 @@ func (e *emitter) widenRows(f format, table *strings.Builder) {
 	})
 	e.ret()
 }
+
+// halfKernels emits the products that read a 16-bit B, and the table that lists them.
+func (e *emitter) halfKernels() {
+	var table strings.Builder
+	for _, f := range halfFormats {
+		e.dots(f)
+		e.stream(f)
+		fmt.Fprintf(&table, "%s: {dots: dots%[1]s%s, stream: stream%[1]s%[2]s},\n", f.name, e.name)
+	}
+	fmt.Fprintf(e.decls, "\nvar halves%s = [numFormats]halfKernels{\n%s}\n", e.name, table.String())
+}
+
+// stream emits the kernel that halfKernels.stream describes. It makes one row of C at a time.
+func (e *emitter) stream(f format) {
+	const depth = 8
+	e.function("stream"+f.name, "(t *tile)")
+	t := e.integer("t")
+	tileField := func(name string) mem { return field(t, "tile_"+name) }
+	bytes := func(name string, size int) gpr {
+		r := e.GP64()
+		e.IMUL3Q(imm(size), tileField(name), r)
+		return r
+	}
+	restore := e.flushDenormals(e.GP64())
+	alpha, beta := e.broadcast(tileField("alpha")), e.broadcast(tileField("beta"))
+	aRow, cRow, down, down3 := e.clone(tileField("a")), e.clone(tileField("c")), bytes("bDepth", 2), bytes("bDepth", 6)
+	e.countDown(e.clone(tileField("rows")), 1, func() {
+		a, along := e.clone(aRow), bytes("aDepth", 4)
+		var factors [depth]vec
+		for k := range factors {
+			factors[k] = e.broadcast(at(a, 0))
+			e.ADDQ(along, a)
+		}
+		sweep := func(readC bool) {
+			c, top, bottom, next := e.clone(cRow), e.clone(tileField("halfB")), e.GP64(), e.GP64()
+			e.LEAQ(indexed(top, down, 4), bottom)
+			four := func(base gpr) []mem {
+				return []mem{at(base, 0), indexed(base, down, 1), indexed(base, down, 2), indexed(base, down3, 1)}
+			}
+			e.countDown(e.clone(tileField("cols")), lineBytes/f.size, func() {
+				for _, rows := range []gpr{top, bottom} { // The next pass's.
+					e.LEAQ(indexed(rows, down, depth), next)
+					for _, row := range four(next) {
+						e.PREFETCHT1(row)
+					}
+				}
+				for i := 0; i < lineBytes/f.size; i += e.lanes {
+					sum := e.constant(0)
+					for k, row := range append(four(top), four(bottom)...) {
+						e.VFMADD231PS(e.loadAs(f, row.Offset(f.size*i), e.vec()), factors[k], sum)
+					}
+					e.VMULPS(alpha, sum, sum)
+					if readC {
+						e.VFMADD231PS(at(c, 4*i), beta, sum)
+					}
+					e.store(sum, nil, at(c, 4*i))
+				}
+				e.ADDQ(imm(lineBytes), top)
+				e.ADDQ(imm(lineBytes), bottom)
+				e.ADDQ(imm(4*lineBytes/f.size), c)
+			})
+		}
+		e.ifNonzero(tileField("beta"), e.GP64(), func() { sweep(true) }, func() { sweep(false) })
+		e.ADDQ(bytes("aRow", 4), aRow)
+		e.ADDQ(bytes("ldc", 4), cRow)
+	})
+	restore()
+	e.ret()
+}

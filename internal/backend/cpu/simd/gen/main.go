@@ -45,6 +45,7 @@ type unit struct {
 var units = []unit{
 	{"vector", []isa{avx2, avx512}, (*emitter).vectorKernels},
 	{"product", []isa{avx2, avx512}, (*emitter).productKernels},
+	{"half", []isa{avx2, avx512}, (*emitter).halfKernels},
 	{"transform", []isa{avx2, avx512}, (*emitter).transformKernels},
 	{"move", []isa{avx2}, (*emitter).moveKernels},
 	{"cpu", []isa{{}}, (*emitter).cpuKernels},

@@ -14,7 +14,7 @@ const (
 
 func (e *emitter) productKernels() {
 	e.multiply()
-	e.dots()
+	e.dots(f32)
 	e.packPanels("packPanels", e.vectors*e.lanes)
 }
 
