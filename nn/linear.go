@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Linear maps the last axis of its input by a matrix, and adds a bias.
@@ -38,14 +39,22 @@ func (l *Linear) Forward(x kiln.Tensor) kiln.Tensor {
 }
 
 // Affine is the function of [Linear]: x times the transpose of a weight [out, in], plus a bias, which may be nil.
+// The weight may be a *[QuantizedWeight], for which the CPU rounds x to 8 bits, in groups of 32.
 func Affine(x kiln.Tensor, weight, bias kiln.Operand) kiln.Tensor {
-	w := required(x, weight)
-	if w.Rank() != 2 || x.Rank() == 0 || x.Dim(-1) != w.Dim(1) {
-		x.Graph().Fail("the input is %v and the weight %v: their last axes must agree", node(x).Type, w.Type)
-	}
-	y := node(x).MatMul(w.T())
+	y := timesTransposed(x, weight)
 	if b := optional(x, bias); b != nil {
 		y = y.Add(b)
 	}
 	return tensor(y)
+}
+
+func timesTransposed(x kiln.Tensor, weight kiln.Operand) *ir.Node {
+	if quantized, ok := weight.(*QuantizedWeight); ok {
+		return quantized.times(x)
+	}
+	w := required(x, weight)
+	if w.Rank() != 2 || x.Rank() == 0 || x.Dim(-1) != w.Dim(1) {
+		x.Graph().Fail("the input is %v and the weight %v: their last axes must agree", node(x).Type, w.Type)
+	}
+	return node(x).MatMul(w.T())
 }

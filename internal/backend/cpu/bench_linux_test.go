@@ -106,6 +106,29 @@ func floatLayers(d kiln.DType, in, out int, transposed bool) kiln.Step {
 	})
 }
 
+// BenchmarkQuantizedWeights compares 8-bit and 4-bit weights with float32 ones.
+func BenchmarkQuantizedWeights(b *testing.B) {
+	for _, size := range [][2]int{{896, 4864}, {4864, 896}} {
+		in, out := size[0], size[1]
+		for _, bits := range []int{8, 4} {
+			for _, rows := range []int{1, 8, 256} {
+				b.Run(fmt.Sprintf("in=%d/int%d/rows=%d", in, bits, rows), func(b *testing.B) {
+					eng, values := et.Open(b, "cpu", kiln.Threads(1)), et.Random(1, out, in)
+					quantized := layers(in*out, func() func(kiln.Tensor) kiln.Tensor {
+						w := nn.NewQuantizedWeight(out, in, bits)
+						err := w.Set(eng, values)
+						if err != nil {
+							b.Fatal(err)
+						}
+						return func(x kiln.Tensor) kiln.Tensor { return nn.Affine(x, w, nil) }
+					})
+					against(b, eng, quantized, floatLayers(kiln.Float32, in, out, true), et.Random(2, rows, in))
+				})
+			}
+		}
+	}
+}
+
 // BenchmarkHalfWeights compares 16-bit weights with float32 ones.
 func BenchmarkHalfWeights(b *testing.B) {
 	const in, out = 896, 4864

@@ -25,6 +25,9 @@ func implementations() []implementation {
 		{claim: claimConv, prepare: builder.conv, fuses: func(s *compiler.Step) bool {
 			return s.Call.Attr.(ir.Conv).Result == ir.ConvOutput && finishesBlocks(s)
 		}},
+		{claim: claimQuantized, prepare: builder.quantizedMatMul, fuses: func(s *compiler.Step) bool {
+			return !s.Call.Attr.(ir.QuantizedMatMul).Backward && finishesBlocks(s)
+		}},
 		{claim: claimAttention, prepare: builder.attention},
 		{claim: claimAny[*ir.Scan], prepare: builder.scan},
 		{claim: claimAny[ir.ArgSort], prepare: builder.argSort},

@@ -13,12 +13,16 @@ type level struct {
 	vectorKernels
 	productKernels
 	transformKernels
+	quantizedKernels
 }
 
 // levelNames lists the values of KILN_SIMD, narrowest vectors first.
 var levelNames = []string{"go", "neon", "avx2", "avx512"}
 
-var goLevel = level{name: "go", vectorKernels: goVectors, productKernels: goProducts, transformKernels: goTransforms}
+var goLevel = level{
+	name: "go", vectorKernels: goVectors, productKernels: goProducts, transformKernels: goTransforms,
+	quantizedKernels: goQuantized,
+}
 
 var active, errLevel = chooseLevel(machineLevels(), os.Getenv("KILN_SIMD"))
 

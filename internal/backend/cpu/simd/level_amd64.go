@@ -19,15 +19,21 @@ func machineLevels() []*level {
 			lanes: 16, panelCols: 64, multiply: multiplyAVX512, dots: dotsAVX512, packPanels: packPanelsAVX512,
 			half: halvesAVX512,
 		}))
+		levels[len(levels)-1].roundGroup = roundGroupAVX512
+		if cpu.X86.HasAVX512VNNI {
+			levels[len(levels)-1].multiply8, levels[len(levels)-1].multiply4 = multiplyInt8AVX512, multiplyInt4AVX512
+		}
 	}
 	return levels
 }
 
-// x86Level completes a level with the kernels that loads and stores limit, for which AVX2 is wide enough.
+// x86Level completes a level with the kernels that loads and stores limit, for which AVX2 is wide enough, and
+// with the integer kernels that need no VNNI.
 func x86Level(name string, v vectorKernels, t transformKernels, p productKernels) *level {
 	v.transpose, v.gatherLines = transposeAVX2, gatherLinesAVX2
 	p.packStrips, p.copyRows, p.mulAddRows = packStripsAVX2, copyRowsAVX2, mulAddRowsAVX2
-	return &level{name: name, vectorKernels: v, productKernels: p, transformKernels: t}
+	q := quantizedKernels{multiplyInt8AVX2, multiplyInt4AVX2, quantizeActivationsAVX2, roundGroupAVX2}
+	return &level{name: name, vectorKernels: v, productKernels: p, transformKernels: t, quantizedKernels: q}
 }
 
 // withTail completes a conversion that handles only whole vectors.

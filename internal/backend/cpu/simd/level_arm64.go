@@ -1,5 +1,7 @@
 package simd
 
+import "golang.org/x/sys/cpu"
+
 // Every arm64 processor has NEON. Only products use it: their arithmetic, and the widening of their operands.
 func machineLevels() []*level {
 	neon := goLevel
@@ -7,6 +9,9 @@ func machineLevels() []*level {
 	neon.transformKernels = transformKernels{}
 	neon.widenRowsBF16 = widenRowsGo(widenNEON(widenBF16NEON, fromBF16Go))
 	neon.widenRowsF16 = widenRowsGo(widenNEON(widenF16NEON, fromF16Go))
+	if cpu.ARM64.HasASIMDDP {
+		neon.multiply8, neon.multiply4 = multiplyInt8NEON, multiplyInt4NEON
+	}
 	return []*level{&goLevel, &neon}
 }
 
@@ -24,6 +29,12 @@ func rowNEON(t *tile, a, b, c *float32)
 //
 //go:noescape
 func partialDotsNEON(sums *[4]float32, a, b *float32, n int)
+
+//go:noescape
+func multiplyInt8NEON(t *quantizedTile)
+
+//go:noescape
+func multiplyInt4NEON(t *quantizedTile)
 
 // widenBF16NEON and widenF16NEON convert n values, a positive multiple of 8.
 //

@@ -36,6 +36,7 @@ type Pool struct {
 	spaces []workspace // One for each thread.
 	products
 	convolutions
+	activations []activationBlock
 }
 
 // NewPool starts a pool. If threads is not positive it is GOMAXPROCS.

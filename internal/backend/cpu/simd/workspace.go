@@ -10,13 +10,14 @@ type workspace struct {
 	worker           int
 	tile             tile
 	packedA, packedB []float32
-	widened          []float32 // a piece of a 16-bit B
+	widened          []float32 // a piece of a 16-bit or quantized B
 	spreads          [2]spread
-	edge             []float32 // squares that reach outside their image
+	edge             []float32 // squares that reach outside their image, or a ragged panel's results
 	segments         []segment
 	product          product
 	attention        attentionSpace
 	queryBlock       queryBlock
+	quantizedTile    quantizedTile
 	described        GEMM
 	_                [cacheLine]byte
 }

@@ -429,6 +429,27 @@ var halvesAVX512 = [numFormats]halfKernels{
 }
 
 //go:noescape
+func multiplyInt8AVX2(t *quantizedTile)
+
+//go:noescape
+func multiplyInt4AVX2(t *quantizedTile)
+
+//go:noescape
+func roundGroupAVX2(codes []int32, x, scales, errors []float32, zero float32)
+
+//go:noescape
+func quantizeActivationsAVX2(dst []activationBlock, x []float32, zero int)
+
+//go:noescape
+func multiplyInt8AVX512(t *quantizedTile)
+
+//go:noescape
+func multiplyInt4AVX512(t *quantizedTile)
+
+//go:noescape
+func roundGroupAVX512(codes []int32, x, scales, errors []float32, zero float32)
+
+//go:noescape
 func spreadInputAVX2(dst []float32, dstRow, dstCol, dstNext int,
 	src []float32, srcRow, srcCol, srcNext, count, channels int)
 

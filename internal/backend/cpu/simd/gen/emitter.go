@@ -33,15 +33,15 @@ type emitter struct {
 	laneMasks *mem
 }
 
-// avo does not know package simd's types, so it is shown a pointer to a tile as this.
-const tilePointer, opaquePointer = "*tile", "*struct{}"
+// avo does not know package simd's types, so it is shown them as empty structs.
+var opaqueTypes = strings.NewReplacer("*tile", "*struct{}", "*quantizedTile", "*struct{}", "]activationBlock", "]struct{}")
 
 // function starts a function whose name ends with the instruction set's.
 func (e *emitter) function(name, signature string) {
 	fmt.Fprintf(e.decls, "\n//go:noescape\nfunc %s%s%s\n", name, e.name, signature)
 	e.Function(name + e.name)
 	e.Attributes(attr.NOSPLIT)
-	e.SignatureExpr("func" + strings.ReplaceAll(signature, tilePointer, opaquePointer))
+	e.SignatureExpr("func" + opaqueTypes.Replace(signature))
 	e.labels = 0
 }
 
@@ -165,7 +165,10 @@ func (e *emitter) fixed(i int) vec {
 }
 
 // bits returns a vector with the given pattern in every lane.
-func (e *emitter) bits(pattern uint32) vec {
+func (e *emitter) bits(pattern uint32) vec { return e.broadcast(e.stored(pattern)) }
+
+// stored returns the place of a constant.
+func (e *emitter) stored(pattern uint32) mem {
 	m, ok := e.constants[pattern]
 	if !ok {
 		m = e.StaticGlobal(fmt.Sprintf("x%08x", pattern))
@@ -176,7 +179,7 @@ func (e *emitter) bits(pattern uint32) vec {
 		}
 		e.constants[pattern] = m
 	}
-	return e.broadcast(m)
+	return m
 }
 
 func (e *emitter) constant(x float64) vec { return e.bits(math.Float32bits(float32(x))) }

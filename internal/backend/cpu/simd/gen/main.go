@@ -1,5 +1,5 @@
 // Command gen writes package simd's assembly and its Go declarations into the folder that it is given.
-// Each kernel is described once and emitted for both AVX2 and AVX-512.
+// Each kernel is described once and emitted for both AVX2 and AVX-512. The integer products are also emitted for NEON.
 package main
 
 import (
@@ -46,6 +46,7 @@ var units = []unit{
 	{"vector", []isa{avx2, avx512}, (*emitter).vectorKernels},
 	{"product", []isa{avx2, avx512}, (*emitter).productKernels},
 	{"half", []isa{avx2, avx512}, (*emitter).halfKernels},
+	{"quantized", []isa{avx2, avx512}, (*emitter).quantizedKernels},
 	{"transform", []isa{avx2, avx512}, (*emitter).transformKernels},
 	{"move", []isa{avx2}, (*emitter).moveKernels},
 	{"cpu", []isa{{}}, (*emitter).cpuKernels},
@@ -70,7 +71,7 @@ func main() {
 
 // generate returns the text of each generated file by name.
 func generate() (map[string][]byte, error) {
-	files := map[string][]byte{}
+	files := map[string][]byte{"zquantized_arm64.s": neonQuantized()}
 	decls := bytes.NewBufferString(header + "\npackage simd\n")
 	for _, u := range units {
 		for _, set := range u.isas {

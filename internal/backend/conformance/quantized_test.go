@@ -1,0 +1,61 @@
+package conformance
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/kiln/kiln"
+	et "github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/nn"
+)
+
+// exactIn returns a matrix that so many bits hold exactly: whole numbers times a power of two, which differs between
+// rows and between groups, with the given extreme among each 32.
+func exactIn(extreme, rows, columns int) *kiln.Array {
+	r, values := rand.New(rand.NewPCG(uint64(rows), 0)), make([]float32, rows*columns)
+	for i := range values {
+		row, column, level := i/columns, i%columns, r.IntN(2*extreme-1)-extreme+1
+		if column%32 == 0 {
+			level = extreme * (1 - row%2*2)
+		}
+		values[i] = float32(level) / float32(int(8+extreme/127*120)<<((row+column/64)%3))
+	}
+	return kiln.NewArray(values, rows, columns)
+}
+
+// With operands that lose nothing by rounding, a quantized weight gives what its floats do, and so do the gradients.
+func TestQuantizedWeights(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		d                         kiln.DType
+		bits, group, rows, in, to int
+	}{
+		{kiln.Float32, 8, 32, 2, 96, 64}, {kiln.Float32, 4, 32, 14, 160, 37}, {kiln.Float32, 4, 64, 2, 100, 5},
+		{kiln.BFloat16, 8, 64, 4, 7, 33}, {kiln.Float64, 4, 32, 2, 32, 32}, {kiln.Float32, 8, 32, 0, 32, 3},
+	} {
+		values := exactIn(map[int]int{8: 127, 4: 8}[c.bits], c.to, c.in)
+		in := arrays{exactIn(127, c.rows, c.in).Cast(c.d), et.Random(1, c.to).Cast(c.d), et.Indexes(2, c.to, 2, 3)}
+		step := func(weight kiln.Operand, take func(index tensor) tensor) kiln.Step {
+			return func(_ *kiln.Graph, in ...tensor) tensors {
+				y := nn.Affine(in[0].Reshape(2, c.rows/2, c.in), weight, in[1]).Tanh()
+				return tensors{y, kiln.Grad(weighted(tensors{y}), in[0])[0], take(in[2])}
+			}
+		}
+		plain := kiln.NewParam(c.d, kiln.Values(values), c.to, c.in)
+		want := et.Run(t, et.Open(t, "ref"), step(plain, func(index tensor) tensor {
+			return index.Graph().Read(plain).Take(0, index).Cast(kiln.Float32)
+		}), in)
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			et.Each(t, func(t *testing.T, eng *kiln.Engine) {
+				w := nn.NewQuantizedWeight(c.to, c.in, c.bits, nn.GroupSize(c.group))
+				err := w.Set(eng, values)
+				if err != nil {
+					t.Fatal(err)
+				}
+				tolerance := map[bool]float64{false: et.TolF32, true: et.TolBF16}[c.d == kiln.BFloat16]
+				compare(t, et.Run(t, eng, step(w, w.Take), in), want, tolerance)
+			})
+		})
+	}
+}
