@@ -14,6 +14,8 @@ type Target struct {
 
 	// BF16 and F16 are set if it multiplies such matrices itself. Otherwise it gets float32 ones, rounded.
 	BF16, F16 bool
+	// HalfRight is set if its float32 product takes a right operand in a 16-bit type, and widens that itself.
+	HalfRight bool
 	// Bias is set if its matrix product can add a row to each of its result's.
 	Bias bool
 	// InRegisters is set if what a call passes to its epilogue, or gets from its prologue, needs no memory.
@@ -34,6 +36,8 @@ type Claim struct {
 	Accepts func(input int, strides []int, offset int) bool
 	// Narrow lists the inputs that the bf16 precision casts, and NarrowOut the results that then come in bfloat16.
 	Narrow, NarrowOut []int
+	// Widens lists the float32 inputs that it would rather get in the 16-bit type that they were cast from.
+	Widens []int
 	// Flops is the arithmetic in it, if that outweighs its use of memory.
 	Flops float64
 	// LowOccupancy is set if it leaves most of the processor idle, however long it takes.

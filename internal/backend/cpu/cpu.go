@@ -94,14 +94,15 @@ func (b builder) compile(g *ir.Graph) (e *executable, err error) {
 			} else {
 				e.actions[s], err = implementationOf(s.Call).prepare(b, s)
 			}
-			if err = cmp.Or(err, b.ctx.Err()); err != nil {
+			err = cmp.Or(err, b.ctx.Err())
+			if err != nil {
 				return err
 			}
 			e.collective = e.collective || s.Collective()
 		}
 		return nil
 	}
-	target := compiler.Target{Claim: claim, Accept: accept, Prepare: prepare, Lanes: 1}
+	target := compiler.Target{Claim: claim, Accept: accept, Prepare: prepare, Lanes: 1, HalfRight: true}
 	e.plan, err = compiler.Compile(b.ctx, g, target, b.opts)
 	return e, err
 }
@@ -164,3 +165,15 @@ func (m *memory) bytes(o compiler.Operand) []byte {
 }
 
 func (m *memory) floats(o compiler.Operand) []float32 { return raw.As[float32](m.bytes(o)) }
+
+// stored returns an operand of float32 or of a 16-bit type, as it lies.
+func (m *memory) stored(o compiler.Operand) simd.Floats {
+	f := simd.Floats{Data: m.bytes(o)}
+	switch o.Buffer.DType {
+	case ir.BF16:
+		f.Format = simd.BF16
+	case ir.F16:
+		f.Format = simd.F16
+	}
+	return f
+}

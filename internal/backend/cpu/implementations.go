@@ -25,6 +25,10 @@ func implementations() []implementation {
 		{claim: claimConv, prepare: builder.conv, fuses: func(s *compiler.Step) bool {
 			return s.Call.Attr.(ir.Conv).Result == ir.ConvOutput && finishesBlocks(s)
 		}},
+		{claim: claimQuantized, prepare: builder.quantizedMatMul, fuses: func(s *compiler.Step) bool {
+			return !s.Call.Attr.(ir.QuantizedMatMul).Backward && finishesBlocks(s)
+		}},
+		{claim: claimAttention, prepare: builder.attention},
 		{claim: claimAny[*ir.Scan], prepare: builder.scan},
 		{claim: claimAny[ir.ArgSort], prepare: builder.argSort},
 		{claim: claimAny[ir.HostCall], prepare: builder.hostCall},
@@ -77,7 +81,9 @@ func finishesBlocks(s *compiler.Step) bool {
 		return false
 	}
 	samePlace := loop.Index{Steps: ir.Shape(k.Dims).Strides()}
-	return !slices.ContainsFunc(k.Code, func(in loop.Instr) bool { return in.Buffer == result && !in.Index.Equal(samePlace) })
+	return !slices.ContainsFunc(k.Code, func(in loop.Instr) bool {
+		return in.Buffer == result && !in.Index.Equal(samePlace)
+	})
 }
 
 func epilogue(s *compiler.Step) *program {

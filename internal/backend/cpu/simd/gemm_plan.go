@@ -78,7 +78,7 @@ func (p *product) plan(g *GEMM, threads int) {
 		return
 	}
 	// A column-major matrix times a vector is best read as a row times a row-major matrix.
-	p.flipped = p.N == 1 && p.LDC == 1 && p.A.RowStride == 1 && p.A.ColStride > 1 && p.bPatches == nil
+	p.flipped = p.N == 1 && p.LDC == 1 && p.A.RowStride == 1 && p.A.ColStride > 1 && p.bPatches == nil && !p.hasHalfB()
 	if p.flipped {
 		p.M, p.N, p.LDC, p.A, p.B = 1, g.M, g.M, g.B.transposed(), g.A.transposed()
 	}
@@ -97,7 +97,8 @@ func (p *product) plan(g *GEMM, threads int) {
 	}
 	p.band = bandRows * min(max(128/max(p.depth, p.cols.size), 1), 8)
 	// Looking ahead costs a call for each strip. It pays if strips are long and the operands are not in cache.
-	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols && p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
+	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols &&
+		p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
 	p.sharesA = p.packsA() && p.cols.count > 2 && p.slices.count == 1 && p.M*p.K <= mostShared
 	if p.sharesA {
 		p.sharedA = grow(p.sharedA, p.sharedOffset(0, roundUp(p.K, p.depth)))

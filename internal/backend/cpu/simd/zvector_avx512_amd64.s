@@ -3,7 +3,6 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func addAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·addAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -104,7 +103,6 @@ DATA laneMasks<>+120(SB)/4, $+0
 DATA laneMasks<>+124(SB)/4, $+0
 GLOBL laneMasks<>(SB), RODATA|NOPTR, $128
 
-// func subAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·subAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -171,7 +169,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·mulAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -238,7 +235,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func divAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·divAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -305,7 +301,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -408,7 +403,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -487,7 +481,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func lessAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·lessAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -569,7 +562,6 @@ skip5:
 DATA x3f800000<>+0(SB)/4, $0x3f800000
 GLOBL x3f800000<>(SB), RODATA|NOPTR, $4
 
-// func lessEqAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·lessEqAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -648,7 +640,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func equalAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·equalAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -727,7 +718,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func notEqualAVX512(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·notEqualAVX512(SB), NOSPLIT, $0-72
 	MOVQ a_base+24(FP), AX
@@ -806,7 +796,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func addScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·addScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -867,7 +856,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·mulScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -928,7 +916,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1025,7 +1012,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minScalarAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1098,7 +1084,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func scalarSubAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·scalarSubAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1159,7 +1144,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func scalarDivAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·scalarDivAVX512(SB), NOSPLIT, $0-52
 	MOVQ         a_base+24(FP), AX
@@ -1220,7 +1204,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func negAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1289,7 +1272,6 @@ skip5:
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
-// func absAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1358,7 +1340,6 @@ skip5:
 DATA x7fffffff<>+0(SB)/4, $0x7fffffff
 GLOBL x7fffffff<>(SB), RODATA|NOPTR, $4
 
-// func sqrtAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1412,7 +1393,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func rsqrtAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·rsqrtAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1474,7 +1454,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func expAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -1674,7 +1653,6 @@ GLOBL x3e2aaa3a<>(SB), RODATA|NOPTR, $4
 DATA x3f000000<>+0(SB)/4, $0x3f000000
 GLOBL x3f000000<>(SB), RODATA|NOPTR, $4
 
-// func logAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2001,7 +1979,6 @@ GLOBL xff800000<>(SB), RODATA|NOPTR, $4
 DATA x7fc00000<>+0(SB)/4, $0x7fc00000
 GLOBL x7fc00000<>(SB), RODATA|NOPTR, $4
 
-// func tanhAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2299,7 +2276,6 @@ GLOBL xbeaaaa92<>(SB), RODATA|NOPTR, $4
 DATA x3f200000<>+0(SB)/4, $0x3f200000
 GLOBL x3f200000<>(SB), RODATA|NOPTR, $4
 
-// func sigmoidAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2505,7 +2481,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func erfAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·erfAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2894,7 +2869,6 @@ GLOBL xbec0939f<>(SB), RODATA|NOPTR, $4
 DATA x3f906eba<>+0(SB)/4, $0x3f906eba
 GLOBL x3f906eba<>(SB), RODATA|NOPTR, $4
 
-// func floorAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·floorAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -2954,7 +2928,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func ceilAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -3014,7 +2987,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func roundAVX512(dst []float32, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·roundAVX512(SB), NOSPLIT, $0-48
 	MOVQ a_base+24(FP), AX
@@ -3074,7 +3046,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func mulAddAVX512(dst []float32, a []float32, b []float32, c []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·mulAddAVX512(SB), NOSPLIT, $0-96
 	MOVQ a_base+24(FP), AX
@@ -3154,7 +3125,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func axpyAVX512(dst []float32, x []float32, s float32, y []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·axpyAVX512(SB), NOSPLIT, $0-80
 	MOVQ         x_base+24(FP), AX
@@ -3228,7 +3198,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func chooseAVX512(dst []float32, cond []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·chooseAVX512(SB), NOSPLIT, $0-96
 	MOVQ cond_base+24(FP), AX
@@ -3320,7 +3289,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func fillAVX512(dst []float32, s float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·fillAVX512(SB), NOSPLIT, $0-28
 	VBROADCASTSS s+24(FP), Z0
@@ -3368,7 +3336,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func sumAVX512(a []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sumAVX512(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3446,7 +3413,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func maxOfAVX512(a []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maxOfAVX512(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3602,7 +3568,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func minOfAVX512(a []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·minOfAVX512(SB), NOSPLIT, $0-28
 	MOVQ         a_base+0(FP), AX
@@ -3706,7 +3671,404 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func fromUint8AVX512(dst []float32, a []uint8)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·addBiasAVX512(SB), NOSPLIT, $0-72
+	MOVQ scores_base+24(FP), AX
+	MOVQ bias_base+48(FP), CX
+	MOVQ dst_base+0(FP), DX
+	MOVQ dst_len+8(FP), BX
+	XORQ SI, SI
+	CMPQ BX, $+32
+	JL   done2
+
+loop1:
+	VMOVUPS      (AX)(SI*1), Z0
+	VMOVUPS      64(AX)(SI*1), Z3
+	VMOVUPS      (CX)(SI*1), Z1
+	VMOVUPS      64(CX)(SI*1), Z4
+	VBROADCASTSS xff800000<>+0(SB), Z2
+	VBROADCASTSS xff800000<>+0(SB), Z5
+	VCMPPS       $0x00, Z2, Z1, K1
+	VCMPPS       $0x00, Z5, Z4, K2
+	VADDPS       Z1, Z0, Z0
+	VADDPS       Z4, Z3, Z2
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z2, Z2
+	VMOVAPS      Z1, K1, Z0
+	VMOVAPS      Z4, K2, Z2
+	VMOVUPS      Z0, (DX)(SI*1)
+	VMOVUPS      Z2, 64(DX)(SI*1)
+	ADDQ         $+128, SI
+	SUBQ         $+32, BX
+	CMPQ         BX, $+32
+	JGE          loop1
+
+done2:
+	CMPQ BX, $+16
+	JL   done4
+
+loop3:
+	VMOVUPS      (AX)(SI*1), Z0
+	VMOVUPS      (CX)(SI*1), Z1
+	VBROADCASTSS xff800000<>+0(SB), Z2
+	VCMPPS       $0x00, Z2, Z1, K1
+	VADDPS       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z1, K1, Z0
+	VMOVUPS      Z0, (DX)(SI*1)
+	ADDQ         $+64, SI
+	SUBQ         $+16, BX
+	CMPQ         BX, $+16
+	JGE          loop3
+
+done4:
+	CMPQ         BX, $+0
+	JLE          skip5
+	LEAQ         laneMasks<>+64(SB), DI
+	SUBQ         BX, DI
+	SUBQ         BX, DI
+	SUBQ         BX, DI
+	SUBQ         BX, DI
+	VMOVUPS      (DI), Z0
+	VPMOVD2M     Z0, K7
+	VMOVUPS.Z    (AX)(SI*1), K7, Z0
+	VMOVUPS.Z    (CX)(SI*1), K7, Z1
+	VBROADCASTSS xff800000<>+0(SB), Z2
+	VCMPPS       $0x00, Z2, Z1, K1
+	VADDPS       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z1, K1, Z0
+	VMOVUPS      Z0, K7, (DX)(SI*1)
+	ADDQ         $+64, SI
+
+skip5:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·peakAVX512(SB), NOSPLIT, $0-28
+	MOVQ         a_base+0(FP), AX
+	VBROADCASTSS xff800000<>+0(SB), Z0
+	VBROADCASTSS xff800000<>+0(SB), Z1
+	VBROADCASTSS xff800000<>+0(SB), Z2
+	VBROADCASTSS xff800000<>+0(SB), Z3
+	MOVQ         a_len+8(FP), CX
+	XORQ         DX, DX
+	CMPQ         CX, $+64
+	JL           done2
+
+loop1:
+	VMOVUPS (AX)(DX*1), Z4
+	VMOVUPS 64(AX)(DX*1), Z5
+	VMOVUPS 128(AX)(DX*1), Z6
+	VMOVUPS 192(AX)(DX*1), Z7
+	VMAXPS  Z0, Z4, Z0
+	VMAXPS  Z1, Z5, Z1
+	VMAXPS  Z2, Z6, Z2
+	VMAXPS  Z3, Z7, Z3
+	VMOVAPS Z0, Z0
+	VMOVAPS Z1, Z1
+	VMOVAPS Z2, Z2
+	VMOVAPS Z3, Z3
+	ADDQ    $+256, DX
+	SUBQ    $+64, CX
+	CMPQ    CX, $+64
+	JGE     loop1
+
+done2:
+	CMPQ CX, $+16
+	JL   done4
+
+loop3:
+	VMOVUPS (AX)(DX*1), Z4
+	VMAXPS  Z0, Z4, Z0
+	VMOVAPS Z0, Z0
+	ADDQ    $+64, DX
+	SUBQ    $+16, CX
+	CMPQ    CX, $+16
+	JGE     loop3
+
+done4:
+	CMPQ         CX, $+0
+	JLE          skip5
+	LEAQ         laneMasks<>+64(SB), BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	VMOVUPS      (BX), Z4
+	VPMOVD2M     Z4, K7
+	VMOVUPS.Z    (AX)(DX*1), K7, Z4
+	VBROADCASTSS xff800000<>+0(SB), Z5
+	VMOVAPS      Z5, Z5
+	VMOVAPS      Z4, K7, Z5
+	VMAXPS       Z0, Z5, Z0
+	VMOVAPS      Z0, Z0
+	ADDQ         $+64, DX
+
+skip5:
+	VMAXPS     Z0, Z1, Z0
+	VMAXPS     Z2, Z3, Z1
+	VMAXPS     Z0, Z1, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VMAXPS     Z0, Z1, Z0
+	VMOVSS     X0, ret+24(FP)
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·expSumAVX512(SB), NOSPLIT, $0-36
+	MOVQ         a_base+0(FP), AX
+	VBROADCASTSS s+24(FP), Z0
+	VBROADCASTSS x00000000<>+0(SB), Z1
+	MOVQ         a_len+8(FP), CX
+	XORQ         DX, DX
+	CMPQ         CX, $+64
+	JL           done2
+
+loop1:
+	VMOVUPS      (AX)(DX*1), Z2
+	VMOVUPS      64(AX)(DX*1), Z3
+	VMOVUPS      128(AX)(DX*1), Z4
+	VMOVUPS      192(AX)(DX*1), Z5
+	VSUBPS       Z0, Z2, Z2
+	VSUBPS       Z0, Z3, Z3
+	VSUBPS       Z0, Z4, Z4
+	VSUBPS       Z0, Z5, Z8
+	VBROADCASTSS xc2ae0000<>+0(SB), Z5
+	VBROADCASTSS xc2ae0000<>+0(SB), Z6
+	VBROADCASTSS xc2ae0000<>+0(SB), Z7
+	VBROADCASTSS xc2ae0000<>+0(SB), Z9
+	VMAXPS       Z2, Z5, Z5
+	VMAXPS       Z3, Z6, Z6
+	VMAXPS       Z4, Z7, Z7
+	VMAXPS       Z8, Z9, Z12
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Z9
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Z10
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Z11
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Z13
+	VMULPS       Z9, Z5, Z9
+	VMULPS       Z10, Z6, Z10
+	VMULPS       Z11, Z7, Z11
+	VMULPS       Z13, Z12, Z13
+	VRNDSCALEPS  $0x08, Z9, Z9
+	VRNDSCALEPS  $0x08, Z10, Z10
+	VRNDSCALEPS  $0x08, Z11, Z11
+	VRNDSCALEPS  $0x08, Z13, Z16
+	VBROADCASTSS xbf318000<>+0(SB), Z13
+	VBROADCASTSS xbf318000<>+0(SB), Z14
+	VBROADCASTSS xbf318000<>+0(SB), Z15
+	VBROADCASTSS xbf318000<>+0(SB), Z17
+	VMOVAPS      Z5, Z5
+	VMOVAPS      Z6, Z6
+	VMOVAPS      Z7, Z7
+	VMOVAPS      Z12, Z12
+	VFMADD231PS  Z9, Z13, Z5
+	VFMADD231PS  Z10, Z14, Z6
+	VFMADD231PS  Z11, Z15, Z7
+	VFMADD231PS  Z16, Z17, Z12
+	VBROADCASTSS x395e8083<>+0(SB), Z13
+	VBROADCASTSS x395e8083<>+0(SB), Z14
+	VBROADCASTSS x395e8083<>+0(SB), Z15
+	VBROADCASTSS x395e8083<>+0(SB), Z17
+	VMOVAPS      Z5, Z5
+	VMOVAPS      Z6, Z6
+	VMOVAPS      Z7, Z7
+	VMOVAPS      Z12, Z12
+	VFMADD231PS  Z9, Z13, Z5
+	VFMADD231PS  Z10, Z14, Z6
+	VFMADD231PS  Z11, Z15, Z7
+	VFMADD231PS  Z16, Z17, Z12
+	VBROADCASTSS x3ab6a488<>+0(SB), Z13
+	VBROADCASTSS x3ab6a488<>+0(SB), Z15
+	VBROADCASTSS x3ab6a488<>+0(SB), Z18
+	VBROADCASTSS x3ab6a488<>+0(SB), Z20
+	VBROADCASTSS x3c0921be<>+0(SB), Z14
+	VBROADCASTSS x3c0921be<>+0(SB), Z17
+	VBROADCASTSS x3c0921be<>+0(SB), Z19
+	VBROADCASTSS x3c0921be<>+0(SB), Z21
+	VFMADD213PS  Z14, Z5, Z13
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z19, Z7, Z18
+	VFMADD213PS  Z21, Z12, Z20
+	VBROADCASTSS x3d2aaa72<>+0(SB), Z14
+	VBROADCASTSS x3d2aaa72<>+0(SB), Z17
+	VBROADCASTSS x3d2aaa72<>+0(SB), Z19
+	VBROADCASTSS x3d2aaa72<>+0(SB), Z21
+	VFMADD213PS  Z14, Z5, Z13
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z19, Z7, Z18
+	VFMADD213PS  Z21, Z12, Z20
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Z14
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Z17
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Z19
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Z21
+	VFMADD213PS  Z14, Z5, Z13
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z19, Z7, Z18
+	VFMADD213PS  Z21, Z12, Z20
+	VBROADCASTSS x3f000000<>+0(SB), Z14
+	VBROADCASTSS x3f000000<>+0(SB), Z17
+	VBROADCASTSS x3f000000<>+0(SB), Z19
+	VBROADCASTSS x3f000000<>+0(SB), Z21
+	VFMADD213PS  Z14, Z5, Z13
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z19, Z7, Z18
+	VFMADD213PS  Z21, Z12, Z20
+	VBROADCASTSS x3f800000<>+0(SB), Z14
+	VBROADCASTSS x3f800000<>+0(SB), Z17
+	VBROADCASTSS x3f800000<>+0(SB), Z19
+	VBROADCASTSS x3f800000<>+0(SB), Z21
+	VFMADD213PS  Z14, Z5, Z13
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z19, Z7, Z18
+	VFMADD213PS  Z21, Z12, Z20
+	VBROADCASTSS x3f800000<>+0(SB), Z14
+	VBROADCASTSS x3f800000<>+0(SB), Z17
+	VBROADCASTSS x3f800000<>+0(SB), Z19
+	VBROADCASTSS x3f800000<>+0(SB), Z21
+	VFMADD213PS  Z14, Z5, Z13
+	VFMADD213PS  Z17, Z6, Z15
+	VFMADD213PS  Z19, Z7, Z18
+	VFMADD213PS  Z21, Z12, Z20
+	VSCALEFPS    Z9, Z13, Z5
+	VSCALEFPS    Z10, Z15, Z6
+	VSCALEFPS    Z11, Z18, Z7
+	VSCALEFPS    Z16, Z20, Z12
+	VBROADCASTSS xc2ae0000<>+0(SB), Z9
+	VBROADCASTSS xc2ae0000<>+0(SB), Z10
+	VBROADCASTSS xc2ae0000<>+0(SB), Z11
+	VBROADCASTSS xc2ae0000<>+0(SB), Z13
+	VCMPPS       $0x15, Z9, Z2, K1
+	VCMPPS       $0x15, Z10, Z3, K2
+	VCMPPS       $0x15, Z11, Z4, K3
+	VCMPPS       $0x15, Z13, Z8, K4
+	VMOVAPS.Z    Z5, K1, Z2
+	VMOVAPS.Z    Z6, K2, Z3
+	VMOVAPS.Z    Z7, K3, Z4
+	VMOVAPS.Z    Z12, K4, Z5
+	VMOVUPS      Z2, (AX)(DX*1)
+	VMOVUPS      Z3, 64(AX)(DX*1)
+	VMOVUPS      Z4, 128(AX)(DX*1)
+	VMOVUPS      Z5, 192(AX)(DX*1)
+	VADDPS       Z2, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z5, Z1, Z1
+	ADDQ         $+256, DX
+	SUBQ         $+64, CX
+	CMPQ         CX, $+64
+	JGE          loop1
+
+done2:
+	CMPQ CX, $+16
+	JL   done4
+
+loop3:
+	VMOVUPS      (AX)(DX*1), Z2
+	VSUBPS       Z0, Z2, Z2
+	VBROADCASTSS xc2ae0000<>+0(SB), Z3
+	VMAXPS       Z2, Z3, Z3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Z4
+	VMULPS       Z4, Z3, Z4
+	VRNDSCALEPS  $0x08, Z4, Z4
+	VBROADCASTSS xbf318000<>+0(SB), Z5
+	VMOVAPS      Z3, Z3
+	VFMADD231PS  Z4, Z5, Z3
+	VBROADCASTSS x395e8083<>+0(SB), Z5
+	VMOVAPS      Z3, Z3
+	VFMADD231PS  Z4, Z5, Z3
+	VBROADCASTSS x3ab6a488<>+0(SB), Z5
+	VBROADCASTSS x3c0921be<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3d2aaa72<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f000000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VSCALEFPS    Z4, Z5, Z3
+	VBROADCASTSS xc2ae0000<>+0(SB), Z4
+	VCMPPS       $0x15, Z4, Z2, K1
+	VMOVAPS.Z    Z3, K1, Z2
+	VMOVUPS      Z2, (AX)(DX*1)
+	VADDPS       Z2, Z1, Z1
+	ADDQ         $+64, DX
+	SUBQ         $+16, CX
+	CMPQ         CX, $+16
+	JGE          loop3
+
+done4:
+	CMPQ         CX, $+0
+	JLE          skip5
+	LEAQ         laneMasks<>+64(SB), BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	SUBQ         CX, BX
+	VMOVUPS      (BX), Z2
+	VPMOVD2M     Z2, K7
+	VMOVUPS.Z    (AX)(DX*1), K7, Z2
+	VSUBPS       Z0, Z2, Z0
+	VBROADCASTSS xc2ae0000<>+0(SB), Z2
+	VMAXPS       Z0, Z2, Z2
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Z3
+	VMULPS       Z3, Z2, Z3
+	VRNDSCALEPS  $0x08, Z3, Z3
+	VBROADCASTSS xbf318000<>+0(SB), Z4
+	VMOVAPS      Z2, Z2
+	VFMADD231PS  Z3, Z4, Z2
+	VBROADCASTSS x395e8083<>+0(SB), Z4
+	VMOVAPS      Z2, Z2
+	VFMADD231PS  Z3, Z4, Z2
+	VBROADCASTSS x3ab6a488<>+0(SB), Z4
+	VBROADCASTSS x3c0921be<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS x3d2aaa72<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS x3e2aaa3a<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS x3f000000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS x3f800000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS x3f800000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VSCALEFPS    Z3, Z4, Z2
+	VBROADCASTSS xc2ae0000<>+0(SB), Z3
+	VCMPPS       $0x15, Z3, Z0, K1
+	VMOVAPS.Z    Z2, K1, Z0
+	VMOVUPS      Z0, K7, (AX)(DX*1)
+	VMOVAPS.Z    Z0, K7, Z0
+	VADDPS       Z0, Z1, Z1
+	ADDQ         $+64, DX
+
+skip5:
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VADDPS     Z0, Z1, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+32(FP)
+	VZEROUPPER
+	RET
+
+DATA xc2ae0000<>+0(SB)/4, $0xc2ae0000
+GLOBL xc2ae0000<>(SB), RODATA|NOPTR, $4
+
 // Requires: AVX, AVX512F
 TEXT ·fromUint8AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3729,7 +4091,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toUint8AVX512(dst []uint8, a []float32)
 // Requires: AVX, AVX512F
 TEXT ·toUint8AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3763,7 +4124,6 @@ GLOBL x4f000000<>(SB), RODATA|NOPTR, $4
 DATA x437f0000<>+0(SB)/4, $0x437f0000
 GLOBL x437f0000<>(SB), RODATA|NOPTR, $4
 
-// func fromBF16AVX512(dst []float32, a []uint16)
 // Requires: AVX, AVX512F
 TEXT ·fromBF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3786,7 +4146,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toBF16AVX512(dst []uint16, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·toBF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3829,7 +4188,6 @@ GLOBL x00007fff<>(SB), RODATA|NOPTR, $4
 DATA x00400000<>+0(SB)/4, $0x00400000
 GLOBL x00400000<>(SB), RODATA|NOPTR, $4
 
-// func fromF16AVX512(dst []float32, a []uint16)
 // Requires: AVX, AVX512F
 TEXT ·fromF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3851,7 +4209,6 @@ done2:
 	VZEROUPPER
 	RET
 
-// func toF16AVX512(dst []uint16, a []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·toF16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
@@ -3875,6 +4232,121 @@ loop1:
 	SUBQ         $+16, BX
 	CMPQ         BX, $+16
 	JGE          loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widenRowsBF16AVX512(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ ldDst+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ ldSrc+56(FP), BX
+	ADDQ BX, BX
+	MOVQ rows+64(FP), SI
+	CMPQ SI, $+1
+	JL   done2
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ cols+72(FP), R9
+	CMPQ R9, $+32
+	JL   done4
+
+loop3:
+	PREFETCHT0 (R8)(BX*8)
+	VPMOVZXWD  (R8), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, (DI)
+	VPMOVZXWD  32(R8), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, 64(DI)
+	ADDQ       $+64, R8
+	ADDQ       $+128, DI
+	SUBQ       $+32, R9
+	CMPQ       R9, $+32
+	JGE        loop3
+
+done4:
+	CMPQ R9, $+16
+	JL   done6
+
+loop5:
+	PREFETCHT0 (R8)(BX*8)
+	VPMOVZXWD  (R8), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, (DI)
+	ADDQ       $+32, R8
+	ADDQ       $+64, DI
+	SUBQ       $+16, R9
+	CMPQ       R9, $+16
+	JGE        loop5
+
+done6:
+	ADDQ BX, DX
+	ADDQ CX, AX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widenRowsF16AVX512(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ ldDst+24(FP), CX
+	SHLQ $0x02, CX
+	MOVQ src_base+32(FP), DX
+	MOVQ ldSrc+56(FP), BX
+	ADDQ BX, BX
+	MOVQ rows+64(FP), SI
+	CMPQ SI, $+1
+	JL   done2
+
+loop1:
+	MOVQ AX, DI
+	MOVQ DX, R8
+	MOVQ cols+72(FP), R9
+	CMPQ R9, $+32
+	JL   done4
+
+loop3:
+	PREFETCHT0 (R8)(BX*8)
+	VCVTPH2PS  (R8), Z0
+	VMOVUPS    Z0, (DI)
+	VCVTPH2PS  32(R8), Z0
+	VMOVUPS    Z0, 64(DI)
+	ADDQ       $+64, R8
+	ADDQ       $+128, DI
+	SUBQ       $+32, R9
+	CMPQ       R9, $+32
+	JGE        loop3
+
+done4:
+	CMPQ R9, $+16
+	JL   done6
+
+loop5:
+	PREFETCHT0 (R8)(BX*8)
+	VCVTPH2PS  (R8), Z0
+	VMOVUPS    Z0, (DI)
+	ADDQ       $+32, R8
+	ADDQ       $+64, DI
+	SUBQ       $+16, R9
+	CMPQ       R9, $+16
+	JGE        loop5
+
+done6:
+	ADDQ BX, DX
+	ADDQ CX, AX
+	SUBQ $+1, SI
+	CMPQ SI, $+1
+	JGE  loop1
 
 done2:
 	VZEROUPPER
