@@ -16,9 +16,9 @@ type Embedding struct {
 func PaddingIndex(row int) Option { return option("PaddingIndex", row) }
 
 // NewEmbedding returns a table of count rows, drawn from the standard normal distribution.
-// Its option is [PaddingIndex].
+// Its options are [PaddingIndex] and [WeightType].
 func NewEmbedding(count, width int, opts ...Option) *Embedding {
-	e := &Embedding{options: parse(opts, "PaddingIndex")}
+	e := &Embedding{options: parse(opts, "PaddingIndex", "WeightType")}
 	init := kiln.Normal(0, 1)
 	if e.options.has("PaddingIndex") {
 		row := get(e.options, "PaddingIndex", 0)
@@ -29,7 +29,7 @@ func NewEmbedding(count, width int, opts ...Option) *Embedding {
 			init = bridge.Zeroing(init, row*width, (row+1)*width).(kiln.Init)
 		}
 	}
-	e.Weight = kiln.NewParam(kiln.Float32, init, count, width)
+	e.Weight = kiln.NewParam(e.options.weightType(), init, count, width)
 	return e
 }
 

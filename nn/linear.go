@@ -14,9 +14,9 @@ type Linear struct {
 	options options
 }
 
-// NewLinear returns a layer from in features to out. Its option is [NoBias].
+// NewLinear returns a layer from in features to out. Its options are [NoBias] and [WeightType].
 func NewLinear(in, out int, opts ...Option) *Linear {
-	l := &Linear{options: parse(opts, "NoBias")}
+	l := &Linear{options: parse(opts, "NoBias", "WeightType")}
 	l.Weight, l.Bias = fanInParams(in, []int{out, in}, out, l.options)
 	return l
 }
@@ -24,9 +24,9 @@ func NewLinear(in, out int, opts ...Option) *Linear {
 // fanInParams makes a weight and, unless the options say otherwise, a bias, both uniform within 1/√fanIn.
 func fanInParams(fanIn int, shape []int, biases int, o options) (weight, bias *kiln.Var) {
 	bound := 1 / math.Sqrt(float64(max(fanIn, 1)))
-	weight = kiln.NewParam(kiln.Float32, kiln.Uniform(-bound, bound), shape...)
+	weight = kiln.NewParam(o.weightType(), kiln.Uniform(-bound, bound), shape...)
 	if !o.has("NoBias") {
-		bias = kiln.NewParam(kiln.Float32, kiln.Uniform(-bound, bound), biases)
+		bias = kiln.NewParam(o.weightType(), kiln.Uniform(-bound, bound), biases)
 	}
 	return weight, bias
 }

@@ -21,10 +21,10 @@ func Over(shape ...int) Option { return option("Over", slices.Clone(shape)) }
 
 func affineParams(o options, shape ...int) (weight, bias *kiln.Var) {
 	if !o.has("NoAffine") {
-		weight = kiln.NewParam(kiln.Float32, kiln.Constant(1), shape...)
+		weight = kiln.NewParam(o.weightType(), kiln.Constant(1), shape...)
 	}
 	if !o.has("NoAffine") && !o.has("NoBias") {
-		bias = kiln.NewParam(kiln.Float32, kiln.Constant(0), shape...)
+		bias = kiln.NewParam(o.weightType(), kiln.Constant(0), shape...)
 	}
 	return weight, bias
 }
@@ -61,10 +61,10 @@ type LayerNorm struct {
 	options options
 }
 
-// NewLayerNorm returns a layer for a last axis of that width. Its options are [Over], [Epsilon], [NoAffine] and
-// [NoBias].
+// NewLayerNorm returns a layer for a last axis of that width. Its options are [Over], [Epsilon], [NoAffine],
+// [NoBias] and [WeightType].
 func NewLayerNorm(width int, opts ...Option) *LayerNorm {
-	l := &LayerNorm{options: parse(opts, "Over", "Epsilon", "NoAffine", "NoBias")}
+	l := &LayerNorm{options: parse(opts, "Over", "Epsilon", "NoAffine", "NoBias", "WeightType")}
 	l.shape = get(l.options, "Over", []int{width})
 	l.Weight, l.Bias = affineParams(l.options, l.shape...)
 	return l
@@ -90,9 +90,10 @@ type RMSNorm struct {
 	options options
 }
 
-// NewRMSNorm returns a layer for a last axis of that width. Its options are [Over], [Epsilon] and [NoAffine].
+// NewRMSNorm returns a layer for a last axis of that width. Its options are [Over], [Epsilon], [NoAffine] and
+// [WeightType].
 func NewRMSNorm(width int, opts ...Option) *RMSNorm {
-	l := &RMSNorm{options: parse(opts, "Over", "Epsilon", "NoAffine")}
+	l := &RMSNorm{options: parse(opts, "Over", "Epsilon", "NoAffine", "WeightType")}
 	l.shape = get(l.options, "Over", []int{width})
 	l.Weight, _ = affineParams(l.options, l.shape...)
 	return l
@@ -130,9 +131,9 @@ type GroupNorm struct {
 	options          options
 }
 
-// NewGroupNorm returns a layer for inputs [N, channels, ...]. Its options are [Epsilon] and [NoAffine].
+// NewGroupNorm returns a layer for inputs [N, channels, ...]. Its options are [Epsilon], [NoAffine] and [WeightType].
 func NewGroupNorm(groups, channels int, opts ...Option) *GroupNorm {
-	l := &GroupNorm{groups: groups, channels: channels, options: parse(opts, "Epsilon", "NoAffine")}
+	l := &GroupNorm{groups: groups, channels: channels, options: parse(opts, "Epsilon", "NoAffine", "WeightType")}
 	l.Weight, l.Bias = affineParams(l.options, channels)
 	return l
 }

@@ -55,3 +55,9 @@ func get[T any](o options, name string, otherwise T) T {
 
 // NoBias leaves out a layer's bias.
 func NoBias() Option { return option("NoBias", true) }
+
+// WeightType sets the type of a layer's weight and bias. The default is Float32. In BFloat16 or Float16 they take half
+// the memory, which suits weights that are not trained. An input of a wider type gives a result of that type.
+func WeightType(d kiln.DType) Option { return option("WeightType", d) }
+
+func (o options) weightType() kiln.DType { return get(o, "WeightType", kiln.Float32) }

@@ -1,0 +1,183 @@
+package textmodel
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/kiln/kiln/internal/hub"
+	"github.com/kiln/kiln/tokenizer"
+)
+
+// Folder is a model's files. Those of a model on the hub are downloaded when they are first needed.
+type Folder struct {
+	Name string // as the user gave it, for messages
+	FS   fs.FS
+
+	snapshot *hub.Snapshot
+}
+
+// Find returns the folder at a path that exists, or else that of the hub's owner/name[@revision], which it announces.
+func Find(ctx context.Context, network string, log *slog.Logger) (*Folder, error) {
+	name, remote, err := hub.Resolve(network)
+	if err != nil {
+		return nil, err
+	}
+	if !remote {
+		if info, err := os.Stat(network); err == nil && !info.IsDir() {
+			return nil, fmt.Errorf("%s is a file: name the model's folder, which has %s", network, ConfigFile)
+		}
+		return &Folder{Name: network, FS: os.DirFS(network)}, nil
+	}
+	client, err := hub.FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	client.Progress = logProgress(log)
+	snapshot, err := client.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	log.Info(fmt.Sprintf("model %s, from Hugging Face's hub at commit %.12s", name, snapshot.Commit))
+	if snapshot.Stale != nil {
+		log.Warn(fmt.Sprintf("that is the cached copy, since the hub could not be asked: %v", snapshot.Stale))
+	}
+	return &Folder{Name: network, FS: os.DirFS(snapshot.Dir), snapshot: snapshot}, nil
+}
+
+// logProgress reports the start of each large download, and how far it is every few seconds.
+func logProgress(log *slog.Logger) func(hub.Progress) {
+	const large, interval = 1 << 20, 3 * time.Second
+	logged := map[string]time.Time{}
+	return func(p hub.Progress) {
+		if p.Size < large && !p.Waiting || time.Since(logged[p.File]) < interval {
+			return
+		}
+		logged[p.File] = time.Now()
+		if p.Waiting {
+			log.Info("waiting for another process that is downloading " + p.File)
+			return
+		}
+		log.Info(fmt.Sprintf("downloading %s: %d%% of %.0f MB", p.File, 100*p.Done/p.Size, float64(p.Size)/1e6))
+	}
+}
+
+// Has reports whether the model has a file, downloaded or not. A link that leads nowhere counts, and fails when read.
+func (f *Folder) Has(file string) bool {
+	if f.snapshot != nil {
+		return f.snapshot.Has(file)
+	}
+	_, err := fs.Lstat(f.FS, file)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Fetch sees to it that files can be read from f.FS.
+func (f *Folder) Fetch(ctx context.Context, files ...string) error {
+	if f.snapshot == nil {
+		return nil
+	}
+	return f.snapshot.Fetch(ctx, files...)
+}
+
+// Tokenizer reads the model's tokenizer.
+func (f *Folder) Tokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {
+	if err := f.Fetch(ctx, tokenizer.Files(f.Has)...); err != nil {
+		return nil, err
+	}
+	t, err := tokenizer.Load(f.FS)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.Name, err)
+	}
+	return t, nil
+}
+
+// fault says which file an error is about.
+func (f *Folder) fault(file string, err error) error {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	}
+	return fmt.Errorf("%s: %w", path.Join(f.Name, file), err)
+}
+
+// maxSettings is the size of the largest file of settings, or index of shards.
+const maxSettings = 32 << 20
+
+func (f *Folder) readText(ctx context.Context, file string) ([]byte, error) {
+	if err := f.Fetch(ctx, file); err != nil {
+		return nil, err
+	}
+	r, err := f.FS.Open(file)
+	if err != nil {
+		return nil, f.fault(file, err)
+	}
+	defer r.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSettings+1))
+	if len(text) > maxSettings {
+		err = fmt.Errorf("it is larger than %d MiB", maxSettings>>20)
+	}
+	if err != nil {
+		return nil, f.fault(file, err)
+	}
+	return text, nil
+}
+
+// readOptional decodes a file of JSON, if the model has it.
+func (f *Folder) readOptional(ctx context.Context, file string, into ...any) error {
+	if !f.Has(file) {
+		return nil
+	}
+	return f.readJSON(ctx, file, into...)
+}
+
+func (f *Folder) readJSON(ctx context.Context, file string, into ...any) error {
+	text, err := f.readText(ctx, file)
+	if err != nil {
+		return err
+	}
+	if err := decode(text, into...); err != nil {
+		return f.fault(file, err)
+	}
+	return nil
+}
+
+// decode is json.Unmarshal, with errors in the file's terms.
+func decode(text []byte, into ...any) error {
+	for _, target := range into {
+		err := json.Unmarshal(text, target)
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			return fmt.Errorf("at byte %d: %w", syntax.Offset, err)
+		} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+			return fmt.Errorf("%s cannot be the %s that it is", wrong.Field, wrong.Value)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unsupported is a setting that would change the results, and that this package lacks.
+type unsupported struct{ error }
+
+func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }
+
+func lacks(format string, args ...any) error { return unsupported{fmt.Errorf(format, args...)} }
+
+// oneOrMany is a JSON value, or an array of them.
+type oneOrMany[T any] []T
+
+func (l *oneOrMany[T]) UnmarshalJSON(text []byte) error {
+	if text[0] != '[' && string(text) != "null" {
+		text = fmt.Appendf(nil, "[%s]", text)
+	}
+	return json.Unmarshal(text, (*[]T)(l))
+}
