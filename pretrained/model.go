@@ -36,6 +36,7 @@ type Model struct {
 	checkpoint *textmodel.Checkpoint
 	net        *textmodel.Model
 	tokenizer  *tokenizer.Tokenizer
+	precision  kiln.Precision
 	compile    []kiln.CompileOption
 	generator  *generate.Engine // nil unless it generates
 
@@ -92,7 +93,7 @@ func load(ctx context.Context, eng *kiln.Engine, folder *textmodel.Folder, c con
 	}
 	precision := *cmp.Or(c.precision, new(kiln.FP32))
 	c.engine.Compile = append([]kiln.CompileOption{kiln.WithPrecision(precision)}, c.engine.Compile...)
-	m := &Model{name: folder.Name, eng: eng, checkpoint: ck, compile: c.engine.Compile}
+	m := &Model{name: folder.Name, eng: eng, checkpoint: ck, precision: precision, compile: c.engine.Compile}
 	m.programs = map[programKey]*kiln.Program{}
 	if onGPU && precision == kiln.BF16 {
 		m.net = textmodel.New(ck, func(string) kiln.DType { return kiln.BFloat16 })
@@ -140,6 +141,9 @@ func (m *Model) Close() error {
 // Name returns the name that the model was loaded by.
 func (m *Model) Name() string { return m.name }
 
+// Precision returns how the model computes.
+func (m *Model) Precision() kiln.Precision { return m.precision }
+
 // Tokenizer returns the model's tokenizer.
 func (m *Model) Tokenizer() *tokenizer.Tokenizer { return m.tokenizer }
 
@@ -158,16 +162,9 @@ func (m *Model) Context() int {
 
 // String gives the model's name, family and size.
 func (m *Model) String() string {
-	c, total := m.net.Config, 0
-	for _, v := range kiln.Vars(m.net).All() {
-		size := 1
-		for _, length := range v.Shape() {
-			size *= length
-		}
-		total += size
-	}
+	c := m.net.Config
 	return fmt.Sprintf("%s: %s, %d layers of width %d, %.1fM parameters, a context of %d tokens",
-		m.name, c.Type, c.Depth, c.Width, float64(total)/1e6, m.Context())
+		m.name, c.Type, c.Depth, c.Width, float64(m.net.Size())/1e6, m.Context())
 }
 
 // checkIDs refuses tokens that the model has no embedding for.

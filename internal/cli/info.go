@@ -51,8 +51,11 @@ func (c *infoCommand) run(ctx context.Context, con *job.Console) error {
 
 func describeRun(ctx context.Context, w io.Writer, dir string) error {
 	err := notAModel(dir)
+	if kind := recognize(dir, nil); kind != nil {
+		return kind.Describe(ctx, w, dir, nil)
+	}
 	for _, kind := range kinds.All() {
-		if !job.Exists(filepath.Join(dir, kind.About().Model)) {
+		if fit(kind, dir) != isModel {
 			continue
 		}
 		err = kind.Describe(ctx, w, dir, nil)

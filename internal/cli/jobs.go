@@ -58,7 +58,7 @@ func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
 
 type predictCommand struct {
 	KindFlags
-	Network string          `required:"" placeholder:"DIR" help:"A run's folder."`
+	Network string          `required:"" placeholder:"MODEL" help:"A run's folder, or a pretrained model."`
 	Engine  job.EngineFlags `embed:""`
 }
 

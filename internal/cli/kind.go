@@ -34,6 +34,7 @@ func (k *KindFlags) kindFlags() *KindFlags { return k }
 const (
 	hasCompanion = 1000
 	isModel      = 2000
+	isOwnFolder  = 2500
 	isBuiltIn    = 3000
 )
 
@@ -48,7 +49,7 @@ func (k *KindFlags) choose(command string, args []string) {
 			score = isBuiltIn
 		}
 		if kind.Flags(command) == nil {
-			if score == isModel {
+			if score >= isModel {
 				k.refusal = fmt.Errorf("%s is one of the %s, which kiln %s does not take. %s",
 					network, about.Name, command, about.Help[command].Text)
 			}
@@ -87,9 +88,11 @@ func (k *KindFlags) choose(command string, args []string) {
 // fit says how well a file or a folder fits a kind.
 func fit(kind job.Kind, network string) int {
 	about := kind.About()
-	inFolder := func(name string) bool { return job.Exists(filepath.Join(network, name)) }
+	inFolder := func(name string) bool { return name != "" && job.Exists(filepath.Join(network, name)) }
 	switch {
 	case network == "":
+	case job.IsFolder(network) && kind.Recognizes(network, nil):
+		return isOwnFolder
 	case inFolder(about.Model) || !job.IsFolder(network) && kind.Recognizes(network, headOf(network)):
 		return isModel
 	case slices.ContainsFunc(about.Companions, inFolder) || filepath.Base(network) == about.Model:
@@ -115,7 +118,10 @@ func headOf(path string) []byte {
 func notAModel(network string) error {
 	var names, files []string
 	for _, kind := range kinds.All() {
-		names, files = append(names, kind.About().Networks...), append(files, kind.About().Model)
+		names = append(names, kind.About().Networks...)
+		if kind.About().Model != "" {
+			files = append(files, kind.About().Model)
+		}
 	}
 	if job.IsFolder(network) {
 		return fmt.Errorf("%s has no %s: no run has saved a model there", network, strings.Join(files, " and no "))

@@ -7,7 +7,10 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"golang.org/x/term"
 )
@@ -73,4 +76,13 @@ func (h lineHandler) Handle(_ context.Context, record slog.Record) error {
 	}
 	h.con.Printf("%s", line)
 	return nil
+}
+
+// Quoted quotes a name that would break its line, reach the terminal as a command, or be taken for a quoted one.
+func Quoted(name string) string {
+	unprintable := func(r rune) bool { return !strconv.IsGraphic(r) }
+	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, unprintable) {
+		return strconv.Quote(name)
+	}
+	return name
 }

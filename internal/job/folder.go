@@ -60,6 +60,9 @@ func (f *folder) fileNames() []string {
 // lack of the right to write is an error only once they have been read.
 func (f *folder) open() error {
 	for _, kind := range f.kinds {
+		if kind.About().Model == "" {
+			continue
+		}
 		if err := f.checkFree(kind.About().Model); err != nil {
 			return err
 		}

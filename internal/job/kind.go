@@ -18,7 +18,7 @@ import (
 type Kind interface {
 	About() About
 	// Recognizes reports whether a --network is of this kind by its contents, beyond what [About] says. Head is the
-	// start of the file, or nil if it is not a regular one.
+	// start of the file, or nil if it is not a regular one. A folder that it knows is its own, whatever else is there.
 	Recognizes(network string, head []byte) bool
 	// Flags returns a pointer to the kind's own flags for a command, in kong's tags, or nil if it lacks that command.
 	// The tags min and max bound a number. [TrainFlags] describes two more.
@@ -41,7 +41,7 @@ type Predictor interface {
 type About struct {
 	Name       string            // as in "--data is for images"
 	Networks   []string          // the built-in names
-	Model      string            // the model's file in a run's folder
+	Model      string            // the model's file in a run's folder, or none if Recognizes knows its folders
 	Companions []string          // the files that may be saved with it
 	Help       map[string]Help   // by command
 	HelpTexts  map[string]string // that the tags of its flags name as ${key}; no other kind may have the same key

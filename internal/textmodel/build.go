@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/nn"
 )
 
@@ -170,4 +171,12 @@ func (b builder) norm(path string, width int) nn.Layer {
 	}
 	bias := vector(".bias", ".beta", 0)
 	return nn.Func(func(x kiln.Tensor) kiln.Tensor { return nn.NormalizeLayer(x, weight, bias, epsilon) })
+}
+
+// Size returns the number of parameters.
+func (m *Model) Size() (total int) {
+	for _, v := range kiln.Vars(m).All() {
+		total += ir.Shape(v.Shape()).Size()
+	}
+	return total
 }

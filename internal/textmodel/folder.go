@@ -1,6 +1,7 @@
 package textmodel
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -53,6 +54,12 @@ func Find(ctx context.Context, network string, log *slog.Logger) (*Folder, error
 		log.Warn(fmt.Sprintf("that is the cached copy, since the hub could not be asked: %v", snapshot.Stale))
 	}
 	return &Folder{Name: network, FS: os.DirFS(snapshot.Dir), snapshot: snapshot}, nil
+}
+
+// IsModel reports whether a path is a folder whose config.json, sound or not, is transformers'.
+func IsModel(dir string) bool {
+	text, _ := (&Folder{FS: os.DirFS(dir)}).readText(context.Background(), ConfigFile)
+	return bytes.Contains(text, []byte("model_type"))
 }
 
 // logProgress reports the start of each large download, and how far it is every few seconds.

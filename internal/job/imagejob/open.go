@@ -7,9 +7,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/kiln/kiln/internal/job"
 
@@ -46,7 +44,7 @@ func warnLeftOut(con *job.Console, paths []string, noun, why string) {
 	}
 	var names []string
 	for _, path := range paths[:min(len(paths), named)] {
-		names = append(names, quoted(path))
+		names = append(names, job.Quoted(path))
 	}
 	if len(paths) > named {
 		names = append(names, fmt.Sprintf("and %d more", len(paths)-named))
@@ -87,7 +85,7 @@ func (f brokenFlags) openImages(
 	warnUnknown(con, files.Unknown)
 	warnLeftOut(con, files.Unlabelled, "file", "outside the classes' folders")
 	for _, folder := range files.EmptyFolders {
-		con.Log.Warn(fmt.Sprintf("%s has no images, so it is not a class", quoted(folder)))
+		con.Log.Warn(fmt.Sprintf("%s has no images, so it is not a class", job.Quoted(folder)))
 	}
 	if skipped > 0 {
 		con.Log.Warn(fmt.Sprintf("skipping %d of %d images", skipped, skipped+images.Len()))
@@ -96,13 +94,4 @@ func (f brokenFlags) openImages(
 	con.Printf("%s: %d images of %d x %d x %d, in %d classes",
 		label, images.Len(), channels, height, width, len(images.Classes()))
 	return images, skipped, nil
-}
-
-// quoted quotes a name that would break its line, reach the terminal as a command, or be taken for a quoted one.
-func quoted(name string) string {
-	unprintable := func(r rune) bool { return !strconv.IsGraphic(r) }
-	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, unprintable) {
-		return strconv.Quote(name)
-	}
-	return name
 }

@@ -69,9 +69,9 @@ func (f *predictFlags) print(w io.Writer, path string, guesses []Guess) error {
 			Top []Guess `json:"top"`
 		}{path, guesses[0], guesses})
 	}
-	line := quoted(path)
+	line := job.Quoted(path)
 	for _, guess := range guesses {
-		line += fmt.Sprintf("\t%s\t%.4f", quoted(guess.Class), guess.Probability)
+		line += fmt.Sprintf("\t%s\t%.4f", job.Quoted(guess.Class), guess.Probability)
 	}
 	_, err := fmt.Fprintln(w, line)
 	return err

@@ -64,6 +64,9 @@ var modelStart = regexp.MustCompile(`^(\x00B|\x{FEFF}?\s*<[A-Z][a-z])`)
 
 // Recognizes implements [job.Kind]. Only this kind reads its models from pipes.
 func (*Kind) Recognizes(network string, head []byte) bool {
+	if job.IsFolder(network) {
+		return false
+	}
 	name, _ := kio.ParseInput(network)
 	info, err := os.Stat(network)
 	piped := name.Kind != kio.File || name.Offset > 0 || head == nil && err == nil && info.Mode()&os.ModeNamedPipe != 0

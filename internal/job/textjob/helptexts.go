@@ -1,0 +1,11 @@
+package textjob
+
+// helpTexts are those that are too long for their flags' tags, which name them as ${key}.
+var helpTexts = map[string]string{
+	"text_network": "A model's folder, or its owner/name[@revision] on Hugging Face's hub.",
+	"text_files":   "Files with a text on each line (default: standard input, which - also names).",
+	"text_jsonl":   "Each line is a JSON string or, for a pair of texts, an array of two.",
+	"text_length":  "Cut each text to N tokens (default: the model's length, though tokenize cuts none).",
+	"text_cache":   "Tokens in the cache, which bounds a text (default: 4 GiB of them on a GPU, and 1 on the CPU).",
+	"text_penalty": "Above 1, tokens that the text already has are less likely.",
+}

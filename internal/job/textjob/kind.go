@@ -1,0 +1,113 @@
+// Package textjob is the commands for pretrained text models. They are a shell over package pretrained.
+package textjob
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/hub"
+	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/textmodel"
+	"github.com/kiln/kiln/pretrained"
+)
+
+// Kind is the [job.Kind].
+type Kind struct {
+	predict predictFlags
+}
+
+// About implements [job.Kind].
+func (*Kind) About() job.About {
+	const instead = "Use kiln embed, predict, generate or serve."
+	return job.About{Name: "text models", HelpTexts: helpTexts, Help: map[string]job.Help{
+		"train": {Text: instead}, "eval": {Text: instead}, "export": {Text: instead},
+		"predict": {Text: "Each line has a text, a label and its probability, with tabs between them; or a pair of " +
+			"texts and their score. A text with a control character is quoted.",
+			Example: "kiln predict --network distilbert/distilbert-base-uncased-finetuned-sst-2-english reviews.txt"},
+	}}
+}
+
+// Recognizes implements [job.Kind]. A text model is a folder as transformers saves one, or a name on the hub.
+func (*Kind) Recognizes(network string, _ []byte) bool {
+	_, remote, _ := hub.Resolve(network)
+	return remote || textmodel.IsModel(network)
+}
+
+// Flags implements [job.Kind].
+func (k *Kind) Flags(command string) any { return map[string]any{"predict": &k.predict}[command] }
+
+// Train implements [job.Kind].
+func (*Kind) Train(context.Context, *job.Run) error { return errors.ErrUnsupported }
+
+// Score implements [job.Kind].
+func (*Kind) Score(context.Context, job.Request, string) (job.Score, error) {
+	return job.Score{}, errors.ErrUnsupported
+}
+
+// Export implements [job.Kind].
+func (*Kind) Export(context.Context, job.Request, *kiln.Engine, io.Writer) error {
+	return errors.ErrUnsupported
+}
+
+// Describe implements [job.Kind].
+func (*Kind) Describe(ctx context.Context, w io.Writer, dir string, _ io.Reader) error {
+	folder, err := textmodel.Find(ctx, dir, job.NewConsole(io.Discard, io.Discard).Log)
+	if err != nil {
+		return err
+	}
+	ck, err := folder.Read(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(w, "format\ttext model, %s\ncontext\t%d tokens\n", ck.Config.Type, ck.Config.Context())
+	for i, label := range ck.Config.Labels {
+		fmt.Fprintf(w, "class\t%d\t%q\n", i, label)
+	}
+	model := textmodel.New(ck, ck.Type)
+	vars := kiln.Vars(model)
+	for name, v := range vars.All() {
+		fmt.Fprintf(w, "tensor\t%s\t%v%v\n", name, v.DType(), v.Shape())
+	}
+	fmt.Fprintf(w, "parameters\t%d in %d tensors\n", model.Size(), vars.Len())
+	return vars.Err()
+}
+
+// modelFlags are those of the commands that only text models have.
+type modelFlags struct {
+	Network string          `required:"" placeholder:"MODEL" help:"${text_network}"`
+	Engine  job.EngineFlags `embed:""`
+}
+
+func (f *modelFlags) request(con *job.Console) job.Request {
+	return job.Request{Console: con, Network: f.Network, Engine: f.Engine}
+}
+
+// withModel opens the engine and the model of a request for the length of a call.
+func withModel(ctx context.Context, req job.Request, use func(*pretrained.Model) error, opts ...pretrained.Option) error {
+	eng, err := kiln.Open(string(req.Engine.Device), kiln.Logger(req.Log))
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	opts = append(opts, pretrained.Logger(req.Log), pretrained.Compile(req.Engine.Algorithms.Options()...))
+	if req.Engine.Precision != nil {
+		opts = append(opts, pretrained.Precision(*req.Engine.Precision))
+	}
+	model, err := pretrained.Load(ctx, eng, req.Network, opts...)
+	if err != nil {
+		return err
+	}
+	defer model.Close()
+	req.Printf("device %s (%s), precision %v", eng.Device(), eng.Hardware(), model.Precision())
+	return use(model)
+}
+
+// addOption adds the option for a flag, if that was given.
+func addOption[T any](opts *[]pretrained.Option, flag *T, option func(T) pretrained.Option) {
+	if flag != nil {
+		*opts = append(*opts, option(*flag))
+	}
+}
