@@ -48,14 +48,15 @@ use_onnx_suite() {
 }
 
 # use_transformers names a Python that has Hugging Face's libraries, which the tests compare kiln with. It also has
-# ruff and mypy, as "$KILN_TRANSFORMERS" -m ruff. The packages come from PyPI, in the versions of transformers.txt.
+# ruff and mypy, as "$KILN_TRANSFORMERS" -m ruff. The packages come from PyPI, in the versions of transformers.txt,
+# but for PyTorch: there it would bring gigabytes of CUDA.
 use_transformers() {
 	local python pins prefix
-	python=$(conda_deps=1 conda_prefix python python=3.12) || return
+	python=$(conda_deps=1 conda_prefix torch python=3.12 'pytorch=2.13.0=cpu_generic*') || return
 	pins=$(dirname "${BASH_SOURCE[0]}")/transformers.txt
 	prefix=$kiln_tools/transformers-$(cksum <"$pins" | cut -d' ' -f1)
 	if [[ ! -e $prefix/.complete ]]; then
-		"$python/bin/python" -m venv --clear "$prefix" || return
+		"$python/bin/python" -m venv --clear --system-site-packages "$prefix" || return
 		"$prefix/bin/pip" install --quiet --disable-pip-version-check --no-compile --no-deps -r "$pins" >&2 || return
 		touch "$prefix/.complete"
 	fi

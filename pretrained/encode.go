@@ -16,9 +16,9 @@ import (
 // Embed returns a vector for each text, as sentence-transformers does: with the model's own pooling, prompt and
 // length. An encoder that lacks those files gives the mean of its tokens.
 //
-// Its options are [PromptName], [MaxLength] and [Count].
+// Its options are [PromptName], [MaxLength], [Whole] and [Count].
 func (m *Model) Embed(ctx context.Context, texts []string, opts ...Option) ([][]float32, error) {
-	c, err := parse("Embed", opts, "PromptName", "MaxLength", "Count")
+	c, err := parse("Embed", opts, "PromptName", "MaxLength", "Whole", "Count")
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,9 @@ type Label struct {
 	Score float32 // a probability, unless the model is for regression
 }
 
-// Classify returns every label for each text, the likeliest first. Its options are [MaxLength] and [Count].
+// Classify returns every label for each text, the likeliest first.
+//
+// Its options are [MaxLength], [Whole] and [Count].
 func (m *Model) Classify(ctx context.Context, texts []string, opts ...Option) ([][]Label, error) {
 	return m.classify(ctx, "Classify", opts, len(texts), func(i int) []string { return texts[i : i+1] })
 }
@@ -55,7 +57,9 @@ func (m *Model) ClassifyPairs(ctx context.Context, pairs [][2]string, opts ...Op
 }
 
 // Score returns how well the texts of each pair go together, such as a query and a passage, as the CrossEncoder of
-// sentence-transformers does. The model must have one label. Its options are [MaxLength] and [Count].
+// sentence-transformers does. The model must have one label.
+//
+// Its options are [MaxLength], [Whole] and [Count].
 func (m *Model) Score(ctx context.Context, pairs [][2]string, opts ...Option) ([]float32, error) {
 	if n := len(m.net.Config.Labels); n > 1 {
 		return nil, inputf("%s has %d labels, and a model that scores pairs has one", m.name, n)
@@ -74,7 +78,7 @@ func (m *Model) Score(ctx context.Context, pairs [][2]string, opts ...Option) ([
 func (m *Model) classify(
 	ctx context.Context, function string, opts []Option, n int, input func(int) []string,
 ) ([][]Label, error) {
-	c, err := parse(function, opts, "MaxLength", "Count")
+	c, err := parse(function, opts, "MaxLength", "Whole", "Count")
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +130,9 @@ func (m *Model) encode(ctx context.Context, t task, c config, n int, input func(
 	encodings := make([]tokenizer.Encoding, n)
 	err := feed.Parallel(ctx, n, func(i int) (err error) {
 		encodings[i], err = m.tokenize(input(i), cut)
-		if err != nil {
+		if e := encodings[i]; c.whole && e.Cut > 0 {
+			return inputf("text %d has %d tokens, and the model takes %d", i+1, len(e.IDs)+e.Cut, len(e.IDs))
+		} else if err != nil {
 			return inputf("text %d: %w", i+1, err)
 		}
 		return nil

@@ -22,6 +22,7 @@ type config struct {
 	usage      *Usage
 	promptName *string
 	maxLength  int
+	whole      bool
 
 	maxTokens                  int
 	temperature, topP, penalty *float64
@@ -96,6 +97,9 @@ func PromptName(name string) Option {
 func MaxLength(n int) Option {
 	return option("MaxLength", optset.Positive(n), func(c *config) { c.maxLength = n })
 }
+
+// Whole refuses a text that is too long, where it would be cut.
+func Whole() Option { return option("Whole", nil, func(c *config) { c.whole = true }) }
 
 // MaxTokens ends a generated text after n tokens. The default is the model's, or else the rest of its context.
 func MaxTokens(n int) Option {

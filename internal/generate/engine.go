@@ -22,6 +22,8 @@ type Settings struct {
 	Places  int // the tokens that the cache holds
 	Chunk   int // the most tokens of a prompt in one step
 	Compile []kiln.CompileOption
+
+	ahead int // how many steps may be on their way while the next is queued
 }
 
 // Request is one text to continue. The caller has checked it: the ids are in the vocabulary, neither the prompt nor
@@ -71,6 +73,7 @@ func (s Settings) complete(eng *kiln.Engine, model *textmodel.Model) Settings {
 	c, batch, chunk, budget := model.Config, 16, 128, int64(1<<30)
 	if eng.GPU() != nil {
 		batch, chunk, budget = 64, 1024, 4<<30
+		s.ahead = 1
 	}
 	perToken := int64(2 * c.Depth * c.KeyHeads * c.HeadWidth * 4)
 	if model.Activations != kiln.Float32 {

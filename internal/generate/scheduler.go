@@ -16,7 +16,6 @@ func pagesFor(tokens int) int { return (tokens + pageSize - 1) / pageSize }
 type scheduler struct {
 	Settings
 	device *device
-	ahead  int // how many steps may be on their way while the next is queued
 
 	waiting, running     []*sequence // oldest first
 	freePages, freeLanes []int32
@@ -31,9 +30,6 @@ type step struct {
 
 func newScheduler(eng *kiln.Engine, model *textmodel.Model, settings Settings) *scheduler {
 	s := &scheduler{Settings: settings, device: newDevice(eng, model, settings)}
-	if eng.GPU() != nil {
-		s.ahead = 1
-	}
 	for page := pagesFor(s.Places); page > 0; page-- {
 		s.freePages = append(s.freePages, int32(page))
 	}
