@@ -80,7 +80,8 @@ func (p *planner) fuseCalls(offer func(f *fuser, call *Step) (kernel *Step, join
 	}
 	for i, fusion := range fusions {
 		if call, joined := fusion.Call, fusion.Joined; accepted[i] && f.canMerge(call, fusion.Kernel) {
-			call.Prologue, call.Epilogue, call.ResultInRegisters = joined.Prologue, joined.Epilogue, joined.ResultInRegisters
+			call.Prologue, call.Epilogue = joined.Prologue, joined.Epilogue
+			call.ResultInRegisters = joined.ResultInRegisters
 			f.merge(call, fusion.Kernel)
 		}
 	}

@@ -77,7 +77,9 @@ func Compile(ctx context.Context, g *ir.Graph, target Target, opts backend.Optio
 			return nil, fmt.Errorf("a fault in kiln: after the pass %q, %w", p.name, err)
 		}
 	}
-	p := &planner{ctx: ctx, graph: g, target: &target, fused: !opts.Unfused, Plan: &Plan{Vars: backend.Uses(g), Lanes: 1}}
+	p := &planner{
+		ctx: ctx, graph: g, target: &target, fused: !opts.Unfused, Plan: &Plan{Vars: backend.Uses(g), Lanes: 1},
+	}
 	for _, s := range stages {
 		if s.optional && opts.Unfused {
 			continue

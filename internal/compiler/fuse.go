@@ -42,7 +42,9 @@ func sorted(steps []*Step) (order []*Step) {
 	place = func(s *Step) {
 		if !placed[s] {
 			placed[s] = true
-			for _, pred := range slices.SortedFunc(slices.Values(s.preds), func(a, b *Step) int { return a.index - b.index }) {
+			for _, pred := range slices.SortedFunc(slices.Values(s.preds), func(a, b *Step) int {
+				return a.index - b.index
+			}) {
 				place(pred)
 			}
 			order = append(order, s)
@@ -113,7 +115,8 @@ func (f *fuser) mergeBest(s *Step) bool {
 	var candidates []candidate
 	seen := map[*Step]bool{s: true}
 	consider := func(other *Step) {
-		if other = f.current(other); seen[other] || !other.single() || !f.tiny && other.tiny() && s.tiny() {
+		other = f.current(other)
+		if seen[other] || !other.single() || !f.tiny && other.tiny() && s.tiny() {
 			return
 		}
 		seen[other] = true

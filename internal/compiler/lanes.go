@@ -73,7 +73,8 @@ func (p *planner) longestChain() map[*Step]bool {
 		return best
 	}
 	for _, s := range slices.Backward(p.Steps) {
-		if ahead[s.index] = p.cost(s) * float64(btoi(!s.Collective())); len(s.succs) > 0 {
+		ahead[s.index] = p.cost(s) * float64(btoi(!s.Collective()))
+		if len(s.succs) > 0 {
 			ahead[s.index] += ahead[longest(s.succs).index]
 		}
 	}
@@ -95,7 +96,8 @@ func (p *planner) assignLanes() {
 	choose := func(from, to int, ready float64) int {
 		best := from
 		for lane := from + 1; lane < to; lane++ {
-			if now, other := max(free[lane], ready), max(free[best], ready); now < other || now == other && free[lane] > free[best] {
+			if now, other := max(free[lane], ready), max(free[best], ready); now < other ||
+				now == other && free[lane] > free[best] {
 				best = lane
 			}
 		}

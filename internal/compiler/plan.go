@@ -86,7 +86,8 @@ func (o Operand) matrix() (Matrix, bool) {
 	}
 	m.Stride = batch[0]
 	fits := func(outer, inner int) bool {
-		if m.Leading = o.Strides[outer]; o.Shape[outer] == 1 {
+		m.Leading = o.Strides[outer]
+		if o.Shape[outer] == 1 {
 			m.Leading = o.Shape[inner]
 		}
 		return (o.Strides[inner] == 1 || o.Shape[inner] == 1) && m.Leading >= o.Shape[inner]

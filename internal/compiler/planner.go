@@ -58,7 +58,8 @@ func (p *planner) reaches(from, to *Step, direct bool) bool {
 	}
 	for len(stack) > 0 {
 		s := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; s == to {
+		stack = stack[:len(stack)-1]
+		if s == to {
 			return true
 		}
 		if s.visited != p.visit {

@@ -19,13 +19,15 @@ func TestAttentionInBlocks(t *testing.T) {
 	const heads, length = 16, 1100
 	attend := func(whole bool) formula {
 		return func(in ...tensor) tensors {
-			mask := in[0].Graph().Arange(kiln.Int32, length).Unsqueeze(1).Add(in[0].Graph().Arange(kiln.Int32, length)).Rem(5).Greater(0)
+			mask := in[0].Graph().Arange(kiln.Int32, length).Unsqueeze(1).
+				Add(in[0].Graph().Arange(kiln.Int32, length)).Rem(5).Greater(0)
 			if whole {
 				return tensors{nn.Attention(in[0], in[1], in[2], nn.Causal(), nn.Mask(mask))}
 			}
 			var parts tensors
 			for i, q := range in[0].Split(0, 2) {
-				parts = append(parts, nn.Attention(q, in[1].Slice(0, i, i+1), in[2].Slice(0, i, i+1), nn.Causal(), nn.Mask(mask)))
+				parts = append(parts, nn.Attention(q, in[1].Slice(0, i, i+1), in[2].Slice(0, i, i+1),
+					nn.Causal(), nn.Mask(mask)))
 			}
 			return tensors{kiln.Concat(0, parts...)}
 		}
@@ -73,7 +75,8 @@ func TestCachedAttention(t *testing.T) {
 					cache := nn.NewCache(c.d, c.batch, c.groups, capacity, c.width)
 					if paged {
 						spoilt := func() *kiln.Var {
-							return kiln.NewBuffer(c.d, kiln.Constant(math.NaN()), 1, c.groups, c.batch*capacity, c.width)
+							return kiln.NewBuffer(c.d, kiln.Constant(math.NaN()), 1, c.groups,
+								c.batch*capacity, c.width)
 						}
 						cache = &nn.Cache{Keys: spoilt(), Values: spoilt()}
 					}
@@ -100,7 +103,9 @@ func TestShortAttention(t *testing.T) {
 	et.Open(t, "cuda")
 	t.Setenv(kcache.DirVar, t.TempDir())
 	t.Cleanup(gpu.Prefer("short attention", 0))
-	for _, c := range []struct{ heads, groups, queries, keys, width int }{{3, 3, 128, 128, 32}, {4, 2, 37, 70, 64}, {2, 1, 9, 200, 128}} {
+	for _, c := range []struct{ heads, groups, queries, keys, width int }{
+		{3, 3, 128, 128, 32}, {4, 2, 37, 70, 64}, {2, 1, 9, 200, 128},
+	} {
 		f := formula(func(in ...tensor) tensors {
 			g := in[0].Graph()
 			lengths := g.Const(kiln.NewArray([]int32{int32(c.keys), 33, 0}, 3, 1, 1, 1))

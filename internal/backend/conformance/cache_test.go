@@ -52,7 +52,10 @@ func foreign(entry []byte) (kind string, _ []byte) {
 
 func TestRefusedCacheEntriesOnlyCostTime(t *testing.T) {
 	t.Setenv(kcache.DirVar, t.TempDir())
-	in := []*kiln.Array{enginetest.Random(1, 2, 16, 32, 32), enginetest.Random(2, 4, 16, 3, 3), enginetest.Random(3, 144, 256)} // large enough to be tuned
+	// Large enough to be tuned.
+	in := []*kiln.Array{
+		enginetest.Random(1, 2, 16, 32, 32), enginetest.Random(2, 4, 16, 3, 3), enginetest.Random(3, 144, 256),
+	}
 	step := func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		return []kiln.Tensor{nn.Convolve(in[0].Abs(), in[1].Abs(), nil).Reshape(50, 144).MatMul(in[2].Abs())}
 	}

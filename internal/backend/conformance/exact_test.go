@@ -42,26 +42,59 @@ func TestExactValues(t *testing.T) {
 		f    func(x tensor) tensor
 		want []float64
 	}{
-		{"softmax of a product", floats(kiln.Float32, 1e12, 1), func(x tensor) tensor { return x.Mul(0.1).Softmax(0) }, []float64{1, 0}},
-		{"a product less itself", floats(kiln.Float32, 3), func(x tensor) tensor { y := x.Mul(0.1); return y.Sub(y) }, []float64{0}},
+		{
+			"softmax of a product", floats(kiln.Float32, 1e12, 1),
+			func(x tensor) tensor { return x.Mul(0.1).Softmax(0) }, []float64{1, 0},
+		},
+		{
+			"a product less itself", floats(kiln.Float32, 3),
+			func(x tensor) tensor { y := x.Mul(0.1); return y.Sub(y) }, []float64{0},
+		},
 		{"a product less the scaled maximum", floats(kiln.Float32, 1e12), func(x tensor) tensor {
 			return kiln.Concat(0, x, x).Mul(0.1).Sub(x.Max().Mul(0.1))
 		}, []float64{0, 0}},
-		{"gradient of a bf16 maximum", floats(kiln.BFloat16, 19, 3), of(func(x tensor) tensor { return x.Square().Max() }), []float64{38, 0}},
-		{"bf16 ArgMax of a long row", floats(kiln.BFloat16, longRow...), func(x tensor) tensor { return x.Square().ArgMax(0) }, []float64{0}},
-		{"a bf16 sum is rounded", floats(kiln.BFloat16, 256, 1), func(x tensor) tensor { return x.Sum().Sub(256) }, []float64{0}},
-		{"f16 equals its number", floats(kiln.Float16, 0.1), func(x tensor) tensor { return x.Equal(0.1) }, []float64{1}},
-		{"f32 equals its number", floats(kiln.Float32, 0.1), func(x tensor) tensor { return x.Equal(0.1) }, []float64{1}},
-		{"f16 equals its padding", floats(kiln.Float16, 0.1), func(x tensor) tensor { return x.Pad(0, 1, 0, 0.1).Equal(x) }, []float64{1, 1}},
+		{
+			"gradient of a bf16 maximum", floats(kiln.BFloat16, 19, 3),
+			of(func(x tensor) tensor { return x.Square().Max() }), []float64{38, 0},
+		},
+		{
+			"bf16 ArgMax of a long row", floats(kiln.BFloat16, longRow...),
+			func(x tensor) tensor { return x.Square().ArgMax(0) }, []float64{0},
+		},
+		{
+			"a bf16 sum is rounded", floats(kiln.BFloat16, 256, 1),
+			func(x tensor) tensor { return x.Sum().Sub(256) }, []float64{0},
+		},
+		{
+			"f16 equals its number", floats(kiln.Float16, 0.1),
+			func(x tensor) tensor { return x.Equal(0.1) }, []float64{1},
+		},
+		{
+			"f32 equals its number", floats(kiln.Float32, 0.1),
+			func(x tensor) tensor { return x.Equal(0.1) }, []float64{1},
+		},
+		{
+			"f16 equals its padding", floats(kiln.Float16, 0.1),
+			func(x tensor) tensor { return x.Pad(0, 1, 0, 0.1).Equal(x) }, []float64{1, 1},
+		},
 		{"f16 less a tensor of its number", floats(kiln.Float16, 0.1), func(x tensor) tensor {
 			return x.Sub(x.Graph().Full(kiln.Float16, 0.1))
 		}, []float64{0}},
 		{"f16 by numbers that it cannot hold", floats(kiln.Float16, 0x1p15), func(x tensor) tensor {
 			return x.Mul(0x1p-28).Mul(0x1p20)
 		}, []float64{128}},
-		{"square root as a power", floats(kiln.Float32, -inf, minusZero, 4), func(x tensor) tensor { return x.Pow(0.5) }, []float64{inf, 0, 2}},
-		{"its inverse", floats(kiln.Float32, -inf, minusZero, 4), func(x tensor) tensor { return x.Pow(-0.5) }, []float64{0, inf, 0.5}},
-		{"adding 0", floats(kiln.Float32, minusZero), func(x tensor) tensor { return x.Add(0).Reciprocal() }, []float64{inf}},
+		{
+			"square root as a power", floats(kiln.Float32, -inf, minusZero, 4),
+			func(x tensor) tensor { return x.Pow(0.5) }, []float64{inf, 0, 2},
+		},
+		{
+			"its inverse", floats(kiln.Float32, -inf, minusZero, 4), func(x tensor) tensor { return x.Pow(-0.5) },
+			[]float64{0, inf, 0.5},
+		},
+		{
+			"adding 0", floats(kiln.Float32, minusZero),
+			func(x tensor) tensor { return x.Add(0).Reciprocal() }, []float64{inf},
+		},
 		{"constants overflow as values do", floats(kiln.Float16, 1), func(x tensor) tensor {
 			c := x.Graph().Full(kiln.Float16, 1024)
 			return c.Mul(c).Div(c).Mul(x)
@@ -160,13 +193,15 @@ func TestARefusedBatchChangesNoByte(t *testing.T) {
 	et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
 		t.Parallel()
 		rapid.Check(t, func(t *rapid.T) {
-			rows, width := rapid.SampledFrom([]int{1, 40}).Draw(t, "rows"), rapid.SampledFrom([]int{2, 64}).Draw(t, "width")
+			rows := rapid.SampledFrom([]int{1, 40}).Draw(t, "rows")
+			width := rapid.SampledFrom([]int{2, 64}).Draw(t, "width")
 			model := nn.Sequential{nn.NewLinear(width, 32), nn.Sigmoid, nn.NewLinear(32, 32), nn.NewLinear(32, 8)}
 			opt := optimizers[rapid.IntRange(0, len(optimizers)-1).Draw(t, "optimizer")](kiln.Vars(model))
 			p := eng.Compile(func(_ *kiln.Graph, in ...tensor) tensors {
 				opt.Minimize(nn.CrossEntropy(model.Forward(in[0]), in[1]))
 				return nil
-			}, kiln.Training(), kiln.WithPrecision(rapid.SampledFrom([]kiln.Precision{kiln.FP32, kiln.BF16}).Draw(t, "precision")))
+			}, kiln.Training(),
+				kiln.WithPrecision(rapid.SampledFrom([]kiln.Precision{kiln.FP32, kiln.BF16}).Draw(t, "precision")))
 			defer p.Close()
 			saved := func() []byte {
 				var file bytes.Buffer
@@ -182,7 +217,8 @@ func TestARefusedBatchChangesNoByte(t *testing.T) {
 			values[0] = float32(rapid.SampledFrom([]float64{math.Inf(1), math.NaN(), 1e38, 1}).Draw(t, "value"))
 			labels[rows-1] = 8
 			_, err := p.Run(context.Background(), x, kiln.NewArray(labels))
-			if _, refused := errors.AsType[*kiln.DataError](errors.Join(err, eng.Wait(context.Background()))); !refused {
+			if _, refused := errors.AsType[*kiln.DataError](errors.Join(err,
+				eng.Wait(context.Background()))); !refused {
 				t.Fatalf("the batch was taken: %v", err)
 			}
 			if !bytes.Equal(saved(), before) {
@@ -200,7 +236,8 @@ func TestTopKIsTheStartOfASort(t *testing.T) {
 			rows, n, k, of int
 		}{
 			{kiln.Float32, 1, 50000, 5, 1 << 20}, {kiln.Float32, 3, 5001, 40, 50}, {kiln.BFloat16, 2, 4099, 1, 1000},
-			{kiln.Int32, 2, 3000, 7, 3}, {kiln.Bool, 2, 3001, 9, 2}, {kiln.Float32, 2, 100, 3, 10}, {kiln.Float32, 2, 9, 0, 10},
+			{kiln.Int32, 2, 3000, 7, 3}, {kiln.Bool, 2, 3001, 9, 2}, {kiln.Float32, 2, 100, 3, 10},
+			{kiln.Float32, 2, 9, 0, 10},
 		} {
 			r, values := rand.New(rand.NewPCG(1, 2)), make([]float64, c.rows*c.n)
 			for i := range values {

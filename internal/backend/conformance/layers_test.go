@@ -38,10 +38,13 @@ func attention(opts ...nn.Option) formula {
 
 // recurrence has two states, a sequence whose slices are not whole vectors, and weights from outside.
 func recurrence(in ...tensor) tensors {
-	last, ys := kiln.Scan(tensors{in[1], in[1].Sum(), in[1].Graph().Full(kiln.Int32, 0)}, tensors{in[0]}, func(state, x tensors) (next, y tensors) {
-		h := nn.Affine(state[0], in[2].Mul(0.3), in[2].At(0, 0)).Add(x[0]).Tanh()
-		return tensors{h, state[1].Mul(0.5).Add(h.Take(1, state[2].Rem(2)).Mean()), state[2].Add(1)}, tensors{h, h.Softmax(1).Mul(state[1]), x[0]}
-	})
+	last, ys := kiln.Scan(tensors{in[1], in[1].Sum(), in[1].Graph().Full(kiln.Int32, 0)}, tensors{in[0]},
+		func(state, x tensors) (next, y tensors) {
+			h := nn.Affine(state[0], in[2].Mul(0.3), in[2].At(0, 0)).Add(x[0]).Tanh()
+			return tensors{h, state[1].Mul(0.5).Add(h.Take(1, state[2].Rem(2)).Mean()), state[2].Add(1)}, tensors{
+				h, h.Softmax(1).Mul(state[1]), x[0],
+			}
+		})
 	return append(last, ys...)
 }
 
@@ -59,13 +62,17 @@ var layers = map[string]layerCase{
 	"sum of products": {one(func(in ...tensor) tensor {
 		return in[0].MatMul(in[1]).Add(in[1].MatMul(in[0])).Add(in[0].MatMul(in[0].T())).Mul(0.1)
 	}), [][]int{{16, 16}, {16, 16}}},
-	"conv depthwise":         {convolution(nn.Groups(24), nn.Padding(1)), [][]int{{3, 24, 6, 7}, {24, 1, 3, 3}}},
-	"conv depthwise strided": {convolution(nn.Groups(6), nn.Stride(2, 3), nn.Dilation(1, 2), nn.Padding(2, 5)), [][]int{{2, 6, 8, 13}, {6, 1, 5, 4}}},
-	"conv depthwise 1d":      {convolution(nn.Groups(35), nn.Stride(2)), [][]int{{2, 35, 40}, {35, 1, 7}}},
-	"conv grouped":           {convolution(nn.Groups(2), nn.SamePadding()), [][]int{{2, 4, 5, 5}, {6, 2, 2, 3}}},
-	"conv 3d":                {convolution(nn.Groups(3), nn.Stride(1, 2, 3)), [][]int{{1, 3, 4, 5, 7}, {3, 1, 2, 2, 2}}},
+	"conv depthwise": {convolution(nn.Groups(24), nn.Padding(1)), [][]int{{3, 24, 6, 7}, {24, 1, 3, 3}}},
+	"conv depthwise strided": {
+		convolution(nn.Groups(6), nn.Stride(2, 3), nn.Dilation(1, 2), nn.Padding(2, 5)),
+		[][]int{{2, 6, 8, 13}, {6, 1, 5, 4}},
+	},
+	"conv depthwise 1d": {convolution(nn.Groups(35), nn.Stride(2)), [][]int{{2, 35, 40}, {35, 1, 7}}},
+	"conv grouped":      {convolution(nn.Groups(2), nn.SamePadding()), [][]int{{2, 4, 5, 5}, {6, 2, 2, 3}}},
+	"conv 3d":           {convolution(nn.Groups(3), nn.Stride(1, 2, 3)), [][]int{{1, 3, 4, 5, 7}, {3, 1, 2, 2, 2}}},
 	"conv transposed": {one(func(in ...tensor) tensor {
-		return nn.ConvolveTransposed(in[0], in[1].Mul(0.1), nil, nn.Stride(2, 1), nn.Dilation(1, 2), nn.OutputPadding(1), nn.Padding(1))
+		return nn.ConvolveTransposed(in[0], in[1].Mul(0.1), nil, nn.Stride(2, 1), nn.Dilation(1, 2),
+			nn.OutputPadding(1), nn.Padding(1))
 	}), [][]int{{2, 4, 3, 4}, {4, 3, 3, 2}}},
 	"conv of views": {one(func(in ...tensor) tensor {
 		return nn.Convolve(in[0].Flip(3), in[1].Slice(1, 1, 2).Stride(3, 2).Broadcast(4, 3, 3, 3).Mul(0.1), nil)
@@ -78,10 +85,16 @@ var layers = map[string]layerCase{
 	"avg pool": {one(func(in ...tensor) tensor {
 		return nn.AvgPool(3, nn.Stride(2), nn.Padding(1), nn.CeilMode()).Forward(in[0])
 	}), [][]int{{2, 3, 6, 7}}},
-	"layer norm": {one(func(in ...tensor) tensor { return nn.NormalizeLayer(in[0], in[1], in[2]) }), [][]int{{3, 5, 40}, {40}, {40}}},
-	"rms norm":   {one(func(in ...tensor) tensor { return nn.NormalizeRMS(in[0], in[1]) }), [][]int{{7, 9}, {9}}},
-	"group norm": {one(func(in ...tensor) tensor { return nn.NormalizeGroups(in[0], 2, in[1], in[2]) }), [][]int{{2, 6, 3, 4}, {6}, {6}}},
-	"attention":  {attention(nn.Causal()), [][]int{{2, 4, 10, 16}, {2, 2, 10, 16}, {2, 2, 10, 16}}},
+	"layer norm": {
+		one(func(in ...tensor) tensor { return nn.NormalizeLayer(in[0], in[1], in[2]) }),
+		[][]int{{3, 5, 40}, {40}, {40}},
+	},
+	"rms norm": {one(func(in ...tensor) tensor { return nn.NormalizeRMS(in[0], in[1]) }), [][]int{{7, 9}, {9}}},
+	"group norm": {
+		one(func(in ...tensor) tensor { return nn.NormalizeGroups(in[0], 2, in[1], in[2]) }),
+		[][]int{{2, 6, 3, 4}, {6}, {6}},
+	},
+	"attention": {attention(nn.Causal()), [][]int{{2, 4, 10, 16}, {2, 2, 10, 16}, {2, 2, 10, 16}}},
 	"attention with a bias": {
 		one(func(in ...tensor) tensor { return nn.Attention(in[0], in[1], in[2], nn.Mask(in[3])) }),
 		[][]int{{2, 2, 5, 8}, {2, 2, 16, 8}, {2, 2, 16, 24}, {5, 16}},
@@ -127,7 +140,8 @@ func TestMaximaSurviveRounding(t *testing.T) {
 		x := nn.NormalizeBatch(nn.Convolve(in[0], in[1], nil), nil, nil, nil, nil)
 		next := nn.Convolve(nn.MaxPool(2).Forward(x), in[2], nil).Sum().Add(x.Max(3).MatMul(in[2].Reshape(8, 8)).Sum())
 		return tensors{kiln.Grad(next, x)[0].Sum(2, 3).Div(64)}
-	}, et.TolBF16, arrays{et.Random(1, 4, 8, 8, 8), et.Random(2, 8, 8, 1, 1), et.Random(3, 8, 8, 1, 1)}, kiln.WithPrecision(kiln.BF16))
+	}, et.TolBF16, arrays{et.Random(1, 4, 8, 8, 8), et.Random(2, 8, 8, 1, 1), et.Random(3, 8, 8, 1, 1)},
+		kiln.WithPrecision(kiln.BF16))
 }
 
 func TestSequentialPoolsBeforeRectifying(t *testing.T) {
@@ -136,7 +150,8 @@ func TestSequentialPoolsBeforeRectifying(t *testing.T) {
 	written := one(func(in ...tensor) tensor { return pool.Forward(nn.ReLU.Forward(ties(in[0]))) })
 	swapped := one(func(in ...tensor) tensor { return nn.Sequential{nn.ReLU, pool}.Forward(ties(in[0])) })
 	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
-		compare(t, et.Run(t, eng, formula(swapped.withGradients).step, in), et.Run(t, eng, formula(written.withGradients).step, in), 0)
+		compare(t, et.Run(t, eng, formula(swapped.withGradients).step, in),
+			et.Run(t, eng, formula(written.withGradients).step, in), 0)
 	})
 }
 
@@ -166,7 +181,9 @@ func TestGroupNormOfChannelsLastImages(t *testing.T) {
 	conform(t, "12 channels in 3 groups", formula(func(in ...tensor) tensors {
 		x := in[0].Permute(0, 3, 1, 2)
 		grouped := x.Reshape(3, 3, 4, -1)
-		return tensors{nn.NormalizeGroups(x, 3, in[1], in[2]).Mul(1.0 / 16), grouped.Max(2, 3), grouped.Greater(0).Sum(2, 3)}
+		return tensors{
+			nn.NormalizeGroups(x, 3, in[1], in[2]).Mul(1.0 / 16), grouped.Max(2, 3), grouped.Greater(0).Sum(2, 3),
+		}
 	}).withGradients, et.TolF32, arrays{et.Random(1, 3, 33, 31, 12), et.Random(2, 12), et.Random(3, 12)})
 }
 
@@ -211,6 +228,9 @@ func TestAttentionFarBelowZero(t *testing.T) {
 	// Whole multiples of 1/8 this small are exact in bfloat16, so the reference sees the same scores.
 	exact := func(x tensor, mean float64) tensor { return x.Mul(2).Round().Div(8).Add(mean).Cast(kiln.BFloat16) }
 	conform(t, "197 tokens", one(func(in ...tensor) tensor {
-		return nn.Attention(exact(in[0], 4).Add(in[0].Sub(in[0].Detach())).Cast(kiln.BFloat16), exact(in[1], -4), exact(in[2], 0)).Cast(kiln.Float32)
-	}).withGradients, et.TolBF16, arrays{et.Random(1, 1, 2, 197, 64), et.Random(2, 1, 2, 197, 64), et.Random(3, 1, 2, 197, 64)})
+		return nn.Attention(exact(in[0], 4).Add(in[0].Sub(in[0].Detach())).Cast(kiln.BFloat16), exact(in[1], -4),
+			exact(in[2], 0)).Cast(kiln.Float32)
+	}).withGradients, et.TolBF16, arrays{
+		et.Random(1, 1, 2, 197, 64), et.Random(2, 1, 2, 197, 64), et.Random(3, 1, 2, 197, 64),
+	})
 }

@@ -25,7 +25,8 @@ func everyConstruct(g *kiln.Graph) (out tensors) {
 	for _, d := range append(otherTypes, floatTypes...) {
 		x, y := g.Normal(6, 64).Cast(d).Flip(0), g.Uniform(64).Cast(d)
 		stored := kiln.Concat(0, x, x)
-		out = append(out, stored.Max(1), stored.ScatterAdd(0, y.Cast(kiln.Uint8).Unsqueeze(0), y), stored.Pad(1, 8, 8, 1).Cast(kiln.Int64))
+		out = append(out, stored.Max(1), stored.ScatterAdd(0, y.Cast(kiln.Uint8).Unsqueeze(0), y),
+			stored.Pad(1, 8, 8, 1).Cast(kiln.Int64))
 		if d.IsFloat() {
 			out = append(out, kiln.Stack(0, append(unaries(x, x), x.Pow(y))...))
 		}
@@ -179,9 +180,11 @@ func TestTiledKernelsCompile(t *testing.T) {
 		s := plan.Steps[slices.IndexFunc(plan.Steps, func(s *compiler.Step) bool { return s.Call != nil })]
 		p := codegen.Tiled{
 			Finish: codegen.Finish{
-				Rows: s.Call.Dim(0), Columns: s.Call.Dim(1), Result: s.Out[0].Buffer, Stored: !s.ResultInRegisters, Epilogue: s.Epilogue,
+				Rows: s.Call.Dim(0), Columns: s.Call.Dim(1), Result: s.Out[0].Buffer, Stored: !s.ResultInRegisters,
+				Epilogue: s.Epilogue,
 			},
-			Inner: s.In[0].Shape[1], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed, BAlongK: s.In[1].Matrix().Transposed,
+			Inner: s.In[0].Shape[1], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed,
+			BAlongK: s.In[1].Matrix().Transposed,
 		}
 		k, _, _, ok := p.Generate(p.Tiles(target)[0], target)
 		if !ok || (s.Epilogue == nil) != strings.Contains(name, "none") {
@@ -210,7 +213,10 @@ func TestDecodingKernelsCompile(t *testing.T) {
 	onEachGPU(t, 80, func(t *testing.T, sm int) {
 		for _, d := range []codegen.Attention{
 			{Batch: 1, Heads: 32, Queries: 1, Width: 64, Element: ir.BF16, Place: ir.I32, Bias: []int{0, 0, 0}},
-			{Batch: 64, Heads: 32, Queries: 1, Width: 128, Element: ir.F16, Place: ir.I64, Bias: along, Capacity: 1 << 16},
+			{
+				Batch: 64, Heads: 32, Queries: 1, Width: 128, Element: ir.F16, Place: ir.I64, Bias: along,
+				Capacity: 1 << 16,
+			},
 			{Batch: 4, Heads: 64, Queries: 2, Width: 64, Element: ir.BF16, Place: ir.I32},
 			{Batch: 32, Heads: 8, Queries: 100, Width: 32, Element: ir.BF16, Place: ir.I32, Bias: []int{2048, 0, 0}},
 		} {
@@ -219,7 +225,9 @@ func TestDecodingKernelsCompile(t *testing.T) {
 		}
 	})
 	for _, size := range [][2]int{{1, 2048}, {1, 8192}, {4, 904}} {
-		k, _ := codegen.Vector{Rows: size[0], Inner: size[1], Widths: []int{2048, 500}, Element: ir.BF16, Early: true}.Generate()
+		k, _ := codegen.Vector{
+			Rows: size[0], Inner: size[1], Widths: []int{2048, 500}, Element: ir.BF16, Early: true,
+		}.Generate()
 		compilesInRegisters(t, k, 90)
 	}
 }

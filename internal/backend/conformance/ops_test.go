@@ -13,20 +13,24 @@ import (
 var (
 	floatTypes = []kiln.DType{kiln.Float16, kiln.BFloat16, kiln.Float32, kiln.Float64}
 	otherTypes = []kiln.DType{kiln.Bool, kiln.Uint8, kiln.Int32, kiln.Int64}
-	tolerances = map[kiln.DType]float64{kiln.Float16: et.TolTF32, kiln.BFloat16: et.TolBF16, kiln.Float32: et.TolF32, kiln.Float64: et.TolF64}
+	tolerances = map[kiln.DType]float64{
+		kiln.Float16: et.TolTF32, kiln.BFloat16: et.TolBF16, kiln.Float32: et.TolF32, kiln.Float64: et.TolF64,
+	}
 )
 
 func unaries(x, positive tensor) tensors {
 	return tensors{
 		x.Neg(), x.Abs(), x.Sign(), x.Square(), x.Exp(), x.Expm1(), x.Tanh(), x.Sigmoid(), x.Erf(), x.Sin(), x.Cos(),
-		x.Floor(), x.Ceil(), x.Round(), positive.Log(), positive.Log1p(), positive.Sqrt(), positive.Rsqrt(), positive.Reciprocal(),
+		x.Floor(), x.Ceil(), x.Round(), positive.Log(), positive.Log1p(), positive.Sqrt(), positive.Rsqrt(),
+		positive.Reciprocal(),
 	}
 }
 
 func binaries(x, y tensor) tensors {
 	return tensors{
 		x.Add(y), x.Sub(y), x.Mul(y), x.Div(y), x.Rem(y), x.Maximum(y), x.Minimum(y), kiln.Where(x.Less(y), x, y),
-		x.Equal(y), x.NotEqual(y), x.LessEqual(y), x.Greater(y), x.GreaterEqual(y), x.And(y), x.Or(y), x.Not(), x.Neg(), x.Abs(),
+		x.Equal(y), x.NotEqual(y), x.LessEqual(y), x.Greater(y), x.GreaterEqual(y), x.And(y), x.Or(y), x.Not(),
+		x.Neg(), x.Abs(),
 	}
 }
 
@@ -44,15 +48,21 @@ func TestElementwise(t *testing.T) {
 	}
 	inf := float32(math.Inf(1))
 	special := []float32{0, 1, -1, 0.5, 1.5, -2.5, 1e-20, 88, -88, 200, -200, inf, -inf, inf - inf}
-	conform(t, "special values", func(in ...tensor) tensors { return append(unaries(in[0], in[0]), binaries(in[0], in[1])[:3]...) },
+	conform(t, "special values", func(in ...tensor) tensors {
+		return append(unaries(in[0], in[0]), binaries(in[0], in[1])[:3]...)
+	},
 		et.TolF32, arrays{kiln.NewArray(special), kiln.NewArray(special, len(special), 1)})
 	conform(t, "NaN passes through extremes", func(in ...tensor) tensors {
-		return tensors{in[0].Maximum(in[1]), in[0].Minimum(in[1]), in[0].Max(), in[0].Min(), in[0].ArgMax(0), in[0].Clamp(0, 1)}
+		return tensors{
+			in[0].Maximum(in[1]), in[0].Minimum(in[1]), in[0].Max(), in[0].Min(), in[0].ArgMax(0), in[0].Clamp(0, 1),
+		}
 	}, 0, arrays{kiln.NewArray(special), kiln.NewArray(special, len(special), 1)})
 }
 
 func TestCast(t *testing.T) {
-	values := kiln.NewArray([]float64{0, 1, -1, 0.75, -0.75, 1.00390625, 255, 256, 300, 65519, 1e10, -1e10, 1e30, 6e-8, math.Inf(1), math.NaN()})
+	values := kiln.NewArray([]float64{
+		0, 1, -1, 0.75, -0.75, 1.00390625, 255, 256, 300, 65519, 1e10, -1e10, 1e30, 6e-8, math.Inf(1), math.NaN(),
+	})
 	for _, from := range append(otherTypes, floatTypes...) {
 		conform(t, from.String(), func(in ...tensor) (out tensors) {
 			for _, to := range append(otherTypes, floatTypes...) {
@@ -68,18 +78,23 @@ func TestReductions(t *testing.T) {
 		{[]int{3, 1}, []int{1}}, {[]int{5, 2}, []int{1}}, {[]int{9, 10}, []int{1}}, {[]int{3, 31}, []int{1}},
 		{[]int{300, 32}, []int{1}}, {[]int{3, 33}, []int{1}}, {[]int{7, 1000}, []int{1}}, {[]int{2, 4097}, []int{1}},
 		{[]int{2, 20000}, []int{1}}, {[]int{70001}, []int{0}}, {[]int{33, 3}, []int{0}}, {[]int{8, 260}, []int{0}},
-		{[]int{256, 520}, []int{0}}, {[]int{9000, 8}, []int{0}}, {[]int{70000, 2}, []int{0}}, {[]int{40, 3000}, []int{0}},
-		{[]int{6, 5, 36}, []int{0, 2}}, {[]int{4, 50, 12}, []int{1}}, {[]int{3, 7, 5, 6}, []int{1, 3}}, {[]int{0, 4}, []int{0}},
+		{[]int{256, 520}, []int{0}}, {[]int{9000, 8}, []int{0}}, {[]int{70000, 2}, []int{0}},
+		{[]int{40, 3000}, []int{0}},
+		{[]int{6, 5, 36}, []int{0, 2}}, {[]int{4, 50, 12}, []int{1}}, {[]int{3, 7, 5, 6}, []int{1, 3}},
+		{[]int{0, 4}, []int{0}},
 	}
 	for _, c := range cases {
 		conform(t, fmt.Sprint(c.shape, c.axes), formula(func(in ...tensor) tensors {
 			x := in[0]
-			out := tensors{x.Mul(0.01).Sum(c.axes...), x.Max(c.axes...), x.Greater(0).Sum(c.axes...), x.Less(2).Min(c.axes...)}
+			out := tensors{
+				x.Mul(0.01).Sum(c.axes...), x.Max(c.axes...), x.Greater(0).Sum(c.axes...), x.Less(2).Min(c.axes...),
+			}
 			if x.Size() == 0 {
 				return out
 			}
 			axis := c.axes[0]
-			return append(out, x.Variance(c.axes...), x.ArgMin(axis), x.Softmax(axis), x.LogSoftmax(axis).Mul(0.01), x.LogSumExp(c.axes...))
+			return append(out, x.Variance(c.axes...), x.ArgMin(axis), x.Softmax(axis), x.LogSoftmax(axis).Mul(0.01),
+				x.LogSumExp(c.axes...))
 		}).withGradients, et.TolF32, arrays{et.Random(3, c.shape...)})
 	}
 	for _, d := range floatTypes {
@@ -102,8 +117,10 @@ var views = map[string]func(x tensor) tensor{ // of [4, 6, 8]
 	"padded reshape":    func(x tensor) tensor { return x.T().Reshape(4, 48).Pad(1, 5, 3, 1) },
 	"windows":           func(x tensor) tensor { return x.Pad(1, 1, 1, 0).Window(1, 3, 2).Window(2, 2, 3) },
 	"pooled":            func(x tensor) tensor { return x.Window(1, 3, 1).Window(0, 2, 2).Max(3, 4) },
-	"joined":            func(x tensor) tensor { return kiln.Concat(1, x.Tanh(), x.Slice(1, 0, 0), x.Slice(1, 2, 5), x) },
-	"stacked":           func(x tensor) tensor { return kiln.Stack(-1, x.Split(1, 3)...) },
+	"joined": func(x tensor) tensor {
+		return kiln.Concat(1, x.Tanh(), x.Slice(1, 0, 0), x.Slice(1, 2, 5), x)
+	},
+	"stacked": func(x tensor) tensor { return kiln.Stack(-1, x.Split(1, 3)...) },
 }
 
 func TestViews(t *testing.T) {
@@ -121,11 +138,15 @@ func TestIndexing(t *testing.T) {
 				table, rows, each, source := in[0], in[1], in[2], in[3]
 				distinct := table.Graph().Arange(kiln.Int64, 3).Mul(2).Add(rows.At(0, 0).At(0, 0).Rem(2))
 				return tensors{
-					table.Take(0, rows), table.T().Take(1, rows), table.Exp().Gather(0, each), table.Gather(0, each.Slice(0, 0, 1)),
-					table.ScatterAdd(0, each, source), table.Put(0, distinct, source.Slice(0, 0, 3)), table.Scatter(0, each.Slice(0, 0, 1), 5),
+					table.Take(0, rows), table.T().Take(1, rows), table.Exp().Gather(0, each),
+					table.Gather(0, each.Slice(0, 0, 1)),
+					table.ScatterAdd(0, each, source), table.Put(0, distinct, source.Slice(0, 0, 3)),
+					table.Scatter(0, each.Slice(0, 0, 1), 5),
 					each.ScatterAdd(0, each, 1),
 				}
-			}).withGradients, et.TolF32, arrays{et.Random(6, 9, width), et.Indexes(7, 9, 5, 60), et.Indexes(8, 9, 12, width), et.Random(9, 12, width)}, tuning)
+			}).withGradients, et.TolF32, arrays{
+				et.Random(6, 9, width), et.Indexes(7, 9, 5, 60), et.Indexes(8, 9, 12, width), et.Random(9, 12, width),
+			}, tuning)
 		}
 	}
 }
@@ -137,7 +158,8 @@ func TestMatMul(t *testing.T) {
 	}
 	product := formula(func(in ...tensor) tensors { return tensors{in[0].MatMul(in[1]).Mul(0.1)} })
 	for _, s := range shapes {
-		conform(t, fmt.Sprint(s), product.withGradients, et.TolF32, arrays{et.Random(1, s[0]...), et.Random(2, s[1]...)})
+		conform(t, fmt.Sprint(s), product.withGradients, et.TolF32,
+			arrays{et.Random(1, s[0]...), et.Random(2, s[1]...)})
 	}
 	in := arrays{et.Random(1, 40, 24), et.Random(2, 24, 56)}
 	conform(t, "tf32", product.withGradients, et.TolTF32, in, kiln.WithPrecision(kiln.TF32))
@@ -145,11 +167,13 @@ func TestMatMul(t *testing.T) {
 	for _, d := range floatTypes {
 		conform(t, d.String(), product.withGradients, tolerances[d], arrays{in[0].Cast(d), in[1].Cast(d)})
 	}
-	conform(t, "integers", func(in ...tensor) tensors { return tensors{in[0].MatMul(in[1])} }, 0, arrays{et.Indexes(1, 9, 3, 40), et.Indexes(2, 9, 40, 5)})
+	conform(t, "integers", func(in ...tensor) tensors { return tensors{in[0].MatMul(in[1])} }, 0,
+		arrays{et.Indexes(1, 9, 3, 40), et.Indexes(2, 9, 40, 5)})
 	conform(t, "views as operands", formula(func(in ...tensor) tensors {
 		a, b := in[0], in[1]
 		return tensors{
-			b.T().MatMul(a.T()), a.Slice(1, 1, 20).MatMul(b.Slice(0, 3, 22).Stride(1, 2)), a.Flip(0).MatMul(b.Slice(0, 0, 1).Broadcast(24, 56)),
+			b.T().MatMul(a.T()), a.Slice(1, 1, 20).MatMul(b.Slice(0, 3, 22).Stride(1, 2)),
+			a.Flip(0).MatMul(b.Slice(0, 0, 1).Broadcast(24, 56)),
 			a.Reshape(4, 10, 3, 8).Transpose(1, 2).MatMul(b.Reshape(3, 8, 56)).Transpose(1, 2).Flatten(2, 3),
 		}
 	}).withGradients, et.TolF32, in)
@@ -189,7 +213,8 @@ func TestLargeBroadcast(t *testing.T) {
 
 // A GPU pads these. The CPU stands in for the reference, which would take too long.
 func TestLargeProductsOfOddSizes(t *testing.T) {
-	f := formula(func(in ...tensor) tensors { return tensors{nn.Affine(in[0].Mul(0.1), in[1], nil).Tanh().Mul(0.1)} }).withGradients
+	f := formula(func(in ...tensor) tensors { return tensors{nn.Affine(in[0].Mul(0.1), in[1], nil).Tanh().Mul(0.1)} }).
+		withGradients
 	in := arrays{et.Random(1, 523, 501), et.Random(2, 515, 501)}
 	gpu := et.Open(t, "cuda")
 	for precision, tolerance := range map[kiln.Precision]float64{kiln.FP32: et.TolF32, kiln.BF16: et.TolBF16} {

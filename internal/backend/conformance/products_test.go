@@ -36,7 +36,9 @@ var epilogues = map[string]func(y, other, row tensor) tensors{
 // tiledProducts calls f with each way that the operands can lie, on whole and ragged tiles of every size.
 func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 	i := 0
-	for _, size := range [][3]int{{256, 256, 256}, {200, 208, 520}, {1096, 1104, 72}, {40, 1040, 1000}, {3600, 3600, 136}} {
+	for _, size := range [][3]int{
+		{256, 256, 256}, {200, 208, 520}, {1096, 1104, 72}, {40, 1040, 1000}, {3600, 3600, 136},
+	} {
 		for _, name := range slices.Sorted(maps.Keys(epilogues)) {
 			m, n, k := size[0], size[1], size[2]
 			turnA, turnB, d := i%2 == 1, i/2%2 == 1, []kiln.DType{kiln.BFloat16, kiln.BFloat16, kiln.Float16}[i/4%3]
@@ -50,16 +52,20 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 				}
 				return kiln.NewArray(values, rows, columns).Cast(d)
 			}
-			f(fmt.Sprintf("%v %v %s, turned %v and %v", d, size, name, turnA, turnB), func(_ *kiln.Graph, in ...tensor) tensors {
-				a, b := in[0], in[1]
-				if turnA {
-					a = a.T()
-				}
-				if turnB {
-					b = b.T()
-				}
-				return epilogues[name](a.MatMul(b), in[2], in[3])
-			}, arrays{operand(1, m, k, turnA), operand(2, k, n, turnB), et.Random(3, m, n).Cast(d), et.Random(4, n).Cast(d)})
+			f(fmt.Sprintf("%v %v %s, turned %v and %v", d, size, name, turnA, turnB),
+				func(_ *kiln.Graph, in ...tensor) tensors {
+					a, b := in[0], in[1]
+					if turnA {
+						a = a.T()
+					}
+					if turnB {
+						b = b.T()
+					}
+					return epilogues[name](a.MatMul(b), in[2], in[3])
+				}, arrays{
+					operand(1, m, k, turnA), operand(2, k, n, turnB), et.Random(3, m, n).Cast(d),
+					et.Random(4, n).Cast(d),
+				})
 			i++
 		}
 		i++
@@ -137,7 +143,8 @@ func TestProductsOfFewRows(t *testing.T) {
 				x := sum.Mul(sum.Square().Mean(1).Unsqueeze(1).Rsqrt())
 				hidden := nn.SiLU.Forward(nn.Affine(x, gate, nil)).Mul(nn.Affine(x, up, nil))
 				return tensors{nn.Affine(hidden, down, nil).Add(sum), nn.Affine(x, other, nil)}
-			}, et.TolBF16, arrays{et.Random(1, rows, width).Cast(d), et.Random(2, rows, width).Cast(d)}, kiln.WithPrecision(kiln.BF16))
+			}, et.TolBF16, arrays{et.Random(1, rows, width).Cast(d), et.Random(2, rows, width).Cast(d)},
+				kiln.WithPrecision(kiln.BF16))
 		}
 	}
 }

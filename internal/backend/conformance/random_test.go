@@ -104,7 +104,10 @@ func fit(y tensor, shape []int) tensor {
 func drawFormula(t *rapid.T, lengths []int, most int) (formula, arrays) {
 	number := rapid.IntRange(0, 1000)
 	moves := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) move {
-		return move{number.Draw(t, "kind") % len(kinds), number.Draw(t, "x") % 3, number.Draw(t, "y"), number.Draw(t, "axis"), number.Draw(t, "n")}
+		return move{
+			number.Draw(t, "kind") % len(kinds), number.Draw(t, "x") % 3, number.Draw(t, "y"), number.Draw(t, "axis"),
+			number.Draw(t, "n"),
+		}
 	}), most/2, most).Draw(t, "moves")
 	shape := rapid.SliceOfN(rapid.SampledFrom(lengths), 2, 3).Draw(t, "shape")
 	return func(in ...tensor) tensors {
@@ -134,7 +137,8 @@ func TestRandomGraphsFusedAndUnfused(t *testing.T) {
 			for range 2 {
 				compare(t, et.Call(t, fused, in...), want, et.TolF32)
 			}
-			if checked++; eng.Device() == "cpu" || checked%10 == 0 { // a GPU compiles a kernel for every op
+			checked++
+			if eng.Device() == "cpu" || checked%10 == 0 { // a GPU compiles a kernel for every op
 				compare(t, et.Run(t, eng, step, in, kiln.Plain()), want, et.TolF32)
 			}
 		})
@@ -240,7 +244,9 @@ func TestEveryRuleAgainstDifferences(t *testing.T) {
 			x := in[0]
 			return tensors{x.Prod(0), x.Max(1), x.Min(0, 2), x.Variance(2), x.LogSumExp(1), x.LogSoftmax(0)}
 		},
-		"a product with zeros": func(in ...tensor) tensors { return tensors{in[0].Pad(0, 1, 0, 0).Prod(0), in[0].Prod(1)} },
+		"a product with zeros": func(in ...tensor) tensors {
+			return tensors{in[0].Pad(0, 1, 0, 0).Prod(0), in[0].Prod(1)}
+		},
 		"scatter": func(in ...tensor) tensors {
 			return tensors{in[0].Put(1, in[0].Graph().Arange(kiln.Int32, 2).Mul(3), in[1].Slice(1, 0, 2)).Square()}
 		},

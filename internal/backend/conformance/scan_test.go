@@ -46,7 +46,8 @@ var inside = []func(loop looper, h, x, c tensor) tensor{
 	},
 	func(_ looper, h, x, c tensor) tensor { return c.Broadcast(4, 4).Take(0, x.ArgMax(1)).Add(h).Sin() },
 	func(_ looper, h, _, c tensor) tensor {
-		return nn.Convolve(h.Reshape(2, 2, 4), c.Broadcast(4, 4).Slice(1, 0, 3).Reshape(2, 2, 3), nil, nn.Padding(1)).Reshape(4, 4).Tanh()
+		return nn.Convolve(h.Reshape(2, 2, 4), c.Broadcast(4, 4).Slice(1, 0, 3).Reshape(2, 2, 3), nil,
+			nn.Padding(1)).Reshape(4, 4).Tanh()
 	},
 	func(_ looper, h, x, c tensor) tensor { // a gradient that reads the body's tensors
 		z := h.Mul(c)
@@ -60,7 +61,9 @@ var inside = []func(loop looper, h, x, c tensor) tensor{
 	func(loop looper, h, x, c tensor) tensor {
 		last, _ := loop(tensors{h}, tensors{x}, func(state, row tensors) (next, y tensors) {
 			z := state[0].Mul(row[0]).Add(c)
-			next = tensors{z.Sin().WithGrad(func(dy tensor) tensors { return tensors{dy.Mul(z.Cos()).Add(h.Mul(0))} }, z)}
+			next = tensors{
+				z.Sin().WithGrad(func(dy tensor) tensors { return tensors{dy.Mul(z.Cos()).Add(h.Mul(0))} }, z),
+			}
 			return next, next
 		})
 		return last[0]
@@ -74,7 +77,8 @@ func TestScanAgainstAGoLoop(t *testing.T) {
 		t.Parallel()
 		rapid.Check(t, func(t *rapid.T) {
 			number := rapid.IntRange(0, len(inside)*len(outside)-1)
-			moves, steps := rapid.SliceOfN(number, 1, 3).Draw(t, "moves"), rapid.SampledFrom([]int{1, 2, 10}).Draw(t, "steps")
+			moves := rapid.SliceOfN(number, 1, 3).Draw(t, "moves")
+			steps := rapid.SampledFrom([]int{1, 2, 10}).Draw(t, "steps")
 			second := rapid.Bool().Draw(t, "second order")
 			step := func(loop looper) kiln.Step {
 				return func(_ *kiln.Graph, in ...tensor) tensors {
@@ -124,7 +128,9 @@ func TestAConvolutionInAScanTrains(t *testing.T) {
 	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
 		conv := nn.NewConv1d(2, 1, 2)
 		out := et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
-			_, ys := kiln.Scan(nil, in, func(_, x tensors) (next, y tensors) { return nil, tensors{conv.Forward(x[0])} })
+			_, ys := kiln.Scan(nil, in, func(_, x tensors) (next, y tensors) {
+				return nil, tensors{conv.Forward(x[0])}
+			})
 			return kiln.Grad(ys[0].Sum(), conv.Weight)
 		}, arrays{kiln.NewArray([]float32{1, 2, 3, 4}, 1, 1, 2, 2)})
 		same(t, "the weight's gradient", out[0], 1, 2, 3, 4)
@@ -195,7 +201,9 @@ func TestStatesThatGoUnused(t *testing.T) {
 		},
 	} {
 		step := func(loop looper) kiln.Step {
-			return func(_ *kiln.Graph, in ...tensor) tensors { return kiln.Grad(f(loop, in[0], in[1]).Sum(), in[0], in[1]) }
+			return func(_ *kiln.Graph, in ...tensor) tensors {
+				return kiln.Grad(f(loop, in[0], in[1]).Sum(), in[0], in[1])
+			}
 		}
 		t.Run(name, func(t *testing.T) {
 			et.Each(t, func(t *testing.T, eng *kiln.Engine) {

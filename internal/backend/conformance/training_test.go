@@ -19,7 +19,9 @@ func TestTraining(t *testing.T) {
 			return optim.NewAdamW(v, 0.003, optim.Epsilon(1e-3), optim.ClipNorm(0.5))
 		},
 	}
-	for precision, tolerance := range map[kiln.Precision]float64{kiln.FP32: et.TolF32, kiln.TF32: et.TolTF32, kiln.BF16: et.TolBF16} {
+	for precision, tolerance := range map[kiln.Precision]float64{
+		kiln.FP32: et.TolF32, kiln.TF32: et.TolTF32, kiln.BF16: et.TolBF16,
+	} {
 		for name, optimizer := range optimizers {
 			t.Run(fmt.Sprint(name, "-", precision), func(t *testing.T) {
 				t.Parallel()

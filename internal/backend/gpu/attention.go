@@ -53,7 +53,8 @@ func attentionStrides(shape ir.Shape, strides []int) cudnn.Strides {
 
 func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
 	a, backward, ok := attentionOf(n)
-	if !ok || !b.computedIn(n).IsHalf() || b.device.dnnVersion() == 0 || a.Biased && n.In[3].Shape[3] != n.In[1].Shape[2] {
+	if !ok || !b.computedIn(n).IsHalf() || b.device.dnnVersion() == 0 ||
+		a.Biased && n.In[3].Shape[3] != n.In[1].Shape[2] {
 		return compiler.Claim{}, false
 	}
 	// With dropout, one pass cannot be cuDNN's without the other, since it keeps the mask to itself.

@@ -38,7 +38,8 @@ func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options)
 	b := &builder{
 		executable: e, ctx: ctx, opts: opts,
 		functions: map[string]*function{}, turns: make(chan struct{}, d.threads), choices: map[kcache.Key][]byte{},
-		products: map[cublaslt.Gemm]*blasPlan{}, plans: map[cudnn.Operation]*cudnn.Plan{}, probed: map[cudnn.Operation]bool{},
+		products: map[cublaslt.Gemm]*blasPlan{}, plans: map[cudnn.Operation]*cudnn.Plan{},
+		probed: map[cudnn.Operation]bool{},
 	}
 	b.updated = map[*ir.Var]bool{}
 	for _, u := range g.Updates {
@@ -48,7 +49,8 @@ func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options)
 	for _, f := range b.functions {
 		<-f.compiled
 	}
-	if err == nil && d.tuned.Swap(false) { // the trials' memory is of other sizes than a step's, so the pool could not reuse it
+	// The trials' memory is of other sizes than a step's, so the pool could not reuse it.
+	if err == nil && d.tuned.Swap(false) {
 		err = d.ctx.ResetPool()
 	}
 	if err != nil {

@@ -21,7 +21,9 @@ func (b *builder) allReduce(s *compiler.Step, _ []byte) ([]*candidate, error) {
 	parts := func(q *queue) (parts []backend.DevicePart) {
 		for i, t := range sum.Types {
 			if t.Shape.Size() > 0 {
-				parts = append(parts, backend.DevicePart{DType: t.DType, Count: t.Shape.Size(), In: q.operand(s.In[i]), Out: q.operand(s.Out[i])})
+				parts = append(parts, backend.DevicePart{
+					DType: t.DType, Count: t.Shape.Size(), In: q.operand(s.In[i]), Out: q.operand(s.Out[i]),
+				})
 			}
 		}
 		return parts
@@ -39,10 +41,12 @@ func sumOnHost(q *queue, peers backend.Peers, parts []backend.DevicePart) (err e
 		host[i] = backend.Part{DType: p.DType, Data: raw.Make(p.Count * p.DType.Size())}
 		err = errors.Join(err, stream.CopyToHost(unsafe.Pointer(&host[i].Data[0]), p.In, int64(len(host[i].Data))))
 	}
-	if err = errors.Join(err, stream.Synchronize()); err != nil {
+	err = errors.Join(err, stream.Synchronize())
+	if err != nil {
 		return err
 	}
-	if err = peers.Sum(host); err != nil {
+	err = peers.Sum(host)
+	if err != nil {
 		return err
 	}
 	for i, p := range parts {

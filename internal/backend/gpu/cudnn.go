@@ -150,8 +150,9 @@ func (b *builder) describeConv(n *ir.Node) cudnn.Conv {
 }
 
 func (b *builder) conv(s *compiler.Step, saved []byte) ([]*candidate, error) {
-	return b.dnnCandidates(s, b.describeConv(s.Call), b.suggestions(), saved, func(in, out []uintptr) (o cudnn.Operands) {
-		o.X, o.W, o.Y = ir.ConvParts(s.Call.Attr.(ir.Conv), in, out[0])
-		return o
-	})
+	return b.dnnCandidates(s, b.describeConv(s.Call), b.suggestions(), saved,
+		func(in, out []uintptr) (o cudnn.Operands) {
+			o.X, o.W, o.Y = ir.ConvParts(s.Call.Attr.(ir.Conv), in, out[0])
+			return o
+		})
 }

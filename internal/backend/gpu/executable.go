@@ -64,7 +64,9 @@ func (e *executable) Run(ctx context.Context, vars []backend.Buffer, in, out []b
 		return nil, err
 	}
 	f, err := d.ring.run(ctx, in, out, func(in, out []uintptr) error {
-		q := &queue{executable: e, arena: arena.(*buffer).address, vars: vars, in: in, out: out, firstLiteral: e.firstLiteral}
+		q := &queue{
+			executable: e, arena: arena.(*buffer).address, vars: vars, in: in, out: out, firstLiteral: e.firstLiteral,
+		}
 		if d.recorder != nil {
 			return q.profile()
 		}
@@ -113,8 +115,10 @@ func (e *executable) replay(q *queue) (err error) {
 		}
 		return e.evict()
 	}
-	if known.lastRun = e.runs; known.graph == nil {
-		if known.graph, err = e.device.ctx.Capture(q.record, urgent); err != nil {
+	known.lastRun = e.runs
+	if known.graph == nil {
+		known.graph, err = e.device.ctx.Capture(q.record, urgent)
+		if err != nil {
 			return e.launchInstead(q, err)
 		}
 		e.spoiled = 0
@@ -128,7 +132,8 @@ func (e *executable) launchInstead(q *queue, cause error) error {
 	if err := q.launchAll(); err != nil {
 		return err
 	}
-	if e.spoiled++; e.spoiled == maxSpoiled {
+	e.spoiled++
+	if e.spoiled == maxSpoiled {
 		e.device.logger.Warn("a step cannot be captured as a CUDA graph, and would be faster as one", "reason", cause)
 	}
 	return nil
@@ -145,7 +150,8 @@ func (e *executable) evict() error {
 		}
 	}
 	graph := e.instances[oldest].graph
-	if delete(e.instances, oldest); graph == nil {
+	delete(e.instances, oldest)
+	if graph == nil {
 		return nil
 	}
 	return graph.Close()

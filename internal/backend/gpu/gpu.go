@@ -48,7 +48,10 @@ func Open(name string, threads int, logger *slog.Logger) (backend.Device, error)
 	if err != nil {
 		return nil, err
 	}
-	d := &device{ctx: ctx, info: ctx.Device(), logger: logger, threads: threads, main: ctx.Stream(), executables: map[*executable]bool{}}
+	d := &device{
+		ctx: ctx, info: ctx.Device(), logger: logger, threads: threads, main: ctx.Stream(),
+		executables: map[*executable]bool{},
+	}
 	_, err = nvrtc.Load()
 	if err == nil {
 		_, err = cublaslt.Load()
@@ -159,7 +162,8 @@ func (d *device) Borrow(memory *cuda.Buffer[byte]) (backend.Buffer, error) {
 		return nil, err
 	}
 	if b.address%vectorBytes != 0 {
-		return nil, fmt.Errorf("the buffer starts %d bytes past a multiple of %d, and must start at one", b.address%vectorBytes, vectorBytes)
+		return nil, fmt.Errorf("the buffer starts %d bytes past a multiple of %d, and must start at one",
+			b.address%vectorBytes, vectorBytes)
 	}
 	return b, nil
 }

@@ -34,7 +34,8 @@ func (b *builder) function(k codegen.Kernel) *function {
 	go func() {
 		b.turns <- struct{}{}
 		defer func() { <-b.turns; close(f.compiled) }()
-		if f.err = b.ctx.Err(); f.err == nil {
+		f.err = b.ctx.Err()
+		if f.err == nil {
 			f.binary, f.err = nvrtc.Cached(k.For(b.device.sm()))
 		}
 	}()
@@ -72,22 +73,23 @@ func (b *builder) loadModule(f *function, cubin []byte) error {
 // its buffers.
 func (b *builder) generated(k codegen.Kernel, lead func(q *queue) error) *candidate {
 	f, overlap := b.function(k), b.device.sm() >= 90 && !b.opts.Unfused
-	return &candidate{scratch: k.Scratch, counters: k.Counters, functions: []*function{f}, launch: func(q *queue) error {
-		q.args.Reset()
-		if lead != nil {
-			if err := lead(q); err != nil {
-				return err
+	return &candidate{scratch: k.Scratch, counters: k.Counters, functions: []*function{f},
+		launch: func(q *queue) error {
+			q.args.Reset()
+			if lead != nil {
+				if err := lead(q); err != nil {
+					return err
+				}
 			}
-		}
-		for _, buffer := range k.Buffers {
-			q.args.Pointer(q.address(buffer.Storage))
-		}
-		q.args.Pointer(q.scratch)
-		q.args.Pointer(q.counters)
-		config := driver.Config{Grid: [3]int{k.Blocks}, Block: [3]int{k.Threads}, Shared: k.Shared}
-		config.Overlap = overlap && q.followsKernel
-		return f.Launch(q.handle(), config, &q.args)
-	}}
+			for _, buffer := range k.Buffers {
+				q.args.Pointer(q.address(buffer.Storage))
+			}
+			q.args.Pointer(q.scratch)
+			q.args.Pointer(q.counters)
+			config := driver.Config{Grid: [3]int{k.Blocks}, Block: [3]int{k.Threads}, Shared: k.Shared}
+			config.Overlap = overlap && q.followsKernel
+			return f.Launch(q.handle(), config, &q.args)
+		}}
 }
 
 // addresses returns a lead for [builder.generated] that passes the addresses of some operands.
@@ -108,7 +110,8 @@ func (b *builder) kernels(kernels []*loop.Kernel) *candidate {
 		for ; n < len(kernels) && buffers <= compiler.BundleBuffers; n++ {
 			buffers += len(kernels[n].Buffers(loop.Load)) + len(kernels[n].Buffers(loop.Store))
 		}
-		launches, kernels = append(launches, b.generated(codegen.Generate(kernels[:n], b.codeTarget()), nil)), kernels[n:]
+		launches = append(launches, b.generated(codegen.Generate(kernels[:n], b.codeTarget()), nil))
+		kernels = kernels[n:]
 	}
 	return inTurn(launches...)
 }

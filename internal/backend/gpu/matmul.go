@@ -20,7 +20,9 @@ type blasPlan struct {
 	algorithms []cublaslt.Algorithm
 }
 
-var blasTypes = map[ir.DType]cublaslt.Type{ir.F16: cublaslt.F16, ir.BF16: cublaslt.BF16, ir.F32: cublaslt.F32, ir.F64: cublaslt.F64}
+var blasTypes = map[ir.DType]cublaslt.Type{
+	ir.F16: cublaslt.F16, ir.BF16: cublaslt.BF16, ir.F32: cublaslt.F32, ir.F64: cublaslt.F64,
+}
 
 // alignment returns the largest power of two that an operand's address is known to be a multiple of.
 func alignment(o compiler.Operand) int {
@@ -34,7 +36,9 @@ func alignment(o compiler.Operand) int {
 func blasMatrix(o compiler.Operand) cublaslt.Matrix {
 	m := o.Matrix()
 	align := alignment(o) | m.Stride*o.Buffer.DType.Size()
-	return cublaslt.Matrix{Type: blasTypes[o.Buffer.DType], LD: int64(m.Leading), Stride: int64(m.Stride), Align: align & -align}
+	return cublaslt.Matrix{
+		Type: blasTypes[o.Buffer.DType], LD: int64(m.Leading), Stride: int64(m.Stride), Align: align & -align,
+	}
 }
 
 // blasProduct returns cuBLASLt's algorithms for a product. Its matrices are column-major, so it computes the transpose.
@@ -86,7 +90,8 @@ func (b *builder) planProduct(g cublaslt.Gemm) (_ *blasPlan, err error) {
 		return b.products[g], nil
 	}
 	p := &blasPlan{}
-	if p.Plan, err = cublaslt.NewPlan(g); err != nil {
+	p.Plan, err = cublaslt.NewPlan(g)
+	if err != nil {
 		return nil, err
 	}
 	b.cleanups = append(b.cleanups, func() error { p.Destroy(); return nil })

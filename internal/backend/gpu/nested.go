@@ -29,7 +29,8 @@ func (b *builder) compileNested(g *ir.Graph, target compiler.Target) (nested, er
 // enter returns the queue for a nested plan's steps.
 func (n nested) enter(q *queue, in, out []uintptr) *queue {
 	inner := *q
-	inner.arena, inner.in, inner.out, inner.firstLiteral, inner.followsKernel = q.scratch, in, out, n.firstLiteral, false
+	inner.arena, inner.in, inner.out = q.scratch, in, out
+	inner.firstLiteral, inner.followsKernel = n.firstLiteral, false
 	return &inner
 }
 
@@ -40,7 +41,9 @@ func claimScan(_ *builder, n *ir.Node) (compiler.Claim, bool) {
 	}
 	// Each step takes about as long as this much arithmetic would.
 	const stepFlops = 3e9
-	return compiler.Claim{Accepts: compiler.Aligned(n), Flops: stepFlops * float64(scan.Steps), LowOccupancy: true}, true
+	return compiler.Claim{
+		Accepts: compiler.Aligned(n), Flops: stepFlops * float64(scan.Steps), LowOccupancy: true,
+	}, true
 }
 
 // scan compiles a loop's body, and queues it for every step. A graph then holds them all.
@@ -84,7 +87,7 @@ func (b *builder) scan(s *compiler.Step, _ []byte) ([]*candidate, error) {
 	}}}, nil
 }
 
-// expansion runs a call that was claimed, and that no library or kernel would take after all, as the ops that define it.
+// expansion runs a call that was claimed, and that nothing would take after all, as the ops that define it.
 func (b *builder) expansion(s *compiler.Step, _ []byte) ([]*candidate, error) {
 	_, native := s.Call.Attr.(ir.Native)
 	if a, _, _ := attentionOf(s.Call); native || a.Dropout > 0 {

@@ -20,7 +20,8 @@ func (b *builder) describeOwnAttention(n *ir.Node) (d codegen.Attention, biased,
 		return d, false, false
 	}
 	q := n.In[0].Shape
-	d.Batch, d.Heads, d.Queries, d.Width, d.Groups, d.Element = q[0], q[1], q[2], q[3], n.In[1].Shape[1], b.computedIn(n)
+	d.Batch, d.Heads, d.Queries, d.Width = q[0], q[1], q[2], q[3]
+	d.Groups, d.Element = n.In[1].Shape[1], b.computedIn(n)
 	return d, biased, b.device.sm() >= 80 && !b.opts.Unfused && d.Element.IsHalf() && d.Fits() &&
 		n.In[2].Shape[3] == d.Width && (!biased || n.In[3].Shape[3] == d.Keys)
 }

@@ -38,7 +38,8 @@ func (q *queue) profile() (err error) {
 		events = append(events, event)
 	}
 	one := cuda.Dim{X: 1}
-	if err := d.main.Launch(pause, cuda.Config{Grid: one, Block: one}, cyclesPerLaunch*min(len(events), 400)); err != nil {
+	if err := d.main.Launch(pause, cuda.Config{Grid: one, Block: one},
+		cyclesPerLaunch*min(len(events), 400)); err != nil {
 		return err
 	}
 	start := time.Since(origin)

@@ -100,7 +100,8 @@ func (q *queue) record(first *cuda.Stream) (err error) {
 		if s.Urgent {
 			opts = append(opts, urgent)
 		}
-		if streams[s.Lane], err = first.Fork(opts...); err != nil {
+		streams[s.Lane], err = first.Fork(opts...)
+		if err != nil {
 			return err
 		}
 	}

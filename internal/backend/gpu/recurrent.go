@@ -48,11 +48,14 @@ func (b *builder) wrapAround(steps []*compiler.Step) func(q *queue) launcher {
 	}
 	first, last := steps[0], *steps[len(steps)-1]
 	// An operand in the arena would be written over by the next step, while other blocks still read it.
-	if last.Call == nil || last.Epilogue != nil || len(first.Kernels) != 1 || last.In[0].Buffer.Storage.Place == loop.Arena {
+	if last.Call == nil || last.Epilogue != nil || len(first.Kernels) != 1 ||
+		last.In[0].Buffer.Storage.Place == loop.Arena {
 		return nil
 	}
 	state, loads := last.Out[0].Buffer.Storage, first.Kernels[0].Buffers(loop.Load)
-	i := slices.IndexFunc(loads, func(b *loop.Buffer) bool { return b.Storage.Place == loop.Input && b.Storage.Index == state.Index })
+	i := slices.IndexFunc(loads, func(b *loop.Buffer) bool {
+		return b.Storage.Place == loop.Input && b.Storage.Index == state.Index
+	})
 	if state.Place != loop.Output || state.Index >= b.loop.States || i < 0 {
 		return nil
 	}

@@ -34,15 +34,18 @@ type slot struct {
 
 func (r *ring) open(d *device) (err error) {
 	r.device = d
-	if r.up, err = d.ctx.NewStream(); err != nil {
+	r.up, err = d.ctx.NewStream()
+	if err != nil {
 		return err
 	}
-	if r.down, err = d.ctx.NewStream(); err != nil {
+	r.down, err = d.ctx.NewStream()
+	if err != nil {
 		return err
 	}
 	for i := range r.slots {
 		for _, event := range []**cuda.Event{&r.slots[i].arrived, &r.slots[i].ran, &r.slots[i].end} {
-			if *event, err = d.ctx.NewEvent(); err != nil {
+			*event, err = d.ctx.NewEvent()
+			if err != nil {
 				return err
 			}
 		}
@@ -83,10 +86,12 @@ func (r *ring) grow(ctx context.Context, s *slot, bytes int) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.pinned, err = cuda.AllocPinned[byte](r.device.ctx, bytes); err != nil {
+	s.pinned, err = cuda.AllocPinned[byte](r.device.ctx, bytes)
+	if err != nil {
 		return err
 	}
-	if s.memory, err = r.device.alloc(bytes); err != nil {
+	s.memory, err = r.device.alloc(bytes)
+	if err != nil {
 		return errors.Join(err, s.pinned.Free())
 	}
 	return r.device.main.Wait(ctx) // the pool may have had that memory from work that is still queued
@@ -113,12 +118,15 @@ func follow(then, first *cuda.Stream, event *cuda.Event) error {
 }
 
 // run stages the host inputs, calls launch with the address of every input and output, and queues the way back.
-func (r *ring) run(ctx context.Context, in, out []backend.Value, launch func(in, out []uintptr) error) (*flight, error) {
+func (r *ring) run(
+	ctx context.Context, in, out []backend.Value, launch func(in, out []uintptr) error,
+) (*flight, error) {
 	total := 0
 	place := func(values []backend.Value) []int {
 		offsets := make([]int, len(values))
 		for i, v := range values {
-			if offsets[i] = total; v.Device == nil {
+			offsets[i] = total
+			if v.Device == nil {
 				total += (len(v.Host) + compiler.Alignment - 1) / compiler.Alignment * compiler.Alignment
 			}
 		}
@@ -143,7 +151,8 @@ func (r *ring) run(ctx context.Context, in, out []backend.Value, launch func(in,
 		for i, v := range in {
 			copyLarge(s.pinned.Host()[inAt[i]:], v.Host)
 		}
-		if err := errors.Join(move(r.up, s.memory.memory, s.pinned, 0, split), follow(r.device.main, r.up, s.arrived)); err != nil {
+		if err := errors.Join(move(r.up, s.memory.memory, s.pinned, 0, split),
+			follow(r.device.main, r.up, s.arrived)); err != nil {
 			return nil, err
 		}
 	}
@@ -261,7 +270,8 @@ func (f *flight) Done() bool {
 func (f *flight) Wait(ctx context.Context) error {
 	var err error
 	if !f.landed() {
-		if err = f.end.Wait(ctx); err != nil && errors.Is(err, ctx.Err()) {
+		err = f.end.Wait(ctx)
+		if err != nil && errors.Is(err, ctx.Err()) {
 			return err
 		}
 	}

@@ -46,7 +46,9 @@ func (q *queue) runSeparately() (err error) {
 	}()
 	move := func(to, from uintptr, bytes int) {
 		if err == nil {
-			err = e.device.main.Do(func(r *cuda.Raw) error { return driver.Stream(r.Stream()).Copy(to, from, int64(bytes)) })
+			err = e.device.main.Do(func(r *cuda.Raw) error {
+				return driver.Stream(r.Stream()).Copy(to, from, int64(bytes))
+			})
 		}
 	}
 	for storage := range e.separate {
@@ -64,7 +66,8 @@ func (q *queue) runSeparately() (err error) {
 			if err != nil {
 				return err
 			}
-			if *at, moved[at] = own.address, true; storage.Place == loop.Input {
+			*at, moved[at] = own.address, true
+			if storage.Place == loop.Input {
 				move(own.address, given, storage.Bytes)
 			} else {
 				finish = append(finish, func() { move(given, own.address, storage.Bytes) })

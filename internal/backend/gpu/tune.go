@@ -99,7 +99,8 @@ func (t *trial) measure(candidates []*candidate, times []time.Duration) (err err
 	t.stream = t.device.side
 	defer func() { err = errors.Join(err, t.stream.Wait(context.Background())) }()
 	for _, event := range []**cuda.Event{&t.start, &t.end} {
-		if *event, err = ctx.NewEvent(cuda.Timing()); err != nil {
+		*event, err = ctx.NewEvent(cuda.Timing())
+		if err != nil {
 			return err
 		}
 		defer (*event).Close()
@@ -110,7 +111,8 @@ func (t *trial) measure(candidates []*candidate, times []time.Duration) (err err
 	}
 	defer func() { err = errors.Join(err, memory.Free()) }()
 	err = t.stream.Do(func(r *cuda.Raw) (err error) {
-		if t.base, err = r.Addr(memory); err != nil {
+		t.base, err = r.Addr(memory)
+		if err != nil {
 			return err
 		}
 		stream := driver.Stream(r.Stream())
@@ -122,7 +124,8 @@ func (t *trial) measure(candidates []*candidate, times []time.Duration) (err err
 	}
 
 	for i, c := range candidates {
-		if times[i], err = t.time(c, slices.Min(append(times[:i:i], never))); err != nil {
+		times[i], err = t.time(c, slices.Min(append(times[:i:i], never)))
+		if err != nil {
 			times[i] = never
 		}
 	}
@@ -173,7 +176,8 @@ func (t *trial) time(c *candidate, best time.Duration) (time.Duration, error) {
 }
 
 func (t *trial) span(work func() error) (time.Duration, error) {
-	if err := errors.Join(t.stream.Record(t.start), work(), t.stream.Record(t.end), t.end.Wait(context.Background())); err != nil {
+	if err := errors.Join(t.stream.Record(t.start), work(), t.stream.Record(t.end),
+		t.end.Wait(context.Background())); err != nil {
 		return 0, err
 	}
 	return t.end.Since(t.start)

@@ -24,7 +24,8 @@ func (b *builder) claimVector(n *ir.Node) (compiler.Claim, bool) {
 func (b *builder) vector(s *compiler.Step, _ []byte) ([]*candidate, error) {
 	x := s.In[0]
 	v := codegen.Vector{
-		Rows: x.Shape[0], Inner: x.Shape[1], Element: x.Buffer.DType, Early: true, Prologue: s.Prologue, Input: x.Buffer,
+		Rows: x.Shape[0], Inner: x.Shape[1], Element: x.Buffer.DType, Early: true,
+		Prologue: s.Prologue, Input: x.Buffer,
 	}
 	for _, w := range s.Call.In[1:] {
 		held, isVar := w.Attr.(*ir.Var)

@@ -90,8 +90,8 @@ func scan(s *ir.Scan, n *ir.Node, dResults []*ir.Node) []*ir.Node {
 	return grads
 }
 
-// presence says, for each of the body's results and each position, whether a gradient reaches it there. A state that the
-// last step makes may go unused, and so may one that the next step writes over.
+// presence says, for each of the body's results and each position, whether a gradient reaches it there. A state that
+// the last step makes may go unused, and so may one that the next step writes over.
 func presence(s *ir.Scan, dResults []*ir.Node) [][]bool {
 	reads := make([][]int, len(dResults)) // the states that each result is computed from
 	present := make([][]bool, len(dResults))

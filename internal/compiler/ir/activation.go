@@ -26,7 +26,8 @@ func (n *Node) Activate(a Activation) *Node {
 // Name implements [Composite].
 func (a Activation) Name() string { return [...]string{"", "ReLU", "GELU", "GELUTanh", "SiLU"}[a] }
 
-// logit returns the coefficients of p for an activation that is x * sigmoid(x * p(x²)), or nil. Past some x², p stays.
+// logit returns the coefficients of p for an activation that is x * sigmoid(x * p(x²)), or nil.
+// Past a limit on x², p is constant.
 func (a Activation) logit(x *Node) (p []float64, limit float64) {
 	const slope = 2 * math.Sqrt2 / math.SqrtPi
 	switch {

@@ -36,7 +36,7 @@ func (q Quantized) values(codes, scales *Node) *Node {
 		high := x.Scale(1.0 / 16).Unary(OpFloor)
 		x = x.Iota(2).Not().Select(x.Sub(high.Scale(16)), high)
 	}
-	x = x.Shift(-float64(int(1) << (q.Bits - 1))).Reshape(rows, q.groups(), q.Group)
+	x = x.Shift(-float64(int(1)<<(q.Bits-1))).Reshape(rows, q.groups(), q.Group)
 	return x.Mul(scales.Cast(F32).Unsqueeze(2)).Reshape(rows, q.PaddedColumns())
 }
 

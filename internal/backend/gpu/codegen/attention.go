@@ -61,12 +61,13 @@ func (d Attention) Generate(target Target) Kernel {
 struct P {
   typedef %s Element;
   typedef %s Place;
-  static constexpr int Heads = %d, Groups = %d, Queries = %d, Keys = %d, Width = %d, Capacity = %d, Warps = %d, Splits = %d;
+  static constexpr int Heads = %d, Groups = %d, Queries = %d, Keys = %d, Width = %d;
+  static constexpr int Capacity = %d, Warps = %d, Splits = %d;
   static constexpr bool Biased = %t;
   static constexpr float Scale = %s;
 %s};
-extern "C" __global__ void __launch_bounds__(%d, %d) %s(const %[1]s* q, const %[1]s* k, const %[1]s* v, const %[1]s* bias,
-    const %[2]s* places, %[1]s* out, float* stats, float* scratch, u32* counters) {
+extern "C" __global__ void __launch_bounds__(%d, %d) %s(const %[1]s* q, const %[1]s* k, const %[1]s* v,
+    const %[1]s* bias, const %[2]s* places, %[1]s* out, float* stats, float* scratch, u32* counters) {
   Attention<P>().run(q, k, v, bias, places, out, stats, scratch, counters);
 }
 `, storedType[d.Element], storedType[d.Place], d.Heads, d.Groups, d.Queries, d.Keys, d.Width, d.Capacity, warps, splits,

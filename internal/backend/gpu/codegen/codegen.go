@@ -78,7 +78,10 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 			names[body] = fmt.Sprint("part", len(names))
 			fmt.Fprintf(&functions, "DEV void %s%s\n", names[body], body)
 		}
-		args := []string{fmt.Sprintf("blockIdx.x - %d", out.Blocks), "shared", fmt.Sprint("scratch + ", out.Scratch), fmt.Sprint("counters + ", out.Counters)}
+		args := []string{
+			fmt.Sprintf("blockIdx.x - %d", out.Blocks), "shared", fmt.Sprint("scratch + ", out.Scratch),
+			fmt.Sprint("counters + ", out.Counters),
+		}
 		for _, b := range w.buffers {
 			if !slices.Contains(out.Buffers, b) {
 				out.Buffers = append(out.Buffers, b)
@@ -90,7 +93,8 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 		if w.scratch > 0 {
 			out.Counters, together = out.Counters+w.columns, resident
 		}
-		fmt.Fprintf(&calls, "  if (blockIdx.x < %du) return %s(%s);\n", out.Blocks, names[body], strings.Join(args, ", "))
+		fmt.Fprintf(&calls, "  if (blockIdx.x < %du) return %s(%s);\n",
+			out.Blocks, names[body], strings.Join(args, ", "))
 	}
 	bounds := fmt.Sprint(out.Threads)
 	if together > 1 {

@@ -53,14 +53,19 @@ func (d Depthwise) Generate(target Target) []Kernel {
 		across /= 2
 	}
 	tiles, resident := ceilDiv(d.Groups/lanes, across), 3
-	splits := min(ceilDiv(d.Batch*rows*ceilDiv(columns, strip), depthwiseThreads/across), max(resident*target.Multiprocessors/tiles, 1))
+	splits := min(ceilDiv(d.Batch*rows*ceilDiv(columns, strip), depthwiseThreads/across),
+		max(resident*target.Multiprocessors/tiles, 1))
 
-	sizes := fmt.Sprintf("N = %d, C = %d, V = %d, T = %d, Across = %d, Splits = %d", d.Batch, d.Groups, lanes, strip, across, splits)
+	sizes := fmt.Sprintf("N = %d, C = %d, V = %d, T = %d, Across = %d, Splits = %d",
+		d.Batch, d.Groups, lanes, strip, across, splits)
 	for _, s := range []struct {
 		name   string
 		values []int
 		unused int
-	}{{"", d.In, 1}, {"O", d.Out(), 1}, {"K", d.Size, 1}, {"S", d.Stride, 1}, {"D", d.Dilation, 1}, {"P", d.Before, 0}} {
+	}{
+		{"", d.In, 1}, {"O", d.Out(), 1}, {"K", d.Size, 1}, {"S", d.Stride, 1}, {"D", d.Dilation, 1},
+		{"P", d.Before, 0},
+	} {
 		h, w := two(s.values, s.unused)
 		sizes += fmt.Sprintf(", %sH = %d, %[1]sW = %[3]d", s.name, h, w)
 	}
@@ -72,7 +77,9 @@ extern "C" __global__ void __launch_bounds__(%d, %d) %s(const %s* a, const %[5]s
 }
 `, sizes, depthwiseThreads, resident, Entry, storedType[d.DType], call)}
 	}
-	calls := [...]string{ir.ConvInput: "input(a, b, out)", ir.ConvWeight: "weight(a, b, scratch)", ir.ConvOutput: "forward(a, b, out)"}
+	calls := [...]string{
+		ir.ConvInput: "input(a, b, out)", ir.ConvWeight: "weight(a, b, scratch)", ir.ConvOutput: "forward(a, b, out)",
+	}
 	kernels := []Kernel{kernel(calls[d.Result], tiles*splits)}
 	if d.Result != ir.ConvWeight {
 		return kernels

@@ -54,7 +54,8 @@ func (w *writer) values(roots []int) {
 	for _, loadsOnly := range []bool{true, false} {
 		for i := range w.Code {
 			in := &w.Code[i]
-			if needed[i] && !w.written[i] && in.Kind != loop.Const && (!loadsOnly || in.Kind == loop.Load && len(in.Operands()) == 0) {
+			if needed[i] && !w.written[i] && in.Kind != loop.Const &&
+				(!loadsOnly || in.Kind == loop.Load && len(in.Operands()) == 0) {
 				w.declare(i)
 				w.value(i, in)
 			}
@@ -71,7 +72,8 @@ func (w *writer) value(i int, in *loop.Instr) {
 	case loop.Random:
 		key := fmt.Sprintf("%s, %s, %du", w.ref(in.Args[0]), w.ref(in.Args[1]), in.Stream)
 		if w.lanes >= 4 && w.contiguous(in, 4) {
-			w.line("%s FOR(l, %d) philox(%s + 4 * l, %s, (%s) / 4 + l);", points, w.lanes/4, w.row(i), key, w.address(in.Index, false))
+			w.line("%s FOR(l, %d) philox(%s + 4 * l, %s, (%s) / 4 + l);",
+				points, w.lanes/4, w.row(i), key, w.address(in.Index, false))
 		} else {
 			w.line("%s %s = uniform(%s, %s);", each, w.ref(i), key, w.address(in.Index, true))
 		}
@@ -124,7 +126,8 @@ func (w *writer) stores(stores []int, condition string) {
 		case in.Op == ir.OpAdd:
 			w.line("%s add_atomically(%s + (%s), %s);", each, to, w.address(in.Index, true), value)
 		case w.packed(in):
-			w.line("%s { %s x[%d]; FOR(l, %[3]d) x[l] = %s; store(%s + (%s), x); }", points, heldType[in.DType], w.lanes, value, to, w.address(in.Index, false))
+			w.line("%s { %s x[%d]; FOR(l, %[3]d) x[l] = %s; store(%s + (%s), x); }",
+				points, heldType[in.DType], w.lanes, value, to, w.address(in.Index, false))
 		default:
 			w.line("%s convert(%s[%s], %s);", each, to, w.address(in.Index, true), value)
 		}
@@ -139,7 +142,8 @@ func (w *writer) unrounded(store *loop.Instr) int {
 		if in.Kind != loop.Compute || in.Op != ir.OpCast || !w.written[in.Args[0]] {
 			break
 		}
-		if from := w.Code[in.Args[0]].DType; heldType[from] != "float" || in.DType != store.Buffer.DType && in.DType != ir.F32 {
+		if from := w.Code[in.Args[0]].DType; heldType[from] != "float" ||
+			in.DType != store.Buffer.DType && in.DType != ir.F32 {
 			break
 		}
 		value = in.Args[0]
@@ -158,7 +162,9 @@ func (w *writer) contiguous(in *loop.Instr, multiple int) bool {
 	last := len(w.Dims) - 1
 	return in.Index.Step(last) == 1 && in.Index.Base%multiple == 0 &&
 		!slices.ContainsFunc(in.Index.Steps[:last], func(step int) bool { return step%multiple != 0 }) &&
-		!slices.ContainsFunc(in.Index.Terms, func(t loop.Term) bool { return t.Scale%multiple != 0 || w.isVector[t.Value] })
+		!slices.ContainsFunc(in.Index.Terms, func(t loop.Term) bool {
+			return t.Scale%multiple != 0 || w.isVector[t.Value]
+		})
 }
 
 // address returns an index at the point u: that of lane l, or else of the first lane.
@@ -176,7 +182,8 @@ func (w *writer) address(x loop.Index, lane bool) string {
 		if slices.Contains(w.inner, d) {
 			name += "[u]"
 		}
-		if add(name, step); lane && d == len(w.Dims)-1 && w.lanes > 1 {
+		add(name, step)
+		if lane && d == len(w.Dims)-1 && w.lanes > 1 {
 			add(fmt.Sprintf("(%s)l", w.index), step)
 		}
 	}
@@ -211,7 +218,8 @@ func (w *writer) expression(in *loop.Instr) string {
 		text = strings.Join(args, " "+name+" ")
 	default:
 		if heldType[from] == "float" && !strings.HasPrefix(name, "k_") {
-			if name += "f"; in.Op == ir.OpExp {
+			name += "f"
+			if in.Op == ir.OpExp {
 				name = "__expf" // within a few units in the last place, at a quarter of the cost
 			}
 		}
@@ -230,7 +238,8 @@ func cast(x string, from, to ir.DType) string {
 	case to == ir.F16 || to == ir.BF16:
 		return fmt.Sprintf("round_%v((float)%s)", to, x)
 	case from.IsFloat() && !to.IsFloat():
-		return fmt.Sprintf("truncate(%s, %s, %s)", x, literal(to, ir.OpMax.Identity(to)), literal(to, ir.OpMin.Identity(to)))
+		return fmt.Sprintf("truncate(%s, %s, %s)",
+			x, literal(to, ir.OpMax.Identity(to)), literal(to, ir.OpMin.Identity(to)))
 	}
 	return fmt.Sprintf("(%s)%s", storedType[to], x)
 }

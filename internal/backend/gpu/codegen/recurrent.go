@@ -77,7 +77,8 @@ func (p Recurrent) epilogue() *loop.Kernel {
 		return loop.Index{Base: base, Steps: []int{p.Columns * min(p.Rows-1, 1), 1}}
 	}
 	if slices.ContainsFunc(k.Code, func(in loop.Instr) bool {
-		return in.Buffer == p.Result && (in.Kind != loop.Load || in.Args != nil || in.Index.Base >= p.Columns || !in.Index.Equal(gate(in.Index.Base/width*width)))
+		return in.Buffer == p.Result && (in.Kind != loop.Load || in.Args != nil || in.Index.Base >= p.Columns ||
+			!in.Index.Equal(gate(in.Index.Base/width*width)))
 	}) {
 		return nil
 	}
@@ -89,15 +90,16 @@ func (p Recurrent) epilogue() *loop.Kernel {
 	return k
 }
 
-// Generate returns the kernel, unless Epilogue does not fit or a library would be faster. Its parameters are the address
-// of the input, of the weight, and then those of any [Kernel].
+// Generate returns the kernel, unless Epilogue does not fit or a library would be faster. Its parameters are the
+// address of the input, of the weight, and then those of any [Kernel].
 func (p Recurrent) Generate(target Target) (out Kernel, ok bool) {
 	k := p.epilogue()
 	if k == nil {
 		return out, false
 	}
 	t := p.tile(p.Columns/k.Dims[1], target)
-	if ceilDiv(p.Rows, recurrentRows)*p.Inner*p.Columns > maxWeightReads || t.blocks > 2*target.Multiprocessors || t.shared() > target.SharedMemory {
+	if ceilDiv(p.Rows, recurrentRows)*p.Inner*p.Columns > maxWeightReads || t.blocks > 2*target.Multiprocessors ||
+		t.shared() > target.SharedMemory {
 		return out, false
 	}
 	own, stride := recurrentRows/t.splits, recurrentThreads/t.units
@@ -109,7 +111,8 @@ func (p Recurrent) Generate(target Target) (out Kernel, ok bool) {
 	w.line("const bool live = product.unit + unit < %d;", t.width)
 	w.line("const int i1 = live ? product.unit + unit : 0;")
 	w.line("bool on[%d]; int i0[%[1]d];", w.unroll)
-	w.line("FOR(u, %d) { i0[u] = product.row + product.split * %d + r + u * %d; on[u] = r + u * %[3]d < %[2]d && i0[u] < %[4]d; if (!on[u]) i0[u] = 0; }",
+	w.line("FOR(u, %d) { i0[u] = product.row + product.split * %d + r + u * %d; "+
+		"on[u] = r + u * %[3]d < %[2]d && i0[u] < %[4]d; if (!on[u]) i0[u] = 0; }",
 		w.unroll, own, stride, p.Rows)
 	w.values(k.Where(func(_ int, in *loop.Instr) bool {
 		return in.Kind == loop.Load && in.Buffer != p.Result && len(in.Operands()) == 0
@@ -119,7 +122,8 @@ func (p Recurrent) Generate(target Target) (out Kernel, ok bool) {
 	for i, in := range k.Code {
 		if in.Kind == loop.Load && in.Buffer == p.Result {
 			w.declare(i)
-			w.line("FOR(u, %d) %s = product.at(r + u * %d, %d, unit);", w.depth(i), w.ref(i), stride, in.Index.Base/t.width)
+			w.line("FOR(u, %d) %s = product.at(r + u * %d, %d, unit);",
+				w.depth(i), w.ref(i), stride, in.Index.Base/t.width)
 		}
 	}
 	w.stores(k.Where(func(_ int, in *loop.Instr) bool { return in.Kind == loop.Store }), "on[u]")
@@ -133,9 +137,12 @@ struct P {
   static constexpr int Units = %d, Columns = %d, Splits = %d, Slice = %d, Chunk = %d;
   static constexpr bool WideInput = %t, WideWeight = %t;
 };
-extern "C" __global__ void CLUSTER(%[9]d) __launch_bounds__(%[14]d, 3) %s(const float* input, const float* weight%s, u8*, u32*) {
+extern "C" __global__ void CLUSTER(%[9]d) __launch_bounds__(%[14]d, 3)
+%s(const float* input, const float* weight%s, u8*, u32*) {
 %s}
-`, p.Rows, p.Inner, t.width, p.InputRow, p.WeightRow, p.WeightColumn, t.units, t.gates*t.units, t.splits, t.slice, t.chunk,
-		wide && p.InputRow%4 == 0, wide && p.WeightRow == 1 && p.WeightColumn%4 == 0, recurrentThreads, Entry, w.parameters(), &w.text)
+`, p.Rows, p.Inner, t.width, p.InputRow, p.WeightRow, p.WeightColumn, t.units, t.gates*t.units, t.splits,
+		t.slice, t.chunk,
+		wide && p.InputRow%4 == 0, wide && p.WeightRow == 1 && p.WeightColumn%4 == 0, recurrentThreads, Entry,
+		w.parameters(), &w.text)
 	return out, true
 }

@@ -49,8 +49,8 @@ func (p Tiled) Tiles(target Target) []Tile {
 }
 
 // Generate returns the kernel, unless the epilogue does not fit. Its parameters are a tensor map of each operand, the
-// address of the bias, and then those of any [Kernel]. If the epilogue has reductions, the kernel leaves partial results
-// in some buffers, for a second one to finish.
+// address of the bias, and then those of any [Kernel]. If the epilogue has reductions, the kernel leaves partial
+// results in some buffers, for a second one to finish.
 func (p Tiled) Generate(tile Tile, target Target) (out Kernel, tail *loop.Kernel, partials []*loop.Buffer, ok bool) {
 	e, ok := p.kernel()
 	lanes := 16 / e.sums.DType.Size()
@@ -154,7 +154,8 @@ func (w tiledWriter) start() (early []int) {
 	free := registers - elements
 	for i, in := range w.Code {
 		if in.Kind != loop.Load || in.Buffer == w.epilogue.sums || len(in.Operands()) > 0 || !w.packed(&in) ||
-			2*in.Buffer.Len <= w.Size() || w.lanes*in.Buffer.DType.Size() != 16 || elements*in.Buffer.DType.Size()/4 > free {
+			2*in.Buffer.Len <= w.Size() || w.lanes*in.Buffer.DType.Size() != 16 ||
+			elements*in.Buffer.DType.Size()/4 > free {
 			continue
 		}
 		early, free = append(early, i), free-elements*in.Buffer.DType.Size()/4
@@ -164,7 +165,8 @@ func (w tiledWriter) start() (early []int) {
 		w.rows(true, func() {})
 		for _, i := range early {
 			in := &w.Code[i]
-			w.line("FOR(u, %d) fetch(early%d[half][round + u], %s + (%s));", w.unroll, i, w.pointer(in), w.address(in.Index, false))
+			w.line("FOR(u, %d) fetch(early%d[half][round + u], %s + (%s));",
+				w.unroll, i, w.pointer(in), w.address(in.Index, false))
 		}
 		w.line("}}")
 	}
@@ -186,7 +188,8 @@ func (w tiledWriter) rows(unrolled bool, between func()) {
 	}
 	w.line("FOR(u, %d) { at[u] = threadIdx.x %% 32 / %d + (round + u) * %d; int row = tile.first(half) + at[u];",
 		w.unroll, across, 32/across)
-	w.line("  on[u] = live && (tile.Whole || row < P::Rows); if (!tile.Whole) row = min(row, P::Rows - 1);%s }", counters)
+	w.line("  on[u] = live && (tile.Whole || row < P::Rows); if (!tile.Whole) row = min(row, P::Rows - 1);%s }",
+		counters)
 }
 
 func (w tiledWriter) finish(early []int, partials []*loop.Buffer, total bool) {
@@ -231,7 +234,7 @@ func (w tiledWriter) finish(early []int, partials []*loop.Buffer, total bool) {
 			continue
 		}
 		w.line("down<%v, %d, 32>(v%d[0], nullptr);", op, across, i)
-		w.line("if (live && threadIdx.x %% 32 < %d) store(%s + (i64)(tile.row / P::TileRows * 4 + threadIdx.x / 32 %% 4)"+
-			" * P::Columns + column, v%d[0]);", across, to, i)
+		w.line("if (live && threadIdx.x %% 32 < %d) store(%s + (i64)(tile.row / P::TileRows * 4"+
+			" + threadIdx.x / 32 %% 4) * P::Columns + column, v%d[0]);", across, to, i)
 	}
 }

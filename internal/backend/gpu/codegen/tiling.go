@@ -45,7 +45,9 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 	switch {
 	case k.Scatters() && target.Deterministic: // one thread takes, in order, all the points that could collide
 		store := k.Code[len(k.Code)-1]
-		t.serial, t.inner = true, slices.DeleteFunc(ir.Range(len(k.Dims)), func(d int) bool { return store.Index.Step(d) != 0 })
+		t.serial, t.inner = true, slices.DeleteFunc(ir.Range(len(k.Dims)), func(d int) bool {
+			return store.Index.Step(d) != 0
+		})
 	case t.inner == nil && sharesParameters(k):
 		t.inner = ir.Range(last)
 	}
@@ -54,7 +56,8 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 	if last >= 0 && (!t.serial || !t.rows) {
 		t.lanes = chooseLanes(k, target)
 	}
-	if t.outerCount, t.innerCount = k.Extent(t.outer), k.Extent(t.inner); t.rows {
+	t.outerCount, t.innerCount = k.Extent(t.outer), k.Extent(t.inner)
+	if t.rows {
 		t.innerCount /= t.lanes
 	} else {
 		t.outerCount /= t.lanes
@@ -129,7 +132,8 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 		t.team = t.threads
 	}
 	each := ceilDiv(t.innerCount, t.team)
-	if t.unroll = min(each, inFlight); each*t.lanes <= 32 && each <= 8 && k.Revisits() {
+	t.unroll = min(each, inFlight)
+	if each*t.lanes <= 32 && each <= 8 && k.Revisits() {
 		t.unroll = each // the row stays in registers from pass to pass
 	}
 	if !k.Revisits() {
@@ -139,7 +143,8 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 
 func (t *tiling) tileColumns(target Target, inFlight int) {
 	across := min(ceilPow2(t.outerCount), 32/min(t.lanes, 4))
-	for across*t.lanes > 16 && ceilDiv(t.outerCount, across) < target.Multiprocessors*3/4 && t.innerCount*across <= 8*blockThreads {
+	for across*t.lanes > 16 && ceilDiv(t.outerCount, across) < target.Multiprocessors*3/4 &&
+		t.innerCount*across <= 8*blockThreads {
 		across /= 2 // too short to split, so more blocks must come from narrower ones
 	}
 	t.team = min(blockThreads/across, ceilPow2(t.innerCount))

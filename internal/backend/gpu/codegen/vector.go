@@ -72,7 +72,8 @@ func (v Vector) Generate() (out Kernel, ok bool) {
 	width := 0
 	for i, n := range v.Widths {
 		fmt.Fprintf(&weights, "const %s* w%d, ", element, i)
-		fmt.Fprintf(&choices, "  if (block >= %d) w = w%d, column = (block - %[1]d) * %[3]d, width = %d, before = %d;\n",
+		fmt.Fprintf(&choices,
+			"  if (block >= %d) w = w%d, column = (block - %[1]d) * %[3]d, width = %d, before = %d;\n",
 			out.Blocks, i, columns, n, width)
 		out.Blocks, width = out.Blocks+ceilDiv(n, columns), width+n
 	}

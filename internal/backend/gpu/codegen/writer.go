@@ -23,8 +23,9 @@ type writer struct {
 	written           []bool // in the current scope
 	index             string // the type of an address
 	buffers           []*loop.Buffer
-	scratch, shared   int          // bytes
-	shares            *loop.Buffer // if set, every block writes its own copy of this, and only the first writes the rest
+	scratch, shared   int // bytes
+	// If set, every block writes its own copy of this, and only the first writes the rest.
+	shares *loop.Buffer
 }
 
 func newWriter(k *loop.Kernel, t tiling) *writer {
@@ -82,7 +83,9 @@ func (w *writer) function() string {
 		}
 	}
 	if outer := stores(false); len(outer) > 0 {
-		if len(w.inner) > 0 && !slices.ContainsFunc(w.Code, func(in loop.Instr) bool { return in.Kind == loop.Reduce }) {
+		if len(w.inner) > 0 && !slices.ContainsFunc(w.Code, func(in loop.Instr) bool {
+			return in.Kind == loop.Reduce
+		}) {
 			w.line("if (s != 0) return;")
 		}
 		w.line("if (t != 0 || !live) return;")
@@ -160,7 +163,8 @@ func (w *writer) innerPoints() {
 	if w.innerCount%(w.team*w.unroll) != 0 || w.splits*w.team*w.unroll > w.innerCount {
 		inside = fmt.Sprint("q < ", w.innerCount)
 	}
-	w.line("FOR(u, %d) { %s q = at + u * %d; on[u] = %s; if (!on[u]) q = %d;%s }", w.unroll, w.unsigned(), w.team, inside, w.innerCount-1, counters)
+	w.line("FOR(u, %d) { %s q = at + u * %d; on[u] = %s; if (!on[u]) q = %d;%s }",
+		w.unroll, w.unsigned(), w.team, inside, w.innerCount-1, counters)
 }
 
 // pass goes once over the inner points.
@@ -177,7 +181,8 @@ func (w *writer) pass(reductions, stores []int) {
 	}
 	outside := slices.Clone(w.written)
 	if !w.straight() {
-		w.line("for (%s at = s * %d + t; at < %d; at += %d) {", w.unsigned(), w.team*w.unroll, w.innerCount, w.splits*w.team*w.unroll)
+		w.line("for (%s at = s * %d + t; at < %d; at += %d) {",
+			w.unsigned(), w.team*w.unroll, w.innerCount, w.splits*w.team*w.unroll)
 		w.innerPoints()
 	}
 	w.values(slices.DeleteFunc(roots, func(i int) bool { return w.Code[i].Kind == loop.Store }))
@@ -245,9 +250,11 @@ func (w *writer) combineSplits(reductions []int) {
 // The C types of elements: in memory, and in registers.
 var (
 	storedType = [...]string{
-		ir.Bool: "u8", ir.U8: "u8", ir.I32: "int", ir.I64: "i64", ir.F16: "f16", ir.BF16: "bf16", ir.F32: "float", ir.F64: "double",
+		ir.Bool: "u8", ir.U8: "u8", ir.I32: "int", ir.I64: "i64", ir.F16: "f16", ir.BF16: "bf16", ir.F32: "float",
+		ir.F64: "double",
 	}
 	heldType = [...]string{
-		ir.Bool: "int", ir.U8: "int", ir.I32: "int", ir.I64: "i64", ir.F16: "float", ir.BF16: "float", ir.F32: "float", ir.F64: "double",
+		ir.Bool: "int", ir.U8: "int", ir.I32: "int", ir.I64: "i64", ir.F16: "float", ir.BF16: "float", ir.F32: "float",
+		ir.F64: "double",
 	}
 )
