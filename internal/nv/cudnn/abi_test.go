@@ -23,6 +23,6 @@ func TestHeader(t *testing.T) {
 	for _, c := range constants {
 		values[c.name] = c.value
 	}
-	functions := append(append(procs.Names(), driverProcs.Names()...), cudartVersionFunction)
+	functions := append(procs.Names(), cudartVersionFunction)
 	nvtest.ABI{Header: "cudnn.h", Functions: functions, Values: values}.Check(t)
 }

@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -121,7 +122,9 @@ func (p *Plan) run(h Handle, o *Operands, workspace uintptr) error {
 	}
 	for i, b := range bindings {
 		if b.words > 0 {
-			if err := h.fill(addresses[i], uint32(b.fill), b.words); err != nil {
+			var stream driver.Stream
+			err := check(cudnnGetStream, cudnnGetStream.Call(uintptr(h), uintptr(unsafe.Pointer(&stream))))
+			if err := cmp.Or(err, stream.Fill(addresses[i], uint32(b.fill), b.words)); err != nil {
 				return fmt.Errorf("setting %s: %w", b.name, err)
 			}
 		}

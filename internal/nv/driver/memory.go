@@ -18,6 +18,7 @@ var (
 	cuMemcpyDtoDAsync = procs.Need("cuMemcpyDtoDAsync_v2")
 	cuMemcpyAsync     = procs.Want("cuMemcpyAsync")
 	cuMemcpyPeerAsync = procs.Need("cuMemcpyPeerAsync")
+	cuMemsetD32Async  = procs.Want("cuMemsetD32Async")
 	cuMemsetD8Async   = procs.Need("cuMemsetD8Async")
 )
 
@@ -83,4 +84,9 @@ func (s Stream) CopyPeer(dst uintptr, dstCtx Context, src uintptr, srcCtx Contex
 // Memset queues a fill of size bytes.
 func (s Stream) Memset(dst uintptr, value byte, size int64) error {
 	return check(cuMemsetD8Async, cuMemsetD8Async.Fast(dst, uintptr(value), uintptr(size), uintptr(s)))
+}
+
+// Fill queues the setting of some 32-bit words.
+func (s Stream) Fill(dst uintptr, value uint32, words int64) error {
+	return check(cuMemsetD32Async, cuMemsetD32Async.Fast(dst, uintptr(value), uintptr(words), uintptr(s)))
 }

@@ -3,9 +3,10 @@
 package dynlib
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -54,9 +55,13 @@ func (p *Proc) WordOnNewThread() (result uintptr) {
 	return result
 }
 
-// isAbsent tells a file that the loader did not find from one that it found and refused.
-func isAbsent(file string, err error) bool {
-	return strings.HasPrefix(err.Error(), file+": cannot open") || strings.Contains(err.Error(), "(no such file)")
+// isAbsent tells a file that the loader did not find from one that it found and refused. dlopen has no error codes, so
+// this looks where the loader does.
+func isAbsent(file string, _ error) bool {
+	known, _ := os.ReadFile("/etc/ld.so.cache")
+	holds := func(dir string) bool { return exists(filepath.Join(dir, file)) }
+	return !bytes.Contains(known, []byte(file+"\x00")) &&
+		!slices.ContainsFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), holds)
 }
 
 func symbol(handle uintptr, name string) uintptr {

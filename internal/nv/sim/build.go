@@ -15,6 +15,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+
+	"github.com/gofrs/flock"
 )
 
 //go:embed csrc
@@ -73,8 +75,8 @@ var dir = sync.OnceValues(func() (string, error) {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return "", err
 	}
-	held, err := lock(filepath.Join(root, "lock"))
-	if err != nil {
+	held := flock.New(filepath.Join(root, "lock"))
+	if err := held.Lock(); err != nil {
 		return "", err
 	}
 	defer held.Close()

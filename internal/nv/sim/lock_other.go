@@ -1,7 +1,0 @@
-//go:build !linux
-
-package sim
-
-import "io"
-
-func lock(string) (io.Closer, error) { return nil, errUnavailable }
