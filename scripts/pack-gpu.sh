@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Packs the tests and the benchmark into build/gpu.tar.xz, for a Linux GPU machine that has no Go.
 #
-#   scripts/pack-gpu.sh [PACKAGE...]    the tests of these packages, such as ./cuda; by default of all
+#   scripts/pack-gpu.sh [PACKAGE...]    the tests of these packages, such as ./cuda; by default of those that use a GPU
 #
 # RACE_PACKAGES names packages whose tests are also packed with the race detector.
 # The outside test data comes from KILN_SHARED, or else the folder "shared" beside the module.
@@ -42,10 +42,11 @@ mkdir -p "$pack/bin" "$pack/tests" "$pack/shared" build
 install -m 755 scripts/run-gpu.sh "$pack/run.sh"
 install -m 644 scripts/peer_scaled.py "$pack/"
 
-programs=$(go list -e -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' ./... | grep -E "^$module/(cmd|examples)/" || true)
-xargs -r go build "${flags[@]}" -o "$pack/bin/" <<<"$programs"
+go build "${flags[@]}" -o "$pack/bin/" ./cmd/kiln
 
-pack_tests "" -race=false "${@:-./...}"
+(($#)) || set -- . ./cuda ./data ./dist ./examples/{customop,kernel} ./nn/... ./onnx ./optim ./pretrained ./train \
+	./internal/{backend/conformance,bench,cli,comm,kaldi/tools,nv/{cublaslt,cudnn,curand,driver,nvml,nvrtc},testing/soak}
+pack_tests "" -race=false "$@"
 if [[ -n ${RACE_PACKAGES:-} ]]; then
 	read -ra racing <<<"${RACE_PACKAGES//,/ }"
 	CGO_ENABLED=1 pack_tests -race -race "${racing[@]}"
@@ -62,7 +63,7 @@ chmod -R u+w "$pack"
 
 # The binaries repeat one another, so a long window matters more than a thorough search.
 tar -C "$work" --sort=name -cf - gpu |
-	xz -T0 --block-size=160MiB --lzma2=preset=2,dict=64MiB,mf=hc4,depth=24,nice=273 >"$work/gpu.tar.xz"
+	xz -T0 --block-size=320MiB --lzma2=preset=2,dict=64MiB,mf=hc4,depth=24,nice=273 >"$work/gpu.tar.xz"
 
 size=$(wc -c <"$work/gpu.tar.xz")
 if ((size >= limit_mib << 20)); then

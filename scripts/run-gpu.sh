@@ -16,7 +16,7 @@ bench  times kiln, then PyTorch on the same cases, and prints the ratios. DEVICE
        -p  writes the time of each case's kernels to profile.txt
        -s  multiplies each batch by SCALE, such as 0.5 or 2, in both programs
 
-Logs and results go to DIR (default: logs). The command and the examples are in bin/.
+Logs and results go to DIR (default: logs). The command is in bin/.
 END
 	exit 2
 }
