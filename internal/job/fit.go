@@ -34,7 +34,9 @@ type Task struct {
 	Write func(w io.Writer, eng *kiln.Engine) error
 	// Companions are the files that belong with the model, by name. One that is nil must not be in the folder.
 	Companions map[string][]byte
-	// Reread returns the contents of one of those files in the form that the run writes, or why they cannot be read.
+	// Implied names those that the model's file stands for, even when it is given without the folder.
+	Implied []string
+	// Reread returns the contents of one of the run's files in the form that it writes, or why they cannot be read.
 	Reread func(name string, contents []byte) ([]byte, error)
 	// Result is the path to give kiln eval.
 	Result string
@@ -44,9 +46,10 @@ type Task struct {
 func (r *Run) Fit(ctx context.Context, task Task) error {
 	began, claim := time.Now(), r.claim(task.Inputs)
 	if r.out != nil {
-		if err := r.out.plan(task); err != nil {
+		if err := r.out.plan(task, claim.Identity); err != nil {
 			return err
 		}
+		claim.Overwrite = claim.Overwrite || r.out.restarts // any other checkpoints are of the run that it replaced
 	}
 	err := r.runWorkers(ctx, task.Model,
 		func(eng *kiln.Engine, rank int, group train.Option, sharing ...train.Option) error {

@@ -27,6 +27,12 @@ type folder struct {
 	finished        bool   // its checkpoints are of this run, which has no epoch left
 	unwritable      error  // why it can serve only a run that is finished
 
+	// A run may have been stopped between its first model and its first checkpoint.
+	unrecorded string // the digest of that run's identity, or ""
+	byRelease  bool   // it was a run of the first release, which left no identity
+	restarts   bool   // it is this one
+
+	own             Saved // what this run saves, apart from the model's digest
 	locked, resumed bool
 	useless         bool              // the run ended with no model to keep, so its checkpoints are removed
 	pending         []atomicfile.File // to write or remove together with the next model
@@ -34,17 +40,19 @@ type folder struct {
 	history         report.Run
 }
 
-var reportFiles = []string{report.MetricsFile, report.PageFile, report.DescriptionFile}
+var reportFiles = []string{report.MetricsFile, report.PageFile, report.DescriptionFile, DigestsFile}
 
 // CheckpointsIn returns where a run's folder keeps its checkpoints.
 func CheckpointsIn(dir string) string { return filepath.Join(dir, "checkpoints") }
 
 func newFolder(r *Run) *folder {
 	model := filepath.Join(r.Out, r.about.Model)
-	return &folder{
+	f := &folder{
 		Run: r, model: model, isNew: !Exists(r.Out), hadModel: Exists(model),
 		identity: checkpoint.Peek(CheckpointsIn(r.Out)),
 	}
+	f.unrecorded, f.byRelease = f.unrecordedRun(), f.stoppedUnderRelease()
+	return f
 }
 
 func (f *folder) path(name string) string { return filepath.Join(f.Out, name) }
@@ -63,7 +71,8 @@ func (f *folder) open() error {
 		if kind.About().Model == "" {
 			continue
 		}
-		if err := f.checkFree(kind.About().Model); err != nil {
+		undecided := kind.About().Model == f.about.Model && (f.unrecorded != "" || f.byRelease) // until plan
+		if err := f.checkFree(kind.About().Model); err != nil && !undecided {
 			return err
 		}
 	}
@@ -91,16 +100,24 @@ func (f *folder) open() error {
 // checkFree refuses to let a new run replace a file. A run in a folder with checkpoints is either the one that wrote
 // them, and owns the files, or will be refused when they are read.
 func (f *folder) checkFree(name string) error {
-	if _, err := os.Lstat(f.path(name)); err != nil || f.Overwrite || f.hasCheckpoints() {
+	if _, err := os.Lstat(f.path(name)); err != nil || f.Overwrite || f.restarts || f.hasCheckpoints() {
 		return nil
 	}
+	return f.taken(name)
+}
+
+// taken is the error for a file that is not this run's.
+func (f *folder) taken(name string) error {
 	return cmp.Or(checkApart("--out", f.path(name), f.inputs), fmt.Errorf("--out: %s is there already, and no "+
 		"checkpoint says that it is this run's; choose another folder, or add --overwrite", f.path(name)))
 }
 
 // plan notes which of the model's companions must change when it is first saved.
-func (f *folder) plan(task Task) error {
+func (f *folder) plan(task Task, identity any) error {
 	f.task = task
+	if err := f.identify(identity); err != nil {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(task.Companions)) {
 		path, want := f.path(name), task.Companions[name]
 		info, err := os.Lstat(path)
@@ -134,7 +151,7 @@ func namesOf(files map[string][]byte) []string {
 }
 
 // begin starts the history of a run that has the lock, and removes what a killed one left half written.
-func (f *folder) begin() {
+func (f *folder) begin() error {
 	f.locked = true
 	f.history = report.Run{
 		Unit: f.task.Unit, Hardware: f.hardware(), Files: append(namesOf(f.task.Companions), f.about.Model),
@@ -147,15 +164,26 @@ func (f *folder) begin() {
 	for _, name := range f.fileNames() {
 		atomicfile.Tidy(f.path(name))
 	}
+	return f.noteStart()
 }
 
 // replaceModel writes an epoch's model, and the first time its companions.
 func (f *folder) replaceModel(model []byte, epoch train.Report) error {
-	err := atomicfile.Replace(append(f.pending, atomicfile.Bytes(f.model, model))...)
-	if err == nil {
-		f.pending, f.saved = nil, epoch
+	next := f.own.with(f.about.Model, model)
+	if err := f.announce(next); err != nil {
+		return err
 	}
-	return err
+	if f.replacesNetwork && f.pending != nil { // the same command needs a model there, whenever it is killed
+		if err := atomicfile.Replace(f.pending...); err != nil {
+			return err
+		}
+		f.pending = nil
+	}
+	if err := atomicfile.Replace(append(f.pending, atomicfile.Bytes(f.model, model))...); err != nil {
+		return err
+	}
+	f.pending, f.saved = nil, epoch
+	return Digests{Saved: next}.write(f.Out)
 }
 
 // canContinue reports whether the folder has a checkpoint of this run, and not just those of one that it overwrites.
@@ -166,7 +194,7 @@ func (f *folder) canContinue() bool {
 
 // abandon removes what a failed run has made and has no use for.
 func (f *folder) abandon() {
-	if f.locked && (f.useless || !f.hasCheckpoints()) {
+	if f.locked && (f.useless || !f.hasCheckpoints() && !f.restarts && f.unrecordedRun() == "") {
 		checkpoint.Remove(CheckpointsIn(f.Out))
 	}
 	if f.isNew {

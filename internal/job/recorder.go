@@ -28,7 +28,9 @@ type recorder struct {
 }
 
 func (r *recorder) train(loop []train.Option) error {
-	r.begin()
+	if err := r.begin(); err != nil {
+		return err
+	}
 	display := &Progress{con: r.Console, unit: r.task.Unit, training: r.task.Training, scoring: r.task.Scoring}
 	defer display.Clear()
 	if !r.task.Rejects {
@@ -86,7 +88,7 @@ func (r *recorder) resume(earlier []train.Report) error {
 	case r.task.Rejects && r.kept > 0: // the model has its best weights now, and the file may be of another epoch
 		defer r.startProfile()
 		return r.save(best)
-	case r.hadModel:
+	case r.hadModel && !r.displaced():
 		r.saved = best
 	default:
 		r.kept = 0
@@ -128,6 +130,11 @@ func (r *recorder) save(epoch train.Report) error {
 	var model bytes.Buffer
 	if err := r.task.Write(&model, r.FirstEngine()); err != nil {
 		return err
+	}
+	if r.kept == 0 && !r.resumed {
+		if err := r.writeBegun(); err != nil {
+			return err
+		}
 	}
 	r.kept = epoch.Epoch
 	err := r.writer.Start(func() error { return r.replaceModel(model.Bytes(), epoch) })

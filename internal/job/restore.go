@@ -2,6 +2,7 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,7 +31,18 @@ func (f *folder) restore() error {
 		f.Printf("restored %s, which was missing or damaged", f.path(name))
 		return nil
 	}
-	for _, name := range namesOf(files) {
+	if f.displaced() {
+		err := f.replaceModel(model.Bytes(), f.saved)
+		if err == nil {
+			err = cmp.Or(report.SaveMetrics(f.Out, f.history.Epochs), report.Save(f.Out, f.history),
+				os.Remove(f.begunFile()))
+		}
+		if err := note(f.about.Model, err); err != nil {
+			return err
+		}
+	}
+	// The model is first, since nothing is put beside another run's.
+	for _, name := range append([]string{f.about.Model}, namesOf(f.task.Companions)...) {
 		if f.holds(name, files[name]) {
 			continue
 		}
@@ -40,6 +52,9 @@ func (f *folder) restore() error {
 		}
 		if _, err := f.task.Reread(name, found); err == nil && !bytes.HasPrefix(files[name], found) {
 			f.Log.Warn(f.path(name) + " is not what the run wrote, and is left as it is; remove it to have it restored")
+			if name == f.about.Model {
+				break
+			}
 			continue
 		}
 		err = note(name, atomicfile.Replace(atomicfile.Bytes(f.path(name), files[name])))

@@ -63,6 +63,9 @@ func (r *Run) Start(ctx context.Context, onGPU kiln.Precision) (err error) {
 			return err
 		}
 		found.Identity, found.OwnNetwork = r.out.identity, namesFileIn(r.Network, r.Out, r.about.Model)
+		if r.out.unrecorded != "" {
+			found.Identity = nil
+		}
 	}
 	if err := r.openWorkers(ctx, onGPU); err != nil {
 		return err

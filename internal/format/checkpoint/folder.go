@@ -36,7 +36,10 @@ type entry struct {
 	partial, ignored bool // it is ignored if it is damaged or superseded
 }
 
-const lockName = "lock"
+const (
+	lockName  = "lock"
+	begunName = "begun"
+)
 
 var fileName = regexp.MustCompile(`^(\d{8,15})(-partial)?\.ckpt$`)
 
@@ -53,11 +56,17 @@ func Any(dir string) bool {
 	return slices.ContainsFunc(names, func(name fs.DirEntry) bool { return fileName.MatchString(name.Name()) })
 }
 
-// Remove removes a folder's checkpoints and its lock, and the folder if it holds nothing else.
+// BegunFile returns the path of a note about a run that has no checkpoint yet. Writing one removes it.
+func BegunFile(dir string) string { return filepath.Join(dir, begunName) }
+
+// LockFile returns the path of a folder's lock, which is made by the first run and never changed.
+func LockFile(dir string) string { return filepath.Join(dir, lockName) }
+
+// Remove removes a folder's checkpoints, its note and its lock, and the folder if it holds nothing else.
 func Remove(dir string) {
 	names, _ := os.ReadDir(dir)
 	for _, name := range names {
-		if name.Name() == lockName || fileName.MatchString(name.Name()) {
+		if name.Name() == lockName || name.Name() == begunName || fileName.MatchString(name.Name()) {
 			_ = os.Remove(filepath.Join(dir, name.Name()))
 		}
 	}
@@ -99,15 +108,21 @@ func (f *Folder) list() error {
 
 // Peek returns the identity in a folder's newest sound checkpoint, or nil. It takes no lock.
 func Peek(dir string) []byte {
+	if sections := PeekSections(dir); len(sections) > 0 {
+		return sections[0]
+	}
+	return nil
+}
+
+// PeekSections is like [Peek], but returns all the sections.
+func PeekSections(dir string) [][]byte {
 	f := &Folder{dir: dir, log: slog.New(slog.DiscardHandler)}
 	if f.list() != nil {
 		return nil
 	}
 	_, file, _ := f.Latest(true)
-	if sections, _ := Decode(file); len(sections) > 0 {
-		return sections[0]
-	}
-	return nil
+	sections, _ := Decode(file)
+	return sections
 }
 
 // Supersede has the folder act as an empty one. Its checkpoints stay on the disk until another has been written.
@@ -196,6 +211,7 @@ func (f *Folder) Write(sections []Section, partial bool) error {
 	if err := atomicfile.Write(f.path(next), func(w io.Writer) error { return encode(w, sections) }); err != nil {
 		return err
 	}
+	_ = os.Remove(BegunFile(f.dir)) // there is seldom one
 	kept, hasWhole := []entry{next}, !partial
 	for _, e := range slices.Backward(f.files) {
 		if !e.ignored && (len(kept) < 2 || !hasWhole && !e.partial) {

@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/imagefile"
 	"github.com/kiln/kiln/internal/format/safetensors"
+	"github.com/kiln/kiln/internal/job"
 )
 
 // The files of a run folder, and the version of its format.
@@ -48,9 +49,17 @@ func Load(eng *kiln.Engine, dir string) (*Classifier, error) {
 	}
 	n, _ := Lookup(d.Network)
 	c := &Classifier{d, n, n.build(d)}
-	return c, readFile(filepath.Join(dir, weightsFile), func(r io.Reader) error {
-		return eng.Load(r, kiln.Vars(c.model))
-	})
+	weights := filepath.Join(dir, weightsFile)
+	if err := readFile(weights, func(r io.Reader) error { return eng.Load(r, kiln.Vars(c.model)) }); err != nil {
+		return nil, err
+	}
+	digests, err := job.ReadDigests(dir)
+	if err == nil && digests.Saved != nil && digests.Of(weightsFile, job.FileDigest(weights)) == nil {
+		return nil, fmt.Errorf("%s is not the model that the run saved, so the classes and scales in %s may be "+
+			"another run's; if they are its own, remove %s",
+			weights, descriptionFile, filepath.Join(dir, job.DigestsFile))
+	}
+	return c, err
 }
 
 func readFile(path string, read func(io.Reader) error) error {

@@ -5,18 +5,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 
-	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/internal/format/checkpoint"
-	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/kaldi"
 )
 
@@ -31,8 +27,10 @@ func readTrained(
 			return nil, nil, folderError(req.Network)
 		}
 	}
-	if transform == "" && (job.IsFolder(req.Network) || needsNormalizer(model)) {
-		transform, err = transformIn(ctx, req.Console, req.Network)
+	if transform == "" && job.IsFolder(req.Network) {
+		transform, err = transformIn(ctx, req.Network)
+	} else if transform == "" {
+		transform, err = impliedTransform(ctx, req.Console, model)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -51,51 +49,6 @@ func readNetworks(
 		transform, err = kaldi.ReadNetwork(ctx, transformName, opts...)
 	}
 	return net, transform, err
-}
-
-// needsNormalizer reports whether a file is the model of a run that had --splice 0. The features would fit that model
-// without its transform, so no error would say that it is missing.
-func needsNormalizer(model string) bool {
-	dir, name := filepath.Split(atomicfile.Resolve(model))
-	return name == modelFile && report.Described(dir).Option("splice") == "0"
-}
-
-// transformIn returns the file of the transform that a run's model was trained with, or "" if it had none. It takes
-// the run's folder, or the model's file.
-func transformIn(ctx context.Context, con *job.Console, dir string) (string, error) {
-	if !job.IsFolder(dir) {
-		con.Printf("%s was trained on normalised features, so its %s is used", dir, transformFile)
-		dir = filepath.Dir(atomicfile.Resolve(dir))
-	}
-	run, path := report.Described(dir), filepath.Join(dir, transformFile)
-	given := run.Option("transform")
-	saved := slices.Contains(run.Files, transformFile) || run.Option("splice") != ""
-	switch found := job.Exists(path); {
-	case !found && saved:
-		return "", fmt.Errorf("%s is missing, and the run was trained with it; "+
-			"run the same kiln train again to restore it, or give --transform", path)
-	case !found && given != "":
-		return "", fmt.Errorf("the run in %s was trained with the transform %s, and has no %s; "+
-			"give --transform, or %s for the network alone", dir, given, transformFile, filepath.Join(dir, modelFile))
-	case !found:
-		return "", nil
-	case saved || run.Unit != "frames" || given != "" && wasTrainedWith(ctx, dir, given):
-		return path, nil
-	}
-	return "", fmt.Errorf("%s may be another run's: the one in %s was trained with %s; "+
-		"give --transform, or %s for the network alone",
-		path, dir, cmp.Or(given, "no transform"), filepath.Join(dir, modelFile))
-}
-
-// wasTrainedWith checks the transform in the folder of a run that did not save it there: against the digest in the
-// checkpoints or, if those are gone, the file that the run was given.
-func wasTrainedWith(ctx context.Context, dir, given string) bool {
-	var identity struct{ Transform struct{ Digest string } }
-	if json.Unmarshal(checkpoint.Peek(job.CheckpointsIn(dir)), &identity) != nil {
-		identity.Transform.Digest = fileDigest(ctx, given)
-	}
-	found := fileDigest(ctx, filepath.Join(dir, transformFile))
-	return found != "" && found == identity.Transform.Digest
 }
 
 // fileDigest returns the digest of the network in a regular file, or "".

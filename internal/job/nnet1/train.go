@@ -22,6 +22,7 @@ type training struct {
 	net, transform *kaldi.Network
 	corpus, cv     *kaldi.Corpus
 	companions     map[string][]byte
+	implied        []string
 }
 
 // Train implements [job.Kind].
@@ -61,6 +62,7 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 		Model: kiln.Vars(t.net), Inputs: inputs, Epochs: epochs, Rejects: true,
 		Unit: "frames", Training: t.corpus.Frames(), Scoring: t.cv.Frames(),
 		Write: t.net.Write, Companions: t.companions, Reread: reread, Result: filepath.Join(run.Out, modelFile),
+		Implied: t.implied,
 		Train: func(eng *kiln.Engine, rank int, loop []train.Option) ([]train.Report, error) {
 			return kaldi.Train(ctx, eng, t.net, t.corpus, t.cv, append(batching(rank),
 				kaldi.Transform(t.transform), kaldi.Objective(f.Tables.ObjectiveFunction), kaldi.Seed(int(run.Seed)),
@@ -78,12 +80,15 @@ func (t *training) read(ctx context.Context) (err error) {
 	case transform != "" || f.Splice != nil || t.Earlier != nil && t.Earlier["transform"] == nil:
 	case f.Hidden != nil:
 		f.Splice = new(job.Settle(t.Run, "splice", nil, 0))
-	case needsNormalizer(t.Network):
-		t.Show("splice", 0)
-		transform, err = transformIn(ctx, t.Console, t.Network)
+	default:
+		transform, err = impliedTransform(ctx, t.Console, t.Network)
 		if err != nil {
 			return err
 		}
+	}
+	if transform != f.Tables.Model.Transform || job.Or(f.Splice, -1) == 0 {
+		t.Show("splice", 0)
+		t.implied = []string{transformFile}
 	}
 	t.net, t.transform, err = readNetworks(ctx, t.Network, transform,
 		append(f.Tables.reading(t.Console), kaldi.Seed(int(t.Seed)))...)
