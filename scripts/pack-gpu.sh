@@ -52,7 +52,7 @@ if [[ -n ${RACE_PACKAGES:-} ]]; then
 	CGO_ENABLED=1 pack_tests -race -race "${racing[@]}"
 fi
 
-for part in bench data oracle; do
+for part in bench data faults oracle; do
 	[[ ! -d $shared/$part ]] || cp -RL "$shared/$part" "$pack/shared/"
 done
 if [[ -d $pack/tests/onnx && -d $onnx_suite ]]; then

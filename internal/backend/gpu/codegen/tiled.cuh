@@ -16,12 +16,7 @@ DEV void await(u32 barrier, u32 parity) {
                ::"r"(barrier), "r"(parity) : "memory");
 }
 
-// fetch is a load of 16 bytes that stays where it is written, however far off its use.
-template <class S, int V> DEV void fetch(Pack<S, V>& x, const S* from) {
-  u32* to = (u32*)&x;
-  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from) : "memory");
-}
+DEV void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 extern __shared__ __align__(1024) u8 ring[];
 
@@ -32,7 +27,7 @@ template <class P> struct Tile {
     Steps = (P::K + 63) / 64, Down = (P::Rows + P::TileRows * P::Cluster - 1) / (P::TileRows * P::Cluster),
     Across = (P::Columns + P::TileColumns - 1) / P::TileColumns,
     Band = 16 / P::Cluster, // tiles go down a band before they go across, so that those in flight share their operands
-    Pitch = P::TileColumns * sizeof(Result), Whole = P::Rows % (P::TileRows * P::Cluster) == 0,
+    Pitch = P::TileColumns * sizeof(Result),
   };
   float sums[Halves][P::TileColumns / 2];
   u8* staging;     // the warp's, for 16 rows of the result
@@ -117,8 +112,9 @@ template <class P> DEV void meet() {
   else __syncthreads();
 }
 
-// multiply calls work with each tile, and with the function that makes its sums.
-template <class P, class Work> DEV void multiply(const TensorMap& a, const TensorMap& b, Work work) {
+// multiply calls ahead with each tile before its sums are made, and then finish.
+template <class P, class Ahead, class Finish>
+DEV void multiply(const TensorMap& a, const TensorMap& b, Ahead ahead, Finish finish) {
   typedef Tile<P> T;
   const u32 stages = (u32)__cvta_generic_to_shared(ring), full = stages + P::Stages * T::Stage + 8 * 16 * T::Pitch;
   const u32 empty = full + 8 * P::Stages;
@@ -163,27 +159,27 @@ template <class P, class Work> DEV void multiply(const TensorMap& a, const Tenso
     // Named barrier 1 + g lets warpgroup g multiply. The other arrives there when it has issued its own tile.
     for (int i = group; start + i * stride < turns; i += 2) {
       tile.locate(start + i * stride);
-      work(tile, [&] {
-        int s = (i64)i * T::Steps % P::Stages, parity = (i64)i * T::Steps / P::Stages % 2, before = 0;
-        if (i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-        _Pragma("unroll 1") for (int step = 0; step < T::Steps; step++) {
-          await(full + 8 * s, parity);
-          const u32 boxes = stages + s * T::Stage;
-          asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-          FOR(part, 4) FOR(half, T::Halves) {
-            P::mma(tile.sums[half], describe<P::AAlongK>(boxes, half, part), describe<P::BAlongK>(boxes, T::Halves, part),
-                   part > 0 || step > 0);
-          }
-          asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
-          if (step > 0) release(before);
-          before = s;
-          if (++s == P::Stages) s = 0, parity ^= 1;
+      ahead(tile);
+      int s = (i64)i * T::Steps % P::Stages, parity = (i64)i * T::Steps / P::Stages % 2, before = 0;
+      if (i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+      _Pragma("unroll 1") for (int step = 0; step < T::Steps; step++) {
+        await(full + 8 * s, parity);
+        const u32 boxes = stages + s * T::Stage;
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        FOR(part, 4) FOR(half, T::Halves) {
+          P::mma(tile.sums[half], describe<P::AAlongK>(boxes, half, part), describe<P::BAlongK>(boxes, T::Halves, part),
+                 part > 0 || step > 0);
         }
-        if (start + (i + 1) * stride < turns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-        FOR(half, T::Halves) FOR(j, P::TileColumns / 2) asm volatile("" : "+f"(tile.sums[half][j])::"memory");
-        release(before);
-      });
+        asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+        if (step > 0) release(before);
+        before = s;
+        if (++s == P::Stages) s = 0, parity ^= 1;
+      }
+      if (start + (i + 1) * stride < turns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+      FOR(half, T::Halves) FOR(j, P::TileColumns / 2) asm volatile("" : "+f"(tile.sums[half][j])::"memory");
+      release(before);
+      finish(tile);
     }
   }
   if (P::Cluster > 1) meet<P>(); // a block's memory must last while the other signals it

@@ -76,13 +76,13 @@ func (p Tiled) Generate(tile Tile, target Target) (out Kernel, tail *loop.Kernel
 	}
 	w.buffers = append(slices.DeleteFunc(w.buffers, func(b *loop.Buffer) bool { return b == e.sums }), partials...)
 
-	w.line("multiply<P>(a, b, [&](Tile<P>& tile, auto sum) {")
-	early := w.start()
-	w.line("sum();")
+	w.line("multiply<P>(a, b, [&](const Tile<P>& tile) {")
+	w.prefetch()
+	w.line("}, [&](Tile<P>& tile) {")
 	if p.Bias {
 		w.line("tile.add(bias);")
 	}
-	w.finish(early, partials, total)
+	w.finish(partials, total)
 	w.line("});")
 
 	stage, staging := (tile.Rows+tile.Columns)/64*boxBytes, 8*16*tile.Columns*e.sums.DType.Size()
@@ -130,6 +130,14 @@ type tiledWriter struct {
 	tile     Tile
 }
 
+// streamed returns the loads of tensors that are about as large as the result, and so come from memory.
+func (w tiledWriter) streamed() []int {
+	return w.Where(func(i int, in *loop.Instr) bool {
+		return in.Kind == loop.Load && in.Buffer != w.epilogue.sums && len(in.Operands()) == 0 && w.packed(in) &&
+			w.isInner[i] && 2*in.Buffer.Len > w.Size()
+	})
+}
+
 // inFlight returns the number of rows that a thread works on at once.
 func (w tiledWriter) inFlight() int {
 	loads := w.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Load && w.isInner[i] && w.isVector[i] })
@@ -139,61 +147,39 @@ func (w tiledWriter) inFlight() int {
 	return 4
 }
 
-// start places the thread, and fetches the first of the tensors that are as large as the result, while registers last.
-// They arrive as the sums are made. It returns those loads.
-func (w tiledWriter) start() (early []int) {
-	across := w.tile.Columns / w.lanes
+func (w tiledWriter) columnCounters(column string) {
+	for _, d := range w.outer {
+		w.line("const %s i%d = %s;", w.index, d, w.counter(fmt.Sprintf("(u32)%s / %d", column, w.lanes), w.outer, d))
+	}
+}
+
+func (w tiledWriter) rowCounters(row string) (assignments string) {
+	for _, d := range w.inner {
+		w.line("%s i%d[%d];", w.index, d, w.unroll)
+		assignments += fmt.Sprintf(" i%d[u] = %s;", d, w.counter("(u32)"+row, w.inner, d))
+	}
+	return assignments
+}
+
+// prefetch brings what the epilogue will load into the L2 cache, while the sums are made. A lane takes a row.
+func (w tiledWriter) prefetch() {
+	for _, i := range w.streamed() {
+		in := &w.Code[i]
+		line := 128 / in.Buffer.DType.Size()
+		w.line("if (threadIdx.x %% 32 < %d) FOR(j, %d) {", w.tile.Rows/4, ceilDiv(w.tile.Columns, line))
+		w.line("const int u = 0, row = min(tile.first(threadIdx.x %% 32 / 16) + (int)threadIdx.x %% 16, P::Rows - 1);")
+		w.line("const int column = min(tile.column + j * %d, P::Columns - %d);", line, w.lanes)
+		w.columnCounters("column")
+		w.line("%s prefetch(%s + (%s)); }", w.rowCounters("row"), w.pointer(in), w.address(in.Index, false))
+	}
+}
+
+func (w tiledWriter) finish(partials []*loop.Buffer, total bool) {
+	e, across := w.epilogue, w.tile.Columns/w.lanes
 	w.line("const int mine = tile.column + threadIdx.x %% %d * %d;", across, w.lanes)
 	w.line("const bool live = P::Columns %% P::TileColumns == 0 || mine < P::Columns;")
 	w.line("const int column = live ? mine : tile.column;")
-	for _, d := range w.outer {
-		w.line("const %s i%d = %s;", w.index, d, w.counter(fmt.Sprint("(u32)column / ", w.lanes), w.outer, d))
-	}
-	const registers = 192
-	elements := w.tile.Rows * w.tile.Columns / 128
-	free := registers - elements
-	for i, in := range w.Code {
-		if in.Kind != loop.Load || in.Buffer == w.epilogue.sums || len(in.Operands()) > 0 || !w.packed(&in) ||
-			2*in.Buffer.Len <= w.Size() || w.lanes*in.Buffer.DType.Size() != 16 ||
-			elements*in.Buffer.DType.Size()/4 > free {
-			continue
-		}
-		early, free = append(early, i), free-elements*in.Buffer.DType.Size()/4
-		w.line("Pack<%s, %d> early%d[%d][%d];", storedType[in.Buffer.DType], w.lanes, i, w.tile.Rows/64, across/2)
-	}
-	if early != nil {
-		w.rows(true, func() {})
-		for _, i := range early {
-			in := &w.Code[i]
-			w.line("FOR(u, %d) fetch(early%d[half][round + u], %s + (%s));",
-				w.unroll, i, w.pointer(in), w.address(in.Index, false))
-		}
-		w.line("}}")
-	}
-	return early
-}
-
-// rows opens two loops, over the tile's halves and the thread's rows in each, and calls between between them.
-func (w tiledWriter) rows(unrolled bool, between func()) {
-	across := w.tile.Columns / w.lanes
-	w.line("FOR(half, %d) {", w.tile.Rows/64)
-	between()
-	pragma := map[bool]string{false: "unroll 1", true: "unroll"}[unrolled]
-	w.line("_Pragma(%q) for (int round = 0; round < %d; round += %d) {", pragma, across/2, w.unroll)
-	w.line("bool on[%d]; int at[%[1]d];", w.unroll)
-	var counters string
-	for _, d := range w.inner {
-		w.line("%s i%d[%d];", w.index, d, w.unroll)
-		counters += fmt.Sprintf(" i%d[u] = %s;", d, w.counter("(u32)row", w.inner, d))
-	}
-	w.line("FOR(u, %d) { at[u] = threadIdx.x %% 32 / %d + (round + u) * %d; int row = tile.first(half) + at[u];",
-		w.unroll, across, 32/across)
-	w.line("  on[u] = live && (tile.Whole || row < P::Rows); if (!tile.Whole) row = min(row, P::Rows - 1);%s }",
-		counters)
-}
-
-func (w tiledWriter) finish(early []int, partials []*loop.Buffer, total bool) {
-	e, across := w.epilogue, w.tile.Columns/w.lanes
+	w.columnCounters("column")
 	reductions := e.instructions(loop.Reduce)
 	stores := slices.DeleteFunc(e.instructions(loop.Store), func(i int) bool { return !w.isInner[i] })
 	var reduced []int
@@ -205,18 +191,20 @@ func (w tiledWriter) finish(early []int, partials []*loop.Buffer, total bool) {
 	needed := w.Needs(slices.Concat(stores, reduced), nil)
 	w.values(w.Where(func(i int, _ *loop.Instr) bool { return needed[i] && !w.isInner[i] }))
 
-	w.rows(early != nil, func() { w.line("tile.stage(half);") })
-	for _, i := range early {
-		w.declare(i)
-		w.line("FOR(u, %d) load(%s, early%d[half][round + u].e);", w.unroll, w.row(i), i)
-	}
-	w.values(w.Where(func(i int, in *loop.Instr) bool {
-		return needed[i] && in.Kind == loop.Load && in.Buffer != e.sums && len(in.Operands()) == 0
-	}))
+	w.line("FOR(half, %d) {", w.tile.Rows/64)
+	w.line("tile.stage(half);")
+	w.line(`_Pragma("unroll 1") for (int at = threadIdx.x %% 32 / %d; at < 16; at += %d) {`, across, 32/across*w.unroll)
+	w.line("bool on[%d];", w.unroll)
+	w.line("FOR(u, %d) { int row = tile.first(half) + at + u * %d;"+
+		" on[u] = live && (P::Rows %% %d == 0 || row < P::Rows);"+
+		" if (P::Rows %% %[3]d != 0) row = min(row, P::Rows - 1);%s }",
+		w.unroll, 32/across, w.tile.Rows*w.tile.Cluster, w.rowCounters("row"))
+	w.values(slices.DeleteFunc(w.streamed(), func(i int) bool { return !needed[i] }))
 	for i, in := range w.Code {
 		if in.Buffer == e.sums {
 			w.declare(i)
-			w.line("FOR(u, %d) tile.read(%s, at[u], %s);", w.unroll, w.row(i), w.address(e.columnOf(in), false))
+			w.line("FOR(u, %d) tile.read(%s, at + u * %d, %s);",
+				w.unroll, w.row(i), 32/across, w.address(e.columnOf(in), false))
 		}
 	}
 	w.values(reduced)
