@@ -64,6 +64,14 @@ func (v *Var) DType() DType { return DType(v.ir.DType) }
 // Shape returns the length of each axis.
 func (v *Var) Shape() []int { return slices.Clone(v.typ.Shape) }
 
+// String gives the type and shape, as in "f32[10 784]".
+func (v *Var) String() string {
+	if v == nil {
+		return "none"
+	}
+	return v.typ.String()
+}
+
 // IsParam reports whether v is a parameter, not a buffer.
 func (v *Var) IsParam() bool { return v.param }
 

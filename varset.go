@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 	"unicode"
 )
 
@@ -76,6 +77,23 @@ func (s *VarSet) All() iter.Seq2[string, *Var] {
 			}
 		}
 	}
+}
+
+// String gives a line for each variable, and then the count of the parameters' elements.
+func (s *VarSet) String() string {
+	if err := s.Err(); err != nil {
+		return err.Error()
+	}
+	var text strings.Builder
+	table, total := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), 0
+	for name, v := range s.All() {
+		fmt.Fprintf(table, "%s\t%v\n", name, v)
+		if v.param {
+			total += v.typ.Shape.Size()
+		}
+	}
+	_ = table.Flush() // a Builder takes everything
+	return fmt.Sprintf("%s%d parameters in %d variables", &text, total, s.Params().Len())
 }
 
 // Filter returns the variables for which keep is true.

@@ -95,3 +95,6 @@ func (m *GPT) check(tokens kiln.Tensor) {
 			tokens.Shape(), m.length())
 	}
 }
+
+// String lists the variables.
+func (m *GPT) String() string { return "GPT:\n" + kiln.Vars(m).String() }

@@ -124,3 +124,6 @@ func (b *residualBlock) Forward(x kiln.Tensor) kiln.Tensor {
 	}
 	return nn.ReLU.Forward(path.Forward(x).Add(b.Downsample.Forward(x)))
 }
+
+// String lists the variables.
+func (r *ResNet) String() string { return "ResNet:\n" + kiln.Vars(r).String() }

@@ -18,3 +18,6 @@ func NewTagger(features, hidden, layers, classes int) *Tagger {
 
 // Forward returns scores [N, T, classes].
 func (t *Tagger) Forward(x kiln.Tensor) kiln.Tensor { return t.Out.Forward(t.RNN.Forward(x)) }
+
+// String lists the variables.
+func (t *Tagger) String() string { return "Tagger:\n" + kiln.Vars(t).String() }
