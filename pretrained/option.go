@@ -70,7 +70,7 @@ func MaxBatch(n int) Option {
 }
 
 // CacheTokens sets how many tokens a decoder's cache holds, for all its texts together. No text can be longer.
-// The default is what fits in 4 GiB on a GPU, and 1 GiB on the CPU.
+// The default is what fits in 1 GiB on the CPU and, on a GPU, in 4 GiB or half its free memory.
 func CacheTokens(n int) Option {
 	return option("CacheTokens", within(n, 1<<26), func(c *config) { c.engine.Places = n })
 }

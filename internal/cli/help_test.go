@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/job/kinds"
 	"github.com/kiln/kiln/internal/kaldi/tools"
 	"github.com/kiln/kiln/internal/testing/repotest"
@@ -189,8 +190,9 @@ func TestVersion(t *testing.T) {
 }
 
 func TestTrainHelpIsShortAndShowsOneKindsFlags(t *testing.T) {
+	trained := slices.DeleteFunc(kinds.All(), func(kind job.Kind) bool { return kind.Flags("train") == nil })
 	if _, help, _ := call(t, "train", "--help"); strings.Count(help, "\n") > 50 ||
-		strings.Count(help, "    kiln train ") != len(kinds.All()) {
+		strings.Count(help, "    kiln train ") != len(trained) {
 		t.Errorf("want at most 50 lines, with an example of each kind:\n%s", help)
 	}
 	for network, want := range map[string][2]string{

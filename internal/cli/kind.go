@@ -82,6 +82,10 @@ func (k *KindFlags) choose(command string, args []string) {
 	}
 	if k.kind != nil {
 		k.Plugins = kong.Plugins{k.kind.Flags(command)}
+	} else if command == "predict" { // so that the network is reported, and not the inputs that follow it
+		k.Plugins = kong.Plugins{&struct {
+			Inputs []string `arg:"" optional:"" help:"Files of images, or of texts."`
+		}{}}
 	}
 }
 

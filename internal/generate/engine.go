@@ -71,9 +71,11 @@ func New(eng *kiln.Engine, model *textmodel.Model, settings Settings) *Engine {
 
 func (s Settings) complete(eng *kiln.Engine, model *textmodel.Model) Settings {
 	c, batch, chunk, budget := model.Config, 16, 128, int64(1<<30)
-	if eng.GPU() != nil {
-		batch, chunk, budget = 64, 1024, 4<<30
-		s.ahead = 1
+	if gpu := eng.GPU(); gpu != nil {
+		batch, chunk, budget, s.ahead = 64, 1024, 4<<30, 1
+		if free, _, err := gpu.Memory(); err == nil {
+			budget = min(budget, free/2)
+		}
 	}
 	perToken := int64(2 * c.Depth * c.KeyHeads * c.HeadWidth * 4)
 	if model.Activations != kiln.Float32 {

@@ -58,12 +58,12 @@ func (need stages) choose(scores, seen, settings kiln.Tensor) kiln.Tensor {
 		k := column(topKColumn)
 		x = kiln.Where(k.Greater(0).And(x.Less(cutoff(x, 1.0, k))), never, x)
 	}
-	x = x.Div(temperature.Maximum(coldest))
+	divisor := temperature.Maximum(coldest)
 	if need.topP {
-		p, weights := column(topPColumn), x.Exp()
+		p, weights := column(topPColumn), x.Div(divisor).Exp()
 		x = kiln.Where(p.Greater(0).And(x.Less(cutoff(x, weights, weights.Sum(1).Unsqueeze(1).Mul(p)))), never, x)
 	}
-	drawn := nn.Sample(x, nn.Draws(settings.At(1, uniformColumn)))
+	drawn := nn.Sample(x.Div(divisor), nn.Draws(settings.At(1, uniformColumn)))
 	return kiln.Where(temperature.Squeeze(1).Greater(0), drawn, likeliest)
 }
 
@@ -71,7 +71,7 @@ func (need stages) choose(scores, seen, settings kiln.Tensor) kiln.Tensor {
 // elements at or above it add up to the goal. It takes the place of a sort, with a goal for each row: each pass over
 // the row tries several levels, and so finds a few more bits of the answer.
 func cutoff(x kiln.Tensor, weights kiln.Operand, goal kiln.Tensor) kiln.Tensor {
-	const levels, passes, depth = 8, 9, 128.0 // it is found to 1e-6, and anything deeper has no chance of a draw
+	const levels, passes, depth = 8, 8, 128.0 // so every level is exact in float32; a deeper score is not drawn
 	g := x.Graph()
 	if w, ok := weights.(kiln.Tensor); ok {
 		weights = w.Unsqueeze(1)

@@ -6,7 +6,7 @@ var helpTexts = map[string]string{
 	"text_files":   "Files with a text on each line (default: standard input, which - also names).",
 	"text_jsonl":   "Each line is a JSON string or, for a pair of texts, an array of two.",
 	"text_length":  "Cut each text to N tokens (default: the model's length, though tokenize cuts none).",
-	"text_cache":   "Tokens in the cache, which bounds a text (default: 4 GiB of them on a GPU, and 1 on the CPU).",
+	"text_cache":   "Tokens in the cache, which bounds a text (default: up to 4 GiB of them, or 1 on the CPU).",
 	"text_listen":  "Where to listen (default: 127.0.0.1:8080). Anywhere but loopback needs a key.",
 	"text_batch":   "Texts that are generated together (default: 64 on a GPU, and 16 on the CPU).",
 	"text_penalty": "Above 1, tokens that the text already has are less likely.",
