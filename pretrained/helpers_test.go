@@ -32,8 +32,9 @@ func load(t *testing.T, name string, opts ...pretrained.Option) *pretrained.Mode
 }
 
 // whole returns all the pieces of a text as one.
-func whole(t *testing.T, m *pretrained.Model, prompt pretrained.Prompt, opts ...pretrained.Option) (all pretrained.Piece) {
+func whole(t *testing.T, m *pretrained.Model, prompt pretrained.Prompt, opts ...pretrained.Option) pretrained.Piece {
 	t.Helper()
+	var all pretrained.Piece
 	for piece, err := range m.Generate(t.Context(), prompt, opts...) {
 		check(t, err)
 		all = pretrained.Piece{Text: all.Text + piece.Text, Tokens: append(all.Tokens, piece.Tokens...), End: piece.End}

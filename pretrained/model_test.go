@@ -54,12 +54,16 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 		spoil func(t *testing.T, dir string)
 		is    error
 	}{
-		`model_type is "t5"`:               {config("model_type", "t5"), errors.ErrUnsupported},
-		`rope_scaling is of type "yarn"`:   {config("rope_scaling", object{"type": "yarn"}), errors.ErrUnsupported},
-		"quantization_config is":           {config("quantization_config", object{"bits": 4}), errors.ErrUnsupported},
-		`hidden_act is "mish"`:             {config("hidden_act", "mish"), errors.ErrUnsupported},
-		"num_beams is 4":                   {setting("generation_config.json", object{"num_beams": 4}), errors.ErrUnsupported},
-		"module 0 is custom.Code":          {setting("modules.json", []object{{"type": "custom.Code"}}), errors.ErrUnsupported},
+		`model_type is "t5"`:             {config("model_type", "t5"), errors.ErrUnsupported},
+		`rope_scaling is of type "yarn"`: {config("rope_scaling", object{"type": "yarn"}), errors.ErrUnsupported},
+		"quantization_config is":         {config("quantization_config", object{"bits": 4}), errors.ErrUnsupported},
+		`hidden_act is "mish"`:           {config("hidden_act", "mish"), errors.ErrUnsupported},
+		"num_beams is 4": {
+			setting("generation_config.json", object{"num_beams": 4}), errors.ErrUnsupported,
+		},
+		"module 0 is custom.Code": {
+			setting("modules.json", []object{{"type": "custom.Code"}}), errors.ErrUnsupported,
+		},
 		"num_hidden_layers is 2000000":     {spoil: config("num_hidden_layers", 2000000)},
 		"hidden_size cannot be the string": {spoil: config("hidden_size", "64")},
 		"model.layers.2.input_layernorm":   {spoil: config("num_hidden_layers", 3)},
@@ -195,7 +199,8 @@ func TestHowTextsEnd(t *testing.T) {
 	m, sampled := load(t, dir), []pretrained.Option{pretrained.TopK(20), pretrained.Seed(5)}
 	var usage pretrained.Usage
 	full := whole(t, m, prompt, append(sampled, pretrained.Count(&usage))...)
-	if full.End != "length" || usage.Input+usage.Output != m.Context() || full.Text != m.Tokenizer().Decode(full.Tokens) {
+	if full.End != "length" || usage.Input+usage.Output != m.Context() ||
+		full.Text != m.Tokenizer().Decode(full.Tokens) {
 		t.Fatalf("with no limit, the text is %+v and the usage %+v", full, usage)
 	}
 

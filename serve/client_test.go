@@ -30,9 +30,12 @@ func TestClientChats(t *testing.T) {
 		{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Why?"},
 	}), pretrained.MaxTokens(30), pretrained.Temperature(0.8), pretrained.TopP(0.9), pretrained.Seed(7))
 	params := openai.ChatCompletionNewParams{
-		Model:               "org/tiny",
-		Messages:            []openai.ChatCompletionMessageParamUnion{openai.SystemMessage("Be brief."), openai.UserMessage("Why?")},
-		MaxCompletionTokens: openai.Int(30), Temperature: openai.Float(0.8), TopP: openai.Float(0.9), Seed: openai.Int(7),
+		Model: "org/tiny",
+		Messages: []openai.ChatCompletionMessageParamUnion{
+			openai.SystemMessage("Be brief."), openai.UserMessage("Why?"),
+		},
+		MaxCompletionTokens: openai.Int(30), Temperature: openai.Float(0.8), TopP: openai.Float(0.9),
+		Seed: openai.Int(7),
 	}
 	whole, err := client.Chat.Completions.New(ctx, params)
 	check(t, err)

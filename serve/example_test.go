@@ -33,7 +33,8 @@ func ExampleNew() {
 	server := httptest.NewServer(handler) // in a program, an http.Server
 	defer server.Close()
 
-	response, err := http.Post(server.URL+"/v1/embeddings", "application/json", strings.NewReader(`{"input": "A cat."}`))
+	body := strings.NewReader(`{"input": "A cat."}`)
+	response, err := http.Post(server.URL+"/v1/embeddings", "application/json", body)
 	if err != nil {
 		log.Print(err)
 		return

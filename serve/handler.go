@@ -92,7 +92,7 @@ func New(model *pretrained.Model, opts ...Option) (http.Handler, error) {
 		"/v1/chat/completions": h.queued(h.chat), "/v1/completions": h.queued(h.complete),
 		"/v1/embeddings": h.queued(h.embed), "/v1/rerank": h.queued(h.rerank),
 		"/v1/models": {http.MethodGet, h.listModels}, "/v1/models/": {http.MethodGet, h.describeModel},
-		"/health":  {http.MethodGet, func(w *response, _ *http.Request) error { return w.json(object{"status": "ok"}) }},
+		"/health":  {http.MethodGet, health},
 		"/metrics": {http.MethodGet, h.metrics.serve},
 	}
 	return h, nil
@@ -160,6 +160,8 @@ func (h *handler) queued(answer func(ctx context.Context, w *response, p *params
 		return answer(r.Context(), w, p)
 	}}
 }
+
+func health(w *response, _ *http.Request) error { return w.json(object{"status": "ok"}) }
 
 func (h *handler) unknownModel(name string) error {
 	return refuse(http.StatusNotFound, "model", "there is no model %.100q here, only %q", name, h.name)

@@ -21,7 +21,8 @@ type metrics struct {
 
 func newMetrics(queued func() int) *metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector())
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	with, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.005, 2, 16)
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "kiln_queued_requests", Help: "Requests that are running or waiting."},
 		func() float64 { return float64(queued()) })

@@ -81,7 +81,7 @@ func TestParametersAreHonouredOrRefused(t *testing.T) {
 		status     int
 		want       string
 	}{
-		{text, `{"prompt": [7], "n": 1.0, "logit_bias": { }, "logprobs": null, "user": "x"}`, 200, `"prompt_tokens":1,`},
+		{text, `{"prompt": [7], "n": 1.0, "logit_bias": { }, "echo": null, "user": "x"}`, 200, `"prompt_tokens":1,`},
 		{text, `{"prompt": [[7, 8]]}`, 200, `"completion_tokens":16,"prompt_tokens":2,`},
 		{text, "\ufeff" + `{"prompt": ["abc"]}`, 200, `"prompt_tokens":3,`},
 		{text, `{"prompt": ["a", "b"]}`, 400, `"param":"prompt"`},
@@ -153,7 +153,8 @@ func TestRerankAndBase64(t *testing.T) {
 			t.Fatalf("got %+v", got)
 		}
 		for i, r := range got.Results {
-			if r.Index != order[i] || r.Score != scores[r.Index] || r.Document.Text != []string{"one", "two", "three"}[r.Index] {
+			if r.Index != order[i] || r.Score != scores[r.Index] ||
+				r.Document.Text != []string{"one", "two", "three"}[r.Index] {
 				t.Errorf("result %d is %+v, of the scores %v", i, r, scores)
 			}
 		}

@@ -33,6 +33,7 @@ func (k *KindFlags) kindFlags() *KindFlags { return k }
 // How well a network fits a kind. The flags that are given, of which there are fewer, decide only among equals.
 const (
 	hasCompanion = 1000
+	isOnHub      = 1500 // or a path that is missing, which another kind may know by its ending
 	isModel      = 2000
 	isOwnFolder  = 2500
 	isBuiltIn    = 3000
@@ -72,6 +73,7 @@ func (k *KindFlags) choose(command string, args []string) {
 	switch {
 	case len(k.kinds) == 1:
 		k.kind = k.kinds[0]
+	case k.refusal != nil:
 	case tied && best >= hasCompanion:
 		k.kind, k.refusal = nil, fmt.Errorf("%s holds models of two kinds; name one's file, or move the other away",
 			network)
@@ -95,6 +97,8 @@ func fit(kind job.Kind, network string) int {
 	inFolder := func(name string) bool { return name != "" && job.Exists(filepath.Join(network, name)) }
 	switch {
 	case network == "":
+	case about.FromHub && !job.Exists(network) && kind.Recognizes(network, nil):
+		return isOnHub
 	case job.IsFolder(network) && kind.Recognizes(network, nil):
 		return isOwnFolder
 	case inFolder(about.Model) || !job.IsFolder(network) && kind.Recognizes(network, headOf(network)):

@@ -20,8 +20,9 @@ import (
 // TestTextScripts runs the scripts in testdata/text, each beside the folders of three random models.
 func TestTextScripts(t *testing.T) {
 	models := map[string]string{
-		"scorer": modeltest.Write(t, modeltest.Encoders["bert"]), "labeller": modeltest.Write(t, modeltest.Encoders["roberta"]),
-		"writer": modeltest.Write(t, modeltest.Decoders["llama"]),
+		"scorer":   modeltest.Write(t, modeltest.Encoders["bert"]),
+		"labeller": modeltest.Write(t, modeltest.Encoders["roberta"]),
+		"writer":   modeltest.Write(t, modeltest.Decoders["llama"]),
 	}
 	testscript.Run(t, testscript.Params{
 		Dir: filepath.Join("testdata", "text"),

@@ -41,6 +41,7 @@ type Predictor interface {
 type About struct {
 	Name       string            // as in "--data is for images"
 	Networks   []string          // the built-in names
+	FromHub    bool              // a network that is no path may be a name on the hub
 	Model      string            // the model's file in a run's folder, or none if Recognizes knows its folders
 	Companions []string          // the files that may be saved with it
 	Help       map[string]Help   // by command

@@ -60,7 +60,7 @@ func (f *Folder) Read(ctx context.Context) (*Checkpoint, error) {
 // ReadSettings is [Folder.Read] without the weights.
 func (f *Folder) ReadSettings(ctx context.Context) (*Checkpoint, error) {
 	if !f.Has(ConfigFile) {
-		return nil, fmt.Errorf("%s is not a model as transformers saves one: %s: %w", f.Name, ConfigFile, fs.ErrNotExist)
+		return nil, fmt.Errorf("%s is not a model in transformers' form: %s: %w", f.Name, ConfigFile, fs.ErrNotExist)
 	}
 	text, err := f.readText(ctx, ConfigFile)
 	if err != nil {

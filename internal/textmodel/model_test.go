@@ -120,7 +120,8 @@ func FuzzSettings(f *testing.F) {
 			text, _ := json.Marshal(config)
 			f.Add(text, []byte(`[]`), []byte(`{"eos_token_id": 3}`))
 			f.Add(text, []byte(`[{"type": "sentence_transformers.models.Transformer"}, {"path": "p",
-				"type": "sentence_transformers.models.Pooling"}, {"path": "p", "type": "sentence_transformers.Dense"}]`),
+				"type": "sentence_transformers.models.Pooling"},
+				{"path": "p", "type": "sentence_transformers.Dense"}]`),
 				[]byte(`{"pooling_mode": "cls", "in_features": 64, "out_features": 4}`))
 		}
 	}

@@ -51,12 +51,12 @@ def classify(model: str, texts: list[str]) -> Any:
 
 def decode(model: str, ids: list[int], count: int, penalty: float, logits: bool) -> Any:
     """Returns the greedy continuation, and the prompt's logits if asked."""
-    network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    network: Any = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     prompt = torch.tensor([ids])
-    tokens = network.generate(
-        prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=count, repetition_penalty=penalty
-    )
-    return {"tokens": tokens[0, len(ids) :].tolist(), "logits": network(prompt).logits.flatten().tolist() if logits else []}
+    settings = {"do_sample": False, "max_new_tokens": count, "repetition_penalty": penalty}
+    tokens = network.generate(prompt, attention_mask=torch.ones_like(prompt), **settings)
+    scores = network(prompt).logits.flatten().tolist() if logits else []
+    return {"tokens": tokens[0, len(ids) :].tolist(), "logits": scores}
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ type Tokenize struct {
 
 // Help gives the long description.
 func (*Tokenize) Help() string {
-	return `It prints a JSON array of ids for each line, with the special tokens that the model expects. No weights are read.
+	return `It prints a JSON array of ids for each line, with the special tokens that the model expects.
 
 Example:
 

@@ -39,7 +39,8 @@ type Generate struct {
 
 // Help gives the long description.
 func (*Generate) Help() string {
-	return `The text is printed as it is made. The defaults are the model's own, and one with no chat template continues the prompt.
+	return `The text is printed as it is made. The defaults are the model's own, and one with no ` +
+		`chat template continues the prompt.
 
 Example:
 
@@ -76,7 +77,8 @@ func readPrompt(ctx context.Context) (string, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		text, err = io.ReadAll(io.LimitReader(transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop)), maxLine))
+		decoded := transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop))
+		text, err = io.ReadAll(io.LimitReader(decoded, maxLine))
 		done <- err
 	}()
 	select {
@@ -93,7 +95,9 @@ func readPrompt(ctx context.Context) (string, error) {
 }
 
 // chat answers each line that the user types.
-func (c *Generate) chat(ctx context.Context, con *job.Console, model *pretrained.Model, history []tokenizer.Message) error {
+func (c *Generate) chat(
+	ctx context.Context, con *job.Console, model *pretrained.Model, history []tokenizer.Message,
+) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	lines, opening := make(chan line), len(history)

@@ -22,7 +22,7 @@ type Kind struct {
 // About implements [job.Kind].
 func (*Kind) About() job.About {
 	const instead = "Use kiln embed, predict, generate or serve."
-	return job.About{Name: "text models", HelpTexts: helpTexts, Help: map[string]job.Help{
+	return job.About{Name: "text models", FromHub: true, HelpTexts: helpTexts, Help: map[string]job.Help{
 		"train": {Text: instead}, "eval": {Text: instead}, "export": {Text: instead},
 		"predict": {Text: "Each line has a text, a label and its probability, with tabs between them; or a pair of " +
 			"texts and their score. A text with a control character is quoted.",
@@ -86,7 +86,9 @@ func (f *modelFlags) request(con *job.Console) job.Request {
 }
 
 // withModel opens the engine and the model of a request for the length of a call.
-func withModel(ctx context.Context, req job.Request, use func(*pretrained.Model) error, opts ...pretrained.Option) error {
+func withModel(
+	ctx context.Context, req job.Request, use func(*pretrained.Model) error, opts ...pretrained.Option,
+) error {
 	eng, err := kiln.Open(string(req.Engine.Device), kiln.Logger(req.Log))
 	if err != nil {
 		return err
