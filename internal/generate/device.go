@@ -136,7 +136,7 @@ func (d *device) draw(ctx context.Context, batch []*sequence) (*kiln.Array, erro
 		uniform := rand.New(rand.NewPCG(seq.Seed, uint64(seq.length()-len(seq.Prompt)))).Float32()
 		row := table[i*samplingColumns:]
 		row[laneColumn], row[uniformColumn] = float32(seq.lane), uniform
-		seq.Sampling.write(row, &need)
+		seq.write(row, &need)
 	}
 	p := d.program(need, func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		scores, lanes := g.Read(d.state.Scores[in[0].Dim(0)]), in[0].At(1, laneColumn).Cast(kiln.Int32)

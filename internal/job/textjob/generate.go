@@ -147,7 +147,7 @@ func (c *Generate) answer(
 		whole.Tokens, whole.End = append(whole.Tokens, piece.Tokens...), piece.End
 	}
 	if !raw {
-		history = append(messages, tokenizer.Message{Role: "assistant", Content: reply.String()})
+		history = slices.Concat(messages, []tokenizer.Message{{Role: "assistant", Content: reply.String()}})
 	}
 	if c.JSON {
 		return history, printJSON(con.Stdout, struct {

@@ -132,10 +132,12 @@ func anyLineEnd() bufio.SplitFunc {
 }
 
 func (f *inputFlags) parse(text string) ([]string, error) {
-	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+	switch {
+	case !utf8.ValidString(text):
 		return nil, errors.New("the line is not UTF-8 text: save the file as UTF-8")
-	}
-	if !f.JSONL {
+	case strings.Contains(text, "\x00"):
+		return nil, errors.New("the line has a zero byte, as UTF-16 and files that are not text do: save it as UTF-8")
+	case !f.JSONL:
 		return []string{text}, nil
 	}
 	var value any
