@@ -241,3 +241,19 @@ func TestCloseFreesEverything(t *testing.T) {
 		t.Errorf("the engine still holds %d bytes", held)
 	}
 }
+
+func TestDecodersOnAGPU(t *testing.T) {
+	eng, dir := enginetest.Open(t, "cuda"), modeltest.Write(t, modeltest.Decoders["llama-biased"])
+	prompt, quick := pretrained.Ask("Why is the sky blue?"), pretrained.Compile(kiln.Heuristic)
+	want := whole(t, load(t, dir), prompt, pretrained.MaxTokens(20)).Tokens
+	exact := loadOn(t, eng, dir, quick, pretrained.Precision(kiln.FP32))
+	got := whole(t, exact, prompt, pretrained.MaxTokens(20)).Tokens
+	if !slices.Equal(got, want) {
+		t.Errorf("in fp32 the tokens are %v, and on the CPU %v", got, want)
+	}
+	m := loadOn(t, eng, dir, quick)
+	got = whole(t, m, prompt, pretrained.MaxTokens(20)).Tokens
+	if m.Precision() != kiln.BF16 || len(got) != len(want) || got[0] != want[0] { // later ones may part at a near tie
+		t.Errorf("in %v the tokens are %v, and on the CPU %v", m.Precision(), got, want)
+	}
+}
