@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"path/filepath"
+	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/atomicfile"
@@ -17,7 +19,7 @@ func init() {
 	register[trainCommand]("train", "Train a model. Run again, the same command continues where it stopped.")
 	register[evalCommand]("eval", "Score a trained model.")
 	register[predictCommand]("predict", "Label inputs with a trained model.")
-	register[exportCommand]("export", "Write a trained model as ONNX.")
+	register[exportCommand]("export", "Write a trained model as ONNX, or merge an adapter.")
 }
 
 type trainCommand struct {
@@ -69,7 +71,7 @@ func (c *predictCommand) run(ctx context.Context, con *job.Console) error {
 type exportCommand struct {
 	KindFlags
 	Model     string `arg:"" help:"A run's folder, or a model's file."`
-	Out       string `required:"" placeholder:"FILE" help:"The ONNX file to write."`
+	Out       string `required:"" placeholder:"FILE" help:"The ONNX file to write, or a text model's folder."`
 	Overwrite bool   `help:"Let --out replace a file that holds anything but this same export."`
 }
 
@@ -79,8 +81,16 @@ func (c *exportCommand) run(ctx context.Context, con *job.Console) error {
 		return err
 	}
 	defer eng.Close()
+	req := job.Request{Console: con, Network: c.Model}
+	if kind, ok := c.kind.(job.FolderExporter); ok && !strings.EqualFold(filepath.Ext(c.Out), ".onnx") {
+		files, err := kind.ExportFolder(ctx, req, eng)
+		if err != nil {
+			return err
+		}
+		return job.WriteFolder(c.Out, files, c.Overwrite)
+	}
 	var model bytes.Buffer
-	if err := c.kind.Export(ctx, job.Request{Console: con, Network: c.Model}, eng, &model); err != nil {
+	if err := c.kind.Export(ctx, req, eng, &model); err != nil {
 		return err
 	}
 	file := job.Output{Flag: "--out", Path: c.Out, Overwrite: c.Overwrite, What: "this model",

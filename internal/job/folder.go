@@ -67,12 +67,13 @@ func (f *folder) fileNames() []string {
 // open makes the folder, and checks that the run may write there. If it has checkpoints, its run may be finished, so a
 // lack of the right to write is an error only once they have been read.
 func (f *folder) open() error {
+	models := []string{f.about.Model}
 	for _, kind := range f.kinds {
-		if kind.About().Model == "" {
-			continue
-		}
-		undecided := kind.About().Model == f.about.Model && (f.unrecorded != "" || f.byRelease) // until plan
-		if err := f.checkFree(kind.About().Model); err != nil && !undecided {
+		models = append(models, kind.About().Model)
+	}
+	for _, model := range models {
+		undecided := model == f.about.Model && (f.unrecorded != "" || f.byRelease) // until plan
+		if err := f.checkFree(model); err != nil && model != "" && !undecided {
 			return err
 		}
 	}
@@ -179,7 +180,7 @@ func (f *folder) replaceModel(model []byte, epoch train.Report) error {
 		}
 		f.pending = nil
 	}
-	if err := atomicfile.Replace(append(f.pending, atomicfile.Bytes(f.model, model))...); err != nil {
+	if err := replaceInFolders(append(f.pending, atomicfile.Bytes(f.model, model))...); err != nil {
 		return err
 	}
 	f.pending, f.saved = nil, epoch

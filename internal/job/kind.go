@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/format/atomicfile"
 	"github.com/kiln/kiln/train"
 )
 
@@ -35,6 +36,11 @@ type Kind interface {
 // Predictor is a [Kind] that has the command predict.
 type Predictor interface {
 	Predict(ctx context.Context, req Request) error
+}
+
+// FolderExporter is a [Kind] whose models can also be exported as folders. The files' paths are inside the folder.
+type FolderExporter interface {
+	ExportFolder(ctx context.Context, req Request, eng *kiln.Engine) ([]atomicfile.File, error)
 }
 
 // About is what messages, help and the run's folder need to know of a kind.

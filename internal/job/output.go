@@ -2,6 +2,8 @@ package job
 
 import (
 	"bufio"
+	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"os"
@@ -99,4 +101,35 @@ func namesFileIn(path, dir, name string) bool {
 		return base == name && sameFile(folder+".", dir)
 	}
 	return is(path) || is(atomicfile.Resolve(path))
+}
+
+// WriteFolder writes a set of files into the folder of --out. Without overwrite, it changes none that is there.
+func WriteFolder(dir string, files []atomicfile.File, overwrite bool) error {
+	for i, file := range files {
+		files[i].Path = filepath.Join(dir, file.Path)
+		output := Output{Flag: "--out", Path: files[i].Path, Overwrite: overwrite, What: "part of this model"}
+		output.Matches = func(found *bufio.Reader) bool {
+			theirs, ours := sha256.New(), sha256.New()
+			_, err := found.WriteTo(theirs)
+			return err == nil && file.Fill != nil && file.Fill(ours) == nil &&
+				bytes.Equal(theirs.Sum(nil), ours.Sum(nil))
+		}
+		if err := output.Check(); err != nil {
+			return err
+		}
+	}
+	return replaceInFolders(files...)
+}
+
+// replaceInFolders is [atomicfile.Replace], which first makes the files' folders.
+func replaceInFolders(files ...atomicfile.File) error {
+	for _, file := range files {
+		if file.Fill == nil {
+			continue
+		}
+		if err := os.MkdirAll(filepath.Dir(file.Path), 0o777); err != nil {
+			return err
+		}
+	}
+	return atomicfile.Replace(files...)
 }

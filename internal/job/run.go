@@ -51,6 +51,11 @@ func Train(ctx context.Context, con *Console, flags *TrainFlags, kind Kind, all 
 	return err
 }
 
+// SetFiles names the model's file and its companions, for a kind whose [About] cannot. It comes before [Run.Start].
+func (r *Run) SetFiles(model string, companions []string) {
+	r.about.Model, r.about.Companions = model, companions
+}
+
 // Start opens the folder and the workers' engines. It is told the default precision on a GPU.
 func (r *Run) Start(ctx context.Context, onGPU kiln.Precision) (err error) {
 	var found struct { // by rank 0

@@ -44,10 +44,7 @@ func New(ck *Checkpoint, types func(name string) kiln.DType) *Model {
 	c, n := ck.Config, ck.Config.family.names
 	m := &Model{Layers: map[string]any{}, Config: c, Activations: kiln.Float32}
 	b := builder{m, ck, types}
-	root := c.family.root
-	if ck.has(n.tokens + ".weight") {
-		root = ""
-	}
+	root := ck.root()
 	table := root + n.tokens + ".weight"
 	if c.Tied && !ck.has(table) && ck.has("lm_head.weight") {
 		table = "lm_head.weight"
@@ -153,6 +150,7 @@ func (b builder) linear(path string, in, out int, bias, transposed bool) *Linear
 		l.Bias = b.variable(path+".bias", kiln.Init{}, out)
 	}
 	b.m.Layers[path] = l
+	b.ck.adapt(path, l)
 	return l
 }
 

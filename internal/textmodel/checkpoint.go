@@ -20,8 +20,12 @@ type Checkpoint struct {
 	Sentence   Sentence
 	Generation Generation
 
-	folder  *Folder
-	tensors map[string]stored // a module's are named by its path, as in 2_Dense/linear.weight
+	folder     *Folder
+	tensors    map[string]stored // a module's are named by its path, as in 2_Dense/linear.weight
+	configText []byte
+
+	adapter       *adapterConfig // or nil
+	adapterFolder *Folder        // and then folder is the base's
 }
 
 type stored struct {
@@ -30,6 +34,13 @@ type stored struct {
 
 // Read reads the settings, and then the headers of the weights, which it downloads if need be.
 func (f *Folder) Read(ctx context.Context) (*Checkpoint, error) {
+	if f.Has(AdapterConfigFile) {
+		return f.readAdapted(ctx)
+	}
+	return f.readWhole(ctx)
+}
+
+func (f *Folder) readWhole(ctx context.Context) (*Checkpoint, error) {
 	ck, err := f.ReadSettings(ctx)
 	if err != nil {
 		return nil, err
@@ -66,7 +77,7 @@ func (f *Folder) ReadSettings(ctx context.Context) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	ck := &Checkpoint{folder: f, tensors: map[string]stored{}}
+	ck := &Checkpoint{folder: f, configText: text, tensors: map[string]stored{}}
 	ck.Config, err = ParseConfig(text)
 	if err != nil {
 		return nil, f.fault(ConfigFile, err)
@@ -83,7 +94,7 @@ func (ck *Checkpoint) Generates() bool { return ck.Config.Decoder() && ck.Senten
 
 // weightFiles returns the one file of weights in a folder, or its shards.
 func (f *Folder) weightFiles(ctx context.Context, dir string) ([]string, error) {
-	whole, indexFile := dir+"model.safetensors", dir+"model.safetensors.index.json"
+	whole, indexFile := dir+WeightsFile, dir+"model.safetensors.index.json"
 	switch {
 	case f.Has(whole):
 		return []string{whole}, nil
@@ -130,6 +141,14 @@ func (ck *Checkpoint) readHeader(dir, file string) error {
 	return nil
 }
 
+// holder returns the folder that has a file of weights.
+func (ck *Checkpoint) holder(file string) *Folder {
+	if file == AdapterFile && ck.Adapted() {
+		return ck.adapterFolder
+	}
+	return ck.folder
+}
+
 func (ck *Checkpoint) has(name string) bool { return ck.tensors[name].file != "" }
 
 // Type returns the type that a weight has in the files, if that is of 16 bits, and otherwise Float32.
@@ -171,14 +190,14 @@ func (ck *Checkpoint) Load(ctx context.Context, eng *kiln.Engine, vars *kiln.Var
 	}
 	for _, file := range slices.Sorted(maps.Keys(byFile)) {
 		if err := ck.loadFile(ctx, eng, file, kiln.Vars(byFile[file])); err != nil {
-			return errors.Join(ck.folder.fault(file, err), eng.Release(vars))
+			return errors.Join(ck.holder(file).fault(file, err), eng.Release(vars))
 		}
 	}
 	return nil
 }
 
 func (ck *Checkpoint) loadFile(ctx context.Context, eng *kiln.Engine, file string, vars *kiln.VarSet) error {
-	r, err := ck.folder.FS.Open(file)
+	r, err := ck.holder(file).FS.Open(file)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 	"log/slog"
 	"os"
 	"path"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -26,6 +28,8 @@ type Folder struct {
 	FS   fs.FS
 
 	snapshot *hub.Snapshot
+	log      *slog.Logger // nil unless it is from Find
+	base     *Folder      // of an adapter, once it is found
 }
 
 // Find returns the folder at a path that exists, or else that of the hub's owner/name[@revision], which it announces.
@@ -38,7 +42,7 @@ func Find(ctx context.Context, network string, log *slog.Logger) (*Folder, error
 		if info, err := os.Stat(network); err == nil && !info.IsDir() {
 			return nil, fmt.Errorf("%s is a file: name the model's folder, which has %s", network, ConfigFile)
 		}
-		return &Folder{Name: network, FS: os.DirFS(network)}, nil
+		return &Folder{Name: network, FS: os.DirFS(network), log: log}, nil
 	}
 	client, err := hub.FromEnv()
 	if err != nil {
@@ -53,13 +57,24 @@ func Find(ctx context.Context, network string, log *slog.Logger) (*Folder, error
 	if snapshot.Stale != nil {
 		log.Warn(fmt.Sprintf("that is the cached copy, since the hub could not be asked: %v", snapshot.Stale))
 	}
-	return &Folder{Name: network, FS: os.DirFS(snapshot.Dir), snapshot: snapshot}, nil
+	return &Folder{Name: network, FS: os.DirFS(snapshot.Dir), snapshot: snapshot, log: log}, nil
 }
 
-// IsModel reports whether a path is a folder whose config.json, sound or not, is transformers'.
+// origin returns a name and a revision, or nil, by which the folder can be found again from anywhere.
+func (f *Folder) origin() (string, *string, error) {
+	if f.snapshot != nil {
+		repo, _, _ := strings.Cut(f.Name, "@")
+		return repo, &f.snapshot.Commit, nil
+	}
+	dir, err := filepath.Abs(f.Name)
+	return dir, nil, err
+}
+
+// IsModel reports whether a path is a folder with an adapter, or whose config.json, sound or not, is transformers'.
 func IsModel(dir string) bool {
-	text, _ := (&Folder{FS: os.DirFS(dir)}).readText(context.Background(), ConfigFile)
-	return bytes.Contains(text, []byte("model_type"))
+	f := &Folder{FS: os.DirFS(dir)}
+	text, _ := f.readText(context.Background(), ConfigFile)
+	return bytes.Contains(text, []byte("model_type")) || f.Has(AdapterConfigFile)
 }
 
 // logProgress reports the start of each large download, and how far it is every few seconds.
@@ -96,8 +111,18 @@ func (f *Folder) Fetch(ctx context.Context, files ...string) error {
 	return f.snapshot.Fetch(ctx, files...)
 }
 
-// Tokenizer reads the model's tokenizer.
-func (f *Folder) Tokenizer(ctx context.Context) (*tokenizer.Tokenizer, error) {
+const tokenizerFile = "tokenizer.json"
+
+func (f *Folder) hasTokenizer() bool { return f.Has(tokenizerFile) }
+
+// Tokenizer reads the model's tokenizer. An adapter that has none takes its base's.
+func (f *Folder) Tokenizer(ctx context.Context) (_ *tokenizer.Tokenizer, err error) {
+	if f.Has(AdapterConfigFile) && !f.hasTokenizer() {
+		_, f, err = f.openBase(ctx)
+		if err != nil {
+			return nil, err
+		}
+	}
 	if err := f.Fetch(ctx, tokenizer.Files(f.Has)...); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,8 @@ type Sentence struct {
 	Truncated     int               `json:"truncate_dim"`
 	// Activation is the name of PyTorch's function that makes a cross-encoder's score, if the model gives one.
 	Activation string `json:"activation_fn"`
+
+	files []string // that say all this, and hold the modules' weights
 }
 
 // Module is an entry of modules.json, with its own settings.
@@ -54,7 +56,7 @@ func (f *Folder) readSentence(ctx context.Context, c *Config) (Sentence, error) 
 		Newer Sentence `json:"sentence_transformers"`
 	}
 	var modules []*Module
-	s := Sentence{Width: c.Width}
+	s := Sentence{Width: c.Width, files: slices.Clone(sentenceFiles)}
 	err := cmp.Or(f.readJSON(ctx, ConfigFile, &inConfig), f.readOptional(ctx, modulesFile, &modules),
 		f.readOptional(ctx, "sentence_bert_config.json", &s),
 		f.readOptional(ctx, "config_sentence_transformers.json", &s))
@@ -77,6 +79,9 @@ func (f *Folder) readSentence(ctx context.Context, c *Config) (Sentence, error) 
 		}
 		if err := f.readModule(ctx, &s, i, m); err != nil {
 			return s, err
+		}
+		if m.Path != "" {
+			s.files = append(s.files, path.Join(m.Path, ConfigFile), path.Join(m.Path, WeightsFile))
 		}
 	}
 	if s.Pooling == nil && !c.Decoder() {

@@ -15,7 +15,6 @@ import (
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/job"
-	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )
 
@@ -171,32 +170,19 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 	}
 	t.run.Show("image-size",
 		strings.Join(slices.Compact([]string{strconv.Itoa(c.Height), strconv.Itoa(c.Width)}), " x "))
-	total, weights := min(t.Epochs, 1<<62/t.steps())*t.steps(), kiln.Vars(c.model)
-	schedule := func(steps kiln.Tensor) kiln.Tensor {
-		return optim.WarmUp(max(total/10, 1))(steps).Mul(optim.Cosine(total, 0)(steps))
-	}
-	factor := t.run.FirstEngine().Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-		return []kiln.Tensor{schedule(in[0])}
-	})
+	weights := kiln.Vars(c.model)
+	schedule, rate := t.run.CosineSchedule(ctx, t.Epochs, t.steps())
 	return t.run.Fit(ctx, job.Task{
 		Model: weights, Inputs: inputs, Epochs: t.Epochs,
 		Unit: "images", Training: int64(t.steps() * t.BatchSize * t.batchesAtOnce()), Scoring: int64(t.held.Len()),
 		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, weights) },
 		Companions: map[string][]byte{descriptionFile: append(description, '\n')}, Reread: reread, Result: t.run.Out,
 		Train: func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
-			opt := t.network.optimizer(weights, t.Settings, optim.WithSchedule(schedule))
+			opt := t.network.optimizer(weights, t.Settings, schedule)
 			return train.Fit(ctx, eng, train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt},
 				scheduled{t, eng, opt},
 				append(loop, train.Seed(uint64(t.run.Seed)), train.Validate(batches(t.held, scoringBatch)))...)
 		},
-		Rate: func(epoch train.Report) (float64, error) { // in its middle
-			out, err := factor.Run(context.WithoutCancel(ctx),
-				kiln.Scalar(float64((epoch.Epoch-1)*t.steps()+t.steps()/2)))
-			if err != nil {
-				return 0, err
-			}
-			share, err := out[0].Float()
-			return epoch.Rate * share, err
-		},
+		Rate: rate,
 	})
 }

@@ -1,9 +1,9 @@
-// Package textjob is the commands for pretrained text models. They are a shell over package pretrained.
+// Package textjob is the commands for pretrained text models. Those that run one are a shell over package
+// pretrained.
 package textjob
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
@@ -16,14 +16,22 @@ import (
 
 // Kind is the [job.Kind].
 type Kind struct {
+	train   trainFlags
+	eval    evalFlags
 	predict predictFlags
 }
 
 // About implements [job.Kind].
 func (*Kind) About() job.About {
-	const instead = "Use kiln embed, predict, generate or serve."
 	return job.About{Name: "text models", FromHub: true, HelpTexts: helpTexts, Help: map[string]job.Help{
-		"train": {Text: instead}, "eval": {Text: instead}, "export": {Text: instead},
+		"train": {Text: "A decoder takes rows of text, or of messages. An encoder takes text and label, or query and " +
+			"positive for embeddings. The defaults are 3 epochs of AdamW at rate 2e-5, or 5e-5 for labels, or 3e-4 " +
+			"with --lora; and on a GPU bf16.",
+			Example: "kiln train --network HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out run"},
+		"eval": {Text: "It scores rows like those that kiln train takes.",
+			Example: "kiln eval --network run --data test.jsonl"},
+		"export": {Text: "Any adapter is merged into the weights. Unless --out ends in .onnx, it is a folder as " +
+			"transformers saves one.", Example: "kiln export run --out merged"},
 		"predict": {Text: "Each line has a text, a label and its probability, with tabs between them; or a pair of " +
 			"texts and their score. A text with a control character is quoted.",
 			Example: "kiln predict --network distilbert/distilbert-base-uncased-finetuned-sst-2-english reviews.txt"},
@@ -37,19 +45,8 @@ func (*Kind) Recognizes(network string, _ []byte) bool {
 }
 
 // Flags implements [job.Kind].
-func (k *Kind) Flags(command string) any { return map[string]any{"predict": &k.predict}[command] }
-
-// Train implements [job.Kind].
-func (*Kind) Train(context.Context, *job.Run) error { return errors.ErrUnsupported }
-
-// Score implements [job.Kind].
-func (*Kind) Score(context.Context, job.Request, string) (job.Score, error) {
-	return job.Score{}, errors.ErrUnsupported
-}
-
-// Export implements [job.Kind].
-func (*Kind) Export(context.Context, job.Request, *kiln.Engine, io.Writer) error {
-	return errors.ErrUnsupported
+func (k *Kind) Flags(command string) any {
+	return map[string]any{"train": &k.train, "eval": &k.eval, "export": &struct{}{}, "predict": &k.predict}[command]
 }
 
 // Describe implements [job.Kind].
