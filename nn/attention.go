@@ -27,8 +27,8 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 // no key gives zeros. Its options are [Causal], [Mask], [Scale], [DropoutRate], and [Cached] with [Offset] and
 // [Places].
 //
-// Its memory is linear in the lengths, apart from any mask. On a GPU, in 16-bit floats or the BF16 precision, it is one
-// fused call.
+// Its memory is linear in the lengths, apart from any mask. It is one fused call on a GPU, in 16-bit floats or the
+// BF16 precision, and on the CPU in a forward pass with no dropout.
 func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Causal", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
 	o.require(get[*Cache](o, "Cached", nil) != nil || get(o, "Offset", kiln.Tensor{}).IsZero(),

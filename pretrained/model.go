@@ -45,13 +45,13 @@ type Model struct {
 	runs     sync.WaitGroup
 }
 
-var loadOptions = []string{"Precision", "Compile", "MaxBatch", "CacheTokens"}
+var loadOptions = []string{"Precision", "Quantize", "Compile", "MaxBatch", "CacheTokens"}
 
 // Load puts a model on an engine. The name is a folder that exists, or else the hub's owner/name[@revision].
 // Downloads take only the files needed, share Python's cache, and follow its variables, such as HF_HOME, HF_TOKEN and
 // HF_HUB_OFFLINE.
 //
-// Its options are [Logger], [Precision], [Compile] and, for a decoder, [MaxBatch] and [CacheTokens].
+// Its options are [Logger], [Precision], [Quantize], [Compile] and, for a decoder, [MaxBatch] and [CacheTokens].
 func Load(ctx context.Context, eng *kiln.Engine, name string, opts ...Option) (*Model, error) {
 	c, err := parse("Load", opts, append(loadOptions, "Logger")...)
 	if err != nil {
@@ -101,12 +101,15 @@ func load(ctx context.Context, eng *kiln.Engine, folder *textmodel.Folder, c con
 	} else {
 		m.net = textmodel.New(ck, ck.Type)
 	}
+	if c.bits > 0 {
+		m.net.Quantize(c.bits)
+	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		m.tokenizer, err = folder.Tokenizer(groupCtx)
 		return err
 	})
-	group.Go(func() error { return ck.Load(groupCtx, eng, kiln.Vars(m.net)) })
+	group.Go(func() error { return ck.LoadModel(groupCtx, eng, m.net) })
 	if err := group.Wait(); err != nil {
 		_ = m.Close() // the first error says more
 		return nil, err

@@ -17,6 +17,7 @@ type Option optset.Option[config]
 type config struct {
 	log       *slog.Logger
 	precision *kiln.Precision
+	bits      int
 	engine    generate.Settings
 
 	usage      *Usage
@@ -56,6 +57,13 @@ func Logger(l *slog.Logger) Option {
 // Precision sets how a model computes. The default is BF16 for a decoder on a GPU, and otherwise FP32.
 func Precision(p kiln.Precision) Option {
 	return option("Precision", nil, func(c *config) { c.precision = &p })
+}
+
+// Quantize rounds a model's matrices to 8 or 4 bits as they are loaded, which saves memory and, on the CPU, time.
+// The table of tokens and a decoder's output have 8 bits either way. By default nothing is rounded.
+func Quantize(bits int) Option {
+	invalid := optset.Require(bits == 8 || bits == 4, "weights have 8 or 4 bits, not %d", bits)
+	return option("Quantize", invalid, func(c *config) { c.bits = bits })
 }
 
 // Compile adds options to a model's programs, such as a [kiln.Tuning].

@@ -22,12 +22,15 @@ type Model struct {
 }
 
 type parts struct {
-	tokens, positions, types, distances *kiln.Var // tables, of which the first is never nil
+	tokens, positions, types, distances *kiln.Var // tables, of which a model may lack any but the first
 	norm                                nn.Layer  // of an encoder's embeddings, or of a decoder's result
 	blocks                              []*block
 	hidden, output                      *Linear // of the head
 	sentence                            *Sentence
 	dense                               map[*Module]*Linear
+
+	quantizedTokens *nn.QuantizedWeight        // in place of tokens, once quantized
+	quantized       map[string]quantizedMatrix // by their names in the files
 }
 
 type block struct {
@@ -175,7 +178,10 @@ func (b builder) norm(path string, width int) nn.Layer {
 
 // Size returns the number of parameters.
 func (m *Model) Size() (total int) {
-	for _, v := range kiln.Vars(m).All() {
+	for _, w := range m.quantized {
+		total += ir.Shape(w.Shape()).Size()
+	}
+	for _, v := range m.floatVars().All() {
 		total += ir.Shape(v.Shape()).Size()
 	}
 	return total

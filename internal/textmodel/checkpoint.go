@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -183,12 +184,17 @@ func (ck *Checkpoint) loadFile(ctx context.Context, eng *kiln.Engine, file strin
 		return err
 	}
 	defer r.Close()
-	return eng.Load(readerFunc(func(p []byte) (int, error) {
+	return eng.Load(untilDone(ctx, r), vars, kiln.AllowExtra())
+}
+
+// untilDone returns a reader that fails once the context has ended.
+func untilDone(ctx context.Context, r io.Reader) io.Reader {
+	return readerFunc(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
 		return r.Read(p)
-	}), vars, kiln.AllowExtra())
+	})
 }
 
 type readerFunc func(p []byte) (int, error)

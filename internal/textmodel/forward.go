@@ -66,7 +66,12 @@ func (m *Model) lookUp(table *kiln.Var, index kiln.Tensor) kiln.Tensor {
 }
 
 func (m *Model) embed(rows Rows) kiln.Tensor {
-	x := m.lookUp(m.tokens, rows.IDs)
+	var x kiln.Tensor
+	if m.quantizedTokens != nil {
+		x = m.quantizedTokens.Take(rows.IDs).Cast(m.Activations)
+	} else {
+		x = m.lookUp(m.tokens, rows.IDs)
+	}
 	if m.types != nil {
 		if rows.Types.IsZero() || m.Config.TokenTypes == 1 {
 			rows.Types = x.Graph().Full(kiln.Int32, 0, 1, 1)

@@ -11,6 +11,9 @@ type Linear struct {
 	Adapter      *nn.Adapter `kiln:",inline"` // or nil
 	In, Out      int
 	Transposed   bool // the weight is [In, Out], as GPT-2 stores it
+
+	// Quantized, if set, stands for Weight, which is then nil. It is always [Out, In].
+	Quantized *nn.QuantizedWeight `kiln:"weight"`
 }
 
 // Adapt gives the layer a new adapter, with the options of [nn.NewAdapter].
@@ -28,6 +31,9 @@ func (l *Linear) Forward(x kiln.Tensor) kiln.Tensor {
 }
 
 func (l *Linear) base(x kiln.Tensor) kiln.Tensor {
+	if l.Quantized != nil {
+		return nn.Affine(x, l.Quantized, l.Bias)
+	}
 	w := x.Graph().Read(l.Weight)
 	if l.Transposed {
 		w = w.T()
@@ -35,13 +41,25 @@ func (l *Linear) base(x kiln.Tensor) kiln.Tensor {
 	return nn.Affine(x, w, l.Bias)
 }
 
+// weight returns the weight as floats, in the shape that it has in the files.
+func (l *Linear) weight(g *kiln.Graph) kiln.Tensor {
+	if l.Quantized == nil {
+		return g.Read(l.Weight)
+	}
+	w := l.Quantized.Take(g.Arange(kiln.Int32, l.Out))
+	if l.Transposed {
+		return w.T()
+	}
+	return w
+}
+
 // Merged returns the weight, in its own shape, with any adapter added in Float32.
 func (l *Linear) Merged(g *kiln.Graph) kiln.Tensor {
 	switch {
 	case l.Adapter == nil:
-		return g.Read(l.Weight)
+		return l.weight(g)
 	case l.Transposed:
-		return l.Adapter.Delta(g).T().Add(l.Weight)
+		return l.Adapter.Delta(g).T().Add(l.weight(g))
 	}
-	return l.Adapter.Delta(g).Add(l.Weight)
+	return l.Adapter.Delta(g).Add(l.weight(g))
 }

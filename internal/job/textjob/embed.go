@@ -88,7 +88,7 @@ func (c *Embed) Run(ctx context.Context, con *job.Console) error {
 	opts := []pretrained.Option{pretrained.Count(&usage)}
 	addOption(&opts, c.PromptName, pretrained.PromptName)
 	addOption(&opts, c.Input.MaxLength, pretrained.MaxLength)
-	return withModel(ctx, c.Model.request(con), func(model *pretrained.Model) error {
+	return c.Model.Weights.withModel(ctx, c.Model.request(con), func(model *pretrained.Model) error {
 		if _, err := model.Embed(ctx, nil, opts...); err != nil { // a fault that is no line's
 			return err
 		}

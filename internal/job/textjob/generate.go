@@ -51,7 +51,7 @@ Example:
 func (c *Generate) Run(ctx context.Context, con *job.Console) error {
 	var opts []pretrained.Option
 	addOption(&opts, c.CacheTokens, pretrained.CacheTokens)
-	return withModel(ctx, c.Model.request(con), func(model *pretrained.Model) error {
+	return c.Model.Weights.withModel(ctx, c.Model.request(con), func(model *pretrained.Model) error {
 		var history []tokenizer.Message
 		if c.System != nil {
 			history = append(history, tokenizer.Message{Role: "system", Content: *c.System})

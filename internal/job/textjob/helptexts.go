@@ -10,4 +10,6 @@ var helpTexts = map[string]string{
 	"text_listen":  "Where to listen (default: 127.0.0.1:8080). Anywhere but loopback needs a key.",
 	"text_batch":   "Texts that are generated together (default: 64 on a GPU, and 16 on the CPU).",
 	"text_penalty": "Above 1, tokens that the text already has are less likely.",
+
+	"text_quantize": "Round the weights as they are loaded, to save memory and the CPU's time.",
 }

@@ -79,6 +79,12 @@ func (*Kind) Describe(ctx context.Context, w io.Writer, dir string, _ io.Reader)
 type modelFlags struct {
 	Network string          `required:"" placeholder:"MODEL" help:"${text_network}"`
 	Engine  job.EngineFlags `embed:""`
+	Weights weightFlags     `embed:""`
+}
+
+// weightFlags are those of every command that loads a model's weights.
+type weightFlags struct {
+	Quantize *string `enum:"int8,int4" placeholder:"int8|int4" help:"${text_quantize}"`
 }
 
 func (f *modelFlags) request(con *job.Console) job.Request {
@@ -86,7 +92,7 @@ func (f *modelFlags) request(con *job.Console) job.Request {
 }
 
 // withModel opens the engine and the model of a request for the length of a call.
-func withModel(
+func (f weightFlags) withModel(
 	ctx context.Context, req job.Request, use func(*pretrained.Model) error, opts ...pretrained.Option,
 ) error {
 	eng, err := kiln.Open(string(req.Engine.Device), kiln.Logger(req.Log))
@@ -98,12 +104,17 @@ func withModel(
 	if req.Engine.Precision != nil {
 		opts = append(opts, pretrained.Precision(*req.Engine.Precision))
 	}
+	weights := ""
+	if f.Quantize != nil {
+		opts = append(opts, pretrained.Quantize(map[string]int{"int8": 8, "int4": 4}[*f.Quantize]))
+		weights = ", weights " + *f.Quantize
+	}
 	model, err := pretrained.Load(ctx, eng, req.Network, opts...)
 	if err != nil {
 		return err
 	}
 	defer model.Close()
-	req.Printf("device %s (%s), precision %v", eng.Device(), eng.Hardware(), model.Precision())
+	req.Printf("device %s (%s), precision %v%s", eng.Device(), eng.Hardware(), model.Precision(), weights)
 	return use(model)
 }
 

@@ -11,9 +11,10 @@ import (
 )
 
 type predictFlags struct {
-	Top   int        `min:"1" default:"1" help:"How many of the likeliest labels to print."`
-	JSON  bool       `help:"Print a line of JSON for each text."`
-	Input inputFlags `embed:""`
+	Top     int         `min:"1" default:"1" help:"How many of the likeliest labels to print."`
+	JSON    bool        `help:"Print a line of JSON for each text."`
+	Input   inputFlags  `embed:""`
+	Weights weightFlags `embed:""`
 }
 
 // Predict implements [job.Predictor].
@@ -25,7 +26,7 @@ func (k *Kind) Predict(ctx context.Context, req job.Request) error {
 	var usage pretrained.Usage
 	opts := []pretrained.Option{pretrained.Count(&usage)}
 	addOption(&opts, f.Input.MaxLength, pretrained.MaxLength)
-	return withModel(ctx, req, func(model *pretrained.Model) error {
+	return f.Weights.withModel(ctx, req, func(model *pretrained.Model) error {
 		if _, err := model.Classify(ctx, nil, opts...); err != nil { // a fault that is no line's
 			return err
 		}

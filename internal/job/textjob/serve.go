@@ -61,7 +61,7 @@ func (c *Serve) Run(ctx context.Context, con *job.Console) error {
 	var sizes []pretrained.Option
 	addOption(&sizes, c.MaxBatch, pretrained.MaxBatch)
 	addOption(&sizes, c.CacheTokens, pretrained.CacheTokens)
-	return withModel(ctx, c.Model.request(con), func(model *pretrained.Model) error {
+	return c.Model.Weights.withModel(ctx, c.Model.request(con), func(model *pretrained.Model) error {
 		handler, err := serve.New(model, opts...)
 		if err != nil {
 			return err

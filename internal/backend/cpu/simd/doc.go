@@ -1,5 +1,5 @@
-// Package simd is the CPU back end's hot path: a pool of threads, and matrix products, convolutions and vector
-// primitives on float32.
+// Package simd is the CPU back end's hot path: a pool of threads, and matrix products, convolutions, attention and
+// vector primitives on float32. A product's weight may be in 16, 8 or 4 bits.
 //
 // Every kernel has a twin in plain Go that is always compiled. The best instruction set that the machine has is
 // chosen at start-up, and the environment variable KILN_SIMD caps it: see [Level].

@@ -7,10 +7,11 @@ import (
 )
 
 // A group's scale is its element of greatest magnitude over one of these: whichever gives the least squared error.
-// The first is plain rounding's.
+// The first is plain rounding's. A wider search lowers that error further, but clips the greatest weights, and models
+// predict worse for it.
 var (
 	divisors8 = []float32{-127, -128}
-	divisors4 = []float32{-8, -7, -7.5, -8.5, -9}
+	divisors4 = []float32{-8, -7.6, -7.8, -8.2, -8.4}
 )
 
 // SetRows quantizes count rows of cols values, and stores them from a row on, which is the first of a panel. It pads
