@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -112,6 +113,7 @@ func (w *QuantizedWeight) Fill(eng *kiln.Engine, pieces iter.Seq2[*kiln.Array, e
 	if err != nil {
 		return err
 	}
+	defer batches.Put(q.memory)
 	for piece, err := range pieces {
 		if err == nil {
 			err = q.add(piece)
@@ -133,8 +135,12 @@ type rowQuantizer struct {
 	simd.Quantized
 	columns       int
 	batch         []float32
-	done, waiting int // rows
+	memory        *[]float32 // that holds the batch
+	done, waiting int        // rows
 }
+
+// batches lets the weights of a model share one batch, whose garbage would otherwise outweigh them.
+var batches = sync.Pool{New: func() any { return new([]float32) }}
 
 func newRowQuantizer(layout ir.Quantized) (*rowQuantizer, error) {
 	const batchFloats = 1 << 20
@@ -147,7 +153,12 @@ func newRowQuantizer(layout ir.Quantized) (*rowQuantizer, error) {
 		Codes: raw.Make(codes.Bytes()), Scales: raw.As[uint16](raw.Make(scales.Bytes())),
 	}}
 	rows := max(batchFloats/q.columns/ir.PanelRows, 1) * ir.PanelRows
-	q.batch = make([]float32, min(rows, q.Rows)*q.columns)
+	size := min(rows, q.Rows) * q.columns
+	q.memory = batches.Get().(*[]float32)
+	if len(*q.memory) < size {
+		*q.memory = make([]float32, size)
+	}
+	q.batch = (*q.memory)[:size]
 	return q, nil
 }
 

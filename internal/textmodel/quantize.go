@@ -34,22 +34,33 @@ func (m *Model) Quantize(bits int) {
 			bitsOf[l] = bits
 		}
 	}
-	m.quantizedTokens = nn.NewQuantizedWeight(m.Config.Vocabulary, m.Config.Width, vocabularyBits)
-	if m.output != nil && m.output.Weight == m.tokens {
-		m.output.Weight, m.output.Quantized = nil, m.quantizedTokens
-	} else if m.hidden == nil {
-		bitsOf[m.output] = vocabularyBits
-	}
 	m.quantized = map[string]quantizedMatrix{}
-	for _, path := range slices.Sorted(maps.Keys(m.Layers)) {
-		if l, ok := m.Layers[path].(*Linear); ok && bitsOf[l] > 0 {
-			l.Weight, l.Quantized = nil, nn.NewQuantizedWeight(l.Out, l.In, bitsOf[l])
-			m.quantized[path+".weight"] = quantizedMatrix{l.Quantized, l.Transposed}
-		} else if m.Layers[path] == any(m.tokens) {
-			m.Layers[path], m.quantized[path] = m.quantizedTokens, quantizedMatrix{m.quantizedTokens, false}
+	// GPT-2's last hidden state has a few huge elements, which magnify any rounding in its output.
+	if m.Config.Type != "gpt2" {
+		m.quantizeTokens()
+		if m.Config.Decoder() {
+			bitsOf[m.output] = vocabularyBits // if it has a weight of its own, and so is among the layers
 		}
 	}
-	m.tokens = nil
+	for path, layer := range m.Layers {
+		if l, ok := layer.(*Linear); ok && bitsOf[l] > 0 {
+			l.Weight, l.Quantized = nil, nn.NewQuantizedWeight(l.Out, l.In, bitsOf[l])
+			m.quantized[path+".weight"] = quantizedMatrix{l.Quantized, l.Transposed}
+		}
+	}
+}
+
+func (m *Model) quantizeTokens() {
+	table := nn.NewQuantizedWeight(m.Config.Vocabulary, m.Config.Width, vocabularyBits)
+	for name, layer := range m.Layers {
+		if layer == any(m.tokens) {
+			m.Layers[name], m.quantized[name] = table, quantizedMatrix{table, false}
+		}
+	}
+	if m.output != nil && m.output.Weight == m.tokens {
+		m.output.Weight, m.output.Quantized = nil, table
+	}
+	m.tokens, m.quantizedTokens = nil, table
 }
 
 // floatVars returns the variables that are not parts of a quantized weight.

@@ -18,15 +18,15 @@ var (
 // with zeros to whole panels and to q.Cols. Calls for different panels may run side by side.
 func (q *Quantized) SetRows(row, count int, src []float32, cols int) error {
 	z := quantizer{Quantized: q, codes: make([]int32, q.Group*panelRows), spare: Alloc(q.Group * panelRows / 2)}
-	ld := paddedRow(q.Cols)
-	rows, columns := Alloc(panelRows*ld), Alloc(q.Group*panelRows)
+	columns := Alloc(q.Group * panelRows)
 	for done := 0; done < count; done += panelRows {
 		n := min(panelRows, count-done)
-		copyRowsGo(rows, ld, src[done*cols:], cols, n, cols)
-		clear(rows[n*ld:])
 		codes, scales := q.panel(row + done)
 		for k := 0; k < q.Cols; k += q.Group {
-			active.transpose(columns, panelRows, rows[k:], ld, panelRows, q.Group)
+			if n < panelRows || k+q.Group > cols {
+				clear(columns)
+			}
+			Transpose(columns, panelRows, src[done*cols+k:], cols, n, min(q.Group, cols-k))
 			lane, ok := z.findExtremes(columns)
 			if !ok {
 				return fmt.Errorf("row %d holds %v, which cannot be quantized", row+done+lane, z.extremes[lane])
@@ -99,15 +99,16 @@ func (z *quantizer) round(x []float32, best []uint16) {
 func (z *quantizer) pack(dst []byte) {
 	perWord := 8 * wordBytes / z.Bits
 	for k := 0; k < z.Group; k += perWord {
-		var words [panelRows]int32
-		for i := 0; i < perWord; i += wordBytes {
-			c := (*[wordBytes * panelRows]int32)(z.codes[(k+i)*panelRows:])
-			for j := range words {
-				words[j] |= (c[j] | c[panelRows+j]<<8 | c[2*panelRows+j]<<16 | c[3*panelRows+j]<<24) << (i & 4)
+		c, words := (*[wordBytes * panelRows]int32)(z.codes[k*panelRows:]), (*[panelRows * wordBytes]byte)(dst)
+		if z.Bits == 4 {
+			for j, high := range z.codes[(k+wordBytes)*panelRows:][:len(c)] {
+				c[j] |= high << 4
 			}
 		}
-		for j, word := range words {
-			binary.LittleEndian.PutUint32(dst[(k/perWord*panelRows+j)*wordBytes:], uint32(word))
+		for j := range panelRows {
+			word := c[j] | c[panelRows+j]<<8 | c[2*panelRows+j]<<16 | c[3*panelRows+j]<<24
+			binary.LittleEndian.PutUint32(words[j*wordBytes:], uint32(word))
 		}
+		dst = dst[len(words):]
 	}
 }
