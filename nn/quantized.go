@@ -1,14 +1,13 @@
 package nn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"runtime"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/backend"
@@ -45,7 +44,8 @@ func NewQuantizedWeight(rows, columns, bits int, opts ...Option) *QuantizedWeigh
 	w := &QuantizedWeight{options: parse(opts, "GroupSize")}
 	w.layout = ir.Quantized{Rows: rows, Columns: columns, Bits: bits, Group: get(w.options, "GroupSize", 32)}
 	w.options.require(bits == 8 || bits == 4, "a quantized weight has 8 or 4 bits, not %d", bits)
-	w.options.require(w.layout.Group == 32 || w.layout.Group == 64, "a group has 32 or 64 elements, not %d", w.layout.Group)
+	w.options.require(w.layout.Group == 32 || w.layout.Group == 64,
+		"a group has 32 or 64 elements, not %d", w.layout.Group)
 	w.options.require(rows > 0 && columns > 0 && ir.Shape{rows, columns}.Check() == nil,
 		"a quantized weight cannot have %d rows and %d columns", rows, columns)
 	if w.options.err == nil {
@@ -195,14 +195,16 @@ func widen(dst []float32, src []byte, d ir.DType) {
 }
 
 func (q *rowQuantizer) flush() error {
-	var group errgroup.Group
+	var group sync.WaitGroup
 	share := (q.waiting/ir.PanelRows/runtime.GOMAXPROCS(0) + 1) * ir.PanelRows
-	for row := 0; row < q.waiting; row += share {
-		group.Go(func() error {
-			return q.SetRows(q.done+row, min(share, q.waiting-row), q.batch[row*q.columns:], q.columns)
+	errs := make([]error, (q.waiting+share-1)/share)
+	for i := range errs {
+		row := i * share
+		group.Go(func() {
+			errs[i] = q.SetRows(q.done+row, min(share, q.waiting-row), q.batch[row*q.columns:], q.columns)
 		})
 	}
-	err := group.Wait()
+	group.Wait()
 	q.done, q.waiting = q.done+q.waiting, 0
-	return err
+	return cmp.Or(errs...)
 }

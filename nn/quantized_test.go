@@ -48,7 +48,8 @@ func TestQuantizedWeightIsFilledSavedAndCloned(t *testing.T) {
 		var file bytes.Buffer
 		loaded, whole := model{nn.NewQuantizedWeight(rows, columns, bits)}, nn.NewQuantizedWeight(rows, columns, bits)
 		clone, err := kiln.Clone(m)
-		err = errors.Join(err, eng.Save(&file, kiln.Vars(m)), eng.Load(&file, kiln.Vars(loaded)), whole.Set(eng, values))
+		err = errors.Join(err, eng.Save(&file, kiln.Vars(m)), eng.Load(&file, kiln.Vars(loaded)),
+			whole.Set(eng, values))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -13,7 +13,7 @@ import (
 func TestEightBitsKeepRealEmbeddings(t *testing.T) {
 	const name = "sentence-transformers/all-MiniLM-L6-v2"
 	hubtest.Model(t, name, func(func(string) bool) []string { return []string{"model.safetensors"} })
-	texts := []string{"Yes.", "The kiln cools overnight.", "Which of the two trains reaches Leeds before 9:40, and why?"}
+	texts := []string{"Yes.", "The kiln cools overnight.", "Which of the trains reaches Leeds before 9:40, and why?"}
 	embed := func(opts ...pretrained.Option) [][]float32 {
 		model, err := pretrained.Load(t.Context(), enginetest.Open(t, "cpu"), name, opts...)
 		if err != nil {

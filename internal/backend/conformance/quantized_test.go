@@ -19,7 +19,7 @@ func exactIn(extreme, rows, columns int) *kiln.Array {
 		if column%32 == 0 {
 			level = extreme * (1 - row%2*2)
 		}
-		values[i] = float32(level) / float32(int(8+extreme/127*120)<<((row+column/64)%3))
+		values[i] = float32(level) / float32((8+extreme/127*120)<<((row+column/64)%3))
 	}
 	return kiln.NewArray(values, rows, columns)
 }

@@ -26,7 +26,8 @@ func claimAttention(n *ir.Node) (compiler.Claim, bool) {
 		return compiler.Claim{}, false
 	}
 	floats := ir.Range(min(len(n.In), placesInput))
-	if slices.ContainsFunc(n.In[:len(floats)], func(x *ir.Node) bool { return x.DType != ir.F32 && !x.DType.IsHalf() }) {
+	unreadable := func(x *ir.Node) bool { return x.DType != ir.F32 && !x.DType.IsHalf() }
+	if slices.ContainsFunc(n.In[:len(floats)], unreadable) {
 		return compiler.Claim{}, false
 	}
 	return compiler.Claim{

@@ -134,14 +134,12 @@ loop:
 	RET
 
 // The assembler lacks the instructions that are given as words.
-#define WIDEN_ARGUMENTS \
-	MOVD dst+0(FP), R0; \
-	MOVD a+8(FP), R1;   \
-	MOVD n+16(FP), R2
 
 // func widenBF16NEON(dst *float32, a *uint16, n int)
 TEXT ·widenBF16NEON(SB), NOSPLIT, $0-24
-	WIDEN_ARGUMENTS
+	MOVD dst+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD n+16(FP), R2
 
 loop:
 	VLD1.P 16(R1), [V0.H8]
@@ -154,7 +152,9 @@ loop:
 
 // func widenF16NEON(dst *float32, a *uint16, n int)
 TEXT ·widenF16NEON(SB), NOSPLIT, $0-24
-	WIDEN_ARGUMENTS
+	MOVD dst+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD n+16(FP), R2
 
 loop:
 	VLD1.P 16(R1), [V0.H8]

@@ -185,7 +185,8 @@ func TestSetRowsIsNoWorseThanPlainRounding(t *testing.T) {
 					want = plainError(group, w.Bits)
 				}
 				if !(got <= want*1.0001) {
-					t.Fatalf("%d bits: the error at [%d,%d] is %v, and plain rounding's %v", w.Bits, row, col, got, want)
+					t.Fatalf("%d bits: the error at [%d,%d] is %v, and plain rounding's %v",
+						w.Bits, row, col, got, want)
 				}
 			}
 		})

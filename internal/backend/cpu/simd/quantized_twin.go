@@ -51,7 +51,7 @@ func blockDots(x *[blockLength]int8, codes []byte, bits int) (dots [panelRows]in
 // leastPeak stands for the magnitude of a block with none greater, so that its inverse is finite.
 const leastPeak = 0x1p-100
 
-// quantizeActivationsGo rounds blocks to codes from -127 to 127. A block with a NaN or an infinity gets it as its scale.
+// quantizeActivationsGo rounds blocks to codes from -127 to 127. A NaN or an infinity becomes its block's scale.
 func quantizeActivationsGo(dst []activationBlock, x []float32, zero int) {
 	for i := range dst {
 		values, bits := x[i*blockLength:][:blockLength], math.Float32bits(leastPeak)

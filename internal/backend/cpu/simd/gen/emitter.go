@@ -34,7 +34,9 @@ type emitter struct {
 }
 
 // avo does not know package simd's types, so it is shown them as empty structs.
-var opaqueTypes = strings.NewReplacer("*tile", "*struct{}", "*quantizedTile", "*struct{}", "]activationBlock", "]struct{}")
+var opaqueTypes = strings.NewReplacer(
+	"*tile", "*struct{}", "*quantizedTile", "*struct{}", "]activationBlock", "]struct{}",
+)
 
 // function starts a function whose name ends with the instruction set's.
 func (e *emitter) function(name, signature string) {
