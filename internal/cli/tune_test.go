@@ -157,7 +157,7 @@ func TestAnExportedEncoderGivesItsEmbeddings(t *testing.T) {
 		t.Fatal(err)
 	}
 	const start, end = modeltest.Start, modeltest.End
-	got := enginetest.Run(t, eng, exported.Step, []*kiln.Array{
+	got := enginetest.Run(t, eng, exported.Apply, []*kiln.Array{
 		kiln.NewArray([]int64{start, 'a', 'b', 'c', end, start, 'd', end, 1, 1}, 2, 5),
 		kiln.NewArray([]int64{1, 1, 1, 1, 1, 1, 1, 1, 0, 0}, 2, 5),
 	})
