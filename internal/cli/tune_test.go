@@ -72,7 +72,8 @@ func TestPythonFindsATunedModelsLoss(t *testing.T) {
 		base, rows := modeltest.Write(t, c.config), writeRows(t, 12, c.row)
 		for _, how := range []string{"--lora=3", "--accumulate=2"} {
 			run := filepath.Join(t.TempDir(), "run")
-			succeed(t, "train", "--device=cpu", "--network", base, "--data", rows, "--learn-rate=0.003", how, "--out", run)
+			succeed(t, "train", "--device=cpu", "--network", base, "--data", rows, "--learn-rate=0.003",
+				how, "--out", run)
 			args, want = append(args, run, rows), append(want, lossOf(t, "cpu", run, rows))
 			if how == "--lora=3" {
 				succeed(t, "export", run, "--out", run+"-merged")
@@ -140,7 +141,8 @@ func TestAKilledTuningEndsWithTheSameBytes(t *testing.T) {
 
 func TestAnExportedEncoderGivesItsEmbeddings(t *testing.T) {
 	t.Parallel()
-	base := modeltest.Write(t, modeltest.Encoders["roberta"].With(modeltest.Config{"architectures": nil}))
+	base := modeltest.Write(t,
+		modeltest.Encoders["mpnet"].With(modeltest.Config{"architectures": []string{"MPNetModel"}}))
 	file, eng := filepath.Join(t.TempDir(), "model.onnx"), enginetest.Open(t, "cpu")
 	succeed(t, "export", base, "--out", file)
 	model, err := pretrained.Load(t.Context(), eng, base)

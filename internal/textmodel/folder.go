@@ -74,7 +74,8 @@ func (f *Folder) origin() (string, *string, error) {
 func IsModel(dir string) bool {
 	f := &Folder{FS: os.DirFS(dir)}
 	text, _ := f.readText(context.Background(), ConfigFile)
-	return bytes.Contains(text, []byte("model_type")) || f.Has(AdapterConfigFile)
+	_, err := fs.Stat(f.FS, AdapterConfigFile)
+	return bytes.Contains(text, []byte("model_type")) || err == nil
 }
 
 // logProgress reports the start of each large download, and how far it is every few seconds.

@@ -91,7 +91,7 @@ func (m *Model) encode(rows Rows, mask kiln.Tensor) kiln.Tensor {
 		dropAttended = 0
 	}
 	if m.distances != nil {
-		buckets := rows.IDs.Graph().Const(distanceBuckets(rows.IDs.Dim(1)))
+		buckets := distanceBuckets(rows.IDs.Graph(), rows.IDs.Dim(1))
 		bias := m.lookUp(m.distances, buckets).Permute(2, 0, 1)
 		if !mask.IsZero() {
 			bias = kiln.Where(mask, bias, math.Inf(-1))
@@ -108,11 +108,11 @@ func (m *Model) encode(rows Rows, mask kiln.Tensor) kiln.Tensor {
 
 // distanceBuckets returns MPNet's class of the distance from each query to each key. Each direction has 8 exact ones,
 // and then 8 that widen by √2 each.
-func distanceBuckets(length int) *kiln.Array {
-	const exact, oneWay = 8, 16
-	buckets := make([]int32, length*length)
+func distanceBuckets(g *kiln.Graph, length int) kiln.Tensor {
+	const exact, oneWay, far = 8, 16, 128
+	buckets := make([]int32, 2*far+1)
 	for i := range buckets {
-		ahead := i%length - i/length
+		ahead := i - far
 		distance := max(ahead, -ahead)
 		bucket := min(distance, exact)
 		for bucket >= exact && bucket < oneWay-1 && distance*distance >= exact*exact<<(bucket+1-exact) {
@@ -123,7 +123,8 @@ func distanceBuckets(length int) *kiln.Array {
 		}
 		buckets[i] = int32(bucket)
 	}
-	return kiln.NewArray(buckets, length, length)
+	along := g.Arange(kiln.Int32, length)
+	return g.Const(kiln.NewArray(buckets)).Take(0, along.Sub(along.Unsqueeze(1)).Clamp(-far, far).Add(far))
 }
 
 func (m *Model) decode(rows Rows, attention func(layer int) []nn.Option) kiln.Tensor {

@@ -42,7 +42,8 @@ def loss(folder: Path, rows: list[dict[str, str]]) -> float:
         scores = torch.cat([model(ids(row["text"])).logits for row in rows])
         return float(cross_entropy(scores, torch.tensor([model.config.label2id[row["label"]] for row in rows])))
     model = load(AutoModelForCausalLM, folder)
-    texts = [ids(row["text"] + tokenizer.eos_token) for row in rows]
+    end = torch.tensor([[model.config.eos_token_id] if model.config.eos_token_id else []], dtype=torch.long)
+    texts = [torch.cat([ids(row["text"]), end], 1) for row in rows]
     scores = torch.cat([model(text).logits[0, :-1] for text in texts])
     return float(cross_entropy(scores, torch.cat([text[0, 1:] for text in texts])))
 

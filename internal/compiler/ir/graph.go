@@ -113,6 +113,7 @@ func (r *Rewriter) New(old *Node) *Node { return r.mapped[old] }
 // or nil to keep it as it is. New nodes take the site of the one they replace.
 func (g *Graph) Rewrite(rule func(r *Rewriter, old *Node, in []*Node) *Node) *Graph {
 	r := &Rewriter{Builder: &Builder{}, mapped: make(map[*Node]*Node, len(g.Nodes))}
+	r.Portable = len(g.Nodes) > 0 && g.Nodes[0].b.Portable
 	for _, old := range g.Nodes {
 		in := mapped(r.mapped, old.In)
 		r.Site = old.Site

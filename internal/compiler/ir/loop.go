@@ -157,7 +157,7 @@ type operand struct{ outer, inner *Node }
 
 func (l *Loop) newBody(results []*Node) *body {
 	b := &body{
-		Builder: &Builder{Site: l.b.Here()}, loop: l,
+		Builder: &Builder{Site: l.b.Here(), Portable: l.b.Portable}, loop: l,
 		varies: l.Varies(results...), copies: map[*Node]*Node{}, ungated: map[*Node]bool{},
 	}
 	for i, state := range l.states {
