@@ -25,6 +25,9 @@ type config struct {
 	maxLength  int
 	whole      bool
 
+	rank, epochs, batch int
+	rate                float64
+
 	maxTokens                  int
 	temperature, topP, penalty *float64
 	topK                       *int
@@ -141,6 +144,7 @@ func RepetitionPenalty(p float64) Option {
 }
 
 // Seed makes the draws repeat, whatever else the model is generating. By default each call has a new one.
+// For [Tune] it decides the order of the examples.
 func Seed(seed uint64) Option { return option("Seed", nil, func(c *config) { c.seed = &seed }) }
 
 // Stop ends a generated text just before the first of these strings. There can be 64, of 1 to 1024 bytes each.

@@ -180,7 +180,7 @@ func (f *folder) replaceModel(model []byte, epoch train.Report) error {
 		}
 		f.pending = nil
 	}
-	if err := replaceInFolders(append(f.pending, atomicfile.Bytes(f.model, model))...); err != nil {
+	if err := atomicfile.ReplaceInFolders(append(f.pending, atomicfile.Bytes(f.model, model))...); err != nil {
 		return err
 	}
 	f.pending, f.saved = nil, epoch

@@ -118,18 +118,5 @@ func WriteFolder(dir string, files []atomicfile.File, overwrite bool) error {
 			return err
 		}
 	}
-	return replaceInFolders(files...)
-}
-
-// replaceInFolders is [atomicfile.Replace], which first makes the files' folders.
-func replaceInFolders(files ...atomicfile.File) error {
-	for _, file := range files {
-		if file.Fill == nil {
-			continue
-		}
-		if err := os.MkdirAll(filepath.Dir(file.Path), 0o777); err != nil {
-			return err
-		}
-	}
-	return atomicfile.Replace(files...)
+	return atomicfile.ReplaceInFolders(files...)
 }

@@ -57,7 +57,7 @@ func (f *folder) restore() error {
 			}
 			continue
 		}
-		err = note(name, replaceInFolders(atomicfile.Bytes(f.path(name), files[name])))
+		err = note(name, atomicfile.ReplaceInFolders(atomicfile.Bytes(f.path(name), files[name])))
 		if err != nil && (name == f.about.Model || slices.Contains(listed, name)) {
 			return err
 		} else if err != nil { // the run may never have saved it

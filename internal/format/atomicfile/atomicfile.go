@@ -199,3 +199,16 @@ func syncFolder(dir string) {
 		_ = d.Close()
 	}
 }
+
+// ReplaceInFolders is [Replace], which first makes the files' folders.
+func ReplaceInFolders(files ...File) error {
+	for _, file := range files {
+		if file.Fill == nil {
+			continue
+		}
+		if err := os.MkdirAll(filepath.Dir(file.Path), 0o777); err != nil {
+			return err
+		}
+	}
+	return Replace(files...)
+}

@@ -12,38 +12,13 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/kiln/kiln/tokenizer"
+	"github.com/kiln/kiln/internal/textmodel/tuning"
 )
-
-// row is an example in a file of data. It lacks the fields that are nil.
-type row struct {
-	Text     *string             `json:"text,case:ignore"`
-	Messages []tokenizer.Message `json:"messages,case:ignore"`
-	Label    *label              `json:"label,case:ignore"`
-	Query    *string             `json:"query,case:ignore"`
-	Positive *string             `json:"positive,case:ignore"`
-
-	place string // file:line
-}
 
 var columns = []string{"text", "messages", "label", "query", "positive"}
 
-// label is a string, or a number or a boolean as it is written.
-type label string
-
-func (l *label) UnmarshalJSON(text []byte) error {
-	switch jsontext.Value(text).Kind() {
-	case '"':
-		return json.Unmarshal(text, (*string)(l))
-	case '{', '[':
-		return errors.New("a label is one string, number or boolean")
-	}
-	*l = label(text)
-	return nil
-}
-
 // readRows reads JSON Lines, or CSV with a header.
-func readRows(path string) (rows []row, err error) {
+func readRows(path string) (rows []tuning.Row, err error) {
 	input := &inputFlags{Files: []string{path}}
 	if err := input.check(); err != nil {
 		return nil, err
@@ -63,7 +38,7 @@ func readRows(path string) (rows []row, err error) {
 }
 
 // parseRows takes UTF-8 whose lines end in LF.
-func parseRows(path string, text []byte) (rows []row, err error) {
+func parseRows(path string, text []byte) (rows []tuning.Row, err error) {
 	switch start := bytes.TrimSpace(text); {
 	case len(start) == 0:
 	case start[0] == '{':
@@ -79,16 +54,16 @@ func parseRows(path string, text []byte) (rows []row, err error) {
 	return rows, err
 }
 
-func parseJSONLines(path string, text []byte) (rows []row, _ error) {
+func parseJSONLines(path string, text []byte) (rows []tuning.Row, _ error) {
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
 		if len(bytes.TrimSpace(line)) == 0 {
 			continue
 		}
-		r := row{place: fmt.Sprintf("%s:%d", path, number)}
+		r := tuning.Row{Place: fmt.Sprintf("%s:%d", path, number)}
 		if err := json.Unmarshal(line, &r); err != nil {
-			return nil, fmt.Errorf("%s: %w", r.place, explainJSON(err))
+			return nil, fmt.Errorf("%s: %w", r.Place, explainJSON(err))
 		}
 		rows = append(rows, r)
 	}
@@ -105,7 +80,7 @@ func explainJSON(err error) error {
 	return errors.New("the JSON has the wrong form")
 }
 
-func parseCSV(path string, text []byte) (rows []row, _ error) {
+func parseCSV(path string, text []byte) (rows []tuning.Row, _ error) {
 	reader, header := openCSV(text)
 	if reader == nil {
 		return nil, fmt.Errorf("%s is neither JSON Lines, nor CSV with a header that names text, messages or query",
@@ -127,9 +102,9 @@ func parseCSV(path string, text []byte) (rows []row, _ error) {
 			continue
 		}
 		number, _ := reader.FieldPos(0)
-		r := row{place: fmt.Sprintf("%s:%d", path, number)}
-		if err := r.fill(header, cells); err != nil {
-			return nil, fmt.Errorf("%s: %w", r.place, err)
+		r := tuning.Row{Place: fmt.Sprintf("%s:%d", path, number)}
+		if err := fill(&r, header, cells); err != nil {
+			return nil, fmt.Errorf("%s: %w", r.Place, err)
 		}
 		rows = append(rows, r)
 	}
@@ -154,7 +129,7 @@ func openCSV(text []byte) (*csv.Reader, []string) {
 	return nil, nil
 }
 
-func (r *row) fill(header, cells []string) error {
+func fill(r *tuning.Row, header, cells []string) error {
 	if len(cells) != len(header) {
 		return fmt.Errorf("the row has %d cells, and the header %d; a text with a separator in it needs quotes",
 			len(cells), len(header))
@@ -167,7 +142,7 @@ func (r *row) fill(header, cells []string) error {
 		case "text":
 			r.Text = &cell
 		case "label":
-			r.Label = new(label(cell))
+			r.Label = new(tuning.Label(cell))
 		case "query":
 			r.Query = &cell
 		case "positive":

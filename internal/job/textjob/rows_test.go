@@ -29,7 +29,7 @@ func TestRowsAsPeopleSaveThem(t *testing.T) {
 		switch rows, err := readRows(path); {
 		case (err != nil) != (want != ""), err != nil && !strings.Contains(err.Error(), want):
 			t.Errorf("%q: got the error %v, want %q", text, err, want)
-		case err == nil && (len(rows) != 1 || *rows[0].Text != "a, b" || rows[0].Label.name() != "1"):
+		case err == nil && (len(rows) != 1 || *rows[0].Text != "a, b" || rows[0].Label.Name() != "1"):
 			t.Errorf("%q: got %+v", text, rows)
 		}
 	}

@@ -1,4 +1,4 @@
-package textjob
+package tuning
 
 import (
 	"context"
@@ -16,21 +16,21 @@ import (
 	"github.com/kiln/kiln/train"
 )
 
-// dataset is examples, and how they are laid out.
-type dataset struct {
+// Dataset is examples, and how they are laid out.
+type Dataset struct {
 	*encoding
 	examples []example
 	width    int // of a decoder's rows
 }
 
 // newDataset packs a decoder's texts into rows. Each text goes into the fullest row that has room for it.
-func newDataset(e *encoding, examples []example) *dataset {
+func newDataset(e *encoding, examples []example) *Dataset {
 	if e.objective != nextToken {
-		return &dataset{encoding: e, examples: examples}
+		return &Dataset{encoding: e, examples: examples}
 	}
 	const leastWidth, unit = 256, 64
 	slices.SortStableFunc(examples, func(a, b example) int { return b.tokens() - a.tokens() })
-	d := &dataset{encoding: e, width: min(max((examples[0].tokens()+unit-1)/unit*unit, leastWidth), e.length)}
+	d := &Dataset{encoding: e, width: min(max((examples[0].tokens()+unit-1)/unit*unit, leastWidth), e.length)}
 	byRoom := make([][]int, d.width+1)
 	for _, x := range examples {
 		room := x.tokens()
@@ -50,8 +50,8 @@ func newDataset(e *encoding, examples []example) *dataset {
 	return d
 }
 
-// unit returns what the loss is a mean over, in the plural, and their number.
-func (d *dataset) unit() (name string, count int64) {
+// Unit returns what the loss is a mean over, in the plural, and their number.
+func (d *Dataset) Unit() (name string, count int64) {
 	if d.objective != nextToken {
 		return map[objective]string{classes: "texts", pairs: "pairs"}[d.objective], int64(len(d.examples))
 	}
@@ -65,7 +65,11 @@ func (d *dataset) unit() (name string, count int64) {
 	return "tokens", count
 }
 
-func (d *dataset) digest() string {
+// Len returns the number of rows.
+func (d *Dataset) Len() int { return len(d.examples) }
+
+// Digest covers every token and target.
+func (d *Dataset) Digest() string {
 	hash := sha256.New()
 	for _, x := range d.examples {
 		for _, ids := range append(slices.Clip(x.texts), x.targets) {
@@ -76,8 +80,8 @@ func (d *dataset) digest() string {
 	return checkpoint.Digest(hash)
 }
 
-// usualBatch returns the number of rows in a step. A decoder's make up a number of tokens that suits the device.
-func (d *dataset) usualBatch(eng *kiln.Engine) int {
+// UsualBatch returns the number of rows in a step. A decoder's make up a number of tokens that suits the device.
+func (d *Dataset) UsualBatch(eng *kiln.Engine) int {
 	switch {
 	case d.objective != nextToken:
 		return 32
@@ -87,8 +91,8 @@ func (d *dataset) usualBatch(eng *kiln.Engine) int {
 	return max(1024/d.width, 1)
 }
 
-// batches returns the inputs of [dataset.loss], for so many rows at a time.
-func (d *dataset) batches(size int, shuffled bool) data.Source {
+// batches returns the inputs of [objective.loss], for so many rows at a time.
+func (d *Dataset) batches(size int, shuffled bool) data.Source {
 	numbers := make([]int32, len(d.examples))
 	for i := range numbers {
 		numbers[i] = int32(i)
@@ -102,7 +106,7 @@ func (d *dataset) batches(size int, shuffled bool) data.Source {
 
 // laidOut turns batches of the examples' numbers into their arrays.
 type laidOut struct {
-	*dataset
+	*Dataset
 	numbers data.Source
 }
 
@@ -125,7 +129,7 @@ func (l laidOut) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array
 }
 
 // arrays pads an encoder's rows to a power of two, so that there are few shapes.
-func (d *dataset) arrays(numbers []int32) []*kiln.Array {
+func (d *Dataset) arrays(numbers []int32) []*kiln.Array {
 	width := d.width
 	for _, i := range numbers {
 		for width < d.examples[i].tokens() {

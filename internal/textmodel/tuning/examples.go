@@ -1,17 +1,17 @@
-package textjob
+package tuning
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/kiln/kiln/internal/feed"
-	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/textmodel"
 	"github.com/kiln/kiln/tokenizer"
 )
@@ -52,9 +52,9 @@ type encoding struct {
 // defaultLength bounds a decoder's rows, whose context may be far more than fits in memory.
 const defaultLength = 1024
 
-// newEncoding reads a model's settings and its tokenizer. The first row says what an encoder is for.
-func newEncoding(ctx context.Context, con *job.Console, network string, first row, length *int) (*encoding, error) {
-	folder, err := textmodel.Find(ctx, network, con.Log)
+// newEncoding reads a model's settings and its tokenizer. The first Row says what an encoder is for.
+func newEncoding(ctx context.Context, log *slog.Logger, network string, first Row, length int) (*encoding, error) {
+	folder, err := textmodel.Find(ctx, network, log)
 	if err != nil {
 		return nil, err
 	}
@@ -76,37 +76,37 @@ func newEncoding(ctx context.Context, con *job.Console, network string, first ro
 	default:
 		e.objective, usual = classes, cmp.Or(e.tokenizer.MaxLength(), most)
 	}
-	e.length = job.Or(length, min(usual, most))
+	e.length = cmp.Or(length, min(usual, most))
 	if e.length > most {
-		return nil, job.Usagef("--max-length is %d, and %s takes %d tokens", e.length, network, most)
+		return nil, fmt.Errorf("a length of %d tokens is more than the %d that %s can take", e.length, most, network)
 	}
 	return e, nil
 }
 
 // labelsOf returns the model's own labels if the rows have no others, by name or by number; and otherwise the rows'.
-func (e *encoding) labelsOf(rows []row) ([]string, error) {
+func (e *encoding) labelsOf(rows []Row) ([]string, error) {
 	const maxLabels = 1 << 16
 	found, known := map[string]bool{}, true
 	for _, r := range rows {
 		if err := e.check(r); err != nil {
-			return nil, fmt.Errorf("%s: %w", r.place, err)
+			return nil, fmt.Errorf("%s: %w", r.Place, err)
 		}
-		name := r.Label.name()
+		name := r.Label.Name()
 		if _, err := strconv.ParseFloat(name, 64); err == nil && strings.Contains(name, ".") {
-			return nil, fmt.Errorf("%s: the label %s is a fraction, and kiln trains on classes", r.place, name)
+			return nil, fmt.Errorf("%s: the label %s is a fraction, and kiln trains on classes", r.Place, name)
 		}
 		if !found[name] {
 			found[name], known = true, known && e.classOf(name) >= 0
 		}
 		if len(found) > maxLabels {
-			return nil, fmt.Errorf("%s: there are more than %d labels", r.place, maxLabels)
+			return nil, fmt.Errorf("%s: there are more than %d labels", r.Place, maxLabels)
 		}
 	}
 	if known && len(e.ck.Config.Labels) > 1 {
 		return e.ck.Config.Labels, nil
 	}
 	if len(found) < 2 {
-		return nil, fmt.Errorf("%s: every row has this one's label, and a classifier needs two", rows[0].place)
+		return nil, fmt.Errorf("%s: every row has this one's label, and a classifier needs two", rows[0].Place)
 	}
 	return slices.SortedFunc(maps.Keys(found), func(a, b string) int {
 		x, _ := strconv.Atoi(a)
@@ -115,8 +115,8 @@ func (e *encoding) labelsOf(rows []row) ([]string, error) {
 	}), nil
 }
 
-// name is the same for 1 and 1.0, as a table of floats writes it.
-func (l label) name() string {
+// Name is the same for 1 and 1.0, as a table of floats writes it.
+func (l Label) Name() string {
 	name := strings.TrimSpace(string(l))
 	if _, err := strconv.Atoi(strings.TrimSuffix(name, ".0")); err == nil {
 		return strings.TrimSuffix(name, ".0")
@@ -137,13 +137,13 @@ func (e *encoding) classOf(name string) int {
 	return class
 }
 
-func (e *encoding) check(r row) error {
+func (e *encoding) check(r Row) error {
 	switch {
 	case e.objective == nextToken && r.Text == nil && r.Messages == nil:
 		return errors.New("the row has no text and no messages, one of which a decoder needs")
 	case e.objective == pairs && (r.Query == nil || r.Positive == nil):
 		return errors.New("the row needs a query and a positive, to train embeddings on")
-	case e.objective == classes && (r.Text == nil || r.Label == nil || r.Label.name() == ""):
+	case e.objective == classes && (r.Text == nil || r.Label == nil || r.Label.Name() == ""):
 		return errors.New("the row needs a text and a label; for embeddings, each needs a query and a positive")
 	}
 	for i, m := range r.Messages {
@@ -154,8 +154,8 @@ func (e *encoding) check(r row) error {
 	return nil
 }
 
-// encode returns each row's examples, and says how many rows were cut.
-func (e *encoding) encode(ctx context.Context, con *job.Console, rows []row) ([]example, error) {
+// encode returns the rows' examples, and says how many rows were cut.
+func (e *encoding) encode(ctx context.Context, log *slog.Logger, rows []Row) (*Dataset, error) {
 	examples, cut := make([][]example, len(rows)), make([]bool, len(rows))
 	err := feed.Parallel(ctx, len(rows), func(i int) error {
 		err := e.check(rows[i])
@@ -163,7 +163,7 @@ func (e *encoding) encode(ctx context.Context, con *job.Console, rows []row) ([]
 			examples[i], cut[i], err = e.encodeRow(rows[i])
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", rows[i].place, err)
+			return fmt.Errorf("%s: %w", rows[i].Place, err)
 		}
 		return nil
 	})
@@ -172,17 +172,17 @@ func (e *encoding) encode(ctx context.Context, con *job.Console, rows []row) ([]
 	}
 	if first := slices.Index(cut, true); first >= 0 {
 		count := len(slices.DeleteFunc(cut, func(cut bool) bool { return !cut }))
-		con.Log.Warn(fmt.Sprintf("%d of %d rows were cut to --max-length, %d tokens, such as %s",
-			count, len(rows), e.length, rows[first].place))
+		log.Warn(fmt.Sprintf("%d of %d rows were cut to %d tokens, such as %s",
+			count, len(rows), e.length, rows[first].Place))
 	}
 	all := slices.Concat(examples...)
 	if all == nil {
-		return nil, fmt.Errorf("%s: no row has a token to predict in its first %d", rows[0].place, e.length)
+		return nil, fmt.Errorf("%s: no row has a token to predict in its first %d", rows[0].Place, e.length)
 	}
-	return all, nil
+	return newDataset(e, all), nil
 }
 
-func (e *encoding) encodeRow(r row) (_ []example, cut bool, _ error) {
+func (e *encoding) encodeRow(r Row) (_ []example, cut bool, _ error) {
 	if e.objective == nextToken {
 		return e.encodeSequence(r)
 	}
@@ -190,10 +190,10 @@ func (e *encoding) encodeRow(r row) (_ []example, cut bool, _ error) {
 	texts, sentence := []*string{r.Query, r.Positive}, &e.ck.Sentence
 	prompt := sentence.Prompts[sentence.DefaultPrompt]
 	if e.objective == classes {
-		texts, prompt, x.targets = []*string{r.Text}, "", []int32{int32(e.classOf(r.Label.name()))}
+		texts, prompt, x.targets = []*string{r.Text}, "", []int32{int32(e.classOf(r.Label.Name()))}
 		if x.targets[0] < 0 {
 			return nil, false, fmt.Errorf("the label %q is not among the model's: %.200s",
-				r.Label.name(), strings.Join(e.ck.Config.Labels, ", "))
+				r.Label.Name(), strings.Join(e.ck.Config.Labels, ", "))
 		}
 	}
 	for _, text := range texts {
@@ -211,7 +211,7 @@ func (e *encoding) encodeRow(r row) (_ []example, cut bool, _ error) {
 }
 
 // encodeSequence splits a long text into pieces, and cuts a long chat. A text is followed by the token that ends one.
-func (e *encoding) encodeSequence(r row) (examples []example, cut bool, err error) {
+func (e *encoding) encodeSequence(r Row) (examples []example, cut bool, err error) {
 	var ids []int32
 	var predicted []bool
 	if r.Messages != nil {
