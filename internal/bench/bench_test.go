@@ -164,3 +164,21 @@ func TestDecoderGivesTheScoresOfTheWholeSequence(t *testing.T) {
 	}, []*kiln.Array{enginetest.Indexes(1, tinyLlama.vocabulary, 2, 5)})
 	enginetest.Near(t, "the last token's scores", out[0], out[1], enginetest.TolF32)
 }
+
+func TestAQuantizedDecoderReadsNoFloatMatrix(t *testing.T) {
+	size, peaks := llamaSize{vocabulary: 500, width: 128, heads: 4, keyHeads: 2, inner: 512, depth: 2}, map[int]int64{}
+	for _, bits := range []int{0, 8, 4} {
+		eng := enginetest.Open(t, "cpu")
+		trial, err := Case{Batch: 1, workload: decoding(1, 8, size), bits: bits}.Start(eng)
+		if err == nil {
+			_, err = trial.Steps(t.Context(), 1)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, peaks[bits] = eng.Memory()
+	}
+	if peaks[8] > peaks[0]/3 || peaks[4] >= peaks[8] {
+		t.Errorf("the peaks, by bits, are %v", peaks)
+	}
+}

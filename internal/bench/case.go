@@ -22,6 +22,7 @@ type Case struct {
 
 	workload  workload
 	precision kiln.Precision
+	bits      int // of quantized weights, or 0
 	// withScores makes inference return all its scores, after its one number.
 	withScores bool
 }
@@ -74,7 +75,12 @@ func Parse(name string) (Case, error) {
 		return Case{}, fmt.Errorf(
 			"unknown case %q: give classic, modern, or a workload (%s) and a precision, as in dnn:tf32", name, names)
 	}
-	c := Case{Name: name, Batch: w.batch, workload: w}
+	c := Case{Name: name, Batch: w.batch, workload: w, bits: map[string]int{"int8": 8, "int4": 4}[precision]}
+	if c.bits > 0 && !w.quantizes {
+		return c, fmt.Errorf("unknown case %q: only decode1 and decode32 come in int8 and int4", name)
+	} else if c.bits > 0 {
+		return c, nil
+	}
 	return c, c.precision.UnmarshalText([]byte(precision))
 }
 
@@ -96,7 +102,15 @@ func (c Case) Start(eng *kiln.Engine, opts ...kiln.CompileOption) (*Trial, error
 	if err := c.workload.checkBatch(c.Batch); err != nil {
 		return nil, err
 	}
+	if c.bits > 0 && eng.GPU() != nil {
+		c.precision = kiln.BF16
+	}
 	task := c.workload.build(c.Batch, c.precision)
+	if c.bits > 0 {
+		if err := task.model.(*decoder).quantize(eng, c.bits); err != nil {
+			return nil, err
+		}
+	}
 	t := &Trial{Params: countParams(task.model)}
 	for _, a := range c.workload.data(rand.New(rand.NewPCG(1, 2)), c.Batch) {
 		uploaded, err := eng.Upload(a)

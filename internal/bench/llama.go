@@ -32,7 +32,7 @@ func adaptingLlama(batch, length int, size llamaSize, rank int) workload {
 // decoding picks one greedy token for each sequence, in the middle of a cache of random keys and values.
 func decoding(batch, capacity int, size llamaSize) workload {
 	return workload{
-		batch: batch, exampleSize: 1,
+		batch: batch, exampleSize: 1, quantizes: true,
 		build: func(batch int, precision kiln.Precision) task {
 			model := newDecoder(size, inferenceType(precision), batch, capacity)
 			return task{
@@ -48,9 +48,15 @@ func decoding(batch, capacity int, size llamaSize) workload {
 }
 
 // adapted is a linear layer with no bias, and perhaps a low-rank adapter.
-type adapted struct{ Base, A, B *nn.Linear }
+type adapted struct {
+	Base, A, B *nn.Linear
+	quantized  *nn.QuantizedWeight // in place of Base, or nil
+}
 
 func (l *adapted) Forward(x kiln.Tensor) kiln.Tensor {
+	if l.quantized != nil {
+		return nn.Affine(x, l.quantized, nil)
+	}
 	y := l.Base.Forward(x)
 	if l.A == nil {
 		return y
@@ -65,11 +71,12 @@ type llamaBlock struct {
 	heads, keyHeads int
 }
 
-func (b *llamaBlock) attend(x kiln.Tensor) kiln.Tensor {
-	q := nn.Rotate(splitHeads(b.Q.Forward(x), b.heads), rotaryBase)
-	k := nn.Rotate(splitHeads(b.K.Forward(x), b.keyHeads), rotaryBase)
+// attend takes a cache and the position of the first token, or nil and the zero Tensor.
+func (b *llamaBlock) attend(x kiln.Tensor, cache *nn.Cache, position kiln.Tensor) kiln.Tensor {
+	q := nn.Rotate(splitHeads(b.Q.Forward(x), b.heads), rotaryBase, nn.Offset(position))
+	k := nn.Rotate(splitHeads(b.K.Forward(x), b.keyHeads), rotaryBase, nn.Offset(position))
 	v := splitHeads(b.V.Forward(x), b.keyHeads)
-	return b.O.Forward(joinHeads(nn.Attention(q, k, v, nn.Causal())))
+	return b.O.Forward(joinHeads(nn.Attention(q, k, v, nn.Causal(), nn.Cached(cache), nn.Offset(position))))
 }
 
 func (b *llamaBlock) feedForward(x kiln.Tensor) kiln.Tensor {
@@ -81,6 +88,8 @@ type llama struct {
 	Tokens *nn.Embedding
 	Norm   *nn.RMSNorm
 	Blocks []*llamaBlock
+
+	table *nn.QuantizedWeight // in place of Tokens, or nil
 }
 
 // newLlama returns a model with weights of type d. With a rank, each linear layer has an adapter of that type, and
@@ -113,20 +122,26 @@ func newLlama(s llamaSize, d kiln.DType, rank int) *llama {
 
 // Forward maps tokens [N, T] to scores [N, T, vocabulary].
 func (m *llama) Forward(tokens kiln.Tensor) kiln.Tensor {
-	return m.scores(tokens, func(block int, x kiln.Tensor) kiln.Tensor { return m.Blocks[block].attend(x) })
+	return m.scores(tokens, func(block int, x kiln.Tensor) kiln.Tensor {
+		return m.Blocks[block].attend(x, nil, kiln.Tensor{})
+	})
 }
 
 func (m *llama) scores(tokens kiln.Tensor, attend func(block int, x kiln.Tensor) kiln.Tensor) kiln.Tensor {
-	x := m.Tokens.Forward(tokens).Cast(m.Norm.Weight.DType())
+	lookUp, output := m.Tokens.Forward, kiln.Operand(m.Tokens.Weight)
+	if m.table != nil {
+		lookUp, output = m.table.Take, m.table
+	}
+	x := lookUp(tokens).Cast(m.Norm.Weight.DType())
 	for i, b := range m.Blocks {
 		x = x.Add(attend(i, b.Norm1.Forward(x)))
 		x = x.Add(b.feedForward(b.Norm2.Forward(x)))
 	}
-	return nn.Affine(m.Norm.Forward(x), m.Tokens.Weight, nil)
+	return nn.Affine(m.Norm.Forward(x), output, nil)
 }
 
-// decoder runs a llama on a cache. An [nn.Cache] is read by an attention layer, so each block has one of those, tied
-// to the block's own four projections.
+// decoder runs a llama on a cache. Unless it is quantized, each block has an attention layer, tied to the block's own
+// four projections.
 type decoder struct {
 	Model     *llama `kiln:",inline"`
 	Attention []*nn.MultiheadAttention
@@ -152,6 +167,9 @@ func newDecoder(s llamaSize, d kiln.DType, batch, capacity int) *decoder {
 // Continue writes tokens [N, T] into the cache from a position on, and returns their scores.
 func (m *decoder) Continue(tokens, position kiln.Tensor) kiln.Tensor {
 	return m.Model.scores(tokens, func(block int, x kiln.Tensor) kiln.Tensor {
+		if m.Attention == nil {
+			return m.Model.Blocks[block].attend(x, m.Caches[block], position)
+		}
 		return m.Attention[block].Forward(x, x, x, nn.Causal(), nn.Cached(m.Caches[block]), nn.Offset(position))
 	})
 }

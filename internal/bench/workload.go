@@ -17,6 +17,7 @@ import (
 
 // workload is a model, its data, and what one step does with them.
 type workload struct {
+	quantizes   bool // its model is a decoder, which also comes in 8 and 4 bits
 	batch       int
 	exampleSize int // the elements of one example's inputs and labels
 	build       func(batch int, precision kiln.Precision) task

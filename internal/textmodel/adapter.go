@@ -166,7 +166,8 @@ func (m *Model) AddAdapters(ck *Checkpoint, rank int) (*kiln.VarSet, []byte, err
 	if ck.Generates() {
 		a.Task = "CAUSAL_LM"
 	} else if m.Config.Labels != nil {
-		a.Task, a.Whole = "SEQ_CLS", append(whole, "classifier")
+		whole = append(whole, "classifier")
+		a.Task, a.Whole = "SEQ_CLS", whole
 	}
 	var err error
 	a.Base, a.Revision, err = ck.folder.origin()

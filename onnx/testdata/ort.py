@@ -36,5 +36,5 @@ for model in pathlib.Path(sys.argv[1]).glob("*.onnx"):
         try:
             session = session or onnxruntime.InferenceSession(model, options)
             write(given.with_suffix(".out"), session.run(None, read(given))[0])
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - the runtime's errors share no other class
             given.with_suffix(".error").write_text(str(error))

@@ -224,10 +224,12 @@ func TestDecodingKernelsCompile(t *testing.T) {
 			compilesInRegisters(t, d.Generate(codegen.Target{Multiprocessors: 132}), sm)
 		}
 	})
-	for _, size := range [][2]int{{1, 2048}, {1, 8192}, {4, 904}} {
-		k, _ := codegen.Vector{
-			Rows: size[0], Inner: size[1], Widths: []int{2048, 500}, Element: ir.BF16, Early: true,
-		}.Generate()
+	for _, size := range [][2]int{{1, 2048}, {1, 8192}, {4, 928}} {
+		x := codegen.FewRows{Rows: size[0], Inner: size[1], Element: ir.BF16, Early: true}
+		k, _ := codegen.Vector{FewRows: x, Widths: []int{2048, 500}}.Generate()
 		compilesInRegisters(t, k, 90)
+		weight := ir.Quantized{Rows: 500, Columns: x.Inner, Bits: 8 - x.Inner/8192*4, Group: 32}
+		k, _ = codegen.Quantized{FewRows: x, Weight: weight}.Generate()
+		compilesInRegisters(t, k, 75)
 	}
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -33,6 +34,7 @@ func TestQuantizedWeights(t *testing.T) {
 	}{
 		{kiln.Float32, 8, 32, 2, 96, 64}, {kiln.Float32, 4, 32, 14, 160, 37}, {kiln.Float32, 4, 64, 2, 100, 5},
 		{kiln.BFloat16, 8, 64, 4, 7, 33}, {kiln.Float64, 4, 32, 2, 32, 32}, {kiln.Float32, 8, 32, 0, 32, 3},
+		{kiln.Float32, 8, 64, 2, 4288, 17}, {kiln.Float32, 4, 32, 6, 8480, 3}, {kiln.Float32, 8, 32, 66, 32, 3},
 	} {
 		values := exactIn(map[int]int{8: 127, 4: 8}[c.bits], c.to, c.in)
 		in := arrays{exactIn(127, c.rows, c.in).Cast(c.d), et.Random(1, c.to).Cast(c.d), et.Indexes(2, c.to, 2, 3)}
@@ -57,5 +59,26 @@ func TestQuantizedWeights(t *testing.T) {
 				compare(t, et.Run(t, eng, step(w, w.Take), in), want, tolerance)
 			})
 		})
+	}
+}
+
+// On a GPU the kernel before a product of few rows runs inside it.
+func TestQuantizedLayers(t *testing.T) {
+	t.Parallel()
+	for bits, rows := range map[int]int{8: 1, 4: 3} {
+		run := func(eng *kiln.Engine) arrays {
+			up, down := nn.NewQuantizedWeight(320, 128, bits), nn.NewQuantizedWeight(128, 320, bits)
+			if err := errors.Join(up.Set(eng, et.Random(1, 320, 128)),
+				down.Set(eng, et.Random(2, 128, 320))); err != nil {
+				t.Fatal(err)
+			}
+			return et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
+				x := in[0].Add(1)
+				y := nn.Affine(nn.NormalizeRMS(x, nil), up, nil)
+				return tensors{x, nn.Affine(y.Mul(0.1).Tanh().Mul(0.05), down, nil)}
+			}, arrays{et.Random(3, rows, 128)})
+		}
+		want := run(et.Open(t, "cpu"))
+		et.Each(t, func(t *testing.T, eng *kiln.Engine) { compare(t, run(eng), want, et.TolBF16) })
 	}
 }

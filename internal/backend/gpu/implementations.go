@@ -30,6 +30,10 @@ func implementations() []implementation {
 		{name: "depthwise", claim: (*builder).claimDepthwise, candidates: (*builder).depthwiseConv, untimed: true},
 		{name: "recurrent", claim: claimProduct, epilogue: true, candidates: (*builder).recurrent, untimed: true},
 		{name: "vector", claim: (*builder).claimVector, prologue: true, candidates: (*builder).vector, untimed: true},
+		{
+			name: "quantized", claim: (*builder).claimQuantized, prologue: true, candidates: (*builder).quantized,
+			untimed: true,
+		},
 		{name: "decode", claim: (*builder).claimDecode, candidates: (*builder).ownAttention, untimed: true},
 		{name: "cuBLASLt", claim: claimProduct, candidates: (*builder).blasProduct},
 		{name: "tiled", claim: (*builder).claimTiled, epilogue: true, candidates: (*builder).tiled},

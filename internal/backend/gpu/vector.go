@@ -22,22 +22,49 @@ func (b *builder) claimVector(n *ir.Node) (compiler.Claim, bool) {
 }
 
 func (b *builder) vector(s *compiler.Step, _ []byte) ([]*candidate, error) {
-	x := s.In[0]
-	v := codegen.Vector{
-		Rows: x.Shape[0], Inner: x.Shape[1], Element: x.Buffer.DType, Early: true,
-		Prologue: s.Prologue, Input: x.Buffer,
-	}
+	v := codegen.Vector{FewRows: b.fewRows(s)}
 	for _, w := range s.Call.In[1:] {
-		held, isVar := w.Attr.(*ir.Var)
-		v.Widths, v.Early = append(v.Widths, w.Dim(0)), v.Early && isVar && !b.updated[held] && !b.updated[held.Source]
+		v.Widths = append(v.Widths, w.Dim(0))
 	}
-	k, ok := v.Generate()
+	return b.fewRowsCandidates(s, v.Generate), nil
+}
+
+func (b *builder) claimQuantized(n *ir.Node) (compiler.Claim, bool) {
+	m, ok := n.Attr.(ir.QuantizedMatMul)
+	if !ok || m.Backward {
+		return compiler.Claim{}, false
+	}
+	x := n.In[0]
+	return compiler.Claim{Accepts: compiler.Aligned(n)}, x.DType != ir.F64 && x.Size() > 0 && m.Weight.Rows > 0 &&
+		x.Dim(0) <= codegen.QuantizedRows && x.Dim(1) <= codegen.QuantizedInner
+}
+
+func (b *builder) quantized(s *compiler.Step, _ []byte) ([]*candidate, error) {
+	q := codegen.Quantized{FewRows: b.fewRows(s), Weight: s.Call.Attr.(ir.QuantizedMatMul).Weight}
+	return b.fewRowsCandidates(s, q.Generate), nil
+}
+
+// fewRows describes a call's first operand. The others are its weights.
+func (b *builder) fewRows(s *compiler.Step) codegen.FewRows {
+	x := s.In[0]
+	changes := func(w *ir.Node) bool {
+		held, isVar := w.Attr.(*ir.Var)
+		return !isVar || b.updated[held] || b.updated[held.Source]
+	}
+	return codegen.FewRows{
+		Rows: x.Shape[0], Inner: x.Shape[1], Element: x.Buffer.DType, Prologue: s.Prologue, Input: x.Buffer,
+		Early: !slices.ContainsFunc(s.Call.In[1:], changes),
+	}
+}
+
+func (b *builder) fewRowsCandidates(s *compiler.Step, generate func() (codegen.Kernel, bool)) []*candidate {
+	k, ok := generate()
 	if !ok {
-		return nil, nil
+		return nil
 	}
 	operands := slices.Concat(s.In, s.Out)
 	if s.Prologue != nil {
 		operands[0] = compiler.Operand{}
 	}
-	return []*candidate{b.generated(k, addresses(operands...))}, nil
+	return []*candidate{b.generated(k, addresses(operands...))}
 }

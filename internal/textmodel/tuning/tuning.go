@@ -18,7 +18,10 @@ import (
 )
 
 // The defaults that do not depend on the model.
-const Epochs, Momentum = 3, 0.9
+const (
+	Epochs   = 3
+	Momentum = 0.9
+)
 
 // Settings say what is tuned. A rank of 0 is all the weights, and a length of 0 the usual one.
 type Settings struct {

@@ -104,6 +104,17 @@ template <int V> DEV void store(bf16* to, const float (&x)[V]) {
   *(Pack<u32, V / 2>*)to = p;
 }
 
+// fetchOnce is a load of 16 bytes that no other thread wants. It stays where it is written, however far off its use.
+template <class X> DEV void fetchOnce(X& x, const void* from) {
+#ifdef __CUDA_ARCH__
+  u32* to = (u32*)&x;
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+#else
+  x = *(const X*)from;
+#endif
+}
+
 template <class X> DEV void add_atomically(X* to, X x) { atomicAdd(to, x); }
 DEV void add_atomically(i64* to, i64 x) { atomicAdd((u64*)to, (u64)x); }
 

@@ -17,13 +17,7 @@ template <class P> struct Vector {
   DEV void fetch(const E* first, int count) {
     FOR(c, P::Own) FOR(j, P::Parts) {
       const E* from = first + (i64)min((int)threadIdx.x / P::Team * P::Own + c, count - 1) * P::K + (inside(j) ? at(j) : 0);
-#ifdef __CUDA_ARCH__
-      u32* to = (u32*)&w[c][j];
-      asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
-#else
-      w[c][j] = *(const Pack<E, 8>*)from;
-#endif
+      fetchOnce(w[c][j], from);
     }
   }
 

@@ -1,0 +1,93 @@
+
+// A few rows times a matrix of 8 or 4 bits, at the speed of memory. ir.Quantized gives the layout.
+//
+// A block makes half a panel of the columns of P::Own rows. It rounds those rows to 8 bits, in runs of 32, and then
+// multiplies integers. Four threads share a run, each with four of the matrix's rows.
+
+// dot adds the products of four unsigned bytes by four signed ones.
+DEV int dot(u32 a, u32 b, int sum) {
+#ifdef __CUDA_ARCH__
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+  FOR(i, 4) sum += (int)(a >> 8 * i & 255) * (signed char)(b >> 8 * i);
+#endif
+  return sum;
+}
+
+template <class P> struct Quantized {
+  typedef typename P::Element E;
+  enum {
+    Runs = P::K / 32, Words = P::Bits, Slots = 64, // a run has as many words as an element has bits
+    Turns = (Runs + Slots - 1) / Slots, Held = Turns < 16 / Words ? Turns : 16 / Words,
+  };
+  const int half = blockIdx.x / P::Chunks, firstRow = blockIdx.x % P::Chunks * P::Own, slot = threadIdx.x / 4;
+  Pack<u32, 4> codes[Held][Words];
+  Pack<f16, 4> scales[Held];
+
+  // fetch loads the thread's part of the matrix, for the turns from one on.
+  DEV void fetch(const u8* allCodes, const f16* allScales, int turn) {
+    const int lane = half % 2 * 16 + threadIdx.x % 4 * 4;
+    FOR(t, Held) {
+      const i64 run = (i64)(half / 2) * Runs + min((turn + t) * Slots + slot, Runs - 1);
+      FOR(j, Words) fetchOnce(codes[t][j], allCodes + ((run * Words + j) * 32 + lane) * 4);
+      scales[t] = *(const Pack<f16, 4>*)(allScales + run / (P::Group / 32) * 32 + lane);
+    }
+  }
+
+  DEV void multiply(const E* x, const u8* allCodes, const f16* allScales, E* y) {
+    __shared__ Pack<u32, 4> rounded[P::Own][2][Runs];
+    __shared__ float steps[P::Own][Runs], sums[8][P::Own][16];
+    __shared__ int offsets[P::Own][Runs];
+    for (int first = 0; first < P::Own * Runs; first += Slots) {
+      const int i = min(first + slot, P::Own * Runs - 1), r = i / Runs, run = i % Runs, part = threadIdx.x % 4;
+      float a[8], peak = 0;
+      load(a, x + (i64)min(firstRow + r, P::Rows - 1) * P::K + run * 32 + part * 8);
+      FOR(l, 8) peak = k_max(peak, fabsf(a[l]));
+      FOR(level, 2) peak = k_max(peak, __shfl_xor_sync(~0u, peak, 1 << level));
+      const float factor = peak > 1e-30f ? 127 / peak : 0;
+      u32 words[2] = {};
+      int total = 0;
+      FOR(l, 8) {
+        const int code = (int)rintf(a[l] * factor);
+        words[l / 4] |= (u32)(code & 255) << l % 4 * 8, total += code;
+      }
+      FOR(level, 2) total += __shfl_xor_sync(~0u, total, 1 << level);
+      if (first + slot > i) continue;
+      FOR(j, 2) rounded[r][part / 2][run].e[part % 2 * 2 + j] = words[j];
+      if (part == 0) steps[r][run] = peak / 127, offsets[r][run] = -total * (1 << (P::Bits - 1));
+    }
+    __syncthreads();
+
+    float s[P::Own][4] = {};
+    _Pragma("unroll 1") for (int turn = 0; turn < Turns; turn += Held) {
+      if (turn > 0) fetch(allCodes, allScales, turn);
+      FOR(t, Held) {
+        const int run = (turn + t) * Slots + slot;
+        if (run >= Runs) continue;
+        FOR(r, P::Own) {
+          const Pack<u32, 4> a[2] = {rounded[r][0][run], rounded[r][1][run]};
+          FOR(c, 4) {
+            int sum = offsets[r][run];
+            FOR(j, 8) {
+              const u32 word = codes[t][j * Words / 8].e[c];
+              sum = dot(P::Bits == 8 ? word : word >> j % 2 * 4 & 0x0f0f0f0f, a[j / 4].e[j % 4], sum);
+            }
+            float scale;
+            convert(scale, scales[t].e[c]);
+            s[r][c] = fmaf((float)sum, scale * steps[r][run], s[r][c]);
+          }
+        }
+      }
+    }
+    FOR(r, P::Own) FOR(c, 4) {
+      FOR(level, 3) s[r][c] += __shfl_xor_sync(~0u, s[r][c], 4 << level);
+      if (threadIdx.x % 32 < 4) sums[threadIdx.x / 32][r][threadIdx.x % 4 * 4 + c] = s[r][c];
+    }
+    __syncthreads();
+    const int r = threadIdx.x / 16, column = half * 16 + threadIdx.x % 16;
+    if (r >= P::Own || firstRow + r >= P::Rows || column >= P::Width) return;
+    float sum = 0;
+    FOR(warp, 8) sum += sums[warp][r][threadIdx.x % 16];
+    convert(y[(i64)(firstRow + r) * P::Width + column], sum);
+  }
+};
