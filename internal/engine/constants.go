@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strings"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler"
@@ -21,6 +22,9 @@ type constant struct {
 
 // splitConstants compiles what makes a step's constants, and returns the rest of its graph.
 func (e *Engine) splitConstants(ctx context.Context, c *Step, g *ir.Graph, opts backend.Options) (*ir.Graph, error) {
+	if id, _ := e.store.Device.Name(); strings.HasPrefix(id, "cuda") {
+		g = compiler.StackWeights(g)
+	}
 	rest, constants := compiler.SplitConstants(g)
 	if constants == nil {
 		return g, nil

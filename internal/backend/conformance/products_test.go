@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -186,4 +187,28 @@ func TestHalfWeightsAreNeverWidenedWhole(t *testing.T) {
 			}
 		}
 	}
+}
+
+// In inference a GPU makes one product of these, and of their biases.
+func TestProductsOfTheSameRows(t *testing.T) {
+	t.Parallel()
+	layers := []*nn.Linear{
+		nn.NewLinear(16, 8), nn.NewLinear(16, 24), nn.NewLinear(16, 3),
+		nn.NewLinear(16, 5, nn.NoBias()), nn.NewLinear(16, 8, nn.NoBias()), nn.NewLinear(16, 1, nn.NoBias()),
+	}
+	step := func(_ *kiln.Graph, in ...tensor) (out tensors) {
+		for _, l := range layers {
+			out = append(out, l.Forward(in[0]))
+		}
+		return out
+	}
+	in := arrays{et.Random(1, 4, 70, 16)}
+	want := et.Run(t, et.Open(t, "ref"), step, in)
+	et.Each(t, func(t *testing.T, eng *kiln.Engine) {
+		var dump strings.Builder
+		compare(t, et.Run(t, eng, step, in, kiln.Dump(&dump)), want, et.TolF32)
+		if stacked := strings.Contains(dump.String(), "[280 35]"); stacked != (eng.GPU() != nil) {
+			t.Errorf("stacked is %v:\n%s", stacked, &dump)
+		}
+	})
 }
