@@ -45,7 +45,7 @@ install -m 644 scripts/peer_scaled.py "$pack/"
 go build "${flags[@]}" -o "$pack/bin/" ./cmd/kiln
 
 (($#)) || set -- . ./cuda ./data ./dist ./examples/{customop,kernel} ./nn/... ./onnx ./optim ./pretrained ./train \
-	./internal/{backend/conformance,bench,cli,comm,kaldi/tools,nv/{cublaslt,cudnn,curand,driver,nvml,nvrtc},testing/soak}
+	./internal/{backend/conformance,bench,cli,comm,generate,kaldi/tools,nv/{cublaslt,cudnn,nvrtc},testing/soak,textmodel}
 pack_tests "" -race=false "$@"
 if [[ -n ${RACE_PACKAGES:-} ]]; then
 	read -ra racing <<<"${RACE_PACKAGES//,/ }"

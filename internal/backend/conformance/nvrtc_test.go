@@ -229,7 +229,7 @@ func TestDecodingKernelsCompile(t *testing.T) {
 		k, _ := codegen.Vector{FewRows: x, Widths: []int{2048, 500}}.Generate()
 		compilesInRegisters(t, k, 90)
 		weight := ir.Quantized{Rows: 500, Columns: x.Inner, Bits: 8 - x.Inner/8192*4, Group: 32}
-		k, _ = codegen.Quantized{FewRows: x, Weight: weight}.Generate()
+		k, _ = codegen.Quantized{FewRows: x, Weights: []ir.Quantized{weight, weight}}.Generate()
 		compilesInRegisters(t, k, 75)
 	}
 }

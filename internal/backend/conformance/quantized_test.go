@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -62,20 +61,24 @@ func TestQuantizedWeights(t *testing.T) {
 	}
 }
 
-// On a GPU the kernel before a product of few rows runs inside it.
+// On a GPU the products of the same few rows are one call, and the kernel before it runs inside it.
 func TestQuantizedLayers(t *testing.T) {
 	t.Parallel()
 	for bits, rows := range map[int]int{8: 1, 4: 3} {
 		run := func(eng *kiln.Engine) arrays {
-			up, down := nn.NewQuantizedWeight(320, 128, bits), nn.NewQuantizedWeight(128, 320, bits)
-			if err := errors.Join(up.Set(eng, et.Random(1, 320, 128)),
-				down.Set(eng, et.Random(2, 128, 320))); err != nil {
-				t.Fatal(err)
+			weight := func(rows, columns int) *nn.QuantizedWeight {
+				w := nn.NewQuantizedWeight(rows, columns, bits)
+				if err := w.Set(eng, et.Random(rows, rows, columns)); err != nil {
+					t.Fatal(err)
+				}
+				return w
 			}
+			side, up, down := weight(21, 128), weight(320, 128), weight(128, 320)
 			return et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
 				x := in[0].Add(1)
-				y := nn.Affine(nn.NormalizeRMS(x, nil), up, nil)
-				return tensors{x, nn.Affine(y.Mul(0.1).Tanh().Mul(0.05), down, nil)}
+				normal := nn.NormalizeRMS(x, nil)
+				other, y := nn.Affine(normal, side, nil), nn.Affine(normal, up, nil)
+				return tensors{x, other.Mul(0.1), nn.Affine(y.Mul(0.1).Tanh().Mul(0.05), down, nil)}
 			}, arrays{et.Random(3, rows, 128)})
 		}
 		want := run(et.Open(t, "cpu"))

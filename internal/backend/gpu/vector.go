@@ -29,18 +29,27 @@ func (b *builder) vector(s *compiler.Step, _ []byte) ([]*candidate, error) {
 	return b.fewRowsCandidates(s, v.Generate), nil
 }
 
+// quantizedWeights returns the matrices whose transposes a node multiplies by, or nil.
+func quantizedWeights(n *ir.Node) []ir.Quantized {
+	if m, ok := n.Attr.(ir.QuantizedMatMul); ok && !m.Backward {
+		return []ir.Quantized{m.Weight}
+	}
+	p, _ := n.Attr.(ir.QuantizedProducts)
+	return p.Weights
+}
+
 func (b *builder) claimQuantized(n *ir.Node) (compiler.Claim, bool) {
-	m, ok := n.Attr.(ir.QuantizedMatMul)
-	if !ok || m.Backward {
+	weights := quantizedWeights(n)
+	if weights == nil || slices.ContainsFunc(weights, func(w ir.Quantized) bool { return w.Rows == 0 }) {
 		return compiler.Claim{}, false
 	}
 	x := n.In[0]
-	return compiler.Claim{Accepts: compiler.Aligned(n)}, x.DType != ir.F64 && x.Size() > 0 && m.Weight.Rows > 0 &&
+	return compiler.Claim{Accepts: compiler.Aligned(n)}, x.DType != ir.F64 && x.Size() > 0 &&
 		x.Dim(0) <= codegen.QuantizedRows && x.Dim(1) <= codegen.QuantizedInner
 }
 
 func (b *builder) quantized(s *compiler.Step, _ []byte) ([]*candidate, error) {
-	q := codegen.Quantized{FewRows: b.fewRows(s), Weight: s.Call.Attr.(ir.QuantizedMatMul).Weight}
+	q := codegen.Quantized{FewRows: b.fewRows(s), Weights: quantizedWeights(s.Call)}
 	return b.fewRowsCandidates(s, q.Generate), nil
 }
 

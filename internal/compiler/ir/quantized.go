@@ -100,3 +100,28 @@ func (m QuantizedMatMul) Grad(in, _, dy []*Node) []*Node {
 	m.Backward = !m.Backward
 	return []*Node{m.of(dy[0], in[1], in[2]), nil, nil}
 }
+
+// QuantizedProducts is [Products] for matrices with the same columns, bits and groups. The codes and the scales of each
+// follow the rows. Only the compiler makes one.
+type QuantizedProducts struct{ Weights []Quantized }
+
+// Of applies the composite.
+func (p QuantizedProducts) Of(in ...*Node) *Node {
+	width := 0
+	for _, w := range p.Weights {
+		width += w.Rows
+	}
+	return Apply(p, []Type{{in[0].DType, in[0].Shape.With(1, width)}}, in...)[0]
+}
+
+// Name implements [Composite].
+func (QuantizedProducts) Name() string { return "QuantizedMatMul" }
+
+// Expand implements [Composite].
+func (p QuantizedProducts) Expand(in []*Node) []*Node {
+	var parts []*Node
+	for i, w := range p.Weights {
+		parts = append(parts, QuantizedMatMul{Weight: w}.Expand([]*Node{in[0], in[1+2*i], in[2+2*i]})...)
+	}
+	return []*Node{Concat(1, parts...)}
+}

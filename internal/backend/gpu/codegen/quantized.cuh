@@ -20,7 +20,8 @@ template <class P> struct Quantized {
     Runs = P::K / 32, Words = P::Bits, Slots = 64, // a run has as many words as an element has bits
     Turns = (Runs + Slots - 1) / Slots, Held = Turns < 16 / Words ? Turns : 16 / Words,
   };
-  const int half = blockIdx.x / P::Chunks, firstRow = blockIdx.x % P::Chunks * P::Own, slot = threadIdx.x / 4;
+  const int block; // among those of its matrix
+  const int half = block / P::Chunks, firstRow = block % P::Chunks * P::Own, slot = threadIdx.x / 4;
   Pack<u32, 4> codes[Held][Words];
   Pack<f16, 4> scales[Held];
 
@@ -34,7 +35,8 @@ template <class P> struct Quantized {
     }
   }
 
-  DEV void multiply(const E* x, const u8* allCodes, const f16* allScales, E* y) {
+  // multiply writes the block's part of the matrix's columns of the result, which start at y.
+  DEV void multiply(const E* x, const u8* allCodes, const f16* allScales, E* y, int width) {
     __shared__ Pack<u32, 4> rounded[P::Own][2][Runs];
     __shared__ float steps[P::Own][Runs], sums[8][P::Own][16];
     __shared__ int offsets[P::Own][Runs];
@@ -85,7 +87,7 @@ template <class P> struct Quantized {
     }
     __syncthreads();
     const int r = threadIdx.x / 16, column = half * 16 + threadIdx.x % 16;
-    if (r >= P::Own || firstRow + r >= P::Rows || column >= P::Width) return;
+    if (r >= P::Own || firstRow + r >= P::Rows || column >= width) return;
     float sum = 0;
     FOR(warp, 8) sum += sums[warp][r][threadIdx.x % 16];
     convert(y[(i64)(firstRow + r) * P::Width + column], sum);

@@ -130,7 +130,7 @@ DEV void multiply(const TensorMap& a, const TensorMap& b, Ahead ahead, Finish fi
   begin();
   T tile;
   if (group == 2) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     for (int turn = start, s = 0, parity = 1; threadIdx.x == 256 && turn < turns; turn += stride) {
       tile.locate(turn);
       _Pragma("unroll 1") for (int step = 0; step < T::Steps; step++) {
@@ -146,7 +146,7 @@ DEV void multiply(const TensorMap& a, const TensorMap& b, Ahead ahead, Finish fi
       }
     }
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
     tile.staging = ring + P::Stages * T::Stage + threadIdx.x / 32 * 16 * T::Pitch;
     const auto release = [&](int s) {
       if (P::Cluster == 1 && lane == 0) {
