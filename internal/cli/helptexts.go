@@ -11,7 +11,7 @@ var helpTexts = map[string]string{
 		"still differ.",
 	"demo_dir":   "A folder of text files, at any depth (default: the Go toolchain's source, or some of kiln's own).",
 	"info_file":  "An ONNX model, a model that kiln trains, a safetensors file, a checkpoint or a run's folder.",
-	"eval_json":  "Print the number of examples, the loss, the accuracy (from 0 to 1) and the number skipped, as JSON.",
+	"eval_json":  "Print the figures as one line of JSON, with shares such as the accuracy from 0 to 1.",
 	"report_out": "The page to write, or - for standard output (default: runs.html).",
 	"run_inputs": "A safetensors file with a tensor for each input, under the graph's names.",
 }

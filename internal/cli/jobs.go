@@ -52,10 +52,20 @@ func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
 				line += fmt.Sprintf(",%q:%v", name, mean)
 			}
 		}
-		line += fmt.Sprintf(`,"skipped":%d}`, score.Skipped)
+		var classes string
+		if score.Confusion != nil {
+			classes, err = classesJSON(score.Confusion)
+			if err != nil {
+				return err
+			}
+		}
+		line += fmt.Sprintf(`,"skipped":%d%s}`, score.Skipped, classes)
 	}
 	_, err = fmt.Fprintln(con.Stdout, line)
-	return err
+	if err != nil || c.JSON || score.Confusion == nil {
+		return err
+	}
+	return printClasses(con.Stdout, score.Confusion, score.Unit)
 }
 
 type predictCommand struct {

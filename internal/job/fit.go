@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
 )
 
@@ -29,6 +30,8 @@ type Task struct {
 	Train func(eng *kiln.Engine, rank int, loop []train.Option) ([]train.Report, error)
 	// Rate, unless it is nil, returns the learning rate to report for an epoch.
 	Rate func(epoch train.Report) (float64, error)
+	// Confusion, unless it is nil, scores the cv data for the report, with the weights of [Run.FirstEngine].
+	Confusion func() (*report.Confusion, error)
 
 	// Write writes the model's file, with the weights that an engine has.
 	Write func(w io.Writer, eng *kiln.Engine) error

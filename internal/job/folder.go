@@ -168,6 +168,18 @@ func (f *folder) begin() error {
 	return f.noteStart()
 }
 
+// noteConfusion puts in the history how the present weights, which are an epoch's, do on each class.
+func (f *folder) noteConfusion(epoch int) error {
+	if f.task.Confusion == nil {
+		return nil
+	}
+	confusion, err := f.task.Confusion()
+	if err == nil {
+		confusion.Epoch, f.history.Confusion = epoch, confusion
+	}
+	return err
+}
+
 // replaceModel writes an epoch's model, and the first time its companions.
 func (f *folder) replaceModel(model []byte, epoch train.Report) error {
 	next := f.own.with(f.about.Model, model)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/atomicfile"
+	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
 )
 
@@ -69,6 +70,8 @@ type Score struct {
 	Unit    string // what an example is, in the plural
 	Totals  train.Totals
 	Skipped int
+	// Confusion is nil for a kind that gives no figures for each class.
+	Confusion *report.Confusion
 }
 
 // UsageError is a mistake on the command line that is found after it has been parsed.

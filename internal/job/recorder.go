@@ -131,6 +131,9 @@ func (r *recorder) save(epoch train.Report) error {
 	if err := r.task.Write(&model, r.FirstEngine()); err != nil {
 		return err
 	}
+	if err := r.noteConfusion(epoch.Epoch); err != nil {
+		return err
+	}
 	if r.kept == 0 && !r.resumed {
 		if err := r.writeBegun(); err != nil {
 			return err

@@ -31,6 +31,11 @@ func (f *folder) restore() error {
 		f.Printf("restored %s, which was missing or damaged", f.path(name))
 		return nil
 	}
+	if found, _ := report.Read(f.Out); found.Unit == "" || f.displaced() { // so the report is written anew
+		if err := f.noteConfusion(f.saved.Epoch); err != nil {
+			return err
+		}
+	}
 	if f.displaced() {
 		err := f.replaceModel(model.Bytes(), f.saved)
 		if err == nil {

@@ -100,9 +100,13 @@ func (c *Classifier) loss(s Settings) train.Loss {
 		if m.Graph().Training() {
 			return smoothedLoss(logits, labels)
 		}
-		m.Add("accuracy", logits.ArgMax(1).Equal(labels))
-		return nn.CrossEntropy(logits, labels)
+		return scoredLoss(m, logits, labels)
 	}
+}
+
+func scoredLoss(m *train.Meter, logits, labels kiln.Tensor) kiln.Tensor {
+	m.Add("accuracy", logits.ArgMax(1).Equal(labels))
+	return nn.CrossEntropy(logits, labels)
 }
 
 // Probabilities maps pixels [N, channels, height, width] to the probability of each class, [N, classes].

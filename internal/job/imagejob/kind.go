@@ -33,7 +33,8 @@ func (*Kind) About() job.About {
 			"resnet18 and resnet50, with momentum 0.9 and batches of up to 128. On a GPU the ResNets use bf16, and " +
 			"cnn tf32.",
 			Example: "kiln train --network resnet18 --data fashion-mnist --out run"},
-		"eval": {Text: "It scores the test files of the folder --data or, if there are none, all its images.",
+		"eval": {Text: "It scores the test files of the folder --data or, if there are none, all its images. It gives " +
+			"each class's count, precision and recall, and the confusion matrix.",
 			Example: "kiln eval --network run --data fashion-mnist"},
 		"export": {Text: `The input, "image", is a batch of bytes, by channel, row and column. The columns of ` +
 			`"probabilities" are the classes in the order that kiln info gives.`,
@@ -89,7 +90,7 @@ func (k *Kind) Score(ctx context.Context, req job.Request, dir string) (job.Scor
 		display := job.ScoringProgress(req.Console, score.Unit, int64(images.Len()))
 		defer display.Clear()
 		score.Skipped = skipped
-		score.Totals, err = train.Evaluate(ctx, eng, c.loss(Settings{}), batches(images, scoringBatch),
+		score.Totals, score.Confusion, err = c.evaluate(ctx, eng, images,
 			train.Compile(req.Engine.Compile()...), train.OnProgress(display.Show))
 		return err
 	})

@@ -74,6 +74,7 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 	}
 	run.Printf("%s: %d epochs in batches of %d, at a rate of up to %.4g, with %d images held out as cv",
 		network.Name, t.Epochs, t.BatchSize, t.LearnRate, t.held.Len())
+	run.Printf("augmentation: %s", cmp.Or(strings.Join(t.Augment, ", "), "none"))
 	return t.fit(ctx, c)
 }
 
@@ -183,6 +184,6 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 				scheduled{t, eng, opt},
 				append(loop, train.Seed(uint64(t.run.Seed)), train.Validate(batches(t.held, scoringBatch)))...)
 		},
-		Rate: rate,
+		Rate: rate, Confusion: t.confusion(ctx, c),
 	})
 }

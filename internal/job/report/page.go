@@ -35,6 +35,7 @@ type page struct {
 	Charts     []chart
 	Settings   []setting
 	Profiled   bool
+	Classified bool
 	Style      template.CSS
 	Script     template.JS
 	ScriptHash string
@@ -50,6 +51,7 @@ type summary struct {
 	Loss, Accuracy, Speed string
 	Rows                  template.HTML
 	Profile               []profileLine
+	Confusion             *Confusion
 }
 
 // setting is an option's value in each run.
@@ -78,6 +80,7 @@ func WritePage(w io.Writer, runs ...Run) error {
 	var units []string
 	for i, run := range runs {
 		p.Runs, p.Profiled = append(p.Runs, summarize(run, i%colours)), p.Profiled || run.Profile != ""
+		p.Classified = p.Classified || run.Confusion != nil
 		if !slices.Contains(units, run.unit()) {
 			units = append(units, run.unit())
 		}
@@ -99,6 +102,7 @@ func summarize(run Run, colour int) summary {
 	s := summary{
 		Name: run.Name, Hardware: run.Hardware, Unit: run.unit(), Colour: colour, Epochs: len(run.Epochs),
 		Kept: missing, Loss: missing, Accuracy: missing, Speed: missing, Rows: epochRows(run.Epochs),
+		Confusion: run.Confusion,
 	}
 	var speeds []float64
 	var kept *Epoch

@@ -107,6 +107,9 @@ func readDescription(dir string) (description, error) {
 	case d.Version < 1:
 		return description{}, fmt.Errorf("%s has no version, so it does not describe a run", path)
 	}
+	if err := d.Confusion.check(); err != nil {
+		return description{}, fmt.Errorf("%s: %w", path, err)
+	}
 	return d, nil
 }
 

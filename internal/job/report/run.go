@@ -41,6 +41,8 @@ type Run struct {
 	Options  []Option `json:"options"`           // with the values that were in effect
 	Profile  string   `json:"profile,omitempty"` // a profile's table, if one was taken
 	Files    []string `json:"files,omitempty"`   // the model, and the files that were saved with it
+	// Confusion is of the cv examples under the kept model, for a run that tells classes apart.
+	Confusion *Confusion `json:"confusion,omitempty"`
 }
 
 // Option is a flag, without its dashes, and its value.
@@ -83,7 +85,8 @@ func (d description) describes(epochs []Epoch) bool {
 }
 
 // Save replaces the page, the description and TensorBoard's events in dir. It needs every epoch so far. A run that
-// was stopped and continued keeps the times of its earlier epochs, and its profile unless it is given another.
+// was stopped and continued keeps the times of its earlier epochs, and its profile and its kept model's confusion
+// matrix unless it is given others.
 func Save(dir string, run Run) error {
 	if len(run.Epochs) == 0 {
 		return errors.New("a report needs at least one epoch")
@@ -93,6 +96,9 @@ func Save(dir string, run Run) error {
 	if old, err := readDescription(dir); err == nil && old.describes(run.Epochs) {
 		d.Ended = old.Ended[:min(len(old.Ended), len(run.Epochs))]
 		d.Profile = cmp.Or(d.Profile, old.Profile)
+		if old.Confusion != nil && old.Confusion.Epoch == run.Epochs[len(run.Epochs)-1].Kept {
+			d.Confusion = cmp.Or(d.Confusion, old.Confusion)
+		}
 	}
 	for len(d.Ended) < len(run.Epochs) {
 		d.Ended = append(d.Ended, time.Now().UnixMilli())
