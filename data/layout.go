@@ -66,7 +66,7 @@ func (f folder) unknownLayout() error {
 // starts. Its options are [TestSet], [ImageSize], [MaxSide], [Channels], [Classes], [SkipBroken] and [CacheLimit].
 func OpenImages(ctx context.Context, dir string, opts ...Option) (*Images, error) {
 	c, err := configure("OpenImages", opts, "TestSet", "ImageSize", "MaxSide", "Channels", "Classes",
-		"SkipBroken", "CacheLimit")
+		"SkipBroken", "CacheLimit", "shape")
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (c *config) shapeFor(own []imagefile.Shape) imagefile.Shape {
 	s := imagefile.Common(own, cmp.Or(c.maxSide, defaultMaxSide))
 	return imagefile.Shape{
 		Channels: cmp.Or(c.shape.Channels, s.Channels), Height: cmp.Or(c.shape.Height, s.Height),
-		Width: cmp.Or(c.shape.Width, s.Width),
+		Width: cmp.Or(c.shape.Width, s.Width), Resize: c.shape.Resize,
 	}
 }
 

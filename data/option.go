@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/format/imagefile"
 	"github.com/kiln/kiln/internal/optset"
 )
@@ -85,6 +86,13 @@ func TestSet() Option { return option("TestSet", nil, func(c *config) { c.test =
 func ImageSize(height, width int) Option {
 	return option("ImageSize", imagefile.Shape{Channels: 1, Height: height, Width: width}.Check(),
 		func(c *config) { c.shape.Height, c.shape.Width = height, width })
+}
+
+func init() {
+	bridge.ImageShape = func(shape any) any {
+		s := shape.(imagefile.Shape)
+		return option("shape", s.Check(), func(c *config) { c.shape = s })
+	}
 }
 
 // MaxSide limits the height and the width that [OpenImages] chooses when there is no [ImageSize]. The default is 224.

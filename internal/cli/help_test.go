@@ -44,6 +44,7 @@ func commandLines(script string) (lines [][]string) {
 
 // parses says why a command line is not good. One that ends in "..." may lack flags.
 func parses(t *testing.T, args []string) error {
+	t.Setenv("HF_HUB_OFFLINE", "1") // so the flags choose the kind for a name on the hub
 	var stderr strings.Builder
 	if name, rest, found := kaldiTool(append([]string{"kiln"}, args...)); found {
 		t.Chdir(t.TempDir()) // a tool parses as it runs, so it must get as far as a missing file

@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -34,6 +37,7 @@ func (k *KindFlags) kindFlags() *KindFlags { return k }
 const (
 	hasCompanion = 1000
 	isOnHub      = 1500 // or a path that is missing, which another kind may know by its ending
+	isOwnOnHub   = 1700
 	isModel      = 2000
 	isOwnFolder  = 2500
 	isBuiltIn    = 3000
@@ -44,8 +48,9 @@ func (k *KindFlags) choose(command string, args []string) {
 	k.command = command
 	network, given := networkIn(args), flagNames(args)
 	best, tied := 0, false
-	for _, kind := range kinds.All() {
-		score, about := fit(kind, network), kind.About()
+	all := kinds.All()
+	for i, score := range fits(all, network) {
+		kind, about := all[i], all[i].About()
 		if command == "train" && slices.Contains(about.Networks, network) {
 			score = isBuiltIn
 		}
@@ -89,6 +94,38 @@ func (k *KindFlags) choose(command string, args []string) {
 			Inputs []string `arg:"" optional:"" help:"Files of images, or of texts."`
 		}{}}
 	}
+}
+
+// hubTimeout limits the wait for the hub to say what a model is for.
+const hubTimeout = 30 * time.Second
+
+// fits says how well a network fits each kind. It asks the hub only about a name that can be nothing else. If that
+// gives no answer the flags decide, and the kind that they choose asks again and reports the cause.
+func fits(all []job.Kind, network string) []int {
+	scores := make([]int, len(all))
+	for i, kind := range all {
+		scores[i] = fit(kind, network)
+	}
+	if slices.Max(scores) != isOnHub {
+		return scores
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
+	defer cancel()
+	for i, kind := range all {
+		asker, asks := kind.(job.HubAsker)
+		if !asks {
+			continue
+		}
+		owns, err := asker.OwnsHubName(ctx, network)
+		if err != nil {
+			scores[i] = isOnHub - 1
+		} else if owns {
+			scores[i] = isOwnOnHub
+		}
+	}
+	return scores
 }
 
 // fit says how well a file or a folder fits a kind.

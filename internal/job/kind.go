@@ -39,6 +39,12 @@ type Predictor interface {
 	Predict(ctx context.Context, req Request) error
 }
 
+// HubAsker is a [Kind] that has some of the hub's models, and must ask it which. The kind with [About.FromHub] has the
+// others.
+type HubAsker interface {
+	OwnsHubName(ctx context.Context, name string) (bool, error)
+}
+
 // FolderExporter is a [Kind] whose models can also be exported as folders. The files' paths are inside the folder.
 type FolderExporter interface {
 	ExportFolder(ctx context.Context, req Request, eng *kiln.Engine) ([]atomicfile.File, error)

@@ -23,6 +23,7 @@ type ResNetOption struct{ set func(*resNetConfig) }
 
 type resNetConfig struct {
 	channels, width int
+	depths          [4]int
 	small           bool
 }
 
@@ -31,6 +32,12 @@ func InputChannels(n int) ResNetOption { return ResNetOption{func(c *resNetConfi
 
 // BaseWidth sets the channels of the first stage; each later one has twice as many. The default is 64.
 func BaseWidth(n int) ResNetOption { return ResNetOption{func(c *resNetConfig) { c.width = n }} }
+
+// Depths sets the number of blocks in each stage. With 3, 4, 6 and 3, [NewResNet18] gives a ResNet-34; with 3, 4, 23
+// and 3, [NewResNet50] gives a ResNet-101.
+func Depths(first, second, third, fourth int) ResNetOption {
+	return ResNetOption{func(c *resNetConfig) { c.depths = [4]int{first, second, third, fourth} }}
+}
 
 // SmallImages begins with a 3 x 3 convolution and no pooling, which suits images of about 32 x 32.
 func SmallImages() ResNetOption { return ResNetOption{func(c *resNetConfig) { c.small = true }} }
@@ -46,7 +53,7 @@ func NewResNet50(classes int, opts ...ResNetOption) *ResNet {
 }
 
 func newResNet(classes int, blocks [4]int, bottleneck bool, opts []ResNetOption) *ResNet {
-	c := resNetConfig{channels: 3, width: 64}
+	c := resNetConfig{channels: 3, width: 64, depths: blocks}
 	for _, opt := range opts {
 		if opt.set != nil {
 			opt.set(&c)
@@ -61,7 +68,7 @@ func newResNet(classes int, blocks [4]int, bottleneck bool, opts []ResNetOption)
 	}
 	in := c.width
 	for stage, layer := range []*nn.Sequential{&r.Layer1, &r.Layer2, &r.Layer3, &r.Layer4} {
-		for i := range blocks[stage] {
+		for i := range c.depths[stage] {
 			stride := 1
 			if stage > 0 && i == 0 {
 				stride = 2

@@ -115,7 +115,7 @@ func Measure(path string) (s Shape) {
 			return
 		}
 		size := h.orientation.swap(h.size)
-		s = Shape{3, size.Y, size.X}
+		s = Shape{Channels: 3, Height: size.Y, Width: size.X}
 		if h.grey {
 			s.Channels = 1
 		}

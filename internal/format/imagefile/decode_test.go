@@ -66,13 +66,18 @@ func TestPixelsArePillows(t *testing.T) {
 			check(t, err)
 			path := filepath.Join(t.TempDir(), "no ending")
 			check(t, os.WriteFile(path, s.file, 0o666))
-			whole, own := Shape{3, want.Bounds().Dy(), want.Bounds().Dx()}, Measure(path)
+			whole := Shape{Channels: 3, Height: want.Bounds().Dy(), Width: want.Bounds().Dx()}
+			own := Measure(path)
 			if !isImage(path) || own.Height != whole.Height || own.Width != whole.Width {
 				t.Errorf("it is measured as %v, want %v", own, whole)
 			}
 			// The shorter side cut out of the longer leaves an odd number of pixels, which shows where the cut falls.
 			side := min(whole.Height, whole.Width)
-			for _, shape := range []Shape{whole, {3, side, side}, {3, 4, 7}, {1, 31, 23}} {
+			for _, shape := range []Shape{
+				whole,
+				{Channels: 3, Height: side, Width: side}, {Channels: 3, Height: 4, Width: 7},
+				{Channels: 1, Height: 31, Width: 23},
+			} {
 				got, _, err := Read(path, shape)
 				check(t, err)
 				tolerance := s.tolerance
@@ -106,7 +111,7 @@ func TestTraitsAndChannels(t *testing.T) {
 		}
 		path := filepath.Join(t.TempDir(), strings.ToUpper(s.name))
 		check(t, os.WriteFile(path, s.file, 0o666))
-		_, traits, err := Read(path, Shape{3, 5, 5})
+		_, traits, err := Read(path, Shape{Channels: 3, Height: 5, Width: 5})
 		if got := (result{traits, Measure(path).Channels}); err != nil || got != want[s.name] {
 			t.Errorf("%s: got %+v and %v, want %+v", s.name, got, err, want[s.name])
 		}
@@ -125,14 +130,14 @@ func TestWhatIsOpaqueIsOnlyScaled(t *testing.T) {
 	}
 	want := image.NewRGBA(image.Rect(0, 0, 4, 4))
 	draw.BiLinear.Scale(want, want.Rect, m, middle, draw.Src, nil)
-	shape := Shape{3, 4, 4}
+	shape := Shape{Channels: 3, Height: 4, Width: 4}
 	if got, transparent := shape.fit(m, upright); transparent || !slices.Equal(got, shape.Fit(want)) {
 		t.Errorf("got %v and %v, want %v", got, transparent, shape.Fit(want))
 	}
 }
 
 func TestAFileThatIsCutOffIsAnErrorOrWhole(t *testing.T) {
-	shape := Shape{3, 10, 19}
+	shape := Shape{Channels: 3, Height: 10, Width: 19}
 	for _, s := range samples(t) {
 		if strings.HasPrefix(s.name, "turned") {
 			continue
@@ -176,7 +181,8 @@ func FuzzDecode(f *testing.F) {
 		}
 		const perPixel, tables = 128, 64 << 20 // a TIFF's tiles and a WebP's codes may be far larger than the image
 		fuzztest.Bounded(t, tables+perPixel*h.size.X*h.size.Y+256*len(contents), func() {
-			if pixels, _, err := Decode(bytes.NewReader(contents), Shape{3, 2, 3}); err == nil && len(pixels) != 18 {
+			pixels, _, err := Decode(bytes.NewReader(contents), Shape{Channels: 3, Height: 2, Width: 3})
+			if err == nil && len(pixels) != 18 {
 				t.Errorf("it gives %d bytes", len(pixels))
 			}
 		})

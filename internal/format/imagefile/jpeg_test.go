@@ -32,7 +32,7 @@ func photo(tb testing.TB, width, height int) []byte {
 }
 
 func TestAPlainJPEGKeepsGosPixels(t *testing.T) {
-	file, shape := photo(t, 40, 30), Shape{3, 30, 40}
+	file, shape := photo(t, 40, 30), Shape{Channels: 3, Height: 30, Width: 40}
 	want, err := jpeg.Decode(bytes.NewReader(file))
 	check(t, err)
 	got, _, err := Decode(bytes.NewReader(file), shape)
@@ -94,7 +94,7 @@ func TestDamagedJPEGs(t *testing.T) {
 		{progressive[:lastScan], "in its pixels: it is cut off"},
 		{slices.Concat(progressive[:len(progressive)-len(end)], progressive[lastScan:]), "scan 11: it does not follow"},
 	} {
-		_, _, err := Decode(bytes.NewReader(c.file), Shape{3, 2, 2})
+		_, _, err := Decode(bytes.NewReader(c.file), Shape{Channels: 3, Height: 2, Width: 2})
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
@@ -131,7 +131,7 @@ func BenchmarkJPEG(b *testing.B) {
 			for b.Loop() {
 				m, err := decode()
 				check(b, err)
-				Shape{3, 224, 224}.Fit(m)
+				Shape{Channels: 3, Height: 224, Width: 224}.Fit(m)
 			}
 		})
 	}

@@ -12,7 +12,11 @@ import (
 const MaxSide = 1 << 13
 
 // Shape is the size of an image that is held as one plane of bytes for each channel.
-type Shape struct{ Channels, Height, Width int }
+type Shape struct {
+	Channels, Height, Width int
+	// Resize, unless it is zero, is how images are fitted to that size.
+	Resize Resize
+}
 
 // Size returns the number of bytes.
 func (s Shape) Size() int { return s.Channels * s.Height * s.Width }
@@ -24,11 +28,14 @@ func (s Shape) Check() error {
 		return fmt.Errorf("an image has 1 channel or 3, not %d", s.Channels)
 	case min(s.Height, s.Width) < 1 || max(s.Height, s.Width) > MaxSide:
 		return fmt.Errorf("an image's height and width are from 1 to %d, not %d and %d", MaxSide, s.Height, s.Width)
+	case s.Resize != Resize{}:
+		return s.Resize.check(s)
 	}
 	return nil
 }
 
-// Fit scales the largest middle part of m that has the shape's proportions. What is transparent is laid on white.
+// Fit scales the largest middle part of m that has the shape's proportions, unless the shape has a Resize. What is
+// transparent is laid on white.
 func (s Shape) Fit(m image.Image) []uint8 {
 	planes, _ := s.fit(m, upright)
 	return planes
@@ -36,6 +43,9 @@ func (s Shape) Fit(m image.Image) []uint8 {
 
 // fit is Fit for an image that is stored in some orientation. It turns only the result, which is smaller.
 func (s Shape) fit(m image.Image, o orientation) (planes []uint8, transparent bool) {
+	if s.Resize != (Resize{}) {
+		return s.resize(m, o)
+	}
 	whole, size := o.swap(m.Bounds().Size()), image.Pt(s.Width, s.Height)
 	part := image.Pt(
 		max(min(whole.X, whole.Y*s.Width/s.Height), 1),

@@ -7,6 +7,8 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/imagemodel"
 	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/train"
 )
@@ -31,9 +33,13 @@ type description struct {
 	Mean      []float64 `json:"mean"`
 	Deviation []float64 `json:"deviation"`
 	Classes   []string  `json:"classes"`
+
+	// Version 2 has these, for a network that comes from a pretrained model.
+	Resize       imagefile.Resize         `json:"resize,omitzero"`
+	Architecture *imagemodel.Architecture `json:"architecture,omitempty"`
 }
 
-// New returns an untrained classifier for images like these.
+// New returns a classifier for images like these, whose weights are yet to be trained or loaded.
 func New(ctx context.Context, n Network, images *data.Images) (*Classifier, error) {
 	o := outlineOf(images)
 	if err := n.Check(o); err != nil {
@@ -43,8 +49,10 @@ func New(ctx context.Context, n Network, images *data.Images) (*Classifier, erro
 		return nil, err
 	}
 	d := n.describe(o)
-	if err := d.measure(ctx, images); err != nil {
-		return nil, err
+	if n.base == nil {
+		if err := d.measure(ctx, images); err != nil {
+			return nil, err
+		}
 	}
 	return &Classifier{d, n, n.build(d)}, nil
 }

@@ -13,7 +13,7 @@ import (
 // The folder is of a cnn that was trained to tell dark images of 4 x 4 from light ones.
 func TestAFolderOfVersion1IsRead(t *testing.T) {
 	eng := enginetest.Open(t, "cpu")
-	c, err := Load(eng, "testdata/version1")
+	c, err := Load(t.Context(), eng, "testdata/version1", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,12 +31,15 @@ func FuzzDescription(f *testing.F) {
 		f.Add(`{"version":1,"network":"` + n.Name +
 			`","channels":1,"height":8,"width":8,"mean":[0],"deviation":[1],"classes":["a","b"]}`)
 	}
+	f.Add(`{"version":2,"channels":1,"height":8,"width":8,"mean":[0],"deviation":[1],"classes":["a","b"],
+		"resize":{"filter":"bicubic","shorter":9},
+		"architecture":{"vit":{"patch":4,"width":4,"depth":1,"heads":2,"hidden":4,"epsilon":1e-6}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		var d description
 		if d.read(strings.NewReader(text)) != nil {
 			return
 		}
-		if n, known := Lookup(d.Network); !known || n.build(d) == nil {
+		if n, known := d.network(); !known || n.build(d) == nil {
 			t.Fatalf("%+v was accepted", d)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/imagemodel"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/onnx"
 	"github.com/kiln/kiln/train"
@@ -31,7 +32,8 @@ func (*Kind) About() job.About {
 		"train": {Text: "Every epoch of a fixed schedule is run, and the last is kept, or the best if the run stops " +
 			"early. Test files are not read. The defaults are 6 epochs at rate 0.003 for cnn, and 30 at 0.1 for " +
 			"resnet18 and resnet50, with momentum 0.9 and batches of up to 128. On a GPU the ResNets use bf16, and " +
-			"cnn tf32.",
+			"cnn tf32. A run's folder, or a ResNet or a ViT of timm or transformers such as timm/resnet18.a1_in1k, is " +
+			"fine-tuned: for 5 epochs in batches of up to 32, at rate 0.0002 or for a ViT 0.0001.",
 			Example: "kiln train --network resnet18 --data fashion-mnist --out run"},
 		"eval": {Text: "It scores the test files of the folder --data or, if there are none, all its images. It gives " +
 			"each class's count, precision and recall, and the confusion matrix.",
@@ -50,8 +52,13 @@ func (*Kind) About() job.About {
 	return about
 }
 
-// Recognizes implements [job.Kind]. A classifier is always a run's folder.
-func (*Kind) Recognizes(string, []byte) bool { return false }
+// Recognizes implements [job.Kind]. It knows the folders of pretrained models; [job.About] describes a run's.
+func (*Kind) Recognizes(network string, _ []byte) bool { return imagemodel.IsModel(network) }
+
+// OwnsHubName implements [job.HubAsker].
+func (*Kind) OwnsHubName(ctx context.Context, name string) (bool, error) {
+	return imagemodel.IsOnHub(ctx, name)
+}
 
 // Flags implements [job.Kind].
 func (k *Kind) Flags(command string) any {
@@ -59,13 +66,13 @@ func (k *Kind) Flags(command string) any {
 }
 
 // withClassifier opens the engine and the model of a request for the length of a call.
-func withClassifier(req *job.Request, use func(*kiln.Engine, *Classifier) error) error {
+func withClassifier(ctx context.Context, req *job.Request, use func(*kiln.Engine, *Classifier) error) error {
 	eng, err := req.Engine.Open(req.Console, kiln.TF32)
 	if err != nil {
 		return err
 	}
 	defer eng.Close()
-	c, err := Load(eng, req.Network)
+	c, err := Load(ctx, eng, req.Network, req.Log)
 	if err != nil {
 		return err
 	}
@@ -75,10 +82,8 @@ func withClassifier(req *job.Request, use func(*kiln.Engine, *Classifier) error)
 // Score implements [job.Kind].
 func (k *Kind) Score(ctx context.Context, req job.Request, dir string) (job.Score, error) {
 	score := job.Score{Unit: "images"}
-	err := withClassifier(&req, func(eng *kiln.Engine, c *Classifier) error {
-		fitting := []data.Option{
-			data.Channels(c.Channels), data.ImageSize(c.Height, c.Width), data.Classes(c.Classes...),
-		}
+	err := withClassifier(ctx, &req, func(eng *kiln.Engine, c *Classifier) error {
+		fitting := []data.Option{fitTo(c.shape()), data.Classes(c.Classes...)}
 		images, skipped, err := k.eval.openImages(ctx, req.Console, "test", dir, append(fitting, data.TestSet())...)
 		if errors.Is(err, data.ErrNoTestSet) {
 			req.Printf("%v, so all its images are scored", err)
@@ -98,8 +103,8 @@ func (k *Kind) Score(ctx context.Context, req job.Request, dir string) (job.Scor
 }
 
 // Export implements [job.Kind].
-func (*Kind) Export(_ context.Context, req job.Request, eng *kiln.Engine, w io.Writer) error {
-	c, err := Load(eng, req.Network)
+func (*Kind) Export(ctx context.Context, req job.Request, eng *kiln.Engine, w io.Writer) error {
+	c, err := Load(ctx, eng, req.Network, req.Log)
 	if err != nil {
 		return err
 	}
@@ -109,11 +114,11 @@ func (*Kind) Export(_ context.Context, req job.Request, eng *kiln.Engine, w io.W
 }
 
 // Describe implements [job.Kind].
-func (*Kind) Describe(_ context.Context, w io.Writer, dir string, _ io.Reader) error {
+func (*Kind) Describe(ctx context.Context, w io.Writer, dir string, _ io.Reader) error {
 	req := job.Request{
 		Console: job.NewConsole(io.Discard, io.Discard), Network: dir, Engine: job.EngineFlags{Device: "cpu"},
 	}
-	return withClassifier(&req, func(_ *kiln.Engine, c *Classifier) error {
+	return withClassifier(ctx, &req, func(_ *kiln.Engine, c *Classifier) error {
 		fmt.Fprintf(w, "format\timage classifier, %s\n", c.network.Name)
 		fmt.Fprintf(w, "input\timage\tu8[batch %d %d %d]\n", c.Channels, c.Height, c.Width)
 		fmt.Fprintf(w, "output\tprobabilities\tf32[batch %d]\n", len(c.Classes))

@@ -17,6 +17,7 @@ type Network struct {
 	// OnGPU is the precision in which it trains there.
 	OnGPU kiln.Precision
 
+	base      *trained // whose weights it starts from, or nil
 	minSide   int
 	build     func(d description) nn.Layer
 	optimizer func(vars *kiln.VarSet, s Settings, schedule optim.Option) *optim.Optimizer

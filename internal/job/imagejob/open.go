@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/internal/job"
 
 	"github.com/kiln/kiln/data"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/format/imagefile"
 )
 
@@ -66,6 +67,9 @@ func warnUnknown(con *job.Console, paths []string) {
 		warnLeftOut(con, byEnding[ending], "file", "of a format other than "+imagefile.Formats)
 	}
 }
+
+// fitTo is the option that gives every image a shape.
+func fitTo(s imagefile.Shape) data.Option { return bridge.ImageShape(s).(data.Option) }
 
 // openImages opens a set of images, and says what it holds.
 func (f brokenFlags) openImages(

@@ -45,6 +45,9 @@ func (n Network) Survey(ctx context.Context, dir string, side int) (o *Outline) 
 	if o != nil && side > 0 {
 		o.Height, o.Width = side, side
 	}
+	if o != nil && n.base != nil {
+		o.Shape = n.base.shape()
+	}
 	return o
 }
 
@@ -93,8 +96,14 @@ func (n Network) Check(o *Outline) error {
 }
 
 func (n Network) describe(o *Outline) description {
+	if n.base != nil {
+		d := n.base.description
+		d.Classes = o.Classes
+		return d
+	}
 	return description{
-		Version: version, Network: n.Name, Channels: o.Channels, Height: o.Height, Width: o.Width, Classes: o.Classes,
+		Version: plainVersion, Network: n.Name, Channels: o.Channels, Height: o.Height, Width: o.Width,
+		Classes: o.Classes,
 	}
 }
 

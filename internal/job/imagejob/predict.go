@@ -56,7 +56,7 @@ func (k *Kind) Predict(ctx context.Context, req job.Request) error {
 	if err != nil {
 		return err
 	}
-	return withClassifier(&req, func(eng *kiln.Engine, c *Classifier) error {
+	return withClassifier(ctx, &req, func(eng *kiln.Engine, c *Classifier) error {
 		return k.predict.label(ctx, req.Console, c, eng.Compile(c.Probabilities, req.Engine.Compile()...), paths)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/hub"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/train"
 )
@@ -44,12 +45,19 @@ type training struct {
 func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 	defer job.AdviseOnMemory(&err, "--batch-size, --image-size and --network")
 	network, known := Lookup(run.Network)
+	_, remote, _ := hub.Resolve(run.Network)
 	switch {
-	case !known:
-		return job.Usagef("--data is for images, and needs a --network that is one of %s",
-			strings.Join(k.About().Networks, ", "))
+	case !known && !remote && !job.Exists(run.Network):
+		return job.Usagef("--data is for images, and needs a --network that is one of %s, or the folder of a run or "+
+			"of a pretrained model, or owner/name on the hub", strings.Join(k.About().Networks, ", "))
 	case len(k.train.Augment) > 1 && slices.Contains(k.train.Augment, "none"):
 		return job.Usagef("--augment none cannot go with any other")
+	case !known:
+		base, err := openBase(ctx, run, job.Or(k.train.ImageSize, 0))
+		if err != nil {
+			return err
+		}
+		network = base.tuning()
 	}
 	t := &training{run: run, flags: &k.train, network: network}
 	if err := run.Start(ctx, network.OnGPU); err != nil {
@@ -74,6 +82,11 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 	}
 	run.Printf("%s: %d epochs in batches of %d, at a rate of up to %.4g, with %d images held out as cv",
 		network.Name, t.Epochs, t.BatchSize, t.LearnRate, t.held.Len())
+	if base := network.base; base != nil && base.keepsHead(c.Classes) {
+		run.Printf("tuning %s, with its own head", job.Quoted(run.Network))
+	} else if base != nil {
+		run.Printf("tuning %s, with a new head for %d classes", job.Quoted(run.Network), len(c.Classes))
+	}
 	run.Printf("augmentation: %s", cmp.Or(strings.Join(t.Augment, ", "), "none"))
 	return t.fit(ctx, c)
 }
@@ -97,7 +110,9 @@ func (t *training) settle(images int) Settings {
 		})
 	}
 	job.Settle(run, "augment", nil, cmp.Or(strings.Join(s.Augment, ","), "none"))
-	job.Settle(run, "network", nil, t.network.Name)
+	if t.network.base == nil { // or else its contents are compared
+		job.Settle(run, "network", nil, t.network.Name)
+	}
 	return s
 }
 
@@ -115,6 +130,9 @@ func (t *training) read(ctx context.Context) error {
 			// With the shape known, no header is read twice.
 			fitting = []data.Option{data.Channels(o.Channels), data.ImageSize(o.Height, o.Width)}
 		}
+	}
+	if base := t.network.base; base != nil {
+		fitting = []data.Option{fitTo(base.shape())}
 	}
 	all, _, err := f.Broken.openImages(ctx, t.run.Console, "train", f.Data, fitting...)
 	if err == nil {
@@ -153,11 +171,15 @@ func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
 		labels := sha256.New()
 		fmt.Fprint(labels, images.Labels())
 		inputs[key] = job.Input{
-			Name: job.DataNames[key], Causes: []string{"--holdout", "--image-size"},
+			Name: job.DataNames[key], Causes: []string{"--holdout", "--image-size", "network"},
 			Value: map[string]any{"images": images.Len(), "digest": digest, "targets": checkpoint.Digest(labels)},
 		}
 	}
-	return inputs, nil
+	var err error
+	if t.network.base != nil {
+		inputs["network"], err = t.network.base.input()
+	}
+	return inputs, err
 }
 
 func (t *training) fit(ctx context.Context, c *Classifier) error {
@@ -179,6 +201,11 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, weights) },
 		Companions: map[string][]byte{descriptionFile: append(description, '\n')}, Reread: reread, Result: t.run.Out,
 		Train: func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
+			if base := t.network.base; base != nil { // a checkpoint's weights then replace these
+				if err := base.start(eng, c); err != nil {
+					return nil, err
+				}
+			}
 			opt := t.network.optimizer(weights, t.Settings, schedule)
 			return train.Fit(ctx, eng, train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt},
 				scheduled{t, eng, opt},

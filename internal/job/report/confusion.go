@@ -44,7 +44,8 @@ func (c *Confusion) check() error {
 		return nil
 	}
 	for i, cell := range c.Cells {
-		if min(cell.Actual, cell.Predicted) < 0 || max(cell.Actual, cell.Predicted) >= len(c.Classes) || cell.Count < 1 {
+		known := min(cell.Actual, cell.Predicted) >= 0 && max(cell.Actual, cell.Predicted) < len(c.Classes)
+		if !known || cell.Count < 1 {
 			return fmt.Errorf("cell %d of the confusion matrix is not a count for two of its %d classes",
 				i, len(c.Classes))
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/hub"
+	"github.com/kiln/kiln/internal/imagemodel"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/textmodel"
 	"github.com/kiln/kiln/pretrained"
@@ -41,7 +42,7 @@ func (*Kind) About() job.About {
 // Recognizes implements [job.Kind]. A text model is a folder as transformers saves one, or a name on the hub.
 func (*Kind) Recognizes(network string, _ []byte) bool {
 	_, remote, _ := hub.Resolve(network)
-	return remote || textmodel.IsModel(network)
+	return remote || job.IsFolder(network) && textmodel.IsModel(network) && !imagemodel.IsModel(network)
 }
 
 // Flags implements [job.Kind].
