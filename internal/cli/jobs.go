@@ -33,7 +33,7 @@ func (c *trainCommand) run(ctx context.Context, con *job.Console) error {
 
 type evalCommand struct {
 	KindFlags
-	Network string          `required:"" placeholder:"MODEL" help:"A run's folder, a model's file, or a pretrained model."`
+	Network string          `required:"" placeholder:"MODEL" help:"A run's folder, or a model's file or name."`
 	Data    string          `required:"" placeholder:"DATA" help:"What to score it on."`
 	JSON    bool            `help:"${eval_json}"`
 	Engine  job.EngineFlags `embed:""`

@@ -32,11 +32,11 @@ func (*Kind) About() job.About {
 		"train": {Text: "Every epoch of a fixed schedule is run, and the last is kept, or the best if the run stops " +
 			"early. Test files are not read. The defaults are 6 epochs at rate 0.003 for cnn, and 30 at 0.1 for " +
 			"resnet18 and resnet50, with momentum 0.9 and batches of up to 128. On a GPU the ResNets use bf16, and " +
-			"cnn tf32. A run's folder, or a ResNet or a ViT of timm or transformers such as timm/resnet18.a1_in1k, is " +
-			"fine-tuned: for 5 epochs in batches of up to 32, at rate 0.0002 or for a ViT 0.0001.",
+			"cnn tf32. A run's folder, or a ResNet or a ViT of timm or transformers, such as " +
+			"timm/resnet18.a1_in1k, is fine-tuned for 5 epochs.",
 			Example: "kiln train --network resnet18 --data fashion-mnist --out run"},
-		"eval": {Text: "It scores the test files of the folder --data or, if there are none, all its images. It gives " +
-			"each class's count, precision and recall, and the confusion matrix.",
+		"eval": {Text: "It scores the test files of the folder --data or, if there are none, all its images. It " +
+			"gives each class's count, precision and recall, and the confusion matrix.",
 			Example: "kiln eval --network run --data fashion-mnist"},
 		"export": {Text: `The input, "image", is a batch of bytes, by channel, row and column. The columns of ` +
 			`"probabilities" are the classes in the order that kiln info gives.`,
