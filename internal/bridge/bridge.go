@@ -44,7 +44,7 @@ var (
 	// ReduceGrads returns the kiln.Mode under which kiln.Grad passes the gradients of variables, in their order,
 	// through a func([]kiln.Tensor) []kiln.Tensor.
 	ReduceGrads func(reduce any) any
-	// ImageShape, which package data sets, returns the data.Option that fits every image to an imagefile.Shape.
+	// ImageShape returns the data.Option that fits every image to an imagefile.Shape. Package data sets it.
 	ImageShape func(shape any) any
 	// Zeroing returns a random kiln.Init that leaves a range of elements at zero.
 	Zeroing func(init any, from, to int) any

@@ -68,7 +68,7 @@ func openBase(ctx context.Context, run *job.Run, side int) (*trained, error) {
 			"choose another")
 	}
 	t, err := openTrained(ctx, run.Network, run.Log)
-	if err != nil || side == 0 || side == t.Height && side == t.Width {
+	if err != nil || side == 0 || [2]int{t.Height, t.Width} == [2]int{side, side} {
 		return t, err
 	}
 	sameStem := (side <= smallSide) == (max(t.Height, t.Width) <= smallSide)
