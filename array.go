@@ -15,7 +15,7 @@ import (
 
 // Element is a Go type that an array can be made from or read as. An int is an Int64.
 type Element interface {
-	bool | uint8 | int32 | int64 | int | float32 | float64
+	bool | uint8 | int8 | uint16 | int16 | int32 | int64 | int | float32 | float64
 }
 
 // Array is dense row-major data, on the host or on an engine's device.
@@ -44,6 +44,12 @@ func dtypeOf[T Element]() ir.DType {
 		return ir.Bool
 	case uint8:
 		return ir.U8
+	case int8:
+		return ir.I8
+	case uint16:
+		return ir.U16
+	case int16:
+		return ir.I16
 	case int32:
 		return ir.I32
 	case int64, int:
@@ -142,7 +148,8 @@ func (a *Array) Float() (float64, error) {
 	return data[0], nil
 }
 
-// Cast returns the elements, converted to another type, as a host array. It is the way to make a 16-bit one.
+// Cast returns the elements, converted to another type, as a host array. It is the way to make one of a type
+// that Go lacks.
 func (a *Array) Cast(d DType) *Array {
 	data, err := a.bytes(context.Background())
 	if err == nil && !ir.DType(d).Valid() {

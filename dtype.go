@@ -6,8 +6,8 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
-// DType is the type of a tensor's elements. Where two types meet in an op, the later one in this list is used,
-// except that Float16 and BFloat16 give Float32.
+// DType is the type of a tensor's elements. Where two types meet in an op, a float type is used over an integer one,
+// and otherwise the narrowest that holds both: Uint8 and Int8 give Int16, and Float16 and BFloat16 give Float32.
 type DType uint8
 
 // The element types. Float64 is correct everywhere but not tuned.
@@ -20,6 +20,15 @@ const (
 	BFloat16 = DType(ir.BF16)
 	Float32  = DType(ir.F32)
 	Float64  = DType(ir.F64)
+)
+
+// The other element types of quantized models. An element of 4 bits takes a byte, and is saved as one of 8.
+const (
+	Int4   = DType(ir.I4)
+	Uint4  = DType(ir.U4)
+	Int8   = DType(ir.I8)
+	Int16  = DType(ir.I16)
+	Uint16 = DType(ir.U16)
 )
 
 // String returns a short name, such as "f32".

@@ -30,7 +30,7 @@ func elementsOf(d kiln.DType) elements {
 	case kiln.Float64:
 		return heldAs[float64]{}
 	}
-	return heldAs[float32]{} // which holds the 16-bit floats exactly
+	return heldAs[float32]{} // which holds the other types exactly
 }
 
 type heldAs[T kiln.Element] struct{}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Averager lets each worker of a group train alone for a block of steps, and then averages their models, with block
@@ -66,7 +67,7 @@ func (a *Averager) trace(
 	share := weight.Div(total)
 	var terms []kiln.Tensor
 	for _, v := range vars.All() {
-		wide := max(v.DType(), kiln.Float32)
+		wide := kiln.DType(ir.Promote(ir.DType(v.DType()), ir.F32))
 		terms = append(terms, kiln.Where(worked, graph.Read(v).Cast(wide).Mul(share.Cast(wide)), 0))
 	}
 	for i, average := range a.group.Sum(terms...) {

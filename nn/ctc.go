@@ -33,7 +33,7 @@ func CTC(logProbs, targets, inputLengths, targetLengths kiln.Tensor, opts ...Opt
 	o.check(x)
 	frames := within(inputLengths, batch, x.Dim(0)).Unsqueeze(-1)
 	labelled := within(targetLengths, batch, targets.Dim(1)).T()
-	labels := kiln.Where(labelled, targets.Cast(max(targets.DType(), kiln.Int32)), blank)
+	labels := kiln.Where(labelled, atLeast(targets, kiln.Int32), blank)
 	bridge.CheckIndex(labels, classes)
 	g.Check(labels.NotEqual(blank).Or(labelled.Not()), fmt.Sprint("a label is the blank, ", blank))
 

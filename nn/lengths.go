@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // within checks the lengths of some sequences that are padded to one size, and returns which of their positions,
@@ -13,7 +14,12 @@ func within(lengths kiln.Tensor, sequences, size int) kiln.Tensor {
 	if lengths.Rank() != 1 || lengths.Dim(0) != sequences || !node(lengths).DType.IsInt() {
 		g.Fail("the lengths are %v, and must be one integer for each of %d sequences", node(lengths).Type, sequences)
 	}
-	lengths = lengths.Cast(max(lengths.DType(), kiln.Int32))
+	lengths = atLeast(lengths, kiln.Int32)
 	g.Check(lengths.GreaterEqual(0).And(lengths.LessEqual(size)), fmt.Sprint("a length is outside 0 to ", size))
 	return g.Arange(kiln.Int32, size).Unsqueeze(1).Less(lengths)
+}
+
+// atLeast casts x to the type in which it combines with d.
+func atLeast(x kiln.Tensor, d kiln.DType) kiln.Tensor {
+	return tensor(node(x).Cast(ir.Promote(node(x).DType, ir.DType(d))))
 }

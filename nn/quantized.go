@@ -126,7 +126,7 @@ func (w *QuantizedWeight) Fill(eng *kiln.Engine, pieces iter.Seq2[*kiln.Array, e
 		return fmt.Errorf("the quantized weight has %d rows, but was given %d", w.layout.Rows, q.done+q.waiting)
 	}
 	return bridge.Engine(eng).Do(context.Background(), func(s *engine.Store) error {
-		return s.Take([]engine.Var{bridge.Var(w.Codes), bridge.Var(w.Scales)}, [][]byte{q.Codes, raw.Bytes(q.Scales)})
+		return s.Take([]engine.Var{bridge.Var(w.Codes), bridge.Var(w.Scales)}, [][]byte{q.Codes, q.Scales})
 	})
 }
 
@@ -150,7 +150,7 @@ func newRowQuantizer(layout ir.Quantized) (*rowQuantizer, error) {
 	}
 	q := &rowQuantizer{columns: layout.Columns, Quantized: simd.Quantized{
 		Rows: layout.Rows, Cols: layout.PaddedColumns(), Bits: layout.Bits, Group: layout.Group,
-		Codes: raw.Make(codes.Bytes()), Scales: raw.As[uint16](raw.Make(scales.Bytes())),
+		Codes: raw.Make(codes.Bytes()), Scales: raw.Make(scales.Bytes()),
 	}}
 	rows := max(batchFloats/q.columns/ir.PanelRows, 1) * ir.PanelRows
 	size := min(rows, q.Rows) * q.columns

@@ -136,7 +136,7 @@ func (r *Recurrent) Run(x kiln.Tensor, state RecurrentState, lengths kiln.Tensor
 // firstStates returns a part of the state, for each layer and direction.
 func (r *Recurrent) firstStates(x, given kiln.Tensor, width int) []kiln.Tensor {
 	states := make([]kiln.Tensor, r.layers*r.directions)
-	want := x.Graph().Full(max(x.DType(), kiln.Float32), 0, len(states), x.Dim(1), width)
+	want := x.Graph().Full(atLeast(x, kiln.Float32).DType(), 0, len(states), x.Dim(1), width)
 	if given.IsZero() {
 		given = want
 	} else if !node(given).Shape.Equal(node(want).Shape) {

@@ -39,6 +39,12 @@ func hubFile(t *testing.T, repo, file string) string {
 	return path
 }
 
+var twoSentences = named{
+	"input_ids":      of([]int{101, 7592, 1010, 2088, 999, 102, 101, 17417, 2078, 102, 0, 0}, 2, 6),
+	"attention_mask": of([]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0}, 2, 6),
+	"token_type_ids": of(make([]int, 12), 2, 6),
+}
+
 func TestHubModels(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it runs whole models")
@@ -47,11 +53,7 @@ func TestHubModels(t *testing.T) {
 		repo, file string
 		in         named
 	}{
-		"MiniLM": {"Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", named{
-			"input_ids":      of([]int{101, 7592, 1010, 2088, 999, 102, 101, 17417, 2078, 102, 0, 0}, 2, 6),
-			"attention_mask": of([]int{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0}, 2, 6),
-			"token_type_ids": of(make([]int, 12), 2, 6),
-		}},
+		"MiniLM": {"Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", twoSentences},
 		"Piper": {"rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", named{
 			"input":         of([]int{1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2}, 1, 15),
 			"input_lengths": i64(15),

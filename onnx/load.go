@@ -22,7 +22,7 @@ func Outputs(names ...string) Option {
 
 // UnsupportedError reports a model that uses something that kiln lacks.
 type UnsupportedError struct {
-	// Features lists all such things, each once and sorted, as in "op Det" or "type int8".
+	// Features lists all such things, each once and sorted, as in "op Det" or "type string".
 	Features []string
 }
 

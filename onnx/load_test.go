@@ -18,10 +18,10 @@ import (
 
 func TestAllThatIsUnsupportedIsListed(t *testing.T) {
 	g := graph(op("a = Relu x"), op("b = StringSplit a"), op("c = Relu b", integer("leak", 1)),
-		op("d = Cast c", integer("to", 3)),
+		op("d = Cast c", integer("to", 14)),
 		ifElse("y = If d", graph(op("e = ImageDecoder x")), graph(op("f = StringSplit x"))))
 	_, err := onnx.Read(bytes.NewReader(encode(g)))
-	want := []string{"attribute leak of Relu", "op ImageDecoder", "op StringSplit", "type int8"}
+	want := []string{"attribute leak of Relu", "op ImageDecoder", "op StringSplit", "type complex64"}
 	if got, ok := errors.AsType[*onnx.UnsupportedError](err); !ok || !slices.Equal(got.Features, want) {
 		t.Errorf("got %v, want %q", err, want)
 	}

@@ -9,7 +9,8 @@ import (
 // Model is a graph with its weights. Make one with [Load] or [Read].
 type Model struct {
 	// Weights holds a variable for each float initializer, under its name in the file, other than scalars, masks and
-	// what decides a shape. A batch norm's running statistics are buffers, and the rest are parameters.
+	// what decides a shape; and for quantized weights. Those, with their scales, and a batch norm's running statistics
+	// are buffers. The rest are parameters.
 	Weights map[string]*kiln.Var `kiln:",inline"`
 
 	plan *ops.Plan `kiln:"-"`

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -18,7 +19,7 @@ import (
 )
 
 // suitePasses is how many of the cases of ONNX 1.21 must pass. Raise it with each new op.
-const suitePasses = 1410
+const suitePasses = 1525
 
 // drawn holds the cases whose outputs are the draws of NumPy's generator. Only their types and shapes can be compared.
 var drawn = []string{"test_bernoulli_expanded", "test_bernoulli_double_expanded"}
@@ -26,6 +27,12 @@ var drawn = []string{"test_bernoulli_expanded", "test_bernoulli_double_expanded"
 // rounded holds the cases in which exact zeros are recorded as 1.9e-7, the error of a float32 FFT, which is above the
 // suite's own tolerance. They are compared with the zeros, and do not count as passes.
 var rounded = []string{"test_dft_inverse", "test_dft_inverse_opset19"}
+
+// wrapped reports whether a case records results that overflow as their low bits, where the op's definition, and ONNX
+// Runtime, saturate. Its other elements are compared, and it does not count as a pass.
+func wrapped(folder string) bool {
+	return strings.HasPrefix(filepath.Base(folder), "test_qlinearmatmul") && strings.Contains(folder, "D_int8_")
+}
 
 func suiteRoot() string { return os.Getenv("KILN_ONNX_SUITE") }
 
@@ -110,6 +117,9 @@ func runCase(t *testing.T, eng *kiln.Engine, folder string) {
 				if math.Abs(w) < 2e-7 && slices.Contains(rounded, filepath.Base(folder)) {
 					w = 0
 				}
+				if wrapped(folder) && (g == math.MinInt8 || g == math.MaxInt8) {
+					continue
+				}
 				near := !math.IsInf(w, 0) && math.Abs(g-w) <= 1e-7+1e-3*math.Abs(w)
 				if !near && g != w && (!math.IsNaN(g) || !math.IsNaN(w)) {
 					t.Fatalf("element %d of %s is %v, want %v", i, name, g, w)
@@ -117,7 +127,7 @@ func runCase(t *testing.T, eng *kiln.Engine, folder string) {
 			}
 		}
 	}
-	if slices.Contains(rounded, filepath.Base(folder)) {
+	if slices.Contains(rounded, filepath.Base(folder)) || wrapped(folder) {
 		t.Skip("it is right, but its recorded output is not")
 	}
 }

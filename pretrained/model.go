@@ -81,6 +81,9 @@ func load(ctx context.Context, eng *kiln.Engine, folder *textmodel.Folder, c con
 		return nil, errors.New("the engine is nil")
 	}
 	ck, err := folder.Read(ctx)
+	if err == nil {
+		err = ck.Quantize(c.bits)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -101,15 +104,12 @@ func load(ctx context.Context, eng *kiln.Engine, folder *textmodel.Folder, c con
 	} else {
 		m.net = textmodel.New(ck, ck.Type)
 	}
-	if c.bits > 0 {
-		m.net.Quantize(c.bits)
-	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		m.tokenizer, err = folder.Tokenizer(groupCtx)
 		return err
 	})
-	group.Go(func() error { return ck.LoadModel(groupCtx, eng, m.net) })
+	group.Go(func() error { return ck.LoadModel(groupCtx, eng, m.net, kiln.Vars(m.net)) })
 	if err := group.Wait(); err != nil {
 		_ = m.Close() // the first error says more
 		return nil, err

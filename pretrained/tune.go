@@ -51,13 +51,13 @@ func LearnRate(rate float64) Option {
 // Tune trains the model that [Load] would load, as kiln train does, and saves it in a folder that must be new or empty.
 // Load takes that folder, as does transformers or, for an adapter, PEFT. It returns each epoch's mean loss.
 //
-// Its options are [LoRA], [Epochs], [BatchSize], [LearnRate], [MaxLength], [Seed], [Precision], [Compile] and [Logger].
-// The precision is by default BF16 on a GPU.
+// Its options are [LoRA], [Quantize], [Epochs], [BatchSize], [LearnRate], [MaxLength], [Seed], [Precision], [Compile]
+// and [Logger]. The precision is by default BF16 on a GPU.
 func Tune(
 	ctx context.Context, eng *kiln.Engine, name string, examples []Example, dir string, opts ...Option,
 ) (losses []float64, err error) {
 	c, err := parse("Tune", opts,
-		"LoRA", "Epochs", "BatchSize", "LearnRate", "MaxLength", "Seed", "Precision", "Compile", "Logger")
+		"LoRA", "Quantize", "Epochs", "BatchSize", "LearnRate", "MaxLength", "Seed", "Precision", "Compile", "Logger")
 	switch held, _ := os.ReadDir(dir); {
 	case err != nil:
 		return nil, err
@@ -68,7 +68,7 @@ func Tune(
 	case len(held) > 0:
 		return nil, inputf("%s is not empty", dir)
 	}
-	settings := tuning.Settings{Network: name, Rank: c.rank, MaxLength: c.maxLength, Log: c.log}
+	settings := tuning.Settings{Network: name, Rank: c.rank, MaxLength: c.maxLength, Bits: c.bits, Log: c.log}
 	t, err := tuning.New(ctx, settings, rowsOf(examples), nil)
 	if err != nil {
 		return nil, err

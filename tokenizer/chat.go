@@ -96,7 +96,9 @@ func (t *Tokenizer) renderer(messages []Message, options []ChatOption) (renderer
 	}
 	given := map[string]any{}
 	for _, option := range options {
-		option(given)
+		if option != nil {
+			option(given)
+		}
 	}
 	for name, value := range given {
 		if name == "messages" || name == "add_generation_prompt" {

@@ -34,7 +34,9 @@ type Stream struct {
 func (t *Tokenizer) NewStream(options ...DecodeOption) *Stream {
 	s := &Stream{tokenizer: t}
 	for _, option := range options {
-		option(s)
+		if option != nil {
+			option(s)
+		}
 	}
 	s.start()
 	return s

@@ -23,7 +23,9 @@ func fixed(typeID int32, ids ...int32) slot { return slot{text: special, special
 func (t *Tokenizer) assemble(form template, texts [2][]int32, options []EncodeOption) (Encoding, error) {
 	var o encodeOptions
 	for _, option := range options {
-		option(&o)
+		if option != nil {
+			option(&o)
+		}
 	}
 	if o.bare {
 		form = slices.DeleteFunc(slices.Clone(form), func(s slot) bool { return s.text == special })

@@ -94,7 +94,7 @@ func TestTinyModelsGivePlainResults(t *testing.T) {
 	speech := conformerSize{width: 8, heads: 2, taps: 3, depth: 2, classes: 7, dropout: 0.1}
 	for kind, w := range map[string]workload{
 		"llama": trainingLlama(2, 8, tinyLlama), "lora": adaptingLlama(2, 8, tinyLlama, 4),
-		"decode": decoding(3, 8, tinyLlama), "bert": trainingBert(3, encoder), "embed": embedding(3, encoder),
+		"decode": decoding(3, 1, 4, 8, tinyLlama), "bert": trainingBert(3, encoder), "embed": embedding(3, encoder),
 		"conformer": recognizing(3, 48, 3, speech),
 	} {
 		for _, precision := range []kiln.Precision{kiln.FP32, kiln.BF16} {
@@ -169,7 +169,7 @@ func TestAQuantizedDecoderReadsNoFloatMatrix(t *testing.T) {
 	size, peaks := llamaSize{vocabulary: 500, width: 128, heads: 4, keyHeads: 2, inner: 512, depth: 2}, map[int]int64{}
 	for _, bits := range []int{0, 8, 4} {
 		eng := enginetest.Open(t, "cpu")
-		trial, err := Case{Batch: 1, workload: decoding(1, 8, size), bits: bits}.Start(eng)
+		trial, err := Case{Batch: 1, workload: decoding(1, 1, 4, 8, size), bits: bits}.Start(eng)
 		if err == nil {
 			_, err = trial.Steps(t.Context(), 1)
 		}

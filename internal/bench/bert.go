@@ -31,7 +31,7 @@ func trainingBert(batch int, size bertSize) workload {
 // embedding is the same model's forward pass.
 func embedding(batch int, size bertSize) workload {
 	return workload{
-		batch: batch, exampleSize: size.length + 1, data: size.sequences,
+		batch: batch, exampleSize: size.length + 1, data: size.sequences, quantizes: true,
 		build: func(_ int, precision kiln.Precision) task {
 			model := newBert(size, inferenceType(precision))
 			return task{model: model, scores: model.scores, result: mean}
@@ -45,7 +45,7 @@ func (s bertSize) sequences(random *rand.Rand, batch int) []*kiln.Array {
 }
 
 type bertBlock struct {
-	Q, K, V, O, Up, Down *nn.Linear
+	Q, K, V, O, Up, Down nn.Layer
 	Norm1, Norm2         *nn.LayerNorm
 
 	heads   int
@@ -64,7 +64,7 @@ func (b *bertBlock) Forward(x, mask kiln.Tensor) kiln.Tensor {
 
 // bert is an encoder of BERT's form, which classifies a sequence by its first position.
 type bert struct {
-	Tokens    *nn.Embedding
+	Tokens    nn.Layer
 	Positions *kiln.Var
 	Norm      *nn.LayerNorm
 	Out       *nn.Linear

@@ -47,7 +47,8 @@ func DefaultCases(gpu bool) []string {
 // Names returns the sets and the standard cases.
 func Names() []string {
 	names := slices.Sorted(maps.Keys(sets))
-	return slices.Concat(names, DefaultCases(false), Expand(names))
+	onCPU := []string{"embed:fp32", "embed:int8", "prompt:int8", "prompt:int4", "token:int8", "token:int4"}
+	return slices.Concat(names, DefaultCases(false), onCPU, Expand(names))
 }
 
 // Expand replaces the name of each set, "classic" or "modern", by its cases, and keeps the first of any repeats.
@@ -77,7 +78,7 @@ func Parse(name string) (Case, error) {
 	}
 	c := Case{Name: name, Batch: w.batch, workload: w, bits: map[string]int{"int8": 8, "int4": 4}[precision]}
 	if c.bits > 0 && !w.quantizes {
-		return c, fmt.Errorf("unknown case %q: only decode1 and decode32 come in int8 and int4", name)
+		return c, fmt.Errorf("unknown case %q: only the workloads for inference come in int8 and int4", name)
 	} else if c.bits > 0 {
 		return c, nil
 	}
@@ -106,12 +107,12 @@ func (c Case) Start(eng *kiln.Engine, opts ...kiln.CompileOption) (*Trial, error
 		c.precision = kiln.BF16
 	}
 	task := c.workload.build(c.Batch, c.precision)
+	t := &Trial{Params: countParams(task.model)}
 	if c.bits > 0 {
-		if err := task.model.(*decoder).quantize(eng, c.bits); err != nil {
+		if err := quantize(eng, task.model.(quantizable), c.bits); err != nil {
 			return nil, err
 		}
 	}
-	t := &Trial{Params: countParams(task.model)}
 	for _, a := range c.workload.data(rand.New(rand.NewPCG(1, 2)), c.Batch) {
 		uploaded, err := eng.Upload(a)
 		if err != nil {

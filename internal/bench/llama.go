@@ -29,10 +29,11 @@ func adaptingLlama(batch, length int, size llamaSize, rank int) workload {
 	})
 }
 
-// decoding picks one greedy token for each sequence, in the middle of a cache of random keys and values.
-func decoding(batch, capacity int, size llamaSize) workload {
+// decoding picks one greedy token for each sequence, after count more of them at a position in a cache of random keys
+// and values.
+func decoding(batch, count, position, capacity int, size llamaSize) workload {
 	return workload{
-		batch: batch, exampleSize: 1, quantizes: true,
+		batch: batch, exampleSize: count, quantizes: true,
 		build: func(batch int, precision kiln.Precision) task {
 			model := newDecoder(size, inferenceType(precision), batch, capacity)
 			return task{
@@ -42,7 +43,7 @@ func decoding(batch, capacity int, size llamaSize) workload {
 			}
 		},
 		data: func(random *rand.Rand, batch int) []*kiln.Array {
-			return []*kiln.Array{integers(random, 0, size.vocabulary, batch, 1), kiln.Scalar(capacity / 2)}
+			return []*kiln.Array{integers(random, 0, size.vocabulary, batch, count), kiln.Scalar(position)}
 		},
 	}
 }
@@ -122,22 +123,29 @@ func newLlama(s llamaSize, d kiln.DType, rank int) *llama {
 
 // Forward maps tokens [N, T] to scores [N, T, vocabulary].
 func (m *llama) Forward(tokens kiln.Tensor) kiln.Tensor {
-	return m.scores(tokens, func(block int, x kiln.Tensor) kiln.Tensor {
+	return m.scores(m.hidden(tokens, func(block int, x kiln.Tensor) kiln.Tensor {
 		return m.Blocks[block].attend(x, nil, kiln.Tensor{})
-	})
+	}))
 }
 
-func (m *llama) scores(tokens kiln.Tensor, attend func(block int, x kiln.Tensor) kiln.Tensor) kiln.Tensor {
-	lookUp, output := m.Tokens.Forward, kiln.Operand(m.Tokens.Weight)
+func (m *llama) hidden(tokens kiln.Tensor, attend func(block int, x kiln.Tensor) kiln.Tensor) kiln.Tensor {
+	lookUp := m.Tokens.Forward
 	if m.table != nil {
-		lookUp, output = m.table.Take, m.table
+		lookUp = m.table.Take
 	}
 	x := lookUp(tokens).Cast(m.Norm.Weight.DType())
 	for i, b := range m.Blocks {
 		x = x.Add(attend(i, b.Norm1.Forward(x)))
 		x = x.Add(b.feedForward(b.Norm2.Forward(x)))
 	}
-	return nn.Affine(m.Norm.Forward(x), output, nil)
+	return x
+}
+
+func (m *llama) scores(hidden kiln.Tensor) kiln.Tensor {
+	if m.table != nil {
+		return nn.Affine(m.Norm.Forward(hidden), m.table, nil)
+	}
+	return nn.Affine(m.Norm.Forward(hidden), m.Tokens.Weight, nil)
 }
 
 // decoder runs a llama on a cache. Unless it is quantized, each block has an attention layer, tied to the block's own
@@ -164,12 +172,13 @@ func newDecoder(s llamaSize, d kiln.DType, batch, capacity int) *decoder {
 	return m
 }
 
-// Continue writes tokens [N, T] into the cache from a position on, and returns their scores.
+// Continue writes tokens [N, T] into the cache from a position on, and returns the last one's scores.
 func (m *decoder) Continue(tokens, position kiln.Tensor) kiln.Tensor {
-	return m.Model.scores(tokens, func(block int, x kiln.Tensor) kiln.Tensor {
+	hidden := m.Model.hidden(tokens, func(block int, x kiln.Tensor) kiln.Tensor {
 		if m.Attention == nil {
 			return m.Model.Blocks[block].attend(x, m.Caches[block], position)
 		}
 		return m.Attention[block].Forward(x, x, x, nn.Causal(), nn.Cached(m.Caches[block]), nn.Offset(position))
 	})
+	return m.Model.scores(hidden.Slice(1, tokens.Dim(1)-1, tokens.Dim(1)))
 }

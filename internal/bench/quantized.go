@@ -8,10 +8,16 @@ import (
 	"github.com/kiln/kiln/nn"
 )
 
-// quantize gives a decoder random matrices of 8 or 4 bits. Its table has 8 either way, as a pretrained model's does.
-func (m *decoder) quantize(eng *kiln.Engine, bits int) (err error) {
+// quantizable is a model that also comes with matrices of 8 or 4 bits. Its table has 8 either way, as a pretrained
+// model's does.
+type quantizable interface {
+	quantize(bits int, like func(weight *kiln.Var, bits int) *nn.QuantizedWeight)
+}
+
+// quantize gives a model random quantized matrices.
+func quantize(eng *kiln.Engine, model quantizable, bits int) (err error) {
 	random := rand.New(rand.NewPCG(3, 4))
-	weight := func(like *kiln.Var, bits int) *nn.QuantizedWeight {
+	model.quantize(bits, func(like *kiln.Var, bits int) *nn.QuantizedWeight {
 		const repeat = 61 // rows that differ, since drawing them all would take longer than the benchmark
 		rows, columns := like.Shape()[0], like.Shape()[1]
 		w, values := nn.NewQuantizedWeight(rows, columns, bits), make([]float32, repeat*columns)
@@ -30,12 +36,26 @@ func (m *decoder) quantize(eng *kiln.Engine, bits int) (err error) {
 			}
 		})
 		return w
-	}
-	m.Model.table, m.Attention = weight(m.Model.Tokens.Weight, 8), nil
+	})
+	return err
+}
+
+func (m *decoder) quantize(bits int, like func(*kiln.Var, int) *nn.QuantizedWeight) {
+	m.Model.table, m.Attention = like(m.Model.Tokens.Weight, 8), nil
 	for _, b := range m.Model.Blocks {
 		for _, l := range []*adapted{b.Q, b.K, b.V, b.O, b.Gate, b.Up, b.Down} {
-			l.quantized = weight(l.Base.Weight, bits)
+			l.quantized = like(l.Base.Weight, bits)
 		}
 	}
-	return err
+}
+
+func (m *bert) quantize(bits int, like func(*kiln.Var, int) *nn.QuantizedWeight) {
+	m.Tokens = nn.Func(like(m.Tokens.(*nn.Embedding).Weight, 8).Take)
+	for _, b := range m.Blocks {
+		for _, l := range []*nn.Layer{&b.Q, &b.K, &b.V, &b.O, &b.Up, &b.Down} {
+			floats := (*l).(*nn.Linear)
+			w := like(floats.Weight, bits)
+			*l = nn.Func(func(x kiln.Tensor) kiln.Tensor { return nn.Affine(x, w, floats.Bias) })
+		}
+	}
 }

@@ -17,7 +17,7 @@ import (
 
 // workload is a model, its data, and what one step does with them.
 type workload struct {
-	quantizes   bool // its model is a decoder, which also comes in 8 and 4 bits
+	quantizes   bool // its model is quantizable
 	batch       int
 	exampleSize int // the elements of one example's inputs and labels
 	build       func(batch int, precision kiln.Precision) task
@@ -56,8 +56,10 @@ var workloads = map[string]workload{
 
 	"llama":    trainingLlama(4, 2048, qwenHalfB),
 	"lora":     adaptingLlama(4, 1024, llama1B, 16),
-	"decode1":  decoding(1, 2048, llama1B),
-	"decode32": decoding(32, 2048, llama1B),
+	"decode1":  decoding(1, 1, 1024, 2048, llama1B),
+	"decode32": decoding(32, 1, 1024, 2048, llama1B),
+	"prompt":   decoding(1, 256, 0, 256, qwenHalfB),
+	"token":    decoding(1, 1, 32, 256, qwenHalfB),
 	"bert":     trainingBert(32, bertBase),
 	"embed":    embedding(32, miniLM),
 	"conformer": recognizing(32, 1200, 48,

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/job"
 
 	"github.com/kiln/kiln"
@@ -50,6 +51,11 @@ func (c *runCommand) run(ctx context.Context, con *job.Console) error {
 		inputs, err = arrays.ReadFile(c.Inputs)
 		if err != nil {
 			return err
+		}
+	}
+	for _, v := range model.Inputs() { // safetensors has no types of 4 bits
+		if a := inputs[v.Name]; a != nil && safetensors.TypeNames[a.DType()] == safetensors.TypeNames[v.DType] {
+			inputs[v.Name] = a.Cast(v.DType)
 		}
 	}
 	eng, err := c.Engine.Open(con, kiln.FP32)

@@ -106,7 +106,7 @@ func (e expression) worthStoring(
 	}
 	readers, widest, total := consumers(n, users)
 	switch {
-	case n.Op == ir.OpCast && n.DType == ir.U8: // smaller than what it is made from, which can then go
+	case n.Op == ir.OpCast && (n.DType == ir.U8 || n.DType == ir.I8): // smaller than its source, which can then go
 		return true
 	case cost > inlineCost || len(e.loads) > inlineLoads:
 		return true

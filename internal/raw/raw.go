@@ -5,7 +5,7 @@ import "unsafe"
 
 // Element is a type that holds no pointers.
 type Element interface {
-	bool | uint8 | uint16 | int32 | int64 | int | float32 | float64
+	bool | uint8 | int8 | uint16 | int16 | int32 | int64 | int | float32 | float64
 }
 
 // Bytes returns the memory of s.

@@ -180,7 +180,7 @@ func (m *Model) AddAdapters(ck *Checkpoint, rank int) (*kiln.VarSet, []byte, err
 	return kiln.Vars(trained), indented(a), err
 }
 
-// Merge adds each adapter to its layer's weight, which must be of Float32, and removes it.
+// Merge adds each adapter to its layer's weight, which is of Float32 or quantized, and removes it.
 func (m *Model) Merge(ctx context.Context, eng *kiln.Engine) error {
 	for _, layer := range m.Layers {
 		l, _ := layer.(*Linear)
@@ -188,10 +188,20 @@ func (m *Model) Merge(ctx context.Context, eng *kiln.Engine) error {
 			continue
 		}
 		merge := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
-			g.Assign(l.Weight, l.Merged(g))
-			return nil
+			merged := l.Merged(g)
+			switch {
+			case l.Quantized == nil:
+				g.Assign(l.Weight, merged)
+				return nil
+			case l.Transposed:
+				merged = merged.T()
+			}
+			return []kiln.Tensor{merged}
 		}, kiln.Training())
-		_, err := merge.Run(ctx)
+		out, err := merge.Run(ctx)
+		if err == nil && l.Quantized != nil {
+			err = l.Quantized.Set(eng, out[0])
+		}
 		merge.Close()
 		if err != nil {
 			return err

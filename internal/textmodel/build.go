@@ -66,6 +66,9 @@ func New(ck *Checkpoint, types func(name string) kiln.DType) *Model {
 		m.blocks = append(m.blocks, b.block(fmt.Sprintf("%s%s.%d.", root, n.blocks, i), i))
 	}
 	b.heads(root)
+	if ck.bits > 0 {
+		m.quantize(ck.bits)
+	}
 	return m
 }
 
@@ -179,7 +182,7 @@ func (m *Model) Size() (total int) {
 	for _, w := range m.quantized {
 		total += ir.Shape(w.Shape()).Size()
 	}
-	for _, v := range m.floatVars().All() {
+	for _, v := range kiln.Vars(m).Filter(m.isFloat).All() {
 		total += ir.Shape(v.Shape()).Size()
 	}
 	return total

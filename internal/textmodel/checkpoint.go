@@ -24,6 +24,7 @@ type Checkpoint struct {
 	folder     *Folder
 	tensors    map[string]stored // a module's are named by its path, as in 2_Dense/linear.weight
 	configText []byte
+	bits       int // of a model's quantized weights, or 0
 
 	adapter       *adapterConfig // or nil
 	adapterFolder *Folder        // and then folder is the base's
@@ -71,7 +72,9 @@ func (f *Folder) readWhole(ctx context.Context) (*Checkpoint, error) {
 
 // ReadSettings is [Folder.Read] without the weights.
 func (f *Folder) ReadSettings(ctx context.Context) (*Checkpoint, error) {
-	if !f.Has(ConfigFile) {
+	if !f.Has(ConfigFile) && f.hasGGUF() {
+		return nil, refuseGGUF(f.Name)
+	} else if !f.Has(ConfigFile) {
 		return nil, fmt.Errorf("%s is not a model in transformers' form: %s: %w", f.Name, ConfigFile, fs.ErrNotExist)
 	}
 	text, err := f.readText(ctx, ConfigFile)
@@ -82,6 +85,9 @@ func (f *Folder) ReadSettings(ctx context.Context) (*Checkpoint, error) {
 	ck.Config, err = ParseConfig(text)
 	if err != nil {
 		return nil, f.fault(ConfigFile, err)
+	}
+	if q := ck.Config.Quantization; q != nil {
+		ck.bits = q.Bits
 	}
 	ck.Sentence, err = f.readSentence(ctx, ck.Config)
 	if err == nil && ck.Generates() {
@@ -104,6 +110,8 @@ func (f *Folder) weightFiles(ctx context.Context, dir string) ([]string, error) 
 		return nil, lacks("%s has its weights only as pickles (pytorch_model.bin), which can run code, so kiln does "+
 			"not read them. If you trust them, load the model in Python and call save_pretrained, which writes "+
 			"model.safetensors; or name a revision that has that file", path.Join(f.Name, dir))
+	case f.hasGGUF():
+		return nil, refuseGGUF(f.Name)
 	default:
 		return nil, f.fault(whole, fs.ErrNotExist)
 	}
@@ -138,6 +146,9 @@ func (ck *Checkpoint) readHeader(dir, file string) error {
 			return fmt.Errorf("%s is in %s too", t.Name, other.file)
 		}
 		ck.tensors[dir+t.Name] = stored{file, t.Name, t.DType}
+		if weight, ok := strings.CutSuffix(t.Name, ".codes_v1"); ok {
+			ck.tensors[dir+weight] = ck.tensors[dir+t.Name]
+		}
 	}
 	return nil
 }

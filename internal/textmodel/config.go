@@ -59,6 +59,8 @@ type Config struct {
 
 	// Labels are the classes of an encoder's head, in order. With none there is no head.
 	Labels []string `json:"-"`
+	// Quantization is nil unless the files hold quantized weights.
+	Quantization *quantization `json:"quantization_config"`
 
 	family *family
 }
@@ -82,7 +84,7 @@ var activations = map[string]nn.Activation{
 
 // fixedSettings change the arithmetic unless they are null or have these values.
 var fixedSettings = map[string]any{
-	"quantization_config": nil, "position_embedding_type": "absolute", "add_cross_attention": false,
+	"position_embedding_type": "absolute", "add_cross_attention": false,
 	"scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false, "partial_rotary_factor": 1.0,
 	"rope_interleaved": false, "pruned_heads": map[string]any{}, "use_bidirectional_attention": false,
 }
@@ -136,7 +138,7 @@ func ParseConfig(text []byte) (*Config, error) {
 	if string(given["num_key_value_heads"]) == "null" {
 		c.KeyHeads = 0
 	}
-	for _, step := range []func() error{c.settleSizes, c.settleRotary, c.settleLayers, c.settleLabels} {
+	for _, step := range []func() error{c.settleSizes, c.settleRotary, c.settleLayers, c.settleLabels, c.checkBits} {
 		if err := step(); err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,7 +40,9 @@ func Find(ctx context.Context, network string, log *slog.Logger) (*Folder, error
 		return nil, err
 	}
 	if !remote {
-		if info, err := os.Stat(network); err == nil && !info.IsDir() {
+		if info, err := os.Stat(network); err == nil && !info.IsDir() && IsGGUF(network) {
+			return nil, refuseGGUF(network)
+		} else if err == nil && !info.IsDir() {
 			return nil, fmt.Errorf("%s is a file: name the model's folder, which has %s", network, ConfigFile)
 		}
 		return &Folder{Name: network, FS: os.DirFS(network), log: log}, nil
@@ -70,12 +73,29 @@ func (f *Folder) origin() (string, *string, error) {
 	return dir, nil, err
 }
 
-// IsModel reports whether a path is a folder with an adapter, or whose config.json, sound or not, is transformers'.
+// IsModel reports whether a path is a folder with an adapter, or with GGUF files, or whose config.json, sound or
+// not, is transformers'.
 func IsModel(dir string) bool {
 	f := &Folder{FS: os.DirFS(dir)}
 	text, _ := f.readText(context.Background(), ConfigFile)
 	_, err := fs.Stat(f.FS, AdapterConfigFile)
-	return bytes.Contains(text, []byte("model_type")) || err == nil
+	return bytes.Contains(text, []byte("model_type")) || err == nil || len(text) == 0 && f.hasGGUF()
+}
+
+// IsGGUF reports whether a file is named as llama.cpp's models are.
+func IsGGUF(file string) bool { return strings.EqualFold(path.Ext(file), ".gguf") }
+
+func (f *Folder) hasGGUF() bool {
+	files, _ := fs.Glob(f.FS, "*")
+	if f.snapshot != nil {
+		files = f.snapshot.Files()
+	}
+	return slices.ContainsFunc(files, IsGGUF)
+}
+
+func refuseGGUF(name string) error {
+	return lacks("%s is in GGUF, which kiln does not read: name the model that it was made from, which has %s, and "+
+		"give --quantize int8 or int4", name, WeightsFile)
 }
 
 // logProgress reports the start of each large download, and how far it is every few seconds.

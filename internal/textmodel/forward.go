@@ -91,8 +91,7 @@ func (m *Model) encode(rows Rows, mask kiln.Tensor) kiln.Tensor {
 		dropAttended = 0
 	}
 	if m.distances != nil {
-		buckets := distanceBuckets(rows.IDs.Graph(), rows.IDs.Dim(1))
-		bias := m.lookUp(m.distances, buckets).Permute(2, 0, 1)
+		bias := m.distanceBias(rows.IDs.Graph(), rows.IDs.Dim(1))
 		if !mask.IsZero() {
 			bias = kiln.Where(mask, bias, math.Inf(-1))
 		}
@@ -106,9 +105,9 @@ func (m *Model) encode(rows Rows, mask kiln.Tensor) kiln.Tensor {
 	return x
 }
 
-// distanceBuckets returns MPNet's class of the distance from each query to each key. Each direction has 8 exact ones,
-// and then 8 that widen by √2 each.
-func distanceBuckets(g *kiln.Graph, length int) kiln.Tensor {
+// distanceBias returns MPNet's bias [heads, queries, keys], by the class of the distance from a query to a key. Each
+// direction has 8 exact ones, and then 8 that widen by √2 each.
+func (m *Model) distanceBias(g *kiln.Graph, length int) kiln.Tensor {
 	const exact, oneWay, far = 8, 16, 128
 	buckets := make([]int32, 2*far+1)
 	for i := range buckets {
@@ -123,8 +122,8 @@ func distanceBuckets(g *kiln.Graph, length int) kiln.Tensor {
 		}
 		buckets[i] = int32(bucket)
 	}
-	along := g.Arange(kiln.Int32, length)
-	return g.Const(kiln.NewArray(buckets)).Take(0, along.Sub(along.Unsqueeze(1)).Clamp(-far, far).Add(far))
+	along, byDistance := g.Arange(kiln.Int32, length), m.lookUp(m.distances, g.Const(kiln.NewArray(buckets)))
+	return byDistance.T().Unsqueeze(1).Gather(2, along.Sub(along.Unsqueeze(1)).Clamp(-far, far).Add(far).Unsqueeze(0))
 }
 
 func (m *Model) decode(rows Rows, attention func(layer int) []nn.Option) kiln.Tensor {

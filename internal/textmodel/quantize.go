@@ -1,6 +1,7 @@
 package textmodel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,9 +26,44 @@ type quantizedMatrix struct {
 	transposed bool // in the file
 }
 
-// Quantize has a new model keep its blocks' matrices in 8 or 4 bits, and its table of tokens and a decoder's output in
-// 8. [Checkpoint.LoadModel] then loads it.
-func (m *Model) Quantize(bits int) {
+// quantization is what config.json says of weights that are saved quantized.
+type quantization struct {
+	Method  string `json:"quant_method"`
+	Version int    `json:"version"`
+	Bits    int    `json:"bits"`
+}
+
+const quantizationMethod, quantizationVersion = "kiln", 1
+
+func (c *Config) checkBits() error {
+	switch q := c.Quantization; {
+	case q == nil:
+	case q.Method != quantizationMethod:
+		return lacks("quantization_config has the method %q, which kiln does not read: name the model that it was "+
+			"made from, and give --quantize int8 or int4", q.Method)
+	case q.Version != quantizationVersion:
+		return lacks("quantization_config is of version %d, and this kiln reads %d", q.Version, quantizationVersion)
+	case q.Bits != 8 && q.Bits != 4:
+		return fmt.Errorf("quantization_config has %d bits, and must have 8 or 4", q.Bits)
+	}
+	return nil
+}
+
+// Quantize has the models that are made from now on keep their weights in 8 or 4 bits. Zero changes nothing.
+func (ck *Checkpoint) Quantize(bits int) error {
+	if q := ck.Config.Quantization; q != nil && bits != 0 && bits != q.Bits {
+		return fmt.Errorf("%s is saved in %d bits: for %d, name the model that it was made from",
+			ck.folder.Name, q.Bits, bits)
+	}
+	ck.bits = cmp.Or(bits, ck.bits)
+	return nil
+}
+
+// Bits returns those of a model's quantized weights, or 0.
+func (ck *Checkpoint) Bits() int { return ck.bits }
+
+// quantize has a model keep its blocks' matrices in 8 or 4 bits, and its table of tokens and a decoder's output in 8.
+func (m *Model) quantize(bits int) {
 	bitsOf := map[*Linear]int{}
 	for _, b := range m.blocks {
 		for _, l := range []*Linear{b.query, b.key, b.value, b.fused, b.output, b.gate, b.up, b.down} {
@@ -63,16 +99,37 @@ func (m *Model) quantizeTokens() {
 	m.tokens, m.quantizedTokens = nil, table
 }
 
-// floatVars returns the variables that are not parts of a quantized weight.
-func (m *Model) floatVars() *kiln.VarSet {
-	return kiln.Vars(m).Filter(func(name string, _ *kiln.Var) bool {
-		_, quantized := m.quantized[name[:max(strings.LastIndex(name, "."), 0)]]
-		return !quantized
-	})
+// QuantizeLoaded quantizes a model of floats that is on an engine.
+func (m *Model) QuantizeLoaded(eng *kiln.Engine, bits int) error {
+	floats := maps.Collect(kiln.Vars(m).All())
+	m.quantize(bits)
+	for name, w := range m.quantized {
+		values, err := eng.Get(floats[name])
+		if err != nil {
+			return err
+		}
+		data, err := bridge.ArrayData(values)
+		if err == nil {
+			err = w.Set(eng, w.rows(data, ir.DType(values.DType())))
+		}
+		if err := cmp.Or(err, eng.Release(kiln.Vars(floats[name]))); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
 }
 
-// LoadModel is [Checkpoint.Load] for the whole of a model, which may be quantized.
-func (ck *Checkpoint) LoadModel(ctx context.Context, eng *kiln.Engine, m *Model) error {
+// isFloat reports whether a variable is no part of a quantized weight.
+func (m *Model) isFloat(name string, _ *kiln.Var) bool {
+	_, quantized := m.quantized[name[:max(strings.LastIndex(name, "."), 0)]]
+	return !quantized
+}
+
+// LoadModel is [Checkpoint.Load] for variables that include all of a model's quantized weights.
+func (ck *Checkpoint) LoadModel(ctx context.Context, eng *kiln.Engine, m *Model, vars *kiln.VarSet) error {
+	if ck.Config.Quantization != nil {
+		return ck.Load(ctx, eng, vars)
+	}
 	var files []string
 	for _, name := range slices.Sorted(maps.Keys(m.quantized)) {
 		if !ck.has(name) {
@@ -80,7 +137,7 @@ func (ck *Checkpoint) LoadModel(ctx context.Context, eng *kiln.Engine, m *Model)
 		}
 		files = append(files, ck.tensors[name].file)
 	}
-	err := ck.Load(ctx, eng, m.floatVars())
+	err := ck.Load(ctx, eng, vars.Filter(m.isFloat))
 	if err != nil {
 		return err
 	}
@@ -132,11 +189,7 @@ func (w quantizedMatrix) read(eng *kiln.Engine, r *safetensors.Reader, t safeten
 	err := w.Fill(eng, func(yield func(*kiln.Array, error) bool) {
 		wanted := true
 		err := r.Next(unit, func(piece []byte) {
-			if w.transposed {
-				piece = transposed(piece, columns, rows, d.Size())
-			}
-			shape := ir.Shape{len(piece) / d.Size() / columns, columns}
-			wanted = wanted && yield(bridge.Array(ir.Type{DType: d, Shape: shape}, piece).(*kiln.Array), nil)
+			wanted = wanted && yield(w.rows(piece, d), nil)
 		})
 		if wanted && err != nil {
 			yield(nil, err)
@@ -146,6 +199,16 @@ func (w quantizedMatrix) read(eng *kiln.Engine, r *safetensors.Reader, t safeten
 		return fmt.Errorf("%s: %w", t.Name, err)
 	}
 	return nil
+}
+
+// rows returns whole rows of the matrix, given a part of the file's tensor, or all of it if that is transposed.
+func (w quantizedMatrix) rows(data []byte, d ir.DType) *kiln.Array {
+	columns := w.Shape()[1]
+	rows := len(data) / d.Size() / columns
+	if w.transposed {
+		data = transposed(data, columns, rows, d.Size())
+	}
+	return bridge.Array(ir.Type{DType: d, Shape: ir.Shape{rows, columns}}, data).(*kiln.Array)
 }
 
 // transposed returns the transpose of a matrix whose elements have the given size.

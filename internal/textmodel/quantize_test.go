@@ -23,11 +23,11 @@ func loadInBits(t *testing.T, eng *kiln.Engine, dir string, bits int) (*textmode
 	if err != nil {
 		return nil, err
 	}
-	model := textmodel.New(ck, ck.Type)
-	if bits > 0 {
-		model.Quantize(bits)
+	if err := ck.Quantize(bits); err != nil {
+		return nil, err
 	}
-	return model, ck.LoadModel(t.Context(), eng, model)
+	model := textmodel.New(ck, ck.Type)
+	return model, ck.LoadModel(t.Context(), eng, model, kiln.Vars(model))
 }
 
 func mustLoadInBits(t *testing.T, eng *kiln.Engine, dir string, bits int) *textmodel.Model {

@@ -101,7 +101,7 @@ func (ck *Checkpoint) Rename() {
 	ck.tensors = renamed
 }
 
-// Stored returns those of a model's variables that must come from the files: all but a new head or adapter.
+// Stored returns those of a model's variables that come from the files: all but a new head or adapter.
 func (ck *Checkpoint) Stored(m *Model) *kiln.VarSet {
 	return kiln.Vars(m).Filter(func(name string, _ *kiln.Var) bool {
 		return ck.has(name) || !ck.InHead(name) && !strings.Contains(name, ".lora_")
@@ -113,9 +113,9 @@ func (m *Model) Weights() *kiln.VarSet {
 	return kiln.Vars(m).Filter(func(name string, _ *kiln.Var) bool { return !strings.Contains(name, "/") })
 }
 
-// Companions returns the files that go with a [WeightsFile] in float32, by their paths. One that is nil would change
-// the model, and must not be there.
-func (ck *Checkpoint) Companions(ctx context.Context) (map[string][]byte, error) {
+// Companions returns the files that go with a [WeightsFile] that is quantized or in float32, by their paths. One that
+// is nil would change the model, and must not be there.
+func (ck *Checkpoint) Companions(ctx context.Context, quantized bool) (map[string][]byte, error) {
 	names := append(slices.Clone(ck.Sentence.files), "generation_config.json")
 	files := map[string][]byte{}
 	others := tokenizer.Files(func(name string) bool { return name != tokenizerFile })
@@ -130,7 +130,11 @@ func (ck *Checkpoint) Companions(ctx context.Context) (map[string][]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	files[ConfigFile] = changed(ck.configText, map[string]any{"dtype": "float32", "torch_dtype": "float32"})
+	changes := map[string]any{"dtype": "float32", "torch_dtype": "float32"}
+	if quantized {
+		changes = map[string]any{"quantization_config": quantization{quantizationMethod, quantizationVersion, ck.bits}}
+	}
+	files[ConfigFile] = changed(ck.configText, changes)
 	return files, nil
 }
 

@@ -30,9 +30,11 @@ def write(path, y):
 
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
+# The higher levels round the inputs of more products than a model asks for.
+options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
 for model in pathlib.Path(sys.argv[1]).glob("*.onnx"):
     session = None
-    for given in model.parent.glob(model.stem + ".*.in"):
+    for given in model.parent.glob(model.stem + ".[0-9]*.in"):
         try:
             session = session or onnxruntime.InferenceSession(model, options)
             write(given.with_suffix(".out"), session.run(None, read(given))[0])

@@ -18,6 +18,8 @@ const lanes = 4 // elements for each thread
 // cTypes gives the type that an element is stored in, and computed in. Integers are unsigned, so that they wrap.
 var cTypes = map[kiln.DType][2]string{
 	kiln.Bool: {"u8", "u8"}, kiln.Uint8: {"u8", "u8"}, kiln.Int32: {"u32", "u32"}, kiln.Int64: {"u64", "u64"},
+	kiln.Int8: {"u8", "u8"}, kiln.Int4: {"u8", "u8"}, kiln.Uint4: {"u8", "u8"},
+	kiln.Int16: {"u16", "u16"}, kiln.Uint16: {"u16", "u16"},
 	kiln.Float16: {"f16", "float"}, kiln.BFloat16: {"bf16", "float"},
 	kiln.Float32: {"float", "float"}, kiln.Float64: {"double", "double"},
 }

@@ -22,7 +22,7 @@ import (
 
 // everyConstruct has each op in each type, and each way of sharing a kernel among threads. It is never run.
 func everyConstruct(g *kiln.Graph) (out tensors) {
-	for _, d := range append(otherTypes, floatTypes...) {
+	for _, d := range slices.Concat(otherTypes, []kiln.DType{kiln.Int4, kiln.Uint16}, floatTypes) {
 		x, y := g.Normal(6, 64).Cast(d).Flip(0), g.Uniform(64).Cast(d)
 		stored := kiln.Concat(0, x, x)
 		out = append(out, stored.Max(1), stored.ScatterAdd(0, y.Cast(kiln.Uint8).Unsqueeze(0), y),
@@ -229,7 +229,15 @@ func TestDecodingKernelsCompile(t *testing.T) {
 		k, _ := codegen.Vector{FewRows: x, Widths: []int{2048, 500}}.Generate()
 		compilesInRegisters(t, k, 90)
 		weight := ir.Quantized{Rows: 500, Columns: x.Inner, Bits: 8 - x.Inner/8192*4, Group: 32}
+		weight.WideScales = x.Rows > 1
 		k, _ = codegen.Quantized{FewRows: x, Weights: []ir.Quantized{weight, weight}}.Generate()
 		compilesInRegisters(t, k, 75)
 	}
+}
+
+func TestIntegerKernelsCompile(t *testing.T) {
+	needNVRTC(t)
+	onEachGPU(t, 75, func(t *testing.T, sm int) {
+		compilesInRegisters(t, codegen.IntegerProduct{Batch: 2, Rows: 100, Columns: 70, Inner: 301}.Generate(), sm)
+	})
 }

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -13,6 +14,7 @@ import (
 var (
 	floatTypes = []kiln.DType{kiln.Float16, kiln.BFloat16, kiln.Float32, kiln.Float64}
 	otherTypes = []kiln.DType{kiln.Bool, kiln.Uint8, kiln.Int32, kiln.Int64}
+	codeTypes  = []kiln.DType{kiln.Int4, kiln.Uint4, kiln.Int8, kiln.Int16, kiln.Uint16}
 	tolerances = map[kiln.DType]float64{
 		kiln.Float16: et.TolTF32, kiln.BFloat16: et.TolBF16, kiln.Float32: et.TolF32, kiln.Float64: et.TolF64,
 	}
@@ -42,7 +44,7 @@ func TestElementwise(t *testing.T) {
 		}, tolerances[d], arrays{et.Random(1, 5, 24).Cast(d), et.Random(2, 24).Cast(d)})
 	}
 	edges := []int64{0, 1, -1, 2, -7, 200, 255, math.MaxInt32, math.MinInt32, math.MaxInt64, math.MinInt64}
-	for _, d := range otherTypes[1:] {
+	for _, d := range slices.Concat(otherTypes[1:], codeTypes) {
 		conform(t, d.String(), func(in ...tensor) tensors { return binaries(in[0], in[1]) }, 0,
 			arrays{kiln.NewArray(edges, len(edges), 1).Cast(d), kiln.NewArray(edges).Cast(d)})
 	}
@@ -63,9 +65,10 @@ func TestCast(t *testing.T) {
 	values := kiln.NewArray([]float64{
 		0, 1, -1, 0.75, -0.75, 1.00390625, 255, 256, 300, 65519, 1e10, -1e10, 1e30, 6e-8, math.Inf(1), math.NaN(),
 	})
-	for _, from := range append(otherTypes, floatTypes...) {
+	all := slices.Concat(otherTypes, codeTypes, floatTypes)
+	for _, from := range all {
 		conform(t, from.String(), func(in ...tensor) (out tensors) {
-			for _, to := range append(otherTypes, floatTypes...) {
+			for _, to := range all {
 				out = append(out, in[0].Cast(to), in[0].Cast(to).Cast(kiln.Float64))
 			}
 			return out

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
+	"github.com/kiln/kiln/internal/compiler/ir"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
@@ -83,5 +85,32 @@ func TestQuantizedLayers(t *testing.T) {
 		}
 		want := run(et.Open(t, "cpu"))
 		et.Each(t, func(t *testing.T, eng *kiln.Engine) { compare(t, run(eng), want, et.TolBF16) })
+	}
+}
+
+func TestIntegerProducts(t *testing.T) {
+	for _, s := range [][4]int{{1, 1, 1, 1}, {2, 7, 33, 27}, {1, 130, 70, 300}} {
+		batch, rows, columns, inner := s[0], s[1], s[2], s[3]
+		bytes := func(seed int, d kiln.DType, shape ...int) *kiln.Array {
+			return et.Indexes(seed, 256, shape...).Cast(d)
+		}
+		conform(t, fmt.Sprint(s), func(in ...tensor) tensors {
+			y := ir.IntegerProduct(bridge.Node(in[0]), bridge.Node(in[1]), bridge.Node(in[2]), bridge.Node(in[3]))
+			sums := bridge.Tensor(y).(tensor)
+			return tensors{sums, sums.Cast(kiln.Float32).Mul(0.5).Cast(kiln.Int32).Cast(kiln.Int8)}
+		}, 0, arrays{
+			bytes(1, kiln.Uint8, batch, rows, inner), bytes(2, kiln.Int8, batch, columns, inner),
+			bytes(3, kiln.Uint8, 1), bytes(4, kiln.Int8, batch, columns),
+		})
+	}
+}
+
+// Integers that are read as floats keep their signs, in whatever order they are read.
+func TestIntegersAsFloats(t *testing.T) {
+	for _, d := range []kiln.DType{kiln.Uint8, kiln.Int8, kiln.Int32} {
+		conform(t, d.String(), func(in ...tensor) tensors {
+			x := in[0].Cast(kiln.Float32)
+			return tensors{x, x.Slice(1, 8, 24).Neg(), x.T().Neg(), x.Pad(1, 8, 8, 1).Neg()}
+		}, 0, arrays{et.Indexes(1, 256, 9, 40).Cast(kiln.Int8).Cast(d)})
 	}
 }

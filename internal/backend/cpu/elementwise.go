@@ -185,7 +185,7 @@ func halfFormat(d ir.DType) (narrow func([]uint16, []float32), widen func([]floa
 }
 
 type number interface {
-	uint8 | int32 | int64 | float32 | float64
+	uint8 | int8 | int32 | int64 | float32 | float64
 }
 
 func convert[To, From number](dst []To, src []From) {

@@ -28,6 +28,7 @@ func implementations() []implementation {
 		{claim: claimQuantized, prepare: builder.quantizedMatMul, fuses: func(s *compiler.Step) bool {
 			return !s.Call.Attr.(ir.QuantizedMatMul).Backward && finishesBlocks(s)
 		}},
+		{claim: claimIntegers, prepare: builder.integerMatMul, fuses: finishesBlocks},
 		{claim: claimAttention, prepare: builder.attention},
 		{claim: claimAny[*ir.Scan], prepare: builder.scan},
 		{claim: claimAny[ir.ArgSort], prepare: builder.argSort},

@@ -43,6 +43,10 @@ func loader(d ir.DType, c class, usualStep int) mover {
 		return func(r *register, at, n int, memory []byte, address, _ int) {
 			copy(r.f[at:at+n], raw.As[float32](memory)[address:])
 		}
+	case d == ir.I32 && c == floats:
+		return integerLoader(simd.FromInt32)
+	case d == ir.I8 && c == floats:
+		return integerLoader(simd.FromInt8)
 	case bytes && usualStep == 1:
 		return func(r *register, at, n int, memory []byte, address, _ int) {
 			simd.FromUint8(r.f[at:at+n], memory[address:address+n])
@@ -74,9 +78,20 @@ func loader(d ir.DType, c class, usualStep int) mover {
 	}
 }
 
+// integerLoader returns the mover of integers into a register of floats, given the vector code for a run of them.
+func integerLoader[T int8 | int32](vector func([]float32, []T)) mover {
+	return func(r *register, at, n int, memory []byte, address, step int) {
+		if step == 1 {
+			vector(r.f[at:at+n], raw.As[T](memory)[address:])
+		} else {
+			gather[float32, T](r.f[at:at+n], memory, address, step)
+		}
+	}
+}
+
 func storer(d ir.DType, c class) mover {
 	narrow, _ := halfFormat(d)
-	if d == ir.U8 && c == floats {
+	if (d == ir.U8 || d == ir.I8) && c == floats {
 		return storeBytes
 	}
 	return func(r *register, at, n int, memory []byte, address, step int) {

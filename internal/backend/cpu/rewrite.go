@@ -37,14 +37,14 @@ func skipUnchangedStores(k *loop.Kernel) {
 	}
 }
 
-// foldCasts folds casts into loads and stores that have vector code: bytes and positions to floats, and floats to
-// bytes.
+// foldCasts folds casts into loads and stores that have vector code: bytes, int32 and positions to floats, and
+// floats to bytes.
 func foldCasts(k *loop.Kernel) {
 	castTo := func(i int, d ir.DType) bool {
 		return k.Code[i].Kind == loop.Compute && k.Code[i].Op == ir.OpCast && k.Code[i].DType == d
 	}
 	for i, in := range k.Code {
-		if in.Kind == loop.Store && len(in.Args) == 1 && castTo(in.Args[0], ir.U8) {
+		if in.Kind == loop.Store && len(in.Args) == 1 && (castTo(in.Args[0], ir.U8) || castTo(in.Args[0], ir.I8)) {
 			whole := k.Code[in.Args[0]].Args[0]
 			if castTo(whole, ir.I32) && k.Code[k.Code[whole].Args[0]].DType == ir.F32 {
 				k.Code[i].Args = k.Code[whole].Args
@@ -54,7 +54,11 @@ func foldCasts(k *loop.Kernel) {
 			continue
 		}
 		from := k.Code[in.Args[0]]
-		if from.Kind == loop.Load && from.DType == ir.U8 || from.Kind == loop.Position && from.Index.Terms == nil {
+		overwritten := slices.ContainsFunc(k.Code[in.Args[0]:i], func(later loop.Instr) bool {
+			return from.Kind == loop.Load && later.Kind == loop.Store && later.Buffer.Storage == from.Buffer.Storage
+		})
+		loads := from.Kind == loop.Load && slices.Contains([]ir.DType{ir.U8, ir.I8, ir.I32}, from.DType)
+		if loads && !overwritten || from.Kind == loop.Position && from.Index.Terms == nil {
 			k.Code[i] = from
 			k.Code[i].DType = ir.F32
 		}

@@ -72,7 +72,11 @@ func (a *access) shortLoad(in *loop.Instr, id int, general op) op {
 		default:
 			bytes := raw.Bytes(w.addresses)[:len(lines)*length]
 			gatherBytes(bytes, w.memory.of(storage), lines, offset, length)
-			simd.FromUint8(w.target(id).f, bytes)
+			if d == ir.I8 {
+				simd.FromInt8(w.target(id).f, raw.As[int8](bytes))
+			} else {
+				simd.FromUint8(w.target(id).f, bytes)
+			}
 		}
 	}
 }

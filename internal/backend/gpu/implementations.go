@@ -34,6 +34,7 @@ func implementations() []implementation {
 			name: "quantized", claim: (*builder).claimQuantized, prologue: true, candidates: (*builder).quantized,
 			untimed: true,
 		},
+		{name: "integer", claim: claimAny[ir.IntegerMatMul], candidates: (*builder).integerMatMul, untimed: true},
 		{name: "decode", claim: (*builder).claimDecode, candidates: (*builder).ownAttention, untimed: true},
 		{name: "cuBLASLt", claim: claimProduct, candidates: (*builder).blasProduct},
 		{name: "tiled", claim: (*builder).claimTiled, epilogue: true, candidates: (*builder).tiled},

@@ -2,9 +2,11 @@ package gpu
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/backend/gpu/codegen"
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/compiler/loop"
@@ -105,4 +107,12 @@ func (b *builder) planProduct(g cublaslt.Gemm) (_ *blasPlan, err error) {
 		}
 		return err
 	})
+}
+
+func (b *builder) integerMatMul(s *compiler.Step, _ []byte) ([]*candidate, error) {
+	x := s.In[0].Shape
+	k := codegen.IntegerProduct{
+		Batch: x[0], Rows: x[1], Columns: s.In[1].Shape[1], Inner: s.Call.Attr.(ir.IntegerMatMul).Inner,
+	}.Generate()
+	return []*candidate{b.generated(k, addresses(slices.Concat(s.In, s.Out)...))}, nil
 }

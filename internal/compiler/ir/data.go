@@ -8,8 +8,10 @@ import (
 // Get reads element i of data, which holds elements of type d.
 func (d DType) Get(data []byte, i int) Scalar {
 	switch d {
-	case Bool, U8:
+	case Bool, U8, I8, U4, I4:
 		return Scalar{I: d.Wrap(int64(data[i]))}
+	case I16, U16:
+		return Scalar{I: d.Wrap(int64(raw.As[uint16](data)[i]))}
 	case I32:
 		return Scalar{I: int64(raw.As[int32](data)[i])}
 	case I64:
@@ -27,8 +29,10 @@ func (d DType) Get(data []byte, i int) Scalar {
 // Put writes element i of data, which holds elements of type d.
 func (d DType) Put(data []byte, i int, s Scalar) {
 	switch d {
-	case Bool, U8:
+	case Bool, U8, I8, U4, I4:
 		data[i] = uint8(s.I)
+	case I16, U16:
+		raw.As[uint16](data)[i] = uint16(s.I)
 	case I32:
 		raw.As[int32](data)[i] = int32(s.I)
 	case I64:

@@ -21,21 +21,32 @@ const (
 	BF16
 	F32
 	F64
+	I8
+	I16
+	U16
+	I4 // each in a byte of its own
+	U4
 )
 
 // dtypes describes each type. Two combine in the first that both reach by following wider, as in PyTorch: any float
 // is wider than any integer.
 var dtypes = [...]struct {
-	name  string
-	size  int
-	float bool
-	wider []DType
+	name        string
+	size        int
+	float       bool
+	least, most int64 // unless it is a float type
+	wider       []DType
 }{
 	Invalid: {name: "invalid"},
-	Bool:    {name: "bool", size: 1, wider: []DType{U8}},
-	U8:      {name: "u8", size: 1, wider: []DType{I32}},
-	I32:     {name: "i32", size: 4, wider: []DType{I64}},
-	I64:     {name: "i64", size: 8, wider: []DType{F16, BF16}},
+	Bool:    {name: "bool", size: 1, most: 1, wider: []DType{U4, I4}},
+	U4:      {name: "u4", size: 1, most: 15, wider: []DType{U8, I8}},
+	I4:      {name: "i4", size: 1, least: -8, most: 7, wider: []DType{I8}},
+	U8:      {name: "u8", size: 1, most: math.MaxUint8, wider: []DType{U16, I16}},
+	I8:      {name: "i8", size: 1, least: math.MinInt8, most: math.MaxInt8, wider: []DType{I16}},
+	U16:     {name: "u16", size: 2, most: math.MaxUint16, wider: []DType{I32}},
+	I16:     {name: "i16", size: 2, least: math.MinInt16, most: math.MaxInt16, wider: []DType{I32}},
+	I32:     {name: "i32", size: 4, least: math.MinInt32, most: math.MaxInt32, wider: []DType{I64}},
+	I64:     {name: "i64", size: 8, least: math.MinInt64, most: math.MaxInt64, wider: []DType{F16, BF16}},
 	F16:     {name: "f16", size: 2, float: true, wider: []DType{F32}},
 	BF16:    {name: "bf16", size: 2, float: true, wider: []DType{F32}},
 	F32:     {name: "f32", size: 4, float: true, wider: []DType{F64}},
@@ -71,6 +82,12 @@ func (d DType) Covers(other DType) bool {
 
 // Promote returns the type in which values of types a and b combine.
 func Promote(a, b DType) DType {
+	switch {
+	case a.Covers(b):
+		return a
+	case b.Covers(a):
+		return b
+	}
 	for reached := []DType{a}; len(reached) > 0; reached = append(reached[1:], dtypes[reached[0]].wider...) {
 		if reached[0].Covers(b) {
 			return reached[0]
@@ -94,22 +111,16 @@ func (d DType) Round(x float64) float64 {
 
 // Wrap reduces x to the range of d, which is not a float type.
 func (d DType) Wrap(x int64) int64 {
-	switch d {
-	case Bool:
-		if x != 0 {
-			return 1
-		}
-	case U8:
-		return int64(uint8(x))
-	case I32:
-		return int64(int32(x))
+	if d == Bool {
+		return bit(x != 0)
 	}
-	return x
+	least, most := d.Range()
+	return (x-least)&(most-least) + least
 }
 
 // Truncate converts x to d, which is not a float type. It rounds towards zero and saturates; NaN gives 0, or true.
 func (d DType) Truncate(x float64) int64 {
-	least, most := d.intRange()
+	least, most := d.Range()
 	switch {
 	case d == Bool && x != 0:
 		return 1
@@ -123,17 +134,8 @@ func (d DType) Truncate(x float64) int64 {
 	return int64(x)
 }
 
-func (d DType) intRange() (least, most int64) {
-	switch d {
-	case Bool:
-		return 0, 1
-	case U8:
-		return 0, math.MaxUint8
-	case I32:
-		return math.MinInt32, math.MaxInt32
-	}
-	return math.MinInt64, math.MaxInt64
-}
+// Range returns the least and the greatest value of d, which is not a float type.
+func (d DType) Range() (least, most int64) { return dtypes[d].least, dtypes[d].most }
 
 // Scalar is one element: F for the float types, I for the others.
 type Scalar struct {

@@ -1,7 +1,7 @@
 package ir
 
 // Quantized describes a matrix [Rows, Columns] that is stored as integers of 8 or 4 bits. Each Group neighbours in a
-// row, 32 or 64, share a float16 scale, and an element is (code - 2^(Bits-1)) * scale.
+// row, 32 or 64, share a scale, and an element is (code - 2^(Bits-1)) * scale.
 //
 // Rows are stored in panels of [PanelRows], so that a vector's lanes are different rows and a product adds nothing
 // across lanes. The last panel and the last group are padded.
@@ -9,7 +9,10 @@ package ir
 //   - The codes are bytes [panels, words in a row, PanelRows, 4]. In 8 bits a word holds four neighbours. In 4 bits it
 //     holds eight: the first four in the low halves of its bytes, and the next four in the high halves.
 //   - The scales are [panels, groups in a row, PanelRows].
-type Quantized struct{ Rows, Columns, Bits, Group int }
+type Quantized struct {
+	Rows, Columns, Bits, Group int
+	WideScales                 bool // they are float32, and not float16
+}
 
 // PanelRows is the number of rows of a [Quantized] matrix that are stored together.
 const PanelRows = 32
@@ -25,7 +28,11 @@ func (q Quantized) PaddedColumns() int { return q.groups() * q.Group }
 // Types returns those of the codes and the scales.
 func (q Quantized) Types() (codes, scales Type) {
 	words := q.PaddedColumns() * q.Bits / 8 / wordBytes
-	return Type{U8, Shape{q.panels(), words, PanelRows, wordBytes}}, Type{F16, Shape{q.panels(), q.groups(), PanelRows}}
+	scales = Type{F16, Shape{q.panels(), q.groups(), PanelRows}}
+	if q.WideScales {
+		scales.DType = F32
+	}
+	return Type{U8, Shape{q.panels(), words, PanelRows, wordBytes}}, scales
 }
 
 // values returns float32 rows, padded, given their codes [R, words, 4] and their scales [R, groups].
@@ -38,6 +45,15 @@ func (q Quantized) values(codes, scales *Node) *Node {
 	}
 	x = x.Shift(-float64(int(1)<<(q.Bits-1))).Reshape(rows, q.groups(), q.Group)
 	return x.Mul(scales.Cast(F32).Unsqueeze(2)).Reshape(rows, q.PaddedColumns())
+}
+
+// Widened returns the whole matrix in float32, with padded rows.
+func (q Quantized) Widened(codes, scales *Node) *Node {
+	byRow := func(stored *Node) *Node {
+		stored = stored.Swap(1, 2)
+		return stored.Reshape(stored.Shape[1:].With(0, q.panels()*PanelRows)...)
+	}
+	return q.values(byRow(codes), byRow(scales)).Slice(0, 0, q.Rows, 1)
 }
 
 // Take returns the float32 rows [R, Columns] at the indexes [R], and widens no others. The scales get no gradient.
@@ -83,12 +99,8 @@ func (QuantizedMatMul) Name() string { return "QuantizedMatMul" }
 
 // Expand implements [Composite].
 func (m QuantizedMatMul) Expand(in []*Node) []*Node {
-	x, q := in[0], m.Weight
-	byRow := func(stored *Node) *Node {
-		stored = stored.Swap(1, 2)
-		return stored.Reshape(stored.Shape[1:].With(0, q.panels()*PanelRows)...)
-	}
-	w := q.values(byRow(in[1]), byRow(in[2])).Cast(x.DType).Slice(0, 0, q.Rows, 1)
+	x := in[0]
+	w := m.Weight.Widened(in[1], in[2]).Cast(x.DType)
 	if !m.Backward {
 		w = w.T()
 	}

@@ -31,6 +31,7 @@ type Tensor struct {
 var TypeNames = [...]string{
 	ir.Bool: "BOOL", ir.U8: "U8", ir.I32: "I32", ir.I64: "I64",
 	ir.F16: "F16", ir.BF16: "BF16", ir.F32: "F32", ir.F64: "F64",
+	ir.I8: "I8", ir.I16: "I16", ir.U16: "U16", ir.I4: "I8", ir.U4: "U8",
 }
 
 // Element returns the tensor's element type, which is invalid if kiln lacks it.

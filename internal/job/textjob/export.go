@@ -1,7 +1,9 @@
 package textjob
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -13,33 +15,45 @@ import (
 	"github.com/kiln/kiln/onnx"
 )
 
-// loadMerged puts a model on an engine in Float32, with any adapter added to its weights.
-func loadMerged(
-	ctx context.Context, req job.Request, eng *kiln.Engine,
-) (*textmodel.Checkpoint, *textmodel.Model, error) {
+func readCheckpoint(ctx context.Context, req job.Request) (*textmodel.Checkpoint, error) {
 	folder, err := textmodel.Find(ctx, req.Network, req.Log)
-	if err != nil {
-		return nil, nil, err
-	}
-	ck, err := folder.Read(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	ck.Rename()
-	model := textmodel.New(ck, func(string) kiln.DType { return kiln.Float32 })
-	if err := ck.Load(ctx, eng, kiln.Vars(model)); err != nil {
-		return nil, nil, err
-	}
-	return ck, model, model.Merge(ctx, eng)
-}
-
-// ExportFolder implements [job.FolderExporter].
-func (*Kind) ExportFolder(ctx context.Context, req job.Request, eng *kiln.Engine) (files []atomicfile.File, _ error) {
-	ck, model, err := loadMerged(ctx, req, eng)
 	if err != nil {
 		return nil, err
 	}
-	companions, err := ck.Companions(ctx)
+	return folder.Read(ctx)
+}
+
+// loadMerged puts a model on an engine, with any adapter added to its weights. They are Float32, or else quantized:
+// after that sum, unless they are stored so.
+func loadMerged(ctx context.Context, ck *textmodel.Checkpoint, eng *kiln.Engine, bits int) (*textmodel.Model, error) {
+	later := ck.Adapted() && ck.Bits() == 0 && bits > 0
+	if !later {
+		if err := ck.Quantize(bits); err != nil {
+			return nil, err
+		}
+	}
+	ck.Rename()
+	model := textmodel.New(ck, func(string) kiln.DType { return kiln.Float32 })
+	if err := ck.LoadModel(ctx, eng, model, kiln.Vars(model)); err != nil {
+		return nil, err
+	}
+	if err := model.Merge(ctx, eng); err != nil || !later {
+		return model, err
+	}
+	return model, cmp.Or(model.QuantizeLoaded(eng, bits), ck.Quantize(bits))
+}
+
+// ExportFolder implements [job.FolderExporter].
+func (k *Kind) ExportFolder(ctx context.Context, req job.Request, eng *kiln.Engine) (files []atomicfile.File, _ error) {
+	ck, err := readCheckpoint(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	model, err := loadMerged(ctx, ck, eng, k.export.bits())
+	if err != nil {
+		return nil, err
+	}
+	companions, err := ck.Companions(ctx, ck.Bits() > 0)
 	for _, name := range slices.Sorted(maps.Keys(companions)) {
 		file := atomicfile.File{Path: name}
 		if companions[name] != nil {
@@ -52,8 +66,15 @@ func (*Kind) ExportFolder(ctx context.Context, req job.Request, eng *kiln.Engine
 }
 
 // Export implements [job.Kind].
-func (*Kind) Export(ctx context.Context, req job.Request, eng *kiln.Engine, w io.Writer) error {
-	ck, model, err := loadMerged(ctx, req, eng)
+func (k *Kind) Export(ctx context.Context, req job.Request, eng *kiln.Engine, w io.Writer) error {
+	ck, err := readCheckpoint(ctx, req)
+	if err != nil {
+		return err
+	} else if ck.Bits()+k.export.bits() > 0 {
+		return errors.New("quantized weights are saved only in a folder: for ONNX, export the floats, and quantize " +
+			"that file with onnxruntime.quantization")
+	}
+	model, err := loadMerged(ctx, ck, eng, 0)
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ type Kind struct {
 	train   trainFlags
 	eval    evalFlags
 	predict predictFlags
+	export  weightFlags
 }
 
 // About implements [job.Kind].
@@ -42,12 +43,13 @@ func (*Kind) About() job.About {
 // Recognizes implements [job.Kind]. A text model is a folder as transformers saves one, or a name on the hub.
 func (*Kind) Recognizes(network string, _ []byte) bool {
 	_, remote, _ := hub.Resolve(network)
-	return remote || job.IsFolder(network) && textmodel.IsModel(network) && !imagemodel.IsModel(network)
+	return remote || textmodel.IsGGUF(network) ||
+		job.IsFolder(network) && textmodel.IsModel(network) && !imagemodel.IsModel(network)
 }
 
 // Flags implements [job.Kind].
 func (k *Kind) Flags(command string) any {
-	return map[string]any{"train": &k.train, "eval": &k.eval, "export": &struct{}{}, "predict": &k.predict}[command]
+	return map[string]any{"train": &k.train, "eval": &k.eval, "export": &k.export, "predict": &k.predict}[command]
 }
 
 // Describe implements [job.Kind].
@@ -85,6 +87,8 @@ type weightFlags struct {
 	Quantize *string `enum:"int8,int4" placeholder:"int8|int4" help:"${text_quantize}"`
 }
 
+func (f weightFlags) bits() int { return map[string]int{"int8": 8, "int4": 4}[job.Or(f.Quantize, "")] }
+
 func (f *modelFlags) request(con *job.Console) job.Request {
 	return job.Request{Console: con, Network: f.Network, Engine: f.Engine}
 }
@@ -104,7 +108,7 @@ func (f weightFlags) withModel(
 	}
 	weights := ""
 	if f.Quantize != nil {
-		opts = append(opts, pretrained.Quantize(map[string]int{"int8": 8, "int4": 4}[*f.Quantize]))
+		opts = append(opts, pretrained.Quantize(f.bits()))
 		weights = ", weights " + *f.Quantize
 	}
 	model, err := pretrained.Load(ctx, eng, req.Network, opts...)

@@ -25,6 +25,8 @@ type trainFlags struct {
 	LoRA       *int   `name:"lora" min:"1" max:"4096" placeholder:"RANK" help:"${text_lora}"`
 	MaxLength  *int   `min:"2" placeholder:"N" help:"${text_train_length}"`
 	Accumulate int    `min:"1" default:"1" placeholder:"N" help:"Update once in N steps, by their mean gradient."`
+
+	Weights weightFlags `embed:""`
 }
 
 // Train implements [job.Kind].
@@ -36,7 +38,8 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 		return err
 	}
 	t, err := tuning.New(ctx, tuning.Settings{
-		Network: run.Network, Rank: job.Or(f.LoRA, 0), MaxLength: job.Or(f.MaxLength, 0), Log: run.Log,
+		Network: run.Network, Rank: job.Or(f.LoRA, 0), MaxLength: job.Or(f.MaxLength, 0), Bits: f.Weights.bits(),
+		Log: run.Log,
 	}, rows, held)
 	if err != nil {
 		return err
@@ -143,7 +146,8 @@ func reread(name string, contents []byte) (_ []byte, err error) {
 }
 
 type evalFlags struct {
-	MaxLength *int `min:"2" placeholder:"N" help:"${text_train_length}"`
+	Weights   weightFlags `embed:""`
+	MaxLength *int        `min:"2" placeholder:"N" help:"${text_train_length}"`
 }
 
 // Score implements [job.Kind].
@@ -152,7 +156,9 @@ func (k *Kind) Score(ctx context.Context, req job.Request, path string) (score j
 	if err != nil {
 		return score, err
 	}
-	settings := tuning.Settings{Network: req.Network, MaxLength: job.Or(k.eval.MaxLength, 0), Log: req.Log}
+	settings := tuning.Settings{
+		Network: req.Network, MaxLength: job.Or(k.eval.MaxLength, 0), Bits: k.eval.Weights.bits(), Log: req.Log,
+	}
 	set, err := tuning.NewTestSet(ctx, settings, rows)
 	if err != nil {
 		return score, err

@@ -79,6 +79,9 @@ func (s *scope) values(n *ir.Node) []string {
 	if s.done[n] == nil {
 		outer := s.at
 		s.at = n
+		if n.DType == ir.I4 || n.DType == ir.U4 {
+			n.Builder().Fail("opset 18 has no integers of 4 bits")
+		}
 		if n.Op == ir.OpComposite {
 			s.done[n] = s.composite(n)
 		} else {

@@ -21,7 +21,7 @@ var (
 )
 
 // arithmetic returns the type in which to compute. Runtimes have few ops on bools and bytes.
-func arithmetic(d ir.DType) ir.DType { return max(d, ir.I32) }
+func arithmetic(d ir.DType) ir.DType { return ir.Promote(d, ir.I32) }
 
 func (s *scope) primitive(n *ir.Node) string {
 	switch n.Op {

@@ -11,10 +11,10 @@ import (
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
 
-// kinds are the letters of an attribute's kind in the table. A d is an element type.
+// kinds are the letters of an attribute's kind in the table. A d is an element type, and an e may also be 0.
 var kinds = map[string]wire.Kind{
 	"f": wire.KindFloat, "i": wire.KindInt, "d": wire.KindInt, "s": wire.KindString, "t": wire.KindTensor,
-	"g": wire.KindGraph, "F": wire.KindFloats, "I": wire.KindInts,
+	"e": wire.KindInt, "g": wire.KindGraph, "F": wire.KindFloats, "I": wire.KindInts,
 }
 
 // checker finds the first way in which a graph is malformed, and all that it uses and kiln lacks.
@@ -227,7 +227,7 @@ func (k *checker) attr(n *wire.Node, o op, a *wire.Attr) {
 		if kind, ok := strings.CutPrefix(spec, a.Name+":"); ok {
 			if a.Kind != kinds[kind] {
 				k.fail("the attribute %s of %s has the wrong type", a.Name, describe(n))
-			} else if kind == "d" {
+			} else if kind == "d" || kind == "e" && a.Ints[0] != 0 {
 				k.element(wire.Element(a.Ints[0]))
 			}
 			return

@@ -119,15 +119,18 @@ func embed(c *call) []*ir.Node {
 	return []*ir.Node{c.lastAxisNorm(false, sum, c.in[5], c.in[6])[0], lengths, sum}
 }
 
-// packedAttention makes its queries, keys and values by one product. Its past is a stack of keys and values.
 func packedAttention(c *call) []*ir.Node {
-	all := c.plus(product(c.in[0], c.in[1]), 2)
+	return c.packedHeads(c.plus(product(c.in[0], c.in[1]), 2), c.optional(3), c.optional(4), c.optional(5))
+}
+
+// packedHeads takes queries, keys and values that lie side by side. Its past is a stack of keys and values.
+func (c *call) packedHeads(all, mask, stacked, bias *ir.Node) []*ir.Node {
 	widths := c.ints("qkv_hidden_sizes", slices.Repeat([]int{all.Dim(2) / 3}, 3)...)
 	var past []*ir.Node
-	if stacked := c.optional(4); stacked != nil {
+	if stacked != nil {
 		past = []*ir.Node{stacked.Slice(0, 0, 1, 1).Squeeze(0), stacked.Slice(0, 1, 1, 1).Squeeze(0)}
 	}
-	out := c.maskedHeads(c.parts(all, 2, widths), past, c.optional(3), c.optional(5))
+	out := c.maskedHeads(c.parts(all, 2, widths), past, mask, bias)
 	if !c.wants(1) {
 		return out[:1]
 	}

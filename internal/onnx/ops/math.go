@@ -60,9 +60,9 @@ var mathOps = map[string]op{
 	"Where": one("cond a b", "", func(c *call) *ir.Node { return c.in[0].Select(c.in[1], c.in[2]) }),
 	"Cast": one("x", "!to:d "+castAttrs, func(c *call) *ir.Node {
 		c.support(!c.unsigned[c.node] || !c.in[0].DType.IsFloat(), "a cast of floats to uint32 or uint64")
-		return c.in[0].Cast(c.dtype("to", 0))
+		return cast(c.in[0], c.dtype("to", 0))
 	}),
-	"CastLike": one("x like^", castAttrs, func(c *call) *ir.Node { return c.in[0].Cast(c.in[1].DType) }),
+	"CastLike": one("x like^", castAttrs, func(c *call) *ir.Node { return cast(c.in[0], c.in[1].DType) }),
 	"Clip": one("x min? max?", "min:f max:f", func(c *call) *ir.Node {
 		x := c.in[0]
 		if c.optional(1) != nil || c.has("min") {
@@ -73,6 +73,14 @@ var mathOps = map[string]op{
 		}
 		return x
 	}),
+}
+
+// cast rounds a float that becomes an integer of 4 bits, and keeps its low bits.
+func cast(x *ir.Node, d ir.DType) *ir.Node {
+	if x.DType.IsFloat() && (d == ir.I4 || d == ir.U4) {
+		return asCodes(x.Unary(ir.OpRound), d)
+	}
+	return x.Cast(d)
 }
 
 func plain(f func(x *ir.Node) *ir.Node) op {

@@ -25,6 +25,10 @@ type Plan struct {
 	read      map[string]bool         // the values that a node or an output takes
 	unsigned  map[*wire.Node]bool     // the Casts whose signed results stand for unsigned ones
 	weights   map[*wire.Tensor]string // the initializers that are variables, with their names
+
+	transposed map[*wire.Tensor]bool // those whose variables hold their transposes
+	packed     map[*wire.Node]*packedMatrix
+	dropped    map[*wire.Tensor]bool // the initializers that those stand for
 }
 
 // NewPlan checks a model, which it keeps. If outputs are named, it first cuts the graph down to what they need.
@@ -48,7 +52,8 @@ func NewPlan(file string, m *wire.Model, outputs []string) (p *Plan, lacking []s
 		return nil, nil, k.err
 	}
 	p = &Plan{Model: m, File: file, Inputs: Fed(m.Graph), Deciding: map[string]bool{}, read: k.read, unsigned: unsigned}
-	p.weights = map[*wire.Tensor]string{}
+	p.weights, p.transposed = map[*wire.Tensor]string{}, map[*wire.Tensor]bool{}
+	p.packed, p.dropped = map[*wire.Node]*packedMatrix{}, map[*wire.Tensor]bool{}
 	Walk(m.Graph, func(n *wire.Node) { p.sequences = p.sequences || strings.Contains(n.Op, "Sequence") })
 	parts, deciding := p.split(k)
 	resolve := func() {

@@ -13,6 +13,9 @@ var productOps = map[string]op{
 		if y := c.attend(c.in[0], c.in[1]); y != nil {
 			return y
 		}
+		if y := c.dequantizedProduct(c.in[0], c.in[1]); y != nil {
+			return y
+		}
 		return product(c.in[0], c.in[1])
 	}),
 	"Gemm":   one("a b c?", gemmAttrs, gemm),
@@ -26,12 +29,17 @@ func gemm(c *call) *ir.Node {
 	a, b := c.in[0], c.in[1]
 	c.require(a.Rank() == 2 && b.Rank() == 2, "it takes matrices, not %s", c.types())
 	if c.flag("transA") {
-		a = a.T()
+		a = c.transpose(a)
 	}
 	if c.flag("transB") {
-		b = b.T()
+		b = c.transpose(b)
 	}
-	y := scaledProduct(a, b, c.float("alpha", 1))
+	y := c.dequantizedProduct(a, b)
+	if y != nil {
+		y = scaled(y, c.float("alpha", 1))
+	} else {
+		y = scaledProduct(a, b, c.float("alpha", 1))
+	}
 	if c.optional(2) != nil && c.float("beta", 1) != 0 {
 		y = y.Add(scaled(c.in[2], c.float("beta", 1)))
 	}
@@ -72,7 +80,7 @@ func scaled(x *ir.Node, factor float64) *ir.Node {
 	switch {
 	case factor == 1:
 		return x
-	case x.DType.IsFloat() || factor == math.Trunc(factor) && x.DType != ir.U8:
+	case x.DType.IsFloat() || factor == math.Trunc(factor) && x.DType.Size() >= 4:
 		return x.Scale(factor)
 	}
 	return x.Cast(ir.F64).Scale(factor)

@@ -11,15 +11,24 @@ const (
 	recurrentInputs = "x w r b? lengths? h?"
 	recurrentAttrs  = "hidden_size:i clip:f layout=0|1 direction=forward|reverse|bidirectional " +
 		"activations=Sigmoid|Tanh|Relu "
+	lstmInputs = recurrentInputs + " c? peepholes?"
+	lstmAttrs  = recurrentAttrs + "input_forget=0"
 )
 
 var recurrentOps = map[string]op{
 	"RNN": {recurrentInputs, recurrentAttrs, 2, recurrence{1, 1, []string{"Tanh"}, (*sweep).plainCell}.trace},
 	"GRU": {recurrentInputs, recurrentAttrs + "linear_before_reset:i", 2,
 		recurrence{3, 1, []string{"Sigmoid", "Tanh"}, (*sweep).gruCell}.trace},
-	"LSTM": {recurrentInputs + " c? peepholes?", recurrentAttrs + "input_forget=0", 3,
-		recurrence{4, 2, []string{"Sigmoid", "Tanh", "Tanh"}, (*sweep).lstmCell}.trace},
+	"LSTM": {lstmInputs, lstmAttrs, 3, lstm.trace},
+
+	"com.microsoft.DynamicQuantizeLSTM": {lstmInputs + " w_scale w_zero r_scale r_zero", lstmAttrs, 3,
+		func(c *call) []*ir.Node {
+			c.in[1], c.in[2] = c.in[1].T(), c.in[2].T()
+			return lstm.trace(c)
+		}},
 }
+
+var lstm = recurrence{4, 2, []string{"Sigmoid", "Tanh", "Tanh"}, (*sweep).lstmCell}
 
 // recurrence is a kind of recurrent layer. Its cell returns the next state, given the input's share of the gates.
 type recurrence struct {
@@ -42,6 +51,15 @@ func (s *sweep) part(x *ir.Node) *ir.Node {
 		return nil
 	}
 	return x.Slice(0, s.direction, 1, 1).Squeeze(0)
+}
+
+// times multiplies x by w, which is made from the input of that number. If that is quantized, x is too.
+func (s *sweep) times(x, w *ir.Node, input int) *ir.Node {
+	if len(s.in) <= 8 {
+		return x.MatMul(w)
+	}
+	scale, zero := s.part(s.in[6+2*input]), s.part(s.in[7+2*input]).Cast(ir.F32)
+	return s.quantizedProduct(s.quantizeByRange(x), quantized{w, scale, zero})
 }
 
 func (r recurrence) trace(c *call) []*ir.Node {
@@ -90,7 +108,7 @@ func (r recurrence) run(s *sweep, hidden int) []*ir.Node {
 		return x
 	}
 	x := timeFirst(s.in[0])
-	input := turned(x).MatMul(s.part(s.in[1]).T())
+	input := s.times(turned(x), s.part(s.in[1]).T(), 1)
 	s.back, s.bias = s.part(s.in[2]).T(), s.b.Full(x.DType, 0, r.gates*hidden)
 	if b := s.part(s.optional(3)); b != nil {
 		halves := b.Split(0, 2)
@@ -169,7 +187,7 @@ func (s *sweep) gruCell(input *ir.Node, state []*ir.Node) []*ir.Node {
 
 func (s *sweep) lstmCell(input *ir.Node, state []*ir.Node) []*ir.Node {
 	const in, out, forget, fresh = 0, 1, 2, 3
-	sums := input.Add(state[0].MatMul(s.back)).Add(s.bias).Split(1, 4)
+	sums := input.Add(s.times(state[0], s.back, 2)).Add(s.bias).Split(1, 4)
 	gate := func(which int, cell *ir.Node) *ir.Node {
 		if peepholes := s.part(s.optional(7)); peepholes != nil {
 			return s.gate(0, sums[which].Add(cell.Mul(peepholes.Split(0, 3)[which])))

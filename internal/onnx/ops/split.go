@@ -34,7 +34,8 @@ func (p *Plan) split(k *checker) ([]*Part, map[string]bool) {
 // deviceOnly reports whether a node is too costly to compute while tracing, or may differ from run to run.
 func deviceOnly(n *wire.Node) bool {
 	switch n.Op {
-	case "Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "Scan":
+	case "Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "Scan",
+		"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul":
 		return true
 	case "Dropout":
 		return len(n.Inputs) > 2 && n.Inputs[2] != ""

@@ -33,7 +33,7 @@ func init() {
 	for _, group := range []map[string]op{
 		mathOps, activationOps, reduceOps, productOps, constantOps, shapeOps, indexOps, windowOps, resizeOps, normOps,
 		lossOps, recurrentOps, attentionOps, controlOps, sequenceOps, signalOps, gridOps,
-		scatterOps, bitOps, regionOps, fusedOps, hostOps,
+		scatterOps, bitOps, regionOps, fusedOps, hostOps, quantizeOps, integerOps, qlinearOps, blockwiseOps,
 	} {
 		maps.Copy(table, group)
 	}

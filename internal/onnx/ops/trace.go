@@ -24,6 +24,10 @@ type tracer struct {
 
 	scores    map[*ir.Node]scores
 	triangles map[*ir.Node][2]ir.Scalar // Trilu's masks that change just above the diagonal: what is below, and above
+
+	levels      map[*ir.Node]*ir.Node      // the floats that codes were cast from
+	dequantized map[*ir.Node]quantized     // floats that were made from bytes
+	packedAs    map[*ir.Node]*packedMatrix // floats that are the transpose of such a matrix
 }
 
 func node(t kiln.Tensor) *ir.Node   { return bridge.Node(t) }
@@ -33,6 +37,7 @@ func (p *Plan) newTracer(g *kiln.Graph, vars map[string]*kiln.Var) *tracer {
 	return &tracer{
 		Plan: p, g: g, b: node(g.Full(kiln.Bool, 0)).Builder(), vars: vars,
 		values: map[string]*ir.Node{}, scores: map[*ir.Node]scores{}, triangles: map[*ir.Node][2]ir.Scalar{},
+		levels: map[*ir.Node]*ir.Node{}, dequantized: map[*ir.Node]quantized{}, packedAs: map[*ir.Node]*packedMatrix{},
 	}
 }
 
@@ -99,14 +104,24 @@ func (t *tracer) initializers(g *wire.Graph) {
 		case !stored.DType.Valid(): // which only a dry run meets
 		case t.trial != nil && t.isWeight(stored):
 			t.values[stored.Name] = t.b.Read(&ir.Var{Name: stored.Name, Type: stored.Type})
+		case t.dropped[stored]:
+			t.values[stored.Name] = t.b.Full(stored.DType, 0, stored.Shape...)
 		case !variable:
 			t.values[stored.Name] = t.literal(stored.Type, stored.Data)
-		case t.vars[name] == nil:
-			t.b.Fail("the weight %q has been removed", name)
+		case t.transposed[stored]:
+			t.values[stored.Name] = t.variable(name).T()
 		default:
-			t.values[stored.Name] = node(t.g.Read(t.vars[name]))
+			t.values[stored.Name] = t.variable(name)
 		}
 	}
+}
+
+// variable reads one of the model's variables.
+func (t *tracer) variable(name string) *ir.Node {
+	if t.vars[name] == nil {
+		t.b.Fail("the weight %q has been removed", name)
+	}
+	return node(t.g.Read(t.vars[name]))
 }
 
 // value returns what a name stands for, or nil for the empty one.
@@ -160,7 +175,8 @@ func (t *tracer) apply(n *wire.Node) {
 		}
 		c.require(y.Rank() <= wire.MaxRank, "its result has more than %d axes", wire.MaxRank)
 		if constant && y.Op != ir.OpConst && y.Op != ir.OpLiteral && !isSequence(y) && isKnown(y, eagerLimit) {
-			y = t.literal(y.Type, t.evaluate(y))
+			folded := t.literal(y.Type, t.evaluate(y))
+			t.dequantized[folded], y = t.dequantized[y], folded
 		}
 		t.values[n.Outputs[i]] = y
 		c.noteScores(y)

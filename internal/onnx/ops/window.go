@@ -56,6 +56,9 @@ func conv(c *call) *ir.Node {
 	x, w, groups := c.filter()
 	c.require(x.Shape[1] == w.Shape[1]*groups,
 		"an input of %d channels does not fit the weight %v in %d groups", x.Shape[1], w.Type, groups)
+	if y := c.dequantizedConv(); y != nil {
+		return c.biased(y)
+	}
 	return c.biased(ir.Conv{Windows: c.sliding(x, w.Shape[2:]), Groups: groups, Result: ir.ConvOutput}.Of(x, w))
 }
 
@@ -64,14 +67,20 @@ func windowSums(w ir.Windows, x *ir.Node) *ir.Node {
 }
 
 func (c *call) filter() (x, w *ir.Node, groups int) {
-	x, w, groups = c.in[0], c.in[1], c.int("group", 1)
+	x, w = c.in[0], c.in[1]
+	c.require(x.DType.IsFloat() && x.DType == w.DType, "it takes floats of one type, not %s", c.types())
+	return x, w, c.groups(x, w)
+}
+
+// groups checks a convolution's input and weight, and returns its number of groups.
+func (c *call) groups(x, w *ir.Node) int {
+	groups := c.int("group", 1)
 	c.support(w.Rank() <= 5, "a convolution along more than 3 axes")
-	c.require(x.Rank() >= 3 && w.Rank() == x.Rank() && x.DType.IsFloat() && x.DType == w.DType && w.Size() > 0,
-		"it takes floats of one type with 3 to 5 axes, not %s", c.types())
+	c.require(x.Rank() >= 3 && w.Rank() == x.Rank() && w.Size() > 0, "it takes 3 to 5 axes, not %s", c.types())
 	c.require(groups > 0 && w.Shape[0]%groups == 0, "the weight %v does not divide into %d groups", w.Type, groups)
 	c.require(w.Shape[2:].Equal(c.ints("kernel_shape", w.Shape[2:]...)),
 		"kernel_shape is not that of the weight %v", w.Type)
-	return x, w, groups
+	return groups
 }
 
 func (c *call) biased(y *ir.Node) *ir.Node {

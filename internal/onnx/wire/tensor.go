@@ -21,12 +21,13 @@ type Element int
 var (
 	dtypes = map[Element]ir.DType{
 		1: ir.F32, 2: ir.U8, 6: ir.I32, 7: ir.I64, 9: ir.Bool, 10: ir.F16, 11: ir.F64, 16: ir.BF16,
+		3: ir.I8, 4: ir.U16, 5: ir.I16, 21: ir.U4, 22: ir.I4,
 	}
 	signed = map[Element]ir.DType{12: ir.I32, 13: ir.I64}
 	others = map[Element]string{
-		0: "undefined", 3: "int8", 4: "uint16", 5: "int16", 8: "string", 12: "uint32", 13: "uint64", 14: "complex64",
+		0: "undefined", 8: "string", 12: "uint32", 13: "uint64", 14: "complex64",
 		15: "complex128", 17: "float8e4m3fn", 18: "float8e4m3fnuz", 19: "float8e5m2", 20: "float8e5m2fnuz",
-		21: "uint4", 22: "int4", 23: "float4e2m1", 24: "float8e8m0", 25: "uint2", 26: "int2",
+		23: "float4e2m1", 24: "float8e8m0", 25: "uint2", 26: "int2",
 	}
 )
 
@@ -102,22 +103,32 @@ func (r *reader) tensor(message field) *Tensor {
 		t.Data = nil
 		return t
 	}
-	err := t.Shape.Check()
+	err, nibbles := t.Shape.Check(), t.DType == ir.I4 || t.DType == ir.U4
+	size := stored.Bytes()
+	if nibbles {
+		size -= size / 2
+	}
 	switch {
 	case err != nil:
 	case external:
 		t.Location = where["location"]
-		t.Data, err = r.external(where, int64(stored.Bytes()))
+		t.Data, err = r.external(where, int64(size))
 	default:
 		if len(t.Data) == 0 {
 			t.Data = list.narrowed(stored.DType.Size())
 		}
-		if len(t.Data) != stored.Bytes() {
-			err = fmt.Errorf("%v takes %d bytes, but it has %d", stored, stored.Bytes(), len(t.Data))
+		if len(t.Data) != size {
+			err = fmt.Errorf("%v takes %d bytes, but it has %d", stored, size, len(t.Data))
 		}
 	}
 	if err != nil {
 		r.fail("tensor %q: %w", t.Name, err)
+	} else if nibbles {
+		packed := t.Data
+		t.Data = raw.Make(t.Bytes())
+		for i := range t.Data {
+			t.Data[i] = byte(t.DType.Wrap(int64(packed[i/2] >> (i % 2 * 4))))
+		}
 	}
 	for i := 0; t.DType == ir.Bool && i < len(t.Data); i++ {
 		t.Data[i] = min(t.Data[i], 1)

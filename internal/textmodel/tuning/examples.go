@@ -53,13 +53,16 @@ type encoding struct {
 const defaultLength = 1024
 
 // newEncoding reads a model's settings and its tokenizer. The first Row says what an encoder is for.
-func newEncoding(ctx context.Context, log *slog.Logger, network string, first Row, length int) (*encoding, error) {
-	folder, err := textmodel.Find(ctx, network, log)
+func newEncoding(ctx context.Context, s Settings, first Row) (*encoding, error) {
+	folder, err := textmodel.Find(ctx, s.Network, s.Log)
 	if err != nil {
 		return nil, err
 	}
 	e := &encoding{}
 	e.ck, err = folder.Read(ctx)
+	if err == nil {
+		err = e.ck.Quantize(s.Bits)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -76,9 +79,9 @@ func newEncoding(ctx context.Context, log *slog.Logger, network string, first Ro
 	default:
 		e.objective, usual = classes, cmp.Or(e.tokenizer.MaxLength(), most)
 	}
-	e.length = cmp.Or(length, min(usual, most))
+	e.length = cmp.Or(s.MaxLength, min(usual, most))
 	if e.length > most {
-		return nil, fmt.Errorf("a length of %d tokens is more than the %d that %s can take", e.length, most, network)
+		return nil, fmt.Errorf("a length of %d tokens is more than the %d that %s can take", e.length, most, s.Network)
 	}
 	return e, nil
 }

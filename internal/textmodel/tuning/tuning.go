@@ -23,11 +23,12 @@ const (
 	Momentum = 0.9
 )
 
-// Settings say what is tuned. A rank of 0 is all the weights, and a length of 0 the usual one.
+// Settings say what is tuned. A rank of 0 is all the weights, and a length of 0 the usual one. With bits, the weights
+// are quantized as they are loaded.
 type Settings struct {
-	Network         string
-	Rank, MaxLength int
-	Log             *slog.Logger
+	Network               string
+	Rank, MaxLength, Bits int
+	Log                   *slog.Logger
 }
 
 // Tuning is a model and its data.
@@ -44,12 +45,14 @@ type Tuning struct {
 
 // New reads a model's settings, gives an encoder the head that the rows call for, and encodes them.
 func New(ctx context.Context, s Settings, rows, held []Row) (*Tuning, error) {
-	e, err := newEncoding(ctx, s.Log, s.Network, rows[0], s.MaxLength)
+	e, err := newEncoding(ctx, s, rows[0])
 	if err != nil {
 		return nil, err
 	} else if e.ck.Adapted() {
 		return nil, fmt.Errorf("%s is an adapter; to tune it further, merge it with its base first: "+
 			"kiln export %[1]s --out DIR", s.Network)
+	} else if e.ck.Bits() > 0 && s.Rank == 0 {
+		return nil, errors.New("quantized weights cannot be tuned: train an adapter over them, with --lora")
 	}
 	var labels []string
 	if e.objective == classes {
@@ -81,7 +84,7 @@ func (t *Tuning) build(ctx context.Context) (err error) {
 		return kiln.Float32
 	})
 	t.Trained, t.File = t.model.Weights(), textmodel.WeightsFile
-	t.Companions, err = t.ck.Companions(ctx)
+	t.Companions, err = t.ck.Companions(ctx, false)
 	if err != nil || t.rank == 0 {
 		return err
 	}
@@ -126,7 +129,7 @@ func (t *Tuning) Fit(
 	if t.objective == pairs && batch < 2 {
 		return nil, errors.New("a worker's batch needs two pairs or more, since they are each other's negatives")
 	}
-	if err := t.ck.Load(ctx, eng, t.ck.Stored(t.model)); err != nil {
+	if err := t.ck.LoadModel(ctx, eng, t.model, t.ck.Stored(t.model)); err != nil {
 		return nil, err
 	}
 	if t.Held != nil {
@@ -143,7 +146,7 @@ func (t *Tuning) Release(eng *kiln.Engine) error { return eng.Release(kiln.Vars(
 
 // NewTestSet encodes rows for a model as it is.
 func NewTestSet(ctx context.Context, s Settings, rows []Row) (*Dataset, error) {
-	e, err := newEncoding(ctx, s.Log, s.Network, rows[0], s.MaxLength)
+	e, err := newEncoding(ctx, s, rows[0])
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +160,7 @@ func NewTestSet(ctx context.Context, s Settings, rows []Row) (*Dataset, error) {
 // Evaluate loads the model of a test set, and scores it.
 func (d *Dataset) Evaluate(ctx context.Context, eng *kiln.Engine, opts ...train.Option) (train.Totals, error) {
 	model := textmodel.New(d.ck, d.ck.Type)
-	if err := d.ck.Load(ctx, eng, kiln.Vars(model)); err != nil {
+	if err := d.ck.LoadModel(ctx, eng, model, kiln.Vars(model)); err != nil {
 		return train.Totals{}, err
 	}
 	return train.Evaluate(ctx, eng, d.loss(model), d.batches(d.UsualBatch(eng), false), opts...)

@@ -21,7 +21,9 @@ func machineLevels() []*level {
 		}))
 		levels[len(levels)-1].roundGroup = roundGroupAVX512
 		if cpu.X86.HasAVX512VNNI {
-			levels[len(levels)-1].multiply8, levels[len(levels)-1].multiply4 = multiplyInt8AVX512, multiplyInt4AVX512
+			l := levels[len(levels)-1]
+			l.multiply8, l.multiply4 = multiplyInt8AVX512, multiplyInt4AVX512
+			l.multiplyIntegers = multiplyIntegersAVX512
 		}
 	}
 	return levels
@@ -32,7 +34,9 @@ func machineLevels() []*level {
 func x86Level(name string, v vectorKernels, t transformKernels, p productKernels) *level {
 	v.transpose, v.gatherLines = transposeAVX2, gatherLinesAVX2
 	p.packStrips, p.copyRows, p.mulAddRows = packStripsAVX2, copyRowsAVX2, mulAddRowsAVX2
-	q := quantizedKernels{multiplyInt8AVX2, multiplyInt4AVX2, quantizeActivationsAVX2, roundGroupAVX2}
+	q := quantizedKernels{
+		multiplyInt8AVX2, multiplyInt4AVX2, multiplyIntegersAVX2, quantizeActivationsAVX2, roundGroupAVX2,
+	}
 	return &level{name: name, vectorKernels: v, productKernels: p, transformKernels: t, quantizedKernels: q}
 }
 

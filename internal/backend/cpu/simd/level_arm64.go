@@ -10,7 +10,7 @@ func machineLevels() []*level {
 	neon.widenRowsBF16 = widenRowsGo(widenNEON(widenBF16NEON, fromBF16Go))
 	neon.widenRowsF16 = widenRowsGo(widenNEON(widenF16NEON, fromF16Go))
 	if cpu.ARM64.HasASIMDDP {
-		neon.multiply8, neon.multiply4 = multiplyInt8NEON, multiplyInt4NEON
+		neon.multiply8, neon.multiply4, neon.multiplyIntegers = multiplyInt8NEON, multiplyInt4NEON, multiplyIntegersNEON
 	}
 	return []*level{&goLevel, &neon}
 }
@@ -35,6 +35,9 @@ func multiplyInt8NEON(t *quantizedTile)
 
 //go:noescape
 func multiplyInt4NEON(t *quantizedTile)
+
+//go:noescape
+func multiplyIntegersNEON(t *integerTile)
 
 // widenBF16NEON and widenF16NEON convert n values, a positive multiple of 8.
 //

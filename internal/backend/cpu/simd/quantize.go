@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+
+	"github.com/kiln/kiln/internal/raw"
 )
 
 // A group's scale is its element of greatest magnitude over one of these: whichever gives the least squared error.
@@ -15,7 +17,7 @@ var (
 )
 
 // SetRows quantizes count rows of cols values, and stores them from a row on, which is the first of a panel. It pads
-// with zeros to whole panels and to q.Cols. Calls for different panels may run side by side.
+// with zeros to whole panels and to q.Cols. Calls for different panels may run side by side. The scales are float16.
 func (q *Quantized) SetRows(row, count int, src []float32, cols int) error {
 	z := quantizer{Quantized: q, codes: make([]int32, q.Group*panelRows), spare: Alloc(q.Group * panelRows / 2)}
 	columns := Alloc(q.Group * panelRows)
@@ -31,7 +33,7 @@ func (q *Quantized) SetRows(row, count int, src []float32, cols int) error {
 			if !ok {
 				return fmt.Errorf("row %d holds %v, which cannot be quantized", row+done+lane, z.extremes[lane])
 			}
-			z.round(columns, scales[k/q.Group*panelRows:][:panelRows])
+			z.round(columns, raw.As[uint16](scales)[k/q.Group*panelRows:][:panelRows])
 			z.pack(codes[k*q.Bits/8*panelRows:])
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/kiln/kiln/internal/half"
+	"github.com/kiln/kiln/internal/raw"
 )
 
 const (
@@ -17,24 +18,40 @@ const (
 	wordBytes = 4
 )
 
-// Quantized is a matrix of 8-bit or 4-bit integers with a float16 scale for each Group neighbours in a row, laid out
-// as ir.Quantized defines. Group is 32 or 64, and divides Cols.
+// Quantized is a matrix of 8-bit or 4-bit integers with a scale for each Group neighbours in a row, laid out as
+// ir.Quantized defines. Group is 32 or 64, and divides Cols.
 type Quantized struct {
 	Rows, Cols, Bits, Group int
 	Codes                   []byte
-	Scales                  []uint16
+	Scales                  []byte // of float16s
+	WideScales              bool   // or of float32s
+}
+
+func (q *Quantized) scaleSize() int {
+	if q.WideScales {
+		return 4
+	}
+	return 2
+}
+
+// scaleAt returns one of some scales, of either size.
+func scaleAt(scales []byte, i, size int) float32 {
+	if size == 4 {
+		return raw.As[float32](scales)[i]
+	}
+	return half.FromF16(raw.As[uint16](scales)[i])
 }
 
 // zero is the code that stands for 0.
 func (q *Quantized) zero() int { return 1 << (q.Bits - 1) }
 
 // panel returns the codes and the scales of the panel that starts at a row.
-func (q *Quantized) panel(row int) (codes []byte, scales []uint16) {
+func (q *Quantized) panel(row int) (codes, scales []byte) {
 	if q.Bits != 4 && q.Bits != 8 || q.Group != blockLength && q.Group != 2*blockLength || q.Cols%q.Group != 0 {
 		panic(fmt.Sprintf("simd: rows of %d cannot be in %d bits and groups of %d", q.Cols, q.Bits, q.Group))
 	}
-	bytes, groups := q.Cols*q.Bits/8, q.Cols/q.Group
-	return first(q.Codes[row*bytes:], panelRows*bytes), first(q.Scales[row*groups:], panelRows*groups)
+	bytes, scaleBytes := q.Cols*q.Bits/8, q.Cols/q.Group*q.scaleSize()
+	return first(q.Codes[row*bytes:], panelRows*bytes), first(q.Scales[row*scaleBytes:], panelRows*scaleBytes)
 }
 
 // An activationBlock is neighbours in a row of the left operand, rounded to 8 bits.
@@ -49,17 +66,18 @@ type activationBlock struct {
 // columns of c. The assembly finds its fields by name and checks nothing.
 type quantizedTile struct {
 	x                 []activationBlock
-	codes             []byte
-	scales            []uint16
+	codes, scales     []byte
 	c                 []float32
 	rows, blocks, ldc int
 	groupShift        int // a block's group is its number shifted right by this
+	scaleBytes        int // of one group of each row
 }
 
 // quantizedKernels holds one level's kernels for quantized matrices. Each result of a product is computed in the same
 // way wherever it lies in the tile.
 type quantizedKernels struct {
 	multiply8, multiply4 func(*quantizedTile)
+	multiplyIntegers     func(*integerTile)
 	quantizeActivations  func(dst []activationBlock, x []float32, zero int)
 	roundGroup           func(codes []int32, x, scales, errors []float32, zero float32)
 }
@@ -114,7 +132,7 @@ func (w *workspace) multiplyPanel(q *Quantized, row int, x []activationBlock, c 
 	t, blocks := &w.quantizedTile, q.Cols/blockLength
 	*t = quantizedTile{x: x, c: c, rows: len(x) / blocks, blocks: blocks, ldc: q.Rows}
 	t.codes, t.scales = q.panel(row)
-	t.groupShift = q.Group/blockLength - 1
+	t.groupShift, t.scaleBytes = q.Group/blockLength-1, panelRows*q.scaleSize()
 	ragged := q.Rows-row < panelRows
 	if ragged {
 		w.edge = grow(w.edge, t.rows*panelRows)
@@ -155,7 +173,7 @@ func (p *Pool) QuantizedBackward(q *Quantized, m int, dx, dy []float32) {
 // widenBlock writes out blockLength elements, from a column on, of each row of the panel that starts at a row.
 func (q *Quantized) widenBlock(dst []float32, ld, row, col int) {
 	codes, scales := q.panel(row)
-	codes, scales = codes[col*q.Bits/8*panelRows:], scales[col/q.Group*panelRows:]
+	codes = codes[col*q.Bits/8*panelRows:]
 	var bytes [blockLength]byte
 	for j := range panelRows {
 		for step := range blockLength * q.Bits / 8 / wordBytes {
@@ -166,7 +184,7 @@ func (q *Quantized) widenBlock(dst []float32, ld, row, col int) {
 				binary.LittleEndian.PutUint64(bytes[2*step*wordBytes:], (uint64(word)|uint64(word>>4)<<32)&lowHalves)
 			}
 		}
-		out, scale, zero := dst[j*ld:][:blockLength], half.FromF16(scales[j]), q.zero()
+		out, scale, zero := dst[j*ld:][:blockLength], scaleAt(scales, col/q.Group*panelRows+j, q.scaleSize()), q.zero()
 		for k, code := range &bytes {
 			out[k] = float32(int(code)-zero) * scale
 		}

@@ -7,13 +7,16 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/kiln/kiln/internal/half"
 	"pgregory.net/rapid"
+
+	"github.com/kiln/kiln/internal/half"
+	"github.com/kiln/kiln/internal/raw"
 )
 
 func newQuantized(rows, cols, bits, group int) Quantized {
 	size := roundUp(rows, panelRows) * roundUp(cols, group)
-	return Quantized{rows, roundUp(cols, group), bits, group, make([]byte, size*bits/8), make([]uint16, size/group)}
+	codes, scales := raw.Make(size*bits/8), raw.Make(size/group*2)
+	return Quantized{rows, roundUp(cols, group), bits, group, codes, scales, false}
 }
 
 // at returns an element, by the layout's definition.
@@ -23,7 +26,7 @@ func (q *Quantized) at(row, col int) float64 {
 	if q.Bits == 4 {
 		code = code >> (col / 4 % 2 * 4) & 0xf
 	}
-	return float64(int(code)-q.zero()) * float64(half.FromF16(scales[col/q.Group*panelRows+row%panelRows]))
+	return float64(int(code)-q.zero()) * float64(scaleAt(scales, col/q.Group*panelRows+row%panelRows, q.scaleSize()))
 }
 
 // Activations that 8 bits hold exactly leave only the rounding of float32, whatever the codes are.
@@ -44,7 +47,11 @@ func TestQuantizedGEMMProperties(t *testing.T) {
 					w.Codes[i] = byte(255 * (i / wordBytes % 2))
 				}
 			}
-			ToF16(w.Scales, random(r, len(w.Scales)))
+			scales := random(r, len(w.Scales)/2)
+			ToF16(raw.As[uint16](w.Scales), scales)
+			if r.IntN(2) == 0 {
+				w.Scales, w.WideScales = raw.Bytes(scales), true
+			}
 			a := make([]float32, m*w.Cols)
 			for block := range slices.Chunk(a, blockLength) {
 				unit := float32(r.IntN(5)-2) / 128

@@ -2,13 +2,12 @@ package simd
 
 import (
 	"math"
-
-	"github.com/kiln/kiln/internal/half"
 )
 
 var goQuantized = quantizedKernels{
 	multiply8:           multiplyQuantizedGo(8),
 	multiply4:           multiplyQuantizedGo(4),
+	multiplyIntegers:    multiplyIntegersGo,
 	quantizeActivations: quantizeActivationsGo,
 	roundGroup:          roundGroupGo,
 }
@@ -21,9 +20,9 @@ func multiplyQuantizedGo(bits int) func(*quantizedTile) {
 			clear(c)
 			for b := range t.blocks {
 				x := &t.x[i*t.blocks+b]
-				scales := t.scales[b>>t.groupShift*panelRows:]
+				scales := t.scales[b>>t.groupShift*t.scaleBytes:]
 				for j, dot := range blockDots(&x.codes, t.codes[b*blockBytes:], bits) {
-					c[j] += float32(dot+x.correction) * half.FromF16(scales[j]) * x.scale
+					c[j] += float32(dot+x.correction) * scaleAt(scales, j, t.scaleBytes/panelRows) * x.scale
 				}
 			}
 		}

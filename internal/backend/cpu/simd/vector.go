@@ -18,6 +18,8 @@ type vectorKernels struct {
 	toBF16, toF16     func(dst []uint16, a []float32)
 	fromUint8         func(dst []float32, a []uint8)
 	toUint8           func(dst []uint8, a []float32)
+	fromInt8          func(dst []float32, a []int8)
+	fromInt32         func(dst []float32, a []int32)
 
 	widenRowsBF16, widenRowsF16 rowWidener
 
@@ -166,6 +168,12 @@ func ToF16(dst []uint16, a []float32) { active.toF16(dst, first(a, len(dst))) }
 
 // FromUint8 converts bytes to their values, 0 to 255.
 func FromUint8(dst []float32, a []uint8) { active.fromUint8(dst, first(a, len(dst))) }
+
+// FromInt8 converts signed bytes to their values.
+func FromInt8(dst []float32, a []int8) { active.fromInt8(dst, first(a, len(dst))) }
+
+// FromInt32 converts integers to the nearest floats.
+func FromInt32(dst []float32, a []int32) { active.fromInt32(dst, first(a, len(dst))) }
 
 // ToUint8 keeps the low byte of each value as an int32, which is rounded towards zero and limited to its range. NaN
 // gives 0.

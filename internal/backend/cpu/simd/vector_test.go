@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/internal/half"
+	"github.com/kiln/kiln/internal/raw"
 )
 
 var specials = []float32{
@@ -259,6 +260,9 @@ func TestConversions(t *testing.T) {
 		checkConversion(t, "ToBF16", floats, ToBF16, half.ToBF16, equal)
 		checkConversion(t, "ToF16", floats, ToF16, half.ToF16, equal)
 		checkConversion(t, "FromUint8", octets, FromUint8, func(b uint8) float32 { return float32(b) }, same)
+		checkConversion(t, "FromInt8", raw.As[int8](octets), FromInt8, func(b int8) float32 { return float32(b) }, same)
+		words := raw.As[int32](raw.Bytes(floats))
+		checkConversion(t, "FromInt32", words, FromInt32, func(i int32) float32 { return float32(i) }, same)
 		checkConversion(t, "ToUint8", floats, ToUint8, func(x float32) uint8 {
 			if x != x {
 				return 0

@@ -217,11 +217,7 @@ var goVectors = vectorKernels{
 			}
 		}
 	},
-	fromUint8: func(dst []float32, a []uint8) {
-		for i := range dst {
-			dst[i] = float32(a[i])
-		}
-	},
+	fromUint8: fromIntegersGo[uint8], fromInt8: fromIntegersGo[int8], fromInt32: fromIntegersGo[int32],
 	gatherLines: func(dst, src []float32, lines []int, offset, length int) {
 		for i, line := range lines {
 			copy(dst[i*length:][:length], src[line+offset:])
@@ -265,5 +261,11 @@ func transposeGo(dst []float32, ldDst int, src []float32, ldSrc, rows, cols int)
 				out[r] = src[(r0+r)*ldSrc+c]
 			}
 		}
+	}
+}
+
+func fromIntegersGo[T uint8 | int8 | int32](dst []float32, a []T) {
+	for i := range dst {
+		dst[i] = float32(a[i])
 	}
 }

@@ -18,6 +18,7 @@ type workspace struct {
 	attention        attentionSpace
 	queryBlock       queryBlock
 	quantizedTile    quantizedTile
+	integers         integerSpace
 	described        GEMM
 	_                [cacheLine]byte
 }

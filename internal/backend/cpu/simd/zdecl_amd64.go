@@ -120,6 +120,12 @@ func expSumAVX2(a []float32, s float32) float32
 func fromUint8AVX2(dst []float32, a []uint8)
 
 //go:noescape
+func fromInt8AVX2(dst []float32, a []int8)
+
+//go:noescape
+func fromInt32AVX2(dst []float32, a []int32)
+
+//go:noescape
 func toUint8AVX2(dst []uint8, a []float32)
 
 //go:noescape
@@ -180,6 +186,8 @@ var vectorsAVX2 = vectorKernels{
 	peak:          peakAVX2,
 	expSum:        expSumAVX2,
 	fromUint8:     withTail(fromUint8AVX2, goVectors.fromUint8, 8),
+	fromInt8:      withTail(fromInt8AVX2, goVectors.fromInt8, 8),
+	fromInt32:     withTail(fromInt32AVX2, goVectors.fromInt32, 8),
 	toUint8:       withTail(toUint8AVX2, goVectors.toUint8, 8),
 	fromBF16:      withTail(fromBF16AVX2, goVectors.fromBF16, 8),
 	toBF16:        withTail(toBF16AVX2, goVectors.toBF16, 8),
@@ -307,6 +315,12 @@ func expSumAVX512(a []float32, s float32) float32
 func fromUint8AVX512(dst []float32, a []uint8)
 
 //go:noescape
+func fromInt8AVX512(dst []float32, a []int8)
+
+//go:noescape
+func fromInt32AVX512(dst []float32, a []int32)
+
+//go:noescape
 func toUint8AVX512(dst []uint8, a []float32)
 
 //go:noescape
@@ -367,6 +381,8 @@ var vectorsAVX512 = vectorKernels{
 	peak:          peakAVX512,
 	expSum:        expSumAVX512,
 	fromUint8:     withTail(fromUint8AVX512, goVectors.fromUint8, 16),
+	fromInt8:      withTail(fromInt8AVX512, goVectors.fromInt8, 16),
+	fromInt32:     withTail(fromInt32AVX512, goVectors.fromInt32, 16),
 	toUint8:       withTail(toUint8AVX512, goVectors.toUint8, 16),
 	fromBF16:      withTail(fromBF16AVX512, goVectors.fromBF16, 16),
 	toBF16:        withTail(toBF16AVX512, goVectors.toBF16, 16),
@@ -435,6 +451,9 @@ func multiplyInt8AVX2(t *quantizedTile)
 func multiplyInt4AVX2(t *quantizedTile)
 
 //go:noescape
+func multiplyIntegersAVX2(t *integerTile)
+
+//go:noescape
 func roundGroupAVX2(codes []int32, x, scales, errors []float32, zero float32)
 
 //go:noescape
@@ -445,6 +464,9 @@ func multiplyInt8AVX512(t *quantizedTile)
 
 //go:noescape
 func multiplyInt4AVX512(t *quantizedTile)
+
+//go:noescape
+func multiplyIntegersAVX512(t *integerTile)
 
 //go:noescape
 func roundGroupAVX512(codes []int32, x, scales, errors []float32, zero float32)

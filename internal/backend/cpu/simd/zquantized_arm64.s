@@ -62,8 +62,10 @@ strip4:
 block4:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	VLD1 (R9), [V10.B16, V11.B16]
 	VLD1 (R10), [V12.B16, V13.B16]
@@ -280,6 +282,9 @@ block4:
 	WORD $0x4fabe877 // SDOT, by element
 	WORD $0x4fade87b // SDOT, by element
 	WORD $0x4fafe87f // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide4_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -288,6 +293,15 @@ block4:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded4_0
+
+wide4_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded4_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -588,6 +602,9 @@ block4:
 	WORD $0x4fabe877 // SDOT, by element
 	WORD $0x4fade87b // SDOT, by element
 	WORD $0x4fafe87f // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide4_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -596,6 +613,15 @@ block4:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded4_4
+
+wide4_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded4_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -735,8 +761,10 @@ strip3:
 block3:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	VLD1 (R9), [V10.B16, V11.B16]
 	VLD1 (R10), [V12.B16, V13.B16]
@@ -915,6 +943,9 @@ block3:
 	WORD $0x4fa9e873 // SDOT, by element
 	WORD $0x4fabe877 // SDOT, by element
 	WORD $0x4fade87b // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide3_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -923,6 +954,15 @@ block3:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded3_0
+
+wide3_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded3_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -1164,6 +1204,9 @@ block3:
 	WORD $0x4fa9e873 // SDOT, by element
 	WORD $0x4fabe877 // SDOT, by element
 	WORD $0x4fade87b // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide3_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -1172,6 +1215,15 @@ block3:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded3_4
+
+wide3_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded3_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -1278,8 +1330,10 @@ strip2:
 block2:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	VLD1 (R9), [V10.B16, V11.B16]
 	ADD $36, R8, R7
@@ -1420,6 +1474,9 @@ block2:
 	VEOR V7.B16, V3.B16, V3.B16
 	WORD $0x4fa9e873 // SDOT, by element
 	WORD $0x4fabe877 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide2_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -1428,6 +1485,15 @@ block2:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded2_0
+
+wide2_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded2_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -1610,6 +1676,9 @@ block2:
 	VEOR V7.B16, V3.B16, V3.B16
 	WORD $0x4fa9e873 // SDOT, by element
 	WORD $0x4fabe877 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide2_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -1618,6 +1687,15 @@ block2:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded2_4
+
+wide2_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded2_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -1691,8 +1769,10 @@ strip1:
 block1:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	ADD $36, R8, R7
 	VMOVI $0, V16.B16
@@ -1795,6 +1875,9 @@ block1:
 	FMOVQ 944(R4), F3
 	VEOR V7.B16, V3.B16, V3.B16
 	WORD $0x4fa9e873 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide1_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -1803,6 +1886,15 @@ block1:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded1_0
+
+wide1_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded1_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -1926,6 +2018,9 @@ block1:
 	FMOVQ 1008(R4), F3
 	VEOR V7.B16, V3.B16, V3.B16
 	WORD $0x4fa9e873 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide1_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -1934,6 +2029,15 @@ block1:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded1_4
+
+wide1_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded1_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -2029,8 +2133,10 @@ strip4:
 block4:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	VLD1 (R9), [V10.B16, V11.B16]
 	VLD1 (R10), [V12.B16, V13.B16]
@@ -2231,6 +2337,9 @@ block4:
 	WORD $0x4fabe897 // SDOT, by element
 	WORD $0x4fade89b // SDOT, by element
 	WORD $0x4fafe89f // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide4_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -2239,6 +2348,15 @@ block4:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded4_0
+
+wide4_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded4_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -2523,6 +2641,9 @@ block4:
 	WORD $0x4fabe897 // SDOT, by element
 	WORD $0x4fade89b // SDOT, by element
 	WORD $0x4fafe89f // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide4_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -2531,6 +2652,15 @@ block4:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded4_4
+
+wide4_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded4_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -2670,8 +2800,10 @@ strip3:
 block3:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	VLD1 (R9), [V10.B16, V11.B16]
 	VLD1 (R10), [V12.B16, V13.B16]
@@ -2834,6 +2966,9 @@ block3:
 	WORD $0x4fa9e893 // SDOT, by element
 	WORD $0x4fabe897 // SDOT, by element
 	WORD $0x4fade89b // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide3_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -2842,6 +2977,15 @@ block3:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded3_0
+
+wide3_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded3_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -3067,6 +3211,9 @@ block3:
 	WORD $0x4fa9e893 // SDOT, by element
 	WORD $0x4fabe897 // SDOT, by element
 	WORD $0x4fade89b // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide3_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -3075,6 +3222,15 @@ block3:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded3_4
+
+wide3_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded3_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -3181,8 +3337,10 @@ strip2:
 block2:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	VLD1 (R9), [V10.B16, V11.B16]
 	ADD $36, R8, R7
@@ -3307,6 +3465,9 @@ block2:
 	WORD $0x4f8be877 // SDOT, by element
 	WORD $0x4fa9e893 // SDOT, by element
 	WORD $0x4fabe897 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide2_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -3315,6 +3476,15 @@ block2:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded2_0
+
+wide2_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded2_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -3481,6 +3651,9 @@ block2:
 	WORD $0x4f8be877 // SDOT, by element
 	WORD $0x4fa9e893 // SDOT, by element
 	WORD $0x4fabe897 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide2_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -3489,6 +3662,15 @@ block2:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded2_4
+
+wide2_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded2_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -3562,8 +3744,10 @@ strip1:
 block1:
 	MOVD quantizedTile_groupShift(R0), R7
 	LSR R7, R5, R7
+	MOVD quantizedTile_scaleBytes(R0), R6
+	MUL R6, R7
 	MOVD quantizedTile_scales(R0), R6
-	ADD R7<<6, R6
+	ADD R7, R6
 	VLD1 (R8), [V8.B16, V9.B16]
 	ADD $36, R8, R7
 	VLD1R (R7), [V16.S4]
@@ -3650,6 +3834,9 @@ block1:
 	VAND V7.B16, V3.B16, V3.B16
 	WORD $0x4f89e873 // SDOT, by element
 	WORD $0x4fa9e893 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide1_0
 	FMOVD 0(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 8(R6), F1
@@ -3658,6 +3845,15 @@ block1:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 24(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded1_0
+
+wide1_0:
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+
+loaded1_0:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -3765,6 +3961,9 @@ block1:
 	VAND V7.B16, V3.B16, V3.B16
 	WORD $0x4f89e873 // SDOT, by element
 	WORD $0x4fa9e893 // SDOT, by element
+	MOVD quantizedTile_scaleBytes(R0), R7
+	CMP $64, R7
+	BGT wide1_4
 	FMOVD 32(R6), F0
 	WORD $0x0e217800 // FCVTL
 	FMOVD 40(R6), F1
@@ -3773,6 +3972,15 @@ block1:
 	WORD $0x0e217842 // FCVTL
 	FMOVD 56(R6), F3
 	WORD $0x0e217863 // FCVTL
+	B loaded1_4
+
+wide1_4:
+	FMOVQ 64(R6), F0
+	FMOVQ 80(R6), F1
+	FMOVQ 96(R6), F2
+	FMOVQ 112(R6), F3
+
+loaded1_4:
 	ADD $32, R8, R7
 	VLD1R (R7), [V6.S4]
 	WORD $0x4e21da10 // SCVTF
@@ -3802,6 +4010,789 @@ block1:
 	CMP R7, R5
 	BLT block1
 	MOVD R8, R8
+	ADD R3, R12, R12
+	SUB $1, R1
+	B strip1
+
+strip0:
+	RET
+
+TEXT ·multiplyIntegersNEON(SB), NOSPLIT, $0-8
+	MOVD t+0(FP), R0
+	MOVD integerTile_rows(R0), R1
+	MOVD integerTile_words(R0), R2
+	MOVD integerTile_ldc(R0), R3
+	MOVD integerTile_x(R0), R8
+	MOVD integerTile_c(R0), R12
+	MOVD integerTile_rowSums(R0), R6
+	LSL $2, R2
+	LSL $2, R3
+	VMOVI $0x80, V7.B16
+
+strip4:
+	CMP $4, R1
+	BLT strip3
+	ADD R2, R8, R9
+	ADD R3, R12, R13
+	ADD R2, R9, R10
+	ADD R3, R13, R14
+	ADD R2, R10, R11
+	ADD R3, R14, R15
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+0(R0), F16
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+16(R0), F17
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+32(R0), F18
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+48(R0), F19
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b3 // MLA
+	ADD $4, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V13.B16
+	FMOVQ integerTile_base+0(R0), F20
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b4 // MLA
+	FMOVQ integerTile_base+16(R0), F21
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b5 // MLA
+	FMOVQ integerTile_base+32(R0), F22
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b6 // MLA
+	FMOVQ integerTile_base+48(R0), F23
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b7 // MLA
+	ADD $8, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V14.B16
+	FMOVQ integerTile_base+0(R0), F24
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b8 // MLA
+	FMOVQ integerTile_base+16(R0), F25
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b9 // MLA
+	FMOVQ integerTile_base+32(R0), F26
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694ba // MLA
+	FMOVQ integerTile_base+48(R0), F27
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694bb // MLA
+	ADD $12, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V15.B16
+	FMOVQ integerTile_base+0(R0), F28
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694bc // MLA
+	FMOVQ integerTile_base+16(R0), F29
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694bd // MLA
+	FMOVQ integerTile_base+32(R0), F30
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694be // MLA
+	FMOVQ integerTile_base+48(R0), F31
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694bf // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word4_0:
+	FMOVQ 0(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 16(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 32(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 48(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	VLD1R.P 4(R9), [V9.S4]
+	WORD $0x6e8994ed // UDOT
+	WORD $0x6e899414 // UDOT
+	WORD $0x6e899435 // UDOT
+	WORD $0x6e899456 // UDOT
+	WORD $0x6e899477 // UDOT
+	VLD1R.P 4(R10), [V10.S4]
+	WORD $0x6e8a94ee // UDOT
+	WORD $0x6e8a9418 // UDOT
+	WORD $0x6e8a9439 // UDOT
+	WORD $0x6e8a945a // UDOT
+	WORD $0x6e8a947b // UDOT
+	VLD1R.P 4(R11), [V11.S4]
+	WORD $0x6e8b94ef // UDOT
+	WORD $0x6e8b941c // UDOT
+	WORD $0x6e8b943d // UDOT
+	WORD $0x6e8b945e // UDOT
+	WORD $0x6e8b947f // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word4_0
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 0(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 16(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 32(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 48(R12)
+	SUB R2, R9
+	VSUB V13.S4, V20.S4, V20.S4
+	FMOVQ F20, 0(R13)
+	VSUB V13.S4, V21.S4, V21.S4
+	FMOVQ F21, 16(R13)
+	VSUB V13.S4, V22.S4, V22.S4
+	FMOVQ F22, 32(R13)
+	VSUB V13.S4, V23.S4, V23.S4
+	FMOVQ F23, 48(R13)
+	SUB R2, R10
+	VSUB V14.S4, V24.S4, V24.S4
+	FMOVQ F24, 0(R14)
+	VSUB V14.S4, V25.S4, V25.S4
+	FMOVQ F25, 16(R14)
+	VSUB V14.S4, V26.S4, V26.S4
+	FMOVQ F26, 32(R14)
+	VSUB V14.S4, V27.S4, V27.S4
+	FMOVQ F27, 48(R14)
+	SUB R2, R11
+	VSUB V15.S4, V28.S4, V28.S4
+	FMOVQ F28, 0(R15)
+	VSUB V15.S4, V29.S4, V29.S4
+	FMOVQ F29, 16(R15)
+	VSUB V15.S4, V30.S4, V30.S4
+	FMOVQ F30, 32(R15)
+	VSUB V15.S4, V31.S4, V31.S4
+	FMOVQ F31, 48(R15)
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+64(R0), F16
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+80(R0), F17
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+96(R0), F18
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+112(R0), F19
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b3 // MLA
+	ADD $4, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V13.B16
+	FMOVQ integerTile_base+64(R0), F20
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b4 // MLA
+	FMOVQ integerTile_base+80(R0), F21
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b5 // MLA
+	FMOVQ integerTile_base+96(R0), F22
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b6 // MLA
+	FMOVQ integerTile_base+112(R0), F23
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b7 // MLA
+	ADD $8, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V14.B16
+	FMOVQ integerTile_base+64(R0), F24
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b8 // MLA
+	FMOVQ integerTile_base+80(R0), F25
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b9 // MLA
+	FMOVQ integerTile_base+96(R0), F26
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694ba // MLA
+	FMOVQ integerTile_base+112(R0), F27
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694bb // MLA
+	ADD $12, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V15.B16
+	FMOVQ integerTile_base+64(R0), F28
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694bc // MLA
+	FMOVQ integerTile_base+80(R0), F29
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694bd // MLA
+	FMOVQ integerTile_base+96(R0), F30
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694be // MLA
+	FMOVQ integerTile_base+112(R0), F31
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694bf // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word4_4:
+	FMOVQ 64(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 80(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 96(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 112(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	VLD1R.P 4(R9), [V9.S4]
+	WORD $0x6e8994ed // UDOT
+	WORD $0x6e899414 // UDOT
+	WORD $0x6e899435 // UDOT
+	WORD $0x6e899456 // UDOT
+	WORD $0x6e899477 // UDOT
+	VLD1R.P 4(R10), [V10.S4]
+	WORD $0x6e8a94ee // UDOT
+	WORD $0x6e8a9418 // UDOT
+	WORD $0x6e8a9439 // UDOT
+	WORD $0x6e8a945a // UDOT
+	WORD $0x6e8a947b // UDOT
+	VLD1R.P 4(R11), [V11.S4]
+	WORD $0x6e8b94ef // UDOT
+	WORD $0x6e8b941c // UDOT
+	WORD $0x6e8b943d // UDOT
+	WORD $0x6e8b945e // UDOT
+	WORD $0x6e8b947f // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word4_4
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 64(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 80(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 96(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 112(R12)
+	SUB R2, R9
+	VSUB V13.S4, V20.S4, V20.S4
+	FMOVQ F20, 64(R13)
+	VSUB V13.S4, V21.S4, V21.S4
+	FMOVQ F21, 80(R13)
+	VSUB V13.S4, V22.S4, V22.S4
+	FMOVQ F22, 96(R13)
+	VSUB V13.S4, V23.S4, V23.S4
+	FMOVQ F23, 112(R13)
+	SUB R2, R10
+	VSUB V14.S4, V24.S4, V24.S4
+	FMOVQ F24, 64(R14)
+	VSUB V14.S4, V25.S4, V25.S4
+	FMOVQ F25, 80(R14)
+	VSUB V14.S4, V26.S4, V26.S4
+	FMOVQ F26, 96(R14)
+	VSUB V14.S4, V27.S4, V27.S4
+	FMOVQ F27, 112(R14)
+	SUB R2, R11
+	VSUB V15.S4, V28.S4, V28.S4
+	FMOVQ F28, 64(R15)
+	VSUB V15.S4, V29.S4, V29.S4
+	FMOVQ F29, 80(R15)
+	VSUB V15.S4, V30.S4, V30.S4
+	FMOVQ F30, 96(R15)
+	VSUB V15.S4, V31.S4, V31.S4
+	FMOVQ F31, 112(R15)
+	ADD $16, R6
+	ADD R2, R11, R8
+	ADD R3, R15, R12
+	SUB $4, R1
+	B strip4
+
+strip3:
+	CMP $3, R1
+	BLT strip2
+	ADD R2, R8, R9
+	ADD R3, R12, R13
+	ADD R2, R9, R10
+	ADD R3, R13, R14
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+0(R0), F16
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+16(R0), F17
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+32(R0), F18
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+48(R0), F19
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b3 // MLA
+	ADD $4, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V13.B16
+	FMOVQ integerTile_base+0(R0), F20
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b4 // MLA
+	FMOVQ integerTile_base+16(R0), F21
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b5 // MLA
+	FMOVQ integerTile_base+32(R0), F22
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b6 // MLA
+	FMOVQ integerTile_base+48(R0), F23
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b7 // MLA
+	ADD $8, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V14.B16
+	FMOVQ integerTile_base+0(R0), F24
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b8 // MLA
+	FMOVQ integerTile_base+16(R0), F25
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b9 // MLA
+	FMOVQ integerTile_base+32(R0), F26
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694ba // MLA
+	FMOVQ integerTile_base+48(R0), F27
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694bb // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word3_0:
+	FMOVQ 0(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 16(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 32(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 48(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	VLD1R.P 4(R9), [V9.S4]
+	WORD $0x6e8994ed // UDOT
+	WORD $0x6e899414 // UDOT
+	WORD $0x6e899435 // UDOT
+	WORD $0x6e899456 // UDOT
+	WORD $0x6e899477 // UDOT
+	VLD1R.P 4(R10), [V10.S4]
+	WORD $0x6e8a94ee // UDOT
+	WORD $0x6e8a9418 // UDOT
+	WORD $0x6e8a9439 // UDOT
+	WORD $0x6e8a945a // UDOT
+	WORD $0x6e8a947b // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word3_0
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 0(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 16(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 32(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 48(R12)
+	SUB R2, R9
+	VSUB V13.S4, V20.S4, V20.S4
+	FMOVQ F20, 0(R13)
+	VSUB V13.S4, V21.S4, V21.S4
+	FMOVQ F21, 16(R13)
+	VSUB V13.S4, V22.S4, V22.S4
+	FMOVQ F22, 32(R13)
+	VSUB V13.S4, V23.S4, V23.S4
+	FMOVQ F23, 48(R13)
+	SUB R2, R10
+	VSUB V14.S4, V24.S4, V24.S4
+	FMOVQ F24, 0(R14)
+	VSUB V14.S4, V25.S4, V25.S4
+	FMOVQ F25, 16(R14)
+	VSUB V14.S4, V26.S4, V26.S4
+	FMOVQ F26, 32(R14)
+	VSUB V14.S4, V27.S4, V27.S4
+	FMOVQ F27, 48(R14)
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+64(R0), F16
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+80(R0), F17
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+96(R0), F18
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+112(R0), F19
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b3 // MLA
+	ADD $4, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V13.B16
+	FMOVQ integerTile_base+64(R0), F20
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b4 // MLA
+	FMOVQ integerTile_base+80(R0), F21
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b5 // MLA
+	FMOVQ integerTile_base+96(R0), F22
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b6 // MLA
+	FMOVQ integerTile_base+112(R0), F23
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b7 // MLA
+	ADD $8, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V14.B16
+	FMOVQ integerTile_base+64(R0), F24
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b8 // MLA
+	FMOVQ integerTile_base+80(R0), F25
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b9 // MLA
+	FMOVQ integerTile_base+96(R0), F26
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694ba // MLA
+	FMOVQ integerTile_base+112(R0), F27
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694bb // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word3_4:
+	FMOVQ 64(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 80(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 96(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 112(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	VLD1R.P 4(R9), [V9.S4]
+	WORD $0x6e8994ed // UDOT
+	WORD $0x6e899414 // UDOT
+	WORD $0x6e899435 // UDOT
+	WORD $0x6e899456 // UDOT
+	WORD $0x6e899477 // UDOT
+	VLD1R.P 4(R10), [V10.S4]
+	WORD $0x6e8a94ee // UDOT
+	WORD $0x6e8a9418 // UDOT
+	WORD $0x6e8a9439 // UDOT
+	WORD $0x6e8a945a // UDOT
+	WORD $0x6e8a947b // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word3_4
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 64(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 80(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 96(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 112(R12)
+	SUB R2, R9
+	VSUB V13.S4, V20.S4, V20.S4
+	FMOVQ F20, 64(R13)
+	VSUB V13.S4, V21.S4, V21.S4
+	FMOVQ F21, 80(R13)
+	VSUB V13.S4, V22.S4, V22.S4
+	FMOVQ F22, 96(R13)
+	VSUB V13.S4, V23.S4, V23.S4
+	FMOVQ F23, 112(R13)
+	SUB R2, R10
+	VSUB V14.S4, V24.S4, V24.S4
+	FMOVQ F24, 64(R14)
+	VSUB V14.S4, V25.S4, V25.S4
+	FMOVQ F25, 80(R14)
+	VSUB V14.S4, V26.S4, V26.S4
+	FMOVQ F26, 96(R14)
+	VSUB V14.S4, V27.S4, V27.S4
+	FMOVQ F27, 112(R14)
+	ADD $12, R6
+	ADD R2, R10, R8
+	ADD R3, R14, R12
+	SUB $3, R1
+	B strip3
+
+strip2:
+	CMP $2, R1
+	BLT strip1
+	ADD R2, R8, R9
+	ADD R3, R12, R13
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+0(R0), F16
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+16(R0), F17
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+32(R0), F18
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+48(R0), F19
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b3 // MLA
+	ADD $4, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V13.B16
+	FMOVQ integerTile_base+0(R0), F20
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b4 // MLA
+	FMOVQ integerTile_base+16(R0), F21
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b5 // MLA
+	FMOVQ integerTile_base+32(R0), F22
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b6 // MLA
+	FMOVQ integerTile_base+48(R0), F23
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b7 // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word2_0:
+	FMOVQ 0(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 16(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 32(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 48(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	VLD1R.P 4(R9), [V9.S4]
+	WORD $0x6e8994ed // UDOT
+	WORD $0x6e899414 // UDOT
+	WORD $0x6e899435 // UDOT
+	WORD $0x6e899456 // UDOT
+	WORD $0x6e899477 // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word2_0
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 0(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 16(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 32(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 48(R12)
+	SUB R2, R9
+	VSUB V13.S4, V20.S4, V20.S4
+	FMOVQ F20, 0(R13)
+	VSUB V13.S4, V21.S4, V21.S4
+	FMOVQ F21, 16(R13)
+	VSUB V13.S4, V22.S4, V22.S4
+	FMOVQ F22, 32(R13)
+	VSUB V13.S4, V23.S4, V23.S4
+	FMOVQ F23, 48(R13)
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+64(R0), F16
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+80(R0), F17
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+96(R0), F18
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+112(R0), F19
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b3 // MLA
+	ADD $4, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V13.B16
+	FMOVQ integerTile_base+64(R0), F20
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b4 // MLA
+	FMOVQ integerTile_base+80(R0), F21
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b5 // MLA
+	FMOVQ integerTile_base+96(R0), F22
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b6 // MLA
+	FMOVQ integerTile_base+112(R0), F23
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b7 // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word2_4:
+	FMOVQ 64(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 80(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 96(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 112(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	VLD1R.P 4(R9), [V9.S4]
+	WORD $0x6e8994ed // UDOT
+	WORD $0x6e899414 // UDOT
+	WORD $0x6e899435 // UDOT
+	WORD $0x6e899456 // UDOT
+	WORD $0x6e899477 // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word2_4
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 64(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 80(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 96(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 112(R12)
+	SUB R2, R9
+	VSUB V13.S4, V20.S4, V20.S4
+	FMOVQ F20, 64(R13)
+	VSUB V13.S4, V21.S4, V21.S4
+	FMOVQ F21, 80(R13)
+	VSUB V13.S4, V22.S4, V22.S4
+	FMOVQ F22, 96(R13)
+	VSUB V13.S4, V23.S4, V23.S4
+	FMOVQ F23, 112(R13)
+	ADD $8, R6
+	ADD R2, R9, R8
+	ADD R3, R13, R12
+	SUB $2, R1
+	B strip2
+
+strip1:
+	CMP $1, R1
+	BLT strip0
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+0(R0), F16
+	FMOVQ integerTile_factor+0(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+16(R0), F17
+	FMOVQ integerTile_factor+16(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+32(R0), F18
+	FMOVQ integerTile_factor+32(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+48(R0), F19
+	FMOVQ integerTile_factor+48(R0), F5
+	WORD $0x4ea694b3 // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word1_0:
+	FMOVQ 0(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 16(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 32(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 48(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word1_0
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 0(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 16(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 32(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 48(R12)
+	ADD $0, R6, R7
+	VLD1R (R7), [V6.S4]
+	VMOVI $0, V12.B16
+	FMOVQ integerTile_base+64(R0), F16
+	FMOVQ integerTile_factor+64(R0), F5
+	WORD $0x4ea694b0 // MLA
+	FMOVQ integerTile_base+80(R0), F17
+	FMOVQ integerTile_factor+80(R0), F5
+	WORD $0x4ea694b1 // MLA
+	FMOVQ integerTile_base+96(R0), F18
+	FMOVQ integerTile_factor+96(R0), F5
+	WORD $0x4ea694b2 // MLA
+	FMOVQ integerTile_base+112(R0), F19
+	FMOVQ integerTile_factor+112(R0), F5
+	WORD $0x4ea694b3 // MLA
+	MOVD integerTile_codes(R0), R4
+	MOVD integerTile_words(R0), R5
+
+word1_4:
+	FMOVQ 64(R4), F0
+	VEOR V7.B16, V0.B16, V0.B16
+	FMOVQ 80(R4), F1
+	VEOR V7.B16, V1.B16, V1.B16
+	FMOVQ 96(R4), F2
+	VEOR V7.B16, V2.B16, V2.B16
+	FMOVQ 112(R4), F3
+	VEOR V7.B16, V3.B16, V3.B16
+	VLD1R.P 4(R8), [V8.S4]
+	WORD $0x6e8894ec // UDOT
+	WORD $0x6e889410 // UDOT
+	WORD $0x6e889431 // UDOT
+	WORD $0x6e889452 // UDOT
+	WORD $0x6e889473 // UDOT
+	ADD $128, R4
+	SUBS $1, R5
+	BNE word1_4
+	SUB R2, R8
+	VSUB V12.S4, V16.S4, V16.S4
+	FMOVQ F16, 64(R12)
+	VSUB V12.S4, V17.S4, V17.S4
+	FMOVQ F17, 80(R12)
+	VSUB V12.S4, V18.S4, V18.S4
+	FMOVQ F18, 96(R12)
+	VSUB V12.S4, V19.S4, V19.S4
+	FMOVQ F19, 112(R12)
+	ADD $4, R6
+	ADD R2, R8, R8
 	ADD R3, R12, R12
 	SUB $1, R1
 	B strip1

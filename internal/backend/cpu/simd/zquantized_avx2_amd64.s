@@ -50,7 +50,7 @@ strip1:
 block3:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -405,8 +405,17 @@ block3:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y15, Y15
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip4
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done5
+
+skip4:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done5:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -795,8 +804,17 @@ block3:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y15, Y15
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip6
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done7
+
+skip6:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done7:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -839,11 +857,11 @@ block3:
 	INCQ         R13
 	CMPQ         R13, quantizedTile_blocks+0(AX)
 	JL           block3
-	JMP          done4
+	JMP          done8
 
 skip2:
 	CMPQ    R12, $+2
-	JLE     skip5
+	JLE     skip9
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -864,10 +882,10 @@ skip2:
 	VMOVUPS Y5, 96(R9)(BX*2)
 	XORQ    R10, R10
 
-block6:
+block10:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -1148,8 +1166,17 @@ block6:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y13, Y13
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip11
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done12
+
+skip11:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done12:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -1455,8 +1482,17 @@ block6:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y13, Y13
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip13
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done14
+
+skip13:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done14:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -1489,12 +1525,12 @@ block6:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block6
-	JMP          done7
+	JL           block10
+	JMP          done15
 
-skip5:
+skip9:
 	CMPQ    R12, $+1
-	JLE     skip8
+	JLE     skip16
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -1511,10 +1547,10 @@ skip5:
 	VMOVUPS Y5, 96(R9)(BX*1)
 	XORQ    R10, R10
 
-block9:
+block17:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -1721,8 +1757,17 @@ block9:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y11, Y11
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip18
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done19
+
+skip18:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done19:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -1945,8 +1990,17 @@ block9:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y11, Y11
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip20
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done21
+
+skip20:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done21:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -1970,10 +2024,10 @@ block9:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block9
-	JMP          done10
+	JL           block17
+	JMP          done22
 
-skip8:
+skip16:
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -1986,10 +2040,10 @@ skip8:
 	VMOVUPS Y5, 96(R9)
 	XORQ    R10, R10
 
-block11:
+block23:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -2122,8 +2176,17 @@ block11:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y9, Y9
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip24
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done25
+
+skip24:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done25:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -2263,8 +2326,17 @@ block11:
 	VPMADDUBSW   Y5, Y3, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y9, Y9
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip26
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done27
+
+skip26:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done27:
 	VBROADCASTSS 32(SI), Y4
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y0, Y8, Y8
@@ -2279,11 +2351,11 @@ block11:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block11
+	JL           block23
 
-done10:
-done7:
-done4:
+done22:
+done15:
+done8:
 	ADDQ     DX, SI
 	ADDQ     DX, SI
 	ADDQ     DX, SI
@@ -2350,7 +2422,7 @@ strip1:
 block3:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -2557,8 +2629,17 @@ block3:
 	VPADDW       Y5, Y14, Y14
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y15, Y15
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip4
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done5
+
+skip4:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done5:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -2823,8 +2904,17 @@ block3:
 	VPADDW       Y5, Y14, Y14
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y15, Y15
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip6
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done7
+
+skip6:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done7:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -2891,11 +2981,11 @@ block3:
 	INCQ         R13
 	CMPQ         R13, quantizedTile_blocks+0(AX)
 	JL           block3
-	JMP          done4
+	JMP          done8
 
 skip2:
 	CMPQ    R12, $+2
-	JLE     skip5
+	JLE     skip9
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -2916,10 +3006,10 @@ skip2:
 	VMOVUPS Y5, 96(R9)(BX*2)
 	XORQ    R10, R10
 
-block6:
+block10:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -3084,8 +3174,17 @@ block6:
 	VPADDW       Y5, Y12, Y12
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y13, Y13
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip11
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done12
+
+skip11:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done12:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -3293,8 +3392,17 @@ block6:
 	VPADDW       Y5, Y12, Y12
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y13, Y13
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip13
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done14
+
+skip13:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done14:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -3345,12 +3453,12 @@ block6:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block6
-	JMP          done7
+	JL           block10
+	JMP          done15
 
-skip5:
+skip9:
 	CMPQ    R12, $+1
-	JLE     skip8
+	JLE     skip16
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -3367,10 +3475,10 @@ skip5:
 	VMOVUPS Y5, 96(R9)(BX*1)
 	XORQ    R10, R10
 
-block9:
+block17:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -3493,8 +3601,17 @@ block9:
 	VPADDW       Y5, Y10, Y10
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y11, Y11
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip18
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done19
+
+skip18:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done19:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -3645,8 +3762,17 @@ block9:
 	VPADDW       Y5, Y10, Y10
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y11, Y11
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip20
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done21
+
+skip20:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done21:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -3682,10 +3808,10 @@ block9:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block9
-	JMP          done10
+	JL           block17
+	JMP          done22
 
-skip8:
+skip16:
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -3698,10 +3824,10 @@ skip8:
 	VMOVUPS Y5, 96(R9)
 	XORQ    R10, R10
 
-block11:
+block23:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPXOR        Y8, Y8, Y8
@@ -3782,8 +3908,17 @@ block11:
 	VPADDW       Y5, Y8, Y8
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y9, Y9
-	VCVTPH2PS    (R11), Y0
-	VCVTPH2PS    16(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip24
+	VMOVUPS      (R11), Y0
+	VMOVUPS      32(R11), Y1
+	JMP          done25
+
+skip24:
+	VCVTPH2PS (R11), Y0
+	VCVTPH2PS 16(R11), Y1
+
+done25:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -3877,8 +4012,17 @@ block11:
 	VPADDW       Y5, Y8, Y8
 	VPMADDUBSW   Y4, Y3, Y5
 	VPADDW       Y5, Y9, Y9
-	VCVTPH2PS    32(R11), Y0
-	VCVTPH2PS    48(R11), Y1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip26
+	VMOVUPS      64(R11), Y0
+	VMOVUPS      96(R11), Y1
+	JMP          done27
+
+skip26:
+	VCVTPH2PS 32(R11), Y0
+	VCVTPH2PS 48(R11), Y1
+
+done27:
 	VBROADCASTSS 32(SI), Y4
 	VPBROADCASTD 36(SI), Y5
 	VPMADDWD     Y7, Y8, Y8
@@ -3899,11 +4043,11 @@ block11:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block11
+	JL           block23
 
-done10:
-done7:
-done4:
+done22:
+done15:
+done8:
 	ADDQ     DX, SI
 	ADDQ     DX, SI
 	ADDQ     DX, SI
@@ -3919,6 +4063,652 @@ done4:
 
 DATA x0f0f0f0f<>+0(SB)/4, $0x0f0f0f0f
 GLOBL x0f0f0f0f<>(SB), RODATA|NOPTR, $4
+
+// Requires: AVX, AVX2
+TEXT ·multiplyIntegersAVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	IMUL3Q       $+4, integerTile_words+0(AX), CX
+	IMUL3Q       $+4, integerTile_ldc+0(AX), DX
+	MOVQ         integerTile_c+0(AX), R9
+	MOVQ         integerTile_x+0(AX), R10
+	MOVQ         integerTile_rowSums+0(AX), R11
+	MOVQ         integerTile_rows+0(AX), R12
+	VBROADCASTSS x00ff00ff<>+0(SB), Y6
+
+strip1:
+	LEAQ         (R9)(DX*2), R8
+	ADDQ         DX, R8
+	CMPQ         R12, $+3
+	JLE          skip2
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      (BX), Y8, Y8
+	VPADDD       (SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      32(BX), Y9, Y9
+	VPADDD       32(SI), Y9, Y9
+	VPBROADCASTD 4(R11), Y10
+	VPMULLD      (BX), Y10, Y10
+	VPADDD       (SI), Y10, Y10
+	VPBROADCASTD 4(R11), Y11
+	VPMULLD      32(BX), Y11, Y11
+	VPADDD       32(SI), Y11, Y11
+	VPBROADCASTD 8(R11), Y12
+	VPMULLD      (BX), Y12, Y12
+	VPADDD       (SI), Y12, Y12
+	VPBROADCASTD 8(R11), Y13
+	VPMULLD      32(BX), Y13, Y13
+	VPADDD       32(SI), Y13, Y13
+	VPBROADCASTD 12(R11), Y14
+	VPMULLD      (BX), Y14, Y14
+	VPADDD       (SI), Y14, Y14
+	VPBROADCASTD 12(R11), Y15
+	VPMULLD      32(BX), Y15, Y15
+	VPADDD       32(SI), Y15, Y15
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R13
+	CMPQ         R13, $+1
+	JL           done4
+
+loop3:
+	VMOVUPS      (DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      32(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD (BX)(CX*1), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y11, Y11
+	VPBROADCASTD (BX)(CX*2), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y13, Y13
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y13, Y13
+	VPBROADCASTD (SI), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y14, Y14
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y14, Y14
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y15, Y15
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y15, Y15
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          loop3
+
+done4:
+	VMOVUPS      Y8, (R9)
+	VMOVUPS      Y9, 32(R9)
+	VMOVUPS      Y10, (R9)(DX*1)
+	VMOVUPS      Y11, 32(R9)(DX*1)
+	VMOVUPS      Y12, (R9)(DX*2)
+	VMOVUPS      Y13, 32(R9)(DX*2)
+	VMOVUPS      Y14, (R8)
+	VMOVUPS      Y15, 32(R8)
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      64(BX), Y8, Y8
+	VPADDD       64(SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      96(BX), Y9, Y9
+	VPADDD       96(SI), Y9, Y9
+	VPBROADCASTD 4(R11), Y10
+	VPMULLD      64(BX), Y10, Y10
+	VPADDD       64(SI), Y10, Y10
+	VPBROADCASTD 4(R11), Y11
+	VPMULLD      96(BX), Y11, Y11
+	VPADDD       96(SI), Y11, Y11
+	VPBROADCASTD 8(R11), Y12
+	VPMULLD      64(BX), Y12, Y12
+	VPADDD       64(SI), Y12, Y12
+	VPBROADCASTD 8(R11), Y13
+	VPMULLD      96(BX), Y13, Y13
+	VPADDD       96(SI), Y13, Y13
+	VPBROADCASTD 12(R11), Y14
+	VPMULLD      64(BX), Y14, Y14
+	VPADDD       64(SI), Y14, Y14
+	VPBROADCASTD 12(R11), Y15
+	VPMULLD      96(BX), Y15, Y15
+	VPADDD       96(SI), Y15, Y15
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R13
+	CMPQ         R13, $+1
+	JL           done6
+
+loop5:
+	VMOVUPS      64(DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      96(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD (BX)(CX*1), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y11, Y11
+	VPBROADCASTD (BX)(CX*2), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y13, Y13
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y13, Y13
+	VPBROADCASTD (SI), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y14, Y14
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y14, Y14
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y15, Y15
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y15, Y15
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          loop5
+
+done6:
+	VMOVUPS Y8, 64(R9)
+	VMOVUPS Y9, 96(R9)
+	VMOVUPS Y10, 64(R9)(DX*1)
+	VMOVUPS Y11, 96(R9)(DX*1)
+	VMOVUPS Y12, 64(R9)(DX*2)
+	VMOVUPS Y13, 96(R9)(DX*2)
+	VMOVUPS Y14, 64(R8)
+	VMOVUPS Y15, 96(R8)
+	JMP     done7
+
+skip2:
+	CMPQ         R12, $+2
+	JLE          skip8
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      (BX), Y8, Y8
+	VPADDD       (SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      32(BX), Y9, Y9
+	VPADDD       32(SI), Y9, Y9
+	VPBROADCASTD 4(R11), Y10
+	VPMULLD      (BX), Y10, Y10
+	VPADDD       (SI), Y10, Y10
+	VPBROADCASTD 4(R11), Y11
+	VPMULLD      32(BX), Y11, Y11
+	VPADDD       32(SI), Y11, Y11
+	VPBROADCASTD 8(R11), Y12
+	VPMULLD      (BX), Y12, Y12
+	VPADDD       (SI), Y12, Y12
+	VPBROADCASTD 8(R11), Y13
+	VPMULLD      32(BX), Y13, Y13
+	VPADDD       32(SI), Y13, Y13
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done10
+
+loop9:
+	VMOVUPS      (DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      32(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD (BX)(CX*1), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y11, Y11
+	VPBROADCASTD (BX)(CX*2), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y13, Y13
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y13, Y13
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop9
+
+done10:
+	VMOVUPS      Y8, (R9)
+	VMOVUPS      Y9, 32(R9)
+	VMOVUPS      Y10, (R9)(DX*1)
+	VMOVUPS      Y11, 32(R9)(DX*1)
+	VMOVUPS      Y12, (R9)(DX*2)
+	VMOVUPS      Y13, 32(R9)(DX*2)
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      64(BX), Y8, Y8
+	VPADDD       64(SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      96(BX), Y9, Y9
+	VPADDD       96(SI), Y9, Y9
+	VPBROADCASTD 4(R11), Y10
+	VPMULLD      64(BX), Y10, Y10
+	VPADDD       64(SI), Y10, Y10
+	VPBROADCASTD 4(R11), Y11
+	VPMULLD      96(BX), Y11, Y11
+	VPADDD       96(SI), Y11, Y11
+	VPBROADCASTD 8(R11), Y12
+	VPMULLD      64(BX), Y12, Y12
+	VPADDD       64(SI), Y12, Y12
+	VPBROADCASTD 8(R11), Y13
+	VPMULLD      96(BX), Y13, Y13
+	VPADDD       96(SI), Y13, Y13
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done12
+
+loop11:
+	VMOVUPS      64(DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      96(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD (BX)(CX*1), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y11, Y11
+	VPBROADCASTD (BX)(CX*2), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y12, Y12
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y13, Y13
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y13, Y13
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop11
+
+done12:
+	VMOVUPS Y8, 64(R9)
+	VMOVUPS Y9, 96(R9)
+	VMOVUPS Y10, 64(R9)(DX*1)
+	VMOVUPS Y11, 96(R9)(DX*1)
+	VMOVUPS Y12, 64(R9)(DX*2)
+	VMOVUPS Y13, 96(R9)(DX*2)
+	JMP     done13
+
+skip8:
+	CMPQ         R12, $+1
+	JLE          skip14
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      (BX), Y8, Y8
+	VPADDD       (SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      32(BX), Y9, Y9
+	VPADDD       32(SI), Y9, Y9
+	VPBROADCASTD 4(R11), Y10
+	VPMULLD      (BX), Y10, Y10
+	VPADDD       (SI), Y10, Y10
+	VPBROADCASTD 4(R11), Y11
+	VPMULLD      32(BX), Y11, Y11
+	VPADDD       32(SI), Y11, Y11
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done16
+
+loop15:
+	VMOVUPS      (DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      32(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD (BX)(CX*1), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y11, Y11
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop15
+
+done16:
+	VMOVUPS      Y8, (R9)
+	VMOVUPS      Y9, 32(R9)
+	VMOVUPS      Y10, (R9)(DX*1)
+	VMOVUPS      Y11, 32(R9)(DX*1)
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      64(BX), Y8, Y8
+	VPADDD       64(SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      96(BX), Y9, Y9
+	VPADDD       96(SI), Y9, Y9
+	VPBROADCASTD 4(R11), Y10
+	VPMULLD      64(BX), Y10, Y10
+	VPADDD       64(SI), Y10, Y10
+	VPBROADCASTD 4(R11), Y11
+	VPMULLD      96(BX), Y11, Y11
+	VPADDD       96(SI), Y11, Y11
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done18
+
+loop17:
+	VMOVUPS      64(DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      96(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	VPBROADCASTD (BX)(CX*1), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y10, Y10
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y11, Y11
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y11, Y11
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop17
+
+done18:
+	VMOVUPS Y8, 64(R9)
+	VMOVUPS Y9, 96(R9)
+	VMOVUPS Y10, 64(R9)(DX*1)
+	VMOVUPS Y11, 96(R9)(DX*1)
+	JMP     done19
+
+skip14:
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      (BX), Y8, Y8
+	VPADDD       (SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      32(BX), Y9, Y9
+	VPADDD       32(SI), Y9, Y9
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done21
+
+loop20:
+	VMOVUPS      (DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      32(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop20
+
+done21:
+	VMOVUPS      Y8, (R9)
+	VMOVUPS      Y9, 32(R9)
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Y8
+	VPMULLD      64(BX), Y8, Y8
+	VPADDD       64(SI), Y8, Y8
+	VPBROADCASTD (R11), Y9
+	VPMULLD      96(BX), Y9, Y9
+	VPADDD       96(SI), Y9, Y9
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done23
+
+loop22:
+	VMOVUPS      64(DI), Y0
+	VPSRAW       $0x08, Y0, Y2
+	VPSLLW       $0x08, Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	VMOVUPS      96(DI), Y1
+	VPSRAW       $0x08, Y1, Y3
+	VPSLLW       $0x08, Y1, Y1
+	VPSRAW       $0x08, Y1, Y1
+	VPBROADCASTD (BX), Y4
+	VPSRLW       $0x08, Y4, Y7
+	VPAND        Y6, Y4, Y4
+	VPMADDWD     Y4, Y0, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y7, Y2, Y5
+	VPADDD       Y5, Y8, Y8
+	VPMADDWD     Y4, Y1, Y5
+	VPADDD       Y5, Y9, Y9
+	VPMADDWD     Y7, Y3, Y5
+	VPADDD       Y5, Y9, Y9
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop22
+
+done23:
+	VMOVUPS Y8, 64(R9)
+	VMOVUPS Y9, 96(R9)
+
+done19:
+done13:
+done7:
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ $+16, R11
+	SUBQ $+4, R12
+	JG   strip1
+	VZEROUPPER
+	RET
+
+DATA x00ff00ff<>+0(SB)/4, $0x00ff00ff
+GLOBL x00ff00ff<>(SB), RODATA|NOPTR, $4
 
 // Requires: AVX, FMA3
 TEXT ·roundGroupAVX2(SB), NOSPLIT, $8-100

@@ -44,7 +44,7 @@ strip1:
 block3:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -235,8 +235,17 @@ block3:
 	VPBROADCASTD 28(DI)(DX*2), Z4
 	VPDPBUSD     Z4, Z0, Z18
 	VPDPBUSD     Z4, Z1, Z19
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip4
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done5
+
+skip4:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done5:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -297,11 +306,11 @@ block3:
 	VMOVUPS      Z29, 64(R10)(BX*1)
 	VMOVUPS      Z30, (R10)(BX*2)
 	VMOVUPS      Z31, 64(R10)(BX*2)
-	JMP          done4
+	JMP          done6
 
 skip2:
 	CMPQ    R12, $+4
-	JLE     skip5
+	JLE     skip7
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -320,10 +329,10 @@ skip2:
 	VMOVAPS Z5, Z29
 	XORQ    R13, R13
 
-block6:
+block8:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -488,8 +497,17 @@ block6:
 	VPBROADCASTD 28(DI)(DX*1), Z4
 	VPDPBUSD     Z4, Z0, Z16
 	VPDPBUSD     Z4, Z1, Z17
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip9
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done10
+
+skip9:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done10:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -530,7 +548,7 @@ block6:
 	ADDQ         $+40, DI
 	INCQ         R13
 	CMPQ         R13, quantizedTile_blocks+0(AX)
-	JL           block6
+	JL           block8
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
@@ -541,11 +559,11 @@ block6:
 	VMOVUPS      Z27, 64(R10)
 	VMOVUPS      Z28, (R10)(BX*1)
 	VMOVUPS      Z29, 64(R10)(BX*1)
-	JMP          done7
+	JMP          done11
 
-skip5:
+skip7:
 	CMPQ    R12, $+3
-	JLE     skip8
+	JLE     skip12
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -562,10 +580,10 @@ skip5:
 	VMOVAPS Z5, Z27
 	XORQ    R13, R13
 
-block9:
+block13:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -704,8 +722,17 @@ block9:
 	VPBROADCASTD 28(DI), Z4
 	VPDPBUSD     Z4, Z0, Z14
 	VPDPBUSD     Z4, Z1, Z15
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip14
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done15
+
+skip14:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done15:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -739,7 +766,7 @@ block9:
 	ADDQ         $+40, DI
 	INCQ         R13
 	CMPQ         R13, quantizedTile_blocks+0(AX)
-	JL           block9
+	JL           block13
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
@@ -748,11 +775,11 @@ block9:
 	VMOVUPS      Z25, 64(R9)(BX*2)
 	VMOVUPS      Z26, (R10)
 	VMOVUPS      Z27, 64(R10)
-	JMP          done10
+	JMP          done16
 
-skip8:
+skip12:
 	CMPQ    R12, $+2
-	JLE     skip11
+	JLE     skip17
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -767,10 +794,10 @@ skip8:
 	VMOVAPS Z5, Z25
 	XORQ    R10, R10
 
-block12:
+block18:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -883,8 +910,17 @@ block12:
 	VPBROADCASTD 28(SI)(DX*2), Z4
 	VPDPBUSD     Z4, Z0, Z12
 	VPDPBUSD     Z4, Z1, Z13
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip19
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done20
+
+skip19:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done20:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -911,18 +947,18 @@ block12:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block12
+	JL           block18
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
 	VMOVUPS      Z23, 64(R9)(BX*1)
 	VMOVUPS      Z24, (R9)(BX*2)
 	VMOVUPS      Z25, 64(R9)(BX*2)
-	JMP          done13
+	JMP          done21
 
-skip11:
+skip17:
 	CMPQ    R12, $+1
-	JLE     skip14
+	JLE     skip22
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -935,10 +971,10 @@ skip11:
 	VMOVAPS Z5, Z23
 	XORQ    R10, R10
 
-block15:
+block23:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -1025,8 +1061,17 @@ block15:
 	VPBROADCASTD 28(SI)(DX*1), Z4
 	VPDPBUSD     Z4, Z0, Z10
 	VPDPBUSD     Z4, Z1, Z11
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip24
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done25
+
+skip24:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done25:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -1046,14 +1091,14 @@ block15:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block15
+	JL           block23
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
 	VMOVUPS      Z23, 64(R9)(BX*1)
-	JMP          done16
+	JMP          done26
 
-skip14:
+skip22:
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -1064,10 +1109,10 @@ skip14:
 	VMOVAPS Z5, Z21
 	XORQ    R10, R10
 
-block17:
+block27:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -1128,8 +1173,17 @@ block17:
 	VPBROADCASTD 28(SI), Z4
 	VPDPBUSD     Z4, Z0, Z8
 	VPDPBUSD     Z4, Z1, Z9
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip28
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done29
+
+skip28:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done29:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -1142,15 +1196,15 @@ block17:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block17
+	JL           block27
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 
+done26:
+done21:
 done16:
-done13:
-done10:
-done7:
-done4:
+done11:
+done6:
 	ADDQ     DX, SI
 	ADDQ     DX, SI
 	ADDQ     DX, SI
@@ -1210,7 +1264,7 @@ strip1:
 block3:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -1409,8 +1463,17 @@ block3:
 	VPBROADCASTD 28(DI)(DX*2), Z4
 	VPDPBUSD     Z4, Z2, Z18
 	VPDPBUSD     Z4, Z3, Z19
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip4
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done5
+
+skip4:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done5:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -1471,11 +1534,11 @@ block3:
 	VMOVUPS      Z29, 64(R10)(BX*1)
 	VMOVUPS      Z30, (R10)(BX*2)
 	VMOVUPS      Z31, 64(R10)(BX*2)
-	JMP          done4
+	JMP          done6
 
 skip2:
 	CMPQ    R12, $+4
-	JLE     skip5
+	JLE     skip7
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -1494,10 +1557,10 @@ skip2:
 	VMOVAPS Z5, Z29
 	XORQ    R13, R13
 
-block6:
+block8:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -1670,8 +1733,17 @@ block6:
 	VPBROADCASTD 28(DI)(DX*1), Z4
 	VPDPBUSD     Z4, Z2, Z16
 	VPDPBUSD     Z4, Z3, Z17
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip9
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done10
+
+skip9:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done10:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -1712,7 +1784,7 @@ block6:
 	ADDQ         $+40, DI
 	INCQ         R13
 	CMPQ         R13, quantizedTile_blocks+0(AX)
-	JL           block6
+	JL           block8
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
@@ -1723,11 +1795,11 @@ block6:
 	VMOVUPS      Z27, 64(R10)
 	VMOVUPS      Z28, (R10)(BX*1)
 	VMOVUPS      Z29, 64(R10)(BX*1)
-	JMP          done7
+	JMP          done11
 
-skip5:
+skip7:
 	CMPQ    R12, $+3
-	JLE     skip8
+	JLE     skip12
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -1744,10 +1816,10 @@ skip5:
 	VMOVAPS Z5, Z27
 	XORQ    R13, R13
 
-block9:
+block13:
 	MOVQ         R13, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -1894,8 +1966,17 @@ block9:
 	VPBROADCASTD 28(DI), Z4
 	VPDPBUSD     Z4, Z2, Z14
 	VPDPBUSD     Z4, Z3, Z15
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip14
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done15
+
+skip14:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done15:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -1929,7 +2010,7 @@ block9:
 	ADDQ         $+40, DI
 	INCQ         R13
 	CMPQ         R13, quantizedTile_blocks+0(AX)
-	JL           block9
+	JL           block13
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
@@ -1938,11 +2019,11 @@ block9:
 	VMOVUPS      Z25, 64(R9)(BX*2)
 	VMOVUPS      Z26, (R10)
 	VMOVUPS      Z27, 64(R10)
-	JMP          done10
+	JMP          done16
 
-skip8:
+skip12:
 	CMPQ    R12, $+2
-	JLE     skip11
+	JLE     skip17
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -1957,10 +2038,10 @@ skip8:
 	VMOVAPS Z5, Z25
 	XORQ    R10, R10
 
-block12:
+block18:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -2081,8 +2162,17 @@ block12:
 	VPBROADCASTD 28(SI)(DX*2), Z4
 	VPDPBUSD     Z4, Z2, Z12
 	VPDPBUSD     Z4, Z3, Z13
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip19
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done20
+
+skip19:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done20:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -2109,18 +2199,18 @@ block12:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block12
+	JL           block18
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
 	VMOVUPS      Z23, 64(R9)(BX*1)
 	VMOVUPS      Z24, (R9)(BX*2)
 	VMOVUPS      Z25, 64(R9)(BX*2)
-	JMP          done13
+	JMP          done21
 
-skip11:
+skip17:
 	CMPQ    R12, $+1
-	JLE     skip14
+	JLE     skip22
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -2133,10 +2223,10 @@ skip11:
 	VMOVAPS Z5, Z23
 	XORQ    R10, R10
 
-block15:
+block23:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -2231,8 +2321,17 @@ block15:
 	VPBROADCASTD 28(SI)(DX*1), Z4
 	VPDPBUSD     Z4, Z2, Z10
 	VPDPBUSD     Z4, Z3, Z11
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip24
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done25
+
+skip24:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done25:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -2252,14 +2351,14 @@ block15:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block15
+	JL           block23
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 	VMOVUPS      Z22, (R9)(BX*1)
 	VMOVUPS      Z23, 64(R9)(BX*1)
-	JMP          done16
+	JMP          done26
 
-skip14:
+skip22:
 	LEAQ    (SI)(DX*2), DI
 	ADDQ    DX, DI
 	LEAQ    (R9)(BX*2), R10
@@ -2270,10 +2369,10 @@ skip14:
 	VMOVAPS Z5, Z21
 	XORQ    R10, R10
 
-block17:
+block27:
 	MOVQ         R10, R11
 	SHRQ         CL, R11
-	IMUL3Q       $+64, R11, R11
+	IMULQ        quantizedTile_scaleBytes+0(AX), R11
 	ADDQ         quantizedTile_scales+0(AX), R11
 	PREFETCHT0   512(R11)
 	VPBROADCASTD 36(SI), Z8
@@ -2342,8 +2441,17 @@ block17:
 	VPBROADCASTD 28(SI), Z4
 	VPDPBUSD     Z4, Z2, Z8
 	VPDPBUSD     Z4, Z3, Z9
-	VCVTPH2PS    (R11), Z0
-	VCVTPH2PS    32(R11), Z1
+	CMPQ         quantizedTile_scaleBytes+0(AX), $+64
+	JLE          skip28
+	VMOVUPS      (R11), Z0
+	VMOVUPS      64(R11), Z1
+	JMP          done29
+
+skip28:
+	VCVTPH2PS (R11), Z0
+	VCVTPH2PS 32(R11), Z1
+
+done29:
 	VBROADCASTSS 32(SI), Z4
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z0, Z8, Z8
@@ -2356,15 +2464,15 @@ block17:
 	ADDQ         $+40, DI
 	INCQ         R10
 	CMPQ         R10, quantizedTile_blocks+0(AX)
-	JL           block17
+	JL           block27
 	VMOVUPS      Z20, (R9)
 	VMOVUPS      Z21, 64(R9)
 
+done26:
+done21:
 done16:
-done13:
-done10:
-done7:
-done4:
+done11:
+done6:
 	ADDQ     DX, SI
 	ADDQ     DX, SI
 	ADDQ     DX, SI
@@ -2384,6 +2492,425 @@ done4:
 
 DATA x0f0f0f0f<>+0(SB)/4, $0x0f0f0f0f
 GLOBL x0f0f0f0f<>(SB), RODATA|NOPTR, $4
+
+// Requires: AVX, AVX512F, AVX512VNNI
+TEXT ·multiplyIntegersAVX512(SB), NOSPLIT, $0-8
+	MOVQ   t+0(FP), AX
+	IMUL3Q $+4, integerTile_words+0(AX), CX
+	IMUL3Q $+4, integerTile_ldc+0(AX), DX
+	MOVQ   integerTile_c+0(AX), R9
+	MOVQ   integerTile_x+0(AX), R10
+	MOVQ   integerTile_rowSums+0(AX), R11
+	MOVQ   integerTile_rows+0(AX), R12
+
+strip1:
+	LEAQ         (R9)(DX*2), R8
+	ADDQ         DX, R8
+	CMPQ         R12, $+5
+	JLE          skip2
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Z8
+	VPMULLD      (BX), Z8, Z8
+	VPADDD       (SI), Z8, Z8
+	VPBROADCASTD (R11), Z9
+	VPMULLD      64(BX), Z9, Z9
+	VPADDD       64(SI), Z9, Z9
+	VPBROADCASTD 4(R11), Z10
+	VPMULLD      (BX), Z10, Z10
+	VPADDD       (SI), Z10, Z10
+	VPBROADCASTD 4(R11), Z11
+	VPMULLD      64(BX), Z11, Z11
+	VPADDD       64(SI), Z11, Z11
+	VPBROADCASTD 8(R11), Z12
+	VPMULLD      (BX), Z12, Z12
+	VPADDD       (SI), Z12, Z12
+	VPBROADCASTD 8(R11), Z13
+	VPMULLD      64(BX), Z13, Z13
+	VPADDD       64(SI), Z13, Z13
+	VPBROADCASTD 12(R11), Z14
+	VPMULLD      (BX), Z14, Z14
+	VPADDD       (SI), Z14, Z14
+	VPBROADCASTD 12(R11), Z15
+	VPMULLD      64(BX), Z15, Z15
+	VPADDD       64(SI), Z15, Z15
+	VPBROADCASTD 16(R11), Z16
+	VPMULLD      (BX), Z16, Z16
+	VPADDD       (SI), Z16, Z16
+	VPBROADCASTD 16(R11), Z17
+	VPMULLD      64(BX), Z17, Z17
+	VPADDD       64(SI), Z17, Z17
+	VPBROADCASTD 20(R11), Z18
+	VPMULLD      (BX), Z18, Z18
+	VPADDD       (SI), Z18, Z18
+	VPBROADCASTD 20(R11), Z19
+	VPMULLD      64(BX), Z19, Z19
+	VPADDD       64(SI), Z19, Z19
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R13
+	CMPQ         R13, $+1
+	JL           done4
+
+loop3:
+	VMOVUPS      (DI), Z0
+	VMOVUPS      64(DI), Z1
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z0, Z4, Z8
+	VPDPBUSD     Z1, Z4, Z9
+	VPBROADCASTD (BX)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z10
+	VPDPBUSD     Z1, Z4, Z11
+	VPBROADCASTD (BX)(CX*2), Z4
+	VPDPBUSD     Z0, Z4, Z12
+	VPDPBUSD     Z1, Z4, Z13
+	VPBROADCASTD (SI), Z4
+	VPDPBUSD     Z0, Z4, Z14
+	VPDPBUSD     Z1, Z4, Z15
+	VPBROADCASTD (SI)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z16
+	VPDPBUSD     Z1, Z4, Z17
+	VPBROADCASTD (SI)(CX*2), Z4
+	VPDPBUSD     Z0, Z4, Z18
+	VPDPBUSD     Z1, Z4, Z19
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          loop3
+
+done4:
+	VMOVUPS Z8, (R9)
+	VMOVUPS Z9, 64(R9)
+	VMOVUPS Z10, (R9)(DX*1)
+	VMOVUPS Z11, 64(R9)(DX*1)
+	VMOVUPS Z12, (R9)(DX*2)
+	VMOVUPS Z13, 64(R9)(DX*2)
+	VMOVUPS Z14, (R8)
+	VMOVUPS Z15, 64(R8)
+	VMOVUPS Z16, (R8)(DX*1)
+	VMOVUPS Z17, 64(R8)(DX*1)
+	VMOVUPS Z18, (R8)(DX*2)
+	VMOVUPS Z19, 64(R8)(DX*2)
+	JMP     done5
+
+skip2:
+	CMPQ         R12, $+4
+	JLE          skip6
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Z8
+	VPMULLD      (BX), Z8, Z8
+	VPADDD       (SI), Z8, Z8
+	VPBROADCASTD (R11), Z9
+	VPMULLD      64(BX), Z9, Z9
+	VPADDD       64(SI), Z9, Z9
+	VPBROADCASTD 4(R11), Z10
+	VPMULLD      (BX), Z10, Z10
+	VPADDD       (SI), Z10, Z10
+	VPBROADCASTD 4(R11), Z11
+	VPMULLD      64(BX), Z11, Z11
+	VPADDD       64(SI), Z11, Z11
+	VPBROADCASTD 8(R11), Z12
+	VPMULLD      (BX), Z12, Z12
+	VPADDD       (SI), Z12, Z12
+	VPBROADCASTD 8(R11), Z13
+	VPMULLD      64(BX), Z13, Z13
+	VPADDD       64(SI), Z13, Z13
+	VPBROADCASTD 12(R11), Z14
+	VPMULLD      (BX), Z14, Z14
+	VPADDD       (SI), Z14, Z14
+	VPBROADCASTD 12(R11), Z15
+	VPMULLD      64(BX), Z15, Z15
+	VPADDD       64(SI), Z15, Z15
+	VPBROADCASTD 16(R11), Z16
+	VPMULLD      (BX), Z16, Z16
+	VPADDD       (SI), Z16, Z16
+	VPBROADCASTD 16(R11), Z17
+	VPMULLD      64(BX), Z17, Z17
+	VPADDD       64(SI), Z17, Z17
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R13
+	CMPQ         R13, $+1
+	JL           done8
+
+loop7:
+	VMOVUPS      (DI), Z0
+	VMOVUPS      64(DI), Z1
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z0, Z4, Z8
+	VPDPBUSD     Z1, Z4, Z9
+	VPBROADCASTD (BX)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z10
+	VPDPBUSD     Z1, Z4, Z11
+	VPBROADCASTD (BX)(CX*2), Z4
+	VPDPBUSD     Z0, Z4, Z12
+	VPDPBUSD     Z1, Z4, Z13
+	VPBROADCASTD (SI), Z4
+	VPDPBUSD     Z0, Z4, Z14
+	VPDPBUSD     Z1, Z4, Z15
+	VPBROADCASTD (SI)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z16
+	VPDPBUSD     Z1, Z4, Z17
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          loop7
+
+done8:
+	VMOVUPS Z8, (R9)
+	VMOVUPS Z9, 64(R9)
+	VMOVUPS Z10, (R9)(DX*1)
+	VMOVUPS Z11, 64(R9)(DX*1)
+	VMOVUPS Z12, (R9)(DX*2)
+	VMOVUPS Z13, 64(R9)(DX*2)
+	VMOVUPS Z14, (R8)
+	VMOVUPS Z15, 64(R8)
+	VMOVUPS Z16, (R8)(DX*1)
+	VMOVUPS Z17, 64(R8)(DX*1)
+	JMP     done9
+
+skip6:
+	CMPQ         R12, $+3
+	JLE          skip10
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Z8
+	VPMULLD      (BX), Z8, Z8
+	VPADDD       (SI), Z8, Z8
+	VPBROADCASTD (R11), Z9
+	VPMULLD      64(BX), Z9, Z9
+	VPADDD       64(SI), Z9, Z9
+	VPBROADCASTD 4(R11), Z10
+	VPMULLD      (BX), Z10, Z10
+	VPADDD       (SI), Z10, Z10
+	VPBROADCASTD 4(R11), Z11
+	VPMULLD      64(BX), Z11, Z11
+	VPADDD       64(SI), Z11, Z11
+	VPBROADCASTD 8(R11), Z12
+	VPMULLD      (BX), Z12, Z12
+	VPADDD       (SI), Z12, Z12
+	VPBROADCASTD 8(R11), Z13
+	VPMULLD      64(BX), Z13, Z13
+	VPADDD       64(SI), Z13, Z13
+	VPBROADCASTD 12(R11), Z14
+	VPMULLD      (BX), Z14, Z14
+	VPADDD       (SI), Z14, Z14
+	VPBROADCASTD 12(R11), Z15
+	VPMULLD      64(BX), Z15, Z15
+	VPADDD       64(SI), Z15, Z15
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R13
+	CMPQ         R13, $+1
+	JL           done12
+
+loop11:
+	VMOVUPS      (DI), Z0
+	VMOVUPS      64(DI), Z1
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z0, Z4, Z8
+	VPDPBUSD     Z1, Z4, Z9
+	VPBROADCASTD (BX)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z10
+	VPDPBUSD     Z1, Z4, Z11
+	VPBROADCASTD (BX)(CX*2), Z4
+	VPDPBUSD     Z0, Z4, Z12
+	VPDPBUSD     Z1, Z4, Z13
+	VPBROADCASTD (SI), Z4
+	VPDPBUSD     Z0, Z4, Z14
+	VPDPBUSD     Z1, Z4, Z15
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R13
+	CMPQ         R13, $+1
+	JGE          loop11
+
+done12:
+	VMOVUPS Z8, (R9)
+	VMOVUPS Z9, 64(R9)
+	VMOVUPS Z10, (R9)(DX*1)
+	VMOVUPS Z11, 64(R9)(DX*1)
+	VMOVUPS Z12, (R9)(DX*2)
+	VMOVUPS Z13, 64(R9)(DX*2)
+	VMOVUPS Z14, (R8)
+	VMOVUPS Z15, 64(R8)
+	JMP     done13
+
+skip10:
+	CMPQ         R12, $+2
+	JLE          skip14
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Z8
+	VPMULLD      (BX), Z8, Z8
+	VPADDD       (SI), Z8, Z8
+	VPBROADCASTD (R11), Z9
+	VPMULLD      64(BX), Z9, Z9
+	VPADDD       64(SI), Z9, Z9
+	VPBROADCASTD 4(R11), Z10
+	VPMULLD      (BX), Z10, Z10
+	VPADDD       (SI), Z10, Z10
+	VPBROADCASTD 4(R11), Z11
+	VPMULLD      64(BX), Z11, Z11
+	VPADDD       64(SI), Z11, Z11
+	VPBROADCASTD 8(R11), Z12
+	VPMULLD      (BX), Z12, Z12
+	VPADDD       (SI), Z12, Z12
+	VPBROADCASTD 8(R11), Z13
+	VPMULLD      64(BX), Z13, Z13
+	VPADDD       64(SI), Z13, Z13
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done16
+
+loop15:
+	VMOVUPS      (DI), Z0
+	VMOVUPS      64(DI), Z1
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z0, Z4, Z8
+	VPDPBUSD     Z1, Z4, Z9
+	VPBROADCASTD (BX)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z10
+	VPDPBUSD     Z1, Z4, Z11
+	VPBROADCASTD (BX)(CX*2), Z4
+	VPDPBUSD     Z0, Z4, Z12
+	VPDPBUSD     Z1, Z4, Z13
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop15
+
+done16:
+	VMOVUPS Z8, (R9)
+	VMOVUPS Z9, 64(R9)
+	VMOVUPS Z10, (R9)(DX*1)
+	VMOVUPS Z11, 64(R9)(DX*1)
+	VMOVUPS Z12, (R9)(DX*2)
+	VMOVUPS Z13, 64(R9)(DX*2)
+	JMP     done17
+
+skip14:
+	CMPQ         R12, $+1
+	JLE          skip18
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Z8
+	VPMULLD      (BX), Z8, Z8
+	VPADDD       (SI), Z8, Z8
+	VPBROADCASTD (R11), Z9
+	VPMULLD      64(BX), Z9, Z9
+	VPADDD       64(SI), Z9, Z9
+	VPBROADCASTD 4(R11), Z10
+	VPMULLD      (BX), Z10, Z10
+	VPADDD       (SI), Z10, Z10
+	VPBROADCASTD 4(R11), Z11
+	VPMULLD      64(BX), Z11, Z11
+	VPADDD       64(SI), Z11, Z11
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done20
+
+loop19:
+	VMOVUPS      (DI), Z0
+	VMOVUPS      64(DI), Z1
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z0, Z4, Z8
+	VPDPBUSD     Z1, Z4, Z9
+	VPBROADCASTD (BX)(CX*1), Z4
+	VPDPBUSD     Z0, Z4, Z10
+	VPDPBUSD     Z1, Z4, Z11
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop19
+
+done20:
+	VMOVUPS Z8, (R9)
+	VMOVUPS Z9, 64(R9)
+	VMOVUPS Z10, (R9)(DX*1)
+	VMOVUPS Z11, 64(R9)(DX*1)
+	JMP     done21
+
+skip18:
+	LEAQ         integerTile_factor+0(AX), BX
+	LEAQ         integerTile_base+0(AX), SI
+	VPBROADCASTD (R11), Z8
+	VPMULLD      (BX), Z8, Z8
+	VPADDD       (SI), Z8, Z8
+	VPBROADCASTD (R11), Z9
+	VPMULLD      64(BX), Z9, Z9
+	VPADDD       64(SI), Z9, Z9
+	MOVQ         R10, BX
+	LEAQ         (R10)(CX*2), SI
+	ADDQ         CX, SI
+	MOVQ         integerTile_codes+0(AX), DI
+	MOVQ         integerTile_words+0(AX), R8
+	CMPQ         R8, $+1
+	JL           done23
+
+loop22:
+	VMOVUPS      (DI), Z0
+	VMOVUPS      64(DI), Z1
+	VPBROADCASTD (BX), Z4
+	VPDPBUSD     Z0, Z4, Z8
+	VPDPBUSD     Z1, Z4, Z9
+	ADDQ         $+128, DI
+	ADDQ         $+4, BX
+	ADDQ         $+4, SI
+	SUBQ         $+1, R8
+	CMPQ         R8, $+1
+	JGE          loop22
+
+done23:
+	VMOVUPS Z8, (R9)
+	VMOVUPS Z9, 64(R9)
+
+done21:
+done17:
+done13:
+done9:
+done5:
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ CX, R10
+	ADDQ DX, R9
+	ADDQ $+24, R11
+	SUBQ $+6, R12
+	JG   strip1
+	VZEROUPPER
+	RET
 
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·roundGroupAVX512(SB), NOSPLIT, $8-100

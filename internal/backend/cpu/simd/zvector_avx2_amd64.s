@@ -3986,6 +3986,49 @@ done2:
 	RET
 
 // Requires: AVX, AVX2
+TEXT ·fromInt8AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ dst_len+8(FP), BX
+	CMPQ BX, $+8
+	JL   done2
+
+loop1:
+	VPMOVSXBD (CX)(DX*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, (AX)(DX*4)
+	ADDQ      $+8, DX
+	SUBQ      $+8, BX
+	CMPQ      BX, $+8
+	JGE       loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX
+TEXT ·fromInt32AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ dst_len+8(FP), BX
+	CMPQ BX, $+8
+	JL   done2
+
+loop1:
+	VCVTDQ2PS (CX)(DX*4), Y0
+	VMOVUPS   Y0, (AX)(DX*4)
+	ADDQ      $+8, DX
+	SUBQ      $+8, BX
+	CMPQ      BX, $+8
+	JGE       loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX2
 TEXT ·toUint8AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ a_base+24(FP), CX

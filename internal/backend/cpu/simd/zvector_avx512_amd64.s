@@ -4092,6 +4092,49 @@ done2:
 	RET
 
 // Requires: AVX, AVX512F
+TEXT ·fromInt8AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ dst_len+8(FP), BX
+	CMPQ BX, $+16
+	JL   done2
+
+loop1:
+	VPMOVSXBD (CX)(DX*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (AX)(DX*4)
+	ADDQ      $+16, DX
+	SUBQ      $+16, BX
+	CMPQ      BX, $+16
+	JGE       loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512F
+TEXT ·fromInt32AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ a_base+24(FP), CX
+	XORQ DX, DX
+	MOVQ dst_len+8(FP), BX
+	CMPQ BX, $+16
+	JL   done2
+
+loop1:
+	VCVTDQ2PS (CX)(DX*4), Z0
+	VMOVUPS   Z0, (AX)(DX*4)
+	ADDQ      $+16, DX
+	SUBQ      $+16, BX
+	CMPQ      BX, $+16
+	JGE       loop1
+
+done2:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512F
 TEXT ·toUint8AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ a_base+24(FP), CX

@@ -225,8 +225,8 @@ func (w *writer) expression(in *loop.Instr) string {
 		}
 		text = fmt.Sprintf("%s(%s)", name, strings.Join(args, ", "))
 	}
-	if in.DType == ir.U8 {
-		return fmt.Sprintf("(u8)(%s)", text)
+	if in.DType.IsInt() && in.DType.Size() < 4 {
+		return cast("("+text+")", ir.I32, in.DType)
 	}
 	return text
 }
@@ -240,6 +240,10 @@ func cast(x string, from, to ir.DType) string {
 	case from.IsFloat() && !to.IsFloat():
 		return fmt.Sprintf("truncate(%s, %s, %s)",
 			x, literal(to, ir.OpMax.Identity(to)), literal(to, ir.OpMin.Identity(to)))
+	case to == ir.U4:
+		return fmt.Sprintf("(int)(%s & 15)", x)
+	case to == ir.I4:
+		return fmt.Sprintf("((int)(%s & 15 ^ 8) - 8)", x)
 	}
 	return fmt.Sprintf("(%s)%s", storedType[to], x)
 }

@@ -10,7 +10,9 @@
 typedef long long i64;
 typedef unsigned long long u64;
 typedef unsigned u32;
+typedef unsigned short u16;
 typedef unsigned char u8;
+typedef signed char i8;
 struct bf16 { unsigned short bits; };
 struct f16 { unsigned short bits; };
 

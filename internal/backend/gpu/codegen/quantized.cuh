@@ -16,6 +16,7 @@ DEV int dot(u32 a, u32 b, int sum) {
 
 template <class P> struct Quantized {
   typedef typename P::Element E;
+  typedef typename P::Scale S;
   enum {
     Runs = P::K / 32, Words = P::Bits, Slots = 64, // a run has as many words as an element has bits
     Turns = (Runs + Slots - 1) / Slots, Held = Turns < 16 / Words ? Turns : 16 / Words,
@@ -23,20 +24,20 @@ template <class P> struct Quantized {
   const int block; // among those of its matrix
   const int half = block / P::Chunks, firstRow = block % P::Chunks * P::Own, slot = threadIdx.x / 4;
   Pack<u32, 4> codes[Held][Words];
-  Pack<f16, 4> scales[Held];
+  Pack<S, 4> scales[Held];
 
   // fetch loads the thread's part of the matrix, for the turns from one on.
-  DEV void fetch(const u8* allCodes, const f16* allScales, int turn) {
+  DEV void fetch(const u8* allCodes, const S* allScales, int turn) {
     const int lane = half % 2 * 16 + threadIdx.x % 4 * 4;
     FOR(t, Held) {
       const i64 run = (i64)(half / 2) * Runs + min((turn + t) * Slots + slot, Runs - 1);
       FOR(j, Words) fetchOnce(codes[t][j], allCodes + ((run * Words + j) * 32 + lane) * 4);
-      scales[t] = *(const Pack<f16, 4>*)(allScales + run / (P::Group / 32) * 32 + lane);
+      scales[t] = *(const Pack<S, 4>*)(allScales + run / (P::Group / 32) * 32 + lane);
     }
   }
 
   // multiply writes the block's part of the matrix's columns of the result, which start at y.
-  DEV void multiply(const E* x, const u8* allCodes, const f16* allScales, E* y, int width) {
+  DEV void multiply(const E* x, const u8* allCodes, const S* allScales, E* y, int width) {
     __shared__ Pack<u32, 4> rounded[P::Own][2][Runs];
     __shared__ float steps[P::Own][Runs], sums[8][P::Own][16];
     __shared__ int offsets[P::Own][Runs];

@@ -36,21 +36,23 @@ func (q Quantized) Generate() (out Kernel, ok bool) {
 	var weights, choices strings.Builder
 	width := 0
 	for i, w := range q.Weights {
-		fmt.Fprintf(&weights, "const u8* c%d, const f16* s%[1]d, ", i)
+		fmt.Fprintf(&weights, "const u8* c%d, const P::Scale* s%[1]d, ", i)
 		fmt.Fprintf(&choices, "  if (blockIdx.x >= %d) codes = c%d, scales = s%[2]d, first = %[1]d, width = %[3]d, "+
 			"before = %d;\n", out.Blocks, i, w.Rows, width)
 		out.Blocks, width = out.Blocks+ceilDiv(w.Rows, blockColumns)*chunks, width+w.Rows
 	}
 	out.Threads = blockThreads
+	_, scales := q.Weights[0].Types()
 	out.Source = quantizedPrelude + fmt.Sprintf(`
 struct P {
+  typedef `+storedType[scales.DType]+` Scale;
   typedef %s Element;
   static constexpr int Rows = %d, K = %d, Width = %d, Bits = %d, Group = %d, Own = %d, Chunks = %d;
 };
 %s
 extern "C" __global__ void __launch_bounds__(%d, 2) %s(const %[1]s* x, %[12]s%[1]s* y, %[13]su8*, u32*) {
   const u8* codes;
-  const f16* scales;
+  const P::Scale* scales;
   int first, width, before;
 %s  Quantized<P> product{(int)blockIdx.x - first};
 %s%s  product.multiply(x, codes, scales, y + before, width);

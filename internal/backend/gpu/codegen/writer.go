@@ -251,10 +251,10 @@ func (w *writer) combineSplits(reductions []int) {
 var (
 	storedType = [...]string{
 		ir.Bool: "u8", ir.U8: "u8", ir.I32: "int", ir.I64: "i64", ir.F16: "f16", ir.BF16: "bf16", ir.F32: "float",
-		ir.F64: "double",
+		ir.F64: "double", ir.I8: "i8", ir.I16: "short", ir.U16: "u16", ir.I4: "i8", ir.U4: "u8",
 	}
 	heldType = [...]string{
 		ir.Bool: "int", ir.U8: "int", ir.I32: "int", ir.I64: "i64", ir.F16: "float", ir.BF16: "float", ir.F32: "float",
-		ir.F64: "double",
+		ir.F64: "double", ir.I8: "int", ir.I16: "int", ir.U16: "int", ir.I4: "int", ir.U4: "int",
 	}
 )

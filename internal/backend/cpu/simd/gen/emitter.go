@@ -35,7 +35,8 @@ type emitter struct {
 
 // avo does not know package simd's types, so it is shown them as empty structs.
 var opaqueTypes = strings.NewReplacer(
-	"*tile", "*struct{}", "*quantizedTile", "*struct{}", "]activationBlock", "]struct{}",
+	"*tile", "*struct{}", "*quantizedTile", "*struct{}", "*integerTile", "*struct{}",
+	"]activationBlock", "]struct{}",
 )
 
 // function starts a function whose name ends with the instruction set's.

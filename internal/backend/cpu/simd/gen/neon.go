@@ -39,6 +39,7 @@ func neonQuantized() []byte {
 	for _, n.bits = range []int{8, 4} {
 		n.function()
 	}
+	n.multiplyIntegers()
 	return n.Bytes()
 }
 
@@ -65,11 +66,16 @@ func (n *neonEmitter) function() {
 	n.field("x", neonX)
 	n.field("c", neonC)
 	n.line("VMOVI $%d, V%d.B16", map[int]int{8: 0x80, 4: 0x0f}[n.bits], neonMask)
+	n.strips(n.strip)
+}
+
+// strips emits the rest of a function: a loop for each height of a strip, from the greatest down.
+func (n *neonEmitter) strips(strip func()) {
 	for n.rows = neonRows; n.rows > 0; n.rows-- {
 		fmt.Fprintf(n, "\nstrip%d:\n", n.rows)
 		n.line("CMP $%d, R%d", n.rows, neonRowsLeft)
 		n.line("BLT strip%d", n.rows-1)
-		n.strip()
+		strip()
 		n.line("SUB $%d, R%d", n.rows, neonRowsLeft)
 		n.line("B strip%d", n.rows)
 	}
@@ -92,8 +98,10 @@ func (n *neonEmitter) strip() {
 	fmt.Fprintf(n, "\nblock%d:\n", n.rows)
 	n.field("groupShift", neonTemp)
 	n.line("LSR R%d, R%d, R%[1]d", neonTemp, neonBlock)
+	n.field("scaleBytes", neonScales)
+	n.line("MUL R%d, R%d", neonScales, neonTemp)
 	n.field("scales", neonScales)
-	n.line("ADD R%d<<6, R%d", neonTemp, neonScales)
+	n.line("ADD R%d, R%d", neonTemp, neonScales)
 	for row := range n.rows {
 		n.line("VLD1 (R%d), [V%d.B16, V%d.B16]", neonX+row, neonActivations+2*row, neonActivations+2*row+1)
 	}
@@ -154,10 +162,19 @@ func (n *neonEmitter) addWord(word, weights, v int) {
 
 // addScaled adds a block's integer sums, times both scales, to C.
 func (n *neonEmitter) addScaled(first int) {
+	label := fmt.Sprintf("%d_%d", n.rows, first)
+	n.field("scaleBytes", neonTemp)
+	n.line("CMP $%d, R%d", 2*panelRows, neonTemp)
+	n.line("BGT wide%s", label)
 	for v := range neonVectors {
 		n.line("FMOVD %d(R%d), F%d", 8*(first+v), neonScales, neonWeights+v)
 		n.word("FCVTL", 0x0e217800, neonWeights+v, neonWeights+v, 0)
 	}
+	fmt.Fprintf(n, "\tB loaded%s\n\nwide%[1]s:\n", label)
+	for v := range neonVectors {
+		n.line("FMOVQ %d(R%d), F%d", 16*(first+v), neonScales, neonWeights+v)
+	}
+	fmt.Fprintf(n, "\nloaded%s:\n", label)
 	for row := range n.rows {
 		n.line("ADD $%d, R%d, R%d", scaleOffset, neonX+row, neonTemp)
 		n.line("VLD1R (R%d), [V%d.S4]", neonTemp, neonScale)

@@ -23,6 +23,7 @@ const (
 func (e *emitter) quantizedKernels() {
 	e.multiplyQuantized(8)
 	e.multiplyQuantized(4)
+	e.multiplyIntegers()
 	e.roundGroup()
 	if e.isa == avx2 {
 		e.quantizeActivations()
@@ -128,7 +129,7 @@ func (q *quantizedEmitter) strip() {
 	q.place(next)
 	q.MOVQ(block, q.scales)
 	q.SHRQ(reg.CL, q.scales)
-	q.IMUL3Q(imm(2*panelRows), q.scales, q.scales)
+	q.IMULQ(q.field("scaleBytes"), q.scales)
 	q.ADDQ(q.field("scales"), q.scales)
 	q.PREFETCHT0(at(q.scales, 8*lineBytes))
 	for first := 0; first < panelRows/q.lanes; first += 2 {
@@ -205,9 +206,14 @@ func (q *quantizedEmitter) addWord(word int, weights func(v int) vec) {
 
 // addScaled adds a block's integer sums, times both scales, to the float sums.
 func (q *quantizedEmitter) addScaled(first int) {
-	for v := range 2 {
-		q.VCVTPH2PS(at(q.scales, (first+v)*2*q.lanes), q.weights(v))
+	load := func(inst func(...op), size int) func() {
+		return func() {
+			for v := range 2 {
+				inst(at(q.scales, (first+v)*size*q.lanes), q.weights(v))
+			}
+		}
 	}
+	q.ifAbove(q.field("scaleBytes"), 2*panelRows, load(q.VMOVUPS, 4), load(q.VCVTPH2PS, 2))
 	for row := range q.rows {
 		q.VBROADCASTSS(q.xAt(row, scaleOffset), q.activation())
 		for v := range 2 {

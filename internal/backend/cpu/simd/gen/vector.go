@@ -172,7 +172,7 @@ func (e *emitter) swapLanes(a vec, distance int) vec {
 
 // conversions emits the changes of type and adds them to table. They take whole vectors, and leave the rest to Go.
 func (e *emitter) conversions(table *strings.Builder) {
-	sizes := map[string]int{"uint8": 1, "uint16": 2, "float32": 4}
+	sizes := map[string]int{"uint8": 1, "int8": 1, "uint16": 2, "int32": 4, "float32": 4}
 	convert := func(name, to, from string, step func(dst, src mem)) {
 		fmt.Fprintf(table, "%s: withTail(%s%s, goVectors.%s, %d),\n", name, name, e.name, name, e.lanes)
 		e.function(name, fmt.Sprintf("(dst []%s, a []%s)", to, from))
@@ -186,6 +186,10 @@ func (e *emitter) conversions(table *strings.Builder) {
 	convert("fromUint8", "float32", "uint8", func(dst, src mem) {
 		e.store(e.unary(e.VCVTDQ2PS, e.unary(e.VPMOVZXBD, src)), nil, dst)
 	})
+	convert("fromInt8", "float32", "int8", func(dst, src mem) {
+		e.store(e.unary(e.VCVTDQ2PS, e.unary(e.VPMOVSXBD, src)), nil, dst)
+	})
+	convert("fromInt32", "float32", "int32", func(dst, src mem) { e.store(e.unary(e.VCVTDQ2PS, src), nil, dst) })
 	convert("toUint8", "uint8", "float32", func(dst, src mem) {
 		x := e.load(src, nil, e.vec())
 		x = e.choose(e.compare(e.constant(0x1p31), lessEq, x), e.constant(255), x)
