@@ -13,7 +13,7 @@ if ! git cat-file -e "$release^{commit}" 2>/dev/null; then
 	echo "skipped: this copy has no history, and so no release to compare with"
 	exit 0
 fi
-git archive "$release" | tar -x -C "$work"
+git archive "$release" | tar -x -C "$work" --exclude '*_test.go' # a folder of tests alone has no API
 (cd "$work" && "$apidiff" -m -w released.api "$module")
 "$apidiff" -m -incompatible "$work/released.api" "$module" 2> >(grep -v "^Ignoring internal" >&2) >"$work/breaks"
 

@@ -54,7 +54,7 @@ func TestParameterCounts(t *testing.T) {
 	want := map[string]int{
 		"dnn": 28031928, "cnn": 421642, "resnet18": 11173962, "resnet50": 25557032, "c3d": 1137957, "lstm": 6876088,
 		"gpt2": 124475904, "llama": 494005120, "lora": 1247086592, "bert": 108695042, "conformer": 20307444,
-		"embed": 22417922, "decode1": 1235814400, "decode32": 1235814400,
+		"embed": 22417922, "decode1": 1235814400, "decode32": 1235814400, "prompt": 494005120, "token": 494005120,
 	}
 	for name, w := range workloads {
 		if got := countParams(w.build(w.batch, kiln.BF16).model); got != want[name] {

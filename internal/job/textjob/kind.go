@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
+	"runtime/debug"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/hub"
@@ -116,8 +118,18 @@ func (f weightFlags) withModel(
 		return err
 	}
 	defer model.Close()
+	if eng.GPU() == nil && os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent(eng)))
+	}
 	req.Printf("device %s (%s), precision %v%s", eng.Device(), eng.Hardware(), model.Precision(), weights)
 	return use(model)
+}
+
+// gcPercent keeps garbage from growing to the size of the weights, which are in Go's heap but need no scanning.
+func gcPercent(eng *kiln.Engine) int {
+	const garbage = 24 << 20
+	weights, _ := eng.Memory()
+	return int(min(max(100*garbage/max(weights, 1), 5), 100))
 }
 
 // addOption adds the option for a flag, if that was given.
