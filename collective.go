@@ -19,7 +19,7 @@ func (g *Graph) allReduce(peers backend.Peers, xs []Tensor) []Tensor {
 		}
 		in[i] = n.Detach()
 	}
-	sum := &backend.AllReduce{Peers: peers, Types: ir.Types(in)}
+	sum := &backend.Collective{Peers: peers, Types: ir.Types(in)}
 	if g.collective != nil {
 		in = append(in, g.collective)
 	}

@@ -24,6 +24,8 @@ func (p *twin) Begin() error { return p.failure }
 
 func (p *twin) Err() error { return p.failure }
 
+func (p *twin) Gather([]backend.Part) error { return errors.ErrUnsupported }
+
 func (p *twin) Sum(parts []backend.Part) error {
 	for _, part := range parts {
 		values := raw.As[float32](part.Data)

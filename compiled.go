@@ -39,6 +39,9 @@ func (r *recording) compile(ctx context.Context, e *Engine, config compileConfig
 	if err != nil {
 		return nil, err
 	}
+	if step.Note != "" {
+		e.logger.Info(step.Note)
+	}
 	return &compiled{step: step, inputs: r.graph.Inputs, results: r.results, kept: r.kept}, nil
 }
 

@@ -15,6 +15,7 @@ import (
 type Engine struct {
 	core   *engine.Engine
 	device backend.Device
+	logger *slog.Logger
 
 	// The engine's own variables: the random generator's key and counter, what its rank in a group adds to that key,
 	// and the flag that holds back updates.
@@ -38,7 +39,8 @@ func Seed(seed uint64) OpenOption { return OpenOption{func(c *openConfig) { c.se
 // Threads sets how many threads compute on the CPU, or compile for a GPU. The default is GOMAXPROCS.
 func Threads(n int) OpenOption { return OpenOption{func(c *openConfig) { c.threads = n }} }
 
-// Logger sets where the engine says which GPU it took, or why it could not use one. The default is slog's.
+// Logger sets where the engine says which GPU it took, or why it could not use one, and what a step computes
+// twice to fit in memory. The default is slog's.
 func Logger(l *slog.Logger) OpenOption { return OpenOption{func(c *openConfig) { c.logger = l }} }
 
 // Open starts an engine on a device:
@@ -71,6 +73,7 @@ func Open(device string, opts ...OpenOption) (*Engine, error) {
 	}
 	e := &Engine{
 		device:  dev,
+		logger:  config.logger,
 		key:     own("random key", Int64, Values(Scalar(int64(mix(config.seed))))),
 		step:    own("random step", Int64, Init{}),
 		rankKey: own("random key of the rank", Int64, Init{}),

@@ -22,6 +22,7 @@ type Graph struct {
 	vars    []*traced // in the order of first use
 	byVar   map[*Var]*traced
 	streams int        // of random numbers, used so far
+	parts   int        // that are computed again
 	loops   []*ir.Loop // whose bodies are being traced
 	checks  []check
 	kept    []keptValue
@@ -59,6 +60,18 @@ func (g *Graph) With(part func(), changes ...Mode) {
 		m.change(&mode)
 	}
 	g.setMode(mode)
+	part()
+}
+
+// Recompute traces a part of a step whose values are not kept for the backward pass, which computes them again from the
+// part's inputs. It draws the same random numbers, and assigns nothing a second time. Mark each block of a deep model
+// so, or leave the choice to [MemoryLimit].
+func (g *Graph) Recompute(part func()) {
+	g.checkLive()
+	g.outsideLoops()
+	defer func(outer int) { g.b.Site.Part = outer }(g.b.Site.Part)
+	g.parts++
+	g.b.Site.Part = g.parts
 	part()
 }
 

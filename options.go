@@ -98,3 +98,10 @@ func (t Tuning) apply(c *compileConfig) { c.backend.Tuning = backend.Tuning(t) }
 func WorkspaceLimit(bytes int64) CompileOption {
 	return compileOption(func(c *compileConfig) { c.backend.Workspace = max(bytes, 1) })
 }
+
+// MemoryLimit caps the bytes that a program takes on its device, for its variables and to work in. A step that is over
+// that, as one that does not fit the device, computes again in its backward pass what is cheapest to, and the engine
+// logs the cost. If that is not enough, its run fails with the memory that it needs.
+func MemoryLimit(bytes int64) CompileOption {
+	return compileOption(func(c *compileConfig) { c.backend.MemoryLimit = max(bytes, 1) })
+}

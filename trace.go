@@ -78,8 +78,9 @@ func (g *Graph) finish(outputs []*ir.Node) *recording {
 			graph.Updates = append(graph.Updates, ir.Update{Var: t.v.ir, Value: t.v.stored(t.assigned)})
 		}
 	}
-	if last := g.collective; last != nil { // the other workers count on every collective, used here or not
-		g.kept = append(g.kept, keptValue{"\x00", last.Reshape(last.Size()).Slice(0, 0, min(last.Size(), 1), 1)})
+	if last := g.collective; last != nil {
+		first := last.Reshape(last.Size()).Slice(0, 0, min(last.Size(), 1), 1)
+		g.kept = append(g.kept, keptValue{engine.LastCollective, first})
 	}
 	for _, k := range g.kept {
 		v := &Var{typ: k.node.Type, ir: &ir.Var{Name: k.name, Type: k.node.Type}}

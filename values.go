@@ -46,7 +46,7 @@ func (e *Engine) Set(v *Var, a *Array) error {
 	if !a.typ.Shape.Equal(v.typ.Shape) {
 		return fmt.Errorf("%s is %v, and cannot be set to %v", v.describe(), v.typ, a.typ)
 	}
-	if a.engine == e && a.typ.DType == v.ir.DType && v.order == nil {
+	if a.engine == e && a.typ.DType == v.ir.DType && v.order == nil && !e.core.IsSharded(v.ir) {
 		return e.do(func(s *engine.Store) error {
 			if a.buffer == nil {
 				return errFreed

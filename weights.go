@@ -29,18 +29,28 @@ func (e *Engine) Save(w io.Writer, vars *VarSet) error {
 	if err := checkNoneUnseen(vars); err != nil {
 		return err
 	}
+	tensors, places := make([]safetensors.Tensor, vars.Len()), map[string]int{}
+	for i, entry := range vars.entries {
+		t := entry.v.typ
+		tensors[i] = safetensors.Tensor{Name: entry.names[0], DType: safetensors.TypeNames[t.DType], Shape: t.Shape}
+		places[entry.names[0]] = i
+	}
+	metadata := map[string]string{"format": "pt", versionKey: weightsVersion}
+	sharded := func(entry namedVar) bool { return e.inner().IsSharded(entry.v.ir) }
+	if slices.ContainsFunc(vars.entries, sharded) {
+		return safetensors.WriteEach(w, tensors, metadata, func(name string) ([]byte, error) {
+			data, err := e.snapshot(vars.entries[places[name]:][:1])
+			return data[0], err
+		})
+	}
 	data, err := e.snapshot(vars.entries)
 	if err != nil {
 		return err
 	}
-	tensors := make([]safetensors.Tensor, vars.Len())
-	for i, entry := range vars.entries {
-		t := entry.v.typ
-		tensors[i] = safetensors.Tensor{
-			Name: entry.names[0], DType: safetensors.TypeNames[t.DType], Shape: t.Shape, Data: data[i],
-		}
+	for i := range tensors {
+		tensors[i].Data = data[i]
 	}
-	return safetensors.Write(w, tensors, map[string]string{"format": "pt", versionKey: weightsVersion})
+	return safetensors.Write(w, tensors, metadata)
 }
 
 func checkNoneUnseen(vars *VarSet) error {
@@ -96,9 +106,13 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 		return err
 	}
 	// Nothing changes until the whole file has been read, each tensor straight into the form in which it is stored.
+	if err := e.do(func(*engine.Store) error { return nil }); err != nil {
+		return err
+	}
 	total := 0
 	for _, v := range targets {
-		total += v.typ.Bytes()
+		held, _ := e.core.ShareOf(v.inner())
+		total += held.Bytes()
 	}
 	if err := backend.CheckHostMemory(int64(total)); err != nil {
 		return err
@@ -106,12 +120,13 @@ func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 	var loaded []engine.Var
 	var values [][]byte
 	for _, v := range zeroed {
-		loaded, values = append(loaded, v.inner()), append(values, raw.Make(v.typ.Bytes()))
+		loaded, values = append(loaded, v.inner()), append(values, e.core.Cut(v.inner(), raw.Make(v.typ.Bytes())))
 	}
 	for _, t := range file.Tensors {
 		if v := targets[t.Name]; v != nil {
-			loaded, values = append(loaded, v.inner()), append(values, nil)
-			values[len(values)-1], err = v.readTensor(file, t.Element())
+			var data []byte
+			data, err = v.readTensor(file, t.Element())
+			loaded, values = append(loaded, v.inner()), append(values, e.core.Cut(v.inner(), data))
 		} else {
 			err = file.Next(1, func([]byte) {})
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/bridge"
 	"github.com/kiln/kiln/internal/comm"
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/format/jsondiff"
@@ -37,11 +38,15 @@ func (g *Group) Agree(ctx context.Context, what string, value any) error {
 
 // Share gives every rank's variables the values that rank 0's have. First it checks that all have the same names,
 // types and shapes, in the same order; if not, every rank gets an error that names the rank and the variable.
+// Sharded variables are left as they are.
 func (g *Group) Share(ctx context.Context, vars *kiln.VarSet) error {
 	if err := g.sameVars(ctx, vars); err != nil || g.Size() == 1 {
 		return err
 	}
 	for name, v := range vars.All() {
+		if bridge.Engine(g.eng).IsSharded(bridge.Var(v).Var) {
+			continue
+		}
 		if err := g.share(ctx, name, v); err != nil {
 			g.Abort(fmt.Errorf("sharing %s: %w", name, err))
 			return g.Err()

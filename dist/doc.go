@@ -8,8 +8,9 @@
 //	err = group.Share(ctx, kiln.Vars(model))
 //	step := eng.Compile(train, kiln.Training(), group.MeanGrads())
 //
-// [Run] makes a group of goroutines instead. An [Averager] lets a group's workers take several steps between
-// exchanges. With a [Master], the workers of one process do not wait for each other at all.
+// [Group.Shard] spreads a model that does not fit one device over the ranks. [Run] makes a group of goroutines
+// instead. An [Averager] lets a group's workers take several steps between exchanges. With a [Master], the workers of
+// one process do not wait for each other at all.
 //
 // # Order
 //

@@ -107,3 +107,14 @@ func sharedBatches(tolerance float64) scenario {
 		return nil
 	}
 }
+
+func sequence(plays ...scenario) scenario {
+	return func(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
+		for _, play := range plays {
+			if err := play(ctx, g, eng); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}

@@ -34,7 +34,7 @@ func (j job) mpirun(timeout string, command ...string) ([]byte, error) {
 
 func TestMPI(t *testing.T) {
 	mpirun := testenv.Program(t, "mpi", "mpirun")
-	for play, size := range map[string]int{"all": 2, "bf16": 3} {
+	for play, size := range map[string]int{"all": 2, "bf16": 3, "sharded": 4} {
 		t.Run(play, func(t *testing.T) {
 			j := newJob(t, size, play, "cpu")
 			output, err := j.mpirun("1m", mpirun)

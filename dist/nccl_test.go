@@ -35,7 +35,7 @@ func onGPUs(t *testing.T, play string) (job, []byte, error) {
 }
 
 func TestNCCL(t *testing.T) {
-	for _, play := range []string{"all", "bf16", "overlap"} {
+	for _, play := range []string{"all", "bf16", "overlap", "sharded"} {
 		t.Run(play, func(t *testing.T) {
 			j, output, err := onGPUs(t, play)
 			j.succeeded(output, err)

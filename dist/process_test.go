@@ -49,17 +49,6 @@ func hang() error {
 	return errors.New("nobody ended this rank")
 }
 
-func sequence(plays ...scenario) scenario {
-	return func(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
-		for _, play := range plays {
-			if err := play(ctx, g, eng); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
 // recovers checks that no library has taken over the signal of a nil pointer.
 func recovers(context.Context, *dist.Group, *kiln.Engine) (err error) {
 	defer func() { _ = recover() }()
@@ -72,6 +61,7 @@ var plays = map[string]scenario{
 	"bf16":     sharedBatches(tolBF16),
 	"all":      sequence(sharedBatches(tolRounding), blocks(0.5), collectives, disagreements, large, recovers),
 	"overlap":  overlap,
+	"sharded":  bothShardings,
 	"killed":   faulty(1, suffer(syscall.SIGKILL)),
 	"killed 0": faulty(0, suffer(syscall.SIGKILL)),
 	"stopped":  faulty(1, suffer(syscall.SIGSTOP)),

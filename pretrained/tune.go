@@ -79,7 +79,7 @@ func Tune(
 	if err := cmp.Or(os.MkdirAll(dir, 0o777), atomicfile.Check(weights.Path)); err != nil {
 		return nil, err
 	}
-	defer func() { err = cmp.Or(err, t.Release(eng)) }()
+	defer func() { err = cmp.Or(err, eng.Release(t.Weights())) }()
 	reports, err := c.fit(ctx, eng, t)
 	for _, epoch := range reports {
 		losses = append(losses, epoch.Training.Loss())

@@ -23,6 +23,7 @@ import (
 type Checkpoints struct {
 	workers  workerGroup
 	log      *slog.Logger
+	dir      string
 	identity []byte
 	folder   *checkpoint.Folder // only rank 0 has it
 	writer   atomicfile.Background
@@ -44,13 +45,14 @@ const (
 // is finished. Save fails, and so does [Fit] at once if it has an epoch left.
 //
 // Its options are [Logger], for which the default is slog's, and [Workers]. With that, every worker opens, saves and
-// loads together, their identities must agree, and only rank 0 uses the folder.
+// loads together, their identities must agree, and only rank 0 uses the folder, unless variables are
+// sharded: then each writes its share there.
 func OpenCheckpoints(dir string, identity any, opts ...Option) (*Checkpoints, error) {
 	config, err := configure("OpenCheckpoints", opts, "Logger", "Workers")
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoints{workers: config.workers, log: cmp.Or(config.logger, slog.Default()), open: true}
+	c := &Checkpoints{workers: config.workers, dir: dir, log: cmp.Or(config.logger, slog.Default()), open: true}
 	claim, isClaim := identity.(checkpoint.Claim)
 	if !isClaim {
 		claim.Identity = identity
@@ -147,7 +149,7 @@ func (c *Checkpoints) Load(eng *kiln.Engine, vars *kiln.VarSet, state any) (foun
 	if err := c.checkWith(eng, vars); err != nil {
 		return false, err
 	}
-	latest, err := c.latest(context.Background(), true, state)
+	latest, err := c.latest(context.Background(), eng, true, state)
 	if latest == nil {
 		return false, err
 	}
@@ -188,6 +190,10 @@ func (c *Checkpoints) save(ctx context.Context, eng *kiln.Engine, h checkpointVa
 	if err != nil {
 		return fmt.Errorf("a checkpoint's state: %w", err)
 	}
+	shares, err := c.saveShares(ctx, eng, h.all())
+	if err != nil {
+		return err
+	}
 	var own bytes.Buffer
 	if c.folder == nil {
 		if err := eng.Save(&own, kiln.Vars(h.own)); err != nil {
@@ -204,13 +210,14 @@ func (c *Checkpoints) save(ctx context.Context, eng *kiln.Engine, h checkpointVa
 		}
 	}
 	sections := []checkpoint.Section{identitySection: {c.identity}, stateSection: {text}, varsSection: nil}
-	if err := eng.Save(&sections[varsSection], h.all()); err != nil {
+	whole := h.all().Filter(func(_ string, v *kiln.Var) bool { return !isSharded(eng, v) })
+	if err := eng.Save(&sections[varsSection], whole); err != nil {
 		return err
 	}
 	for _, other := range others[1:] {
 		sections = append(sections, checkpoint.Section{other})
 	}
-	return c.writer.Start(func() error { return c.folder.Write(sections, partial) })
+	return c.writer.Start(func() error { return c.folder.Write(sections, shares, partial) })
 }
 
 // flush waits for the file, and reports a failure once, so that saving can be tried again.
@@ -225,21 +232,27 @@ type loaded struct {
 	path     string
 	sections [][]byte
 	version  int
+	shares   *checkpoint.Shares // or nil
+	from     *Checkpoints
 }
 
 func decodeCheckpoint(path string, file []byte) (*loaded, error) {
+	var shares *checkpoint.Shares
 	sections, err := checkpoint.Decode(file)
+	if err == nil {
+		shares, sections, err = checkpoint.SharesOf(file, sections)
+	}
 	if err == nil && len(sections) <= varsSection {
 		err = errors.New("it has no variables")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return &loaded{path, sections, checkpoint.Version(file)}, nil
+	return &loaded{path: path, sections: sections, version: checkpoint.Version(file), shares: shares}, nil
 }
 
 // latest gives every worker the newest checkpoint, or nil, and reads its state.
-func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loaded, error) {
+func (c *Checkpoints) latest(ctx context.Context, eng *kiln.Engine, partial bool, state any) (*loaded, error) {
 	path := "the checkpoint"
 	file, err := c.workers.onRankZero(ctx, func() (file []byte, err error) {
 		path, file, err = c.folder.Latest(partial)
@@ -249,8 +262,21 @@ func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loa
 		return nil, err
 	}
 	l, err := decodeCheckpoint(path, file)
-	if err != nil || state == nil {
-		return l, err
+	if err != nil {
+		return nil, err
+	}
+	l.from = c
+	if l.shares != nil {
+		damage := c.checkShares(ctx, eng, l.shares)
+		if damage != nil && c.folder != nil {
+			c.folder.Reject(path, damage)
+		}
+		if damage != nil {
+			return c.latest(ctx, eng, partial, state)
+		}
+	}
+	if state == nil {
+		return l, nil
 	}
 	if err := json.Unmarshal(l.sections[stateSection], state); err != nil {
 		return nil, fmt.Errorf("%s: its state: %w", path, err)
@@ -262,10 +288,12 @@ func (c *Checkpoints) latest(ctx context.Context, partial bool, state any) (*loa
 // numbers.
 func (l *loaded) restore(eng *kiln.Engine, h checkpointVars, rank int, own bool) error {
 	load := func(section int, vars *kiln.VarSet, opts ...kiln.LoadOption) error {
+		vars = vars.Filter(func(name string, _ *kiln.Var) bool { return l.inShares(name) < 0 })
 		return eng.Load(bytes.NewReader(l.sections[section]), vars, opts...)
 	}
-	var err error
+	err := l.restoreShares(eng, h.all())
 	switch {
+	case err != nil:
 	case !own:
 		err = load(varsSection, h.all(), kiln.AllowExtra()) // those of another way of sharing the model
 	case rank > 0 && varsSection+rank < len(l.sections): // its own may have other shapes than rank 0's

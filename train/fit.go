@@ -44,7 +44,7 @@ type Task struct {
 // It takes every [Option]. Under [Halving] or [EarlyStop] the model is left with its best weights, also after an error.
 func Fit(ctx context.Context, eng *kiln.Engine, task Task, src data.Source, opts ...Option) (_ []Report, err error) {
 	c, err := configure("Fit", opts, "Epochs", "Seed", "Validate", "EarlyStop", "Halving", "Compile", "Logger",
-		"AfterEpoch", "OnProgress", "Checkpoint", "OnResume", "Workers", "SyncEvery", "Async")
+		"AfterEpoch", "OnProgress", "Checkpoint", "OnResume", "Workers", "SyncEvery", "Async", "Shard")
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func Fit(ctx context.Context, eng *kiln.Engine, task Task, src data.Source, opts
 		return nil,
 			errors.New("Fit needs an engine, a source, and a task with a model, an optimizer and a loss; one is nil")
 	}
-	if err := c.checkForFit(); err != nil {
+	if err := c.checkForFit(c.sharding != 0 || hasShards(eng)); err != nil {
 		return nil, fmt.Errorf("Fit: %w", err)
 	}
 	f := &fit{
@@ -110,6 +110,7 @@ func (f *fit) reserve(ctx context.Context) (err error) {
 	backUp := func(wanted bool, live *kiln.VarSet) (b *backup) {
 		if wanted && err == nil {
 			b, err = newBackup(f.eng, live)
+			err = cmp.Or(err, f.shardLike(b))
 			all = append(all, b.kept)
 		}
 		return b
@@ -132,6 +133,9 @@ func (f *fit) reserve(ctx context.Context) (err error) {
 
 func (f *fit) begin(ctx context.Context, src data.Source) (err error) {
 	uncancelled := context.WithoutCancel(ctx) // the workers stop together, at a sync point
+	if err := f.shardModel(uncancelled); err != nil {
+		return err
+	}
 	if err := f.reserve(uncancelled); err != nil {
 		return err
 	}
@@ -234,13 +238,19 @@ func (f *fit) finishEpoch(ctx context.Context, r *Report) error {
 	if f.logger != nil && f.workers.rank() == 0 {
 		r.log(ctx, f.logger)
 	}
-	for _, hook := range f.afterEpoch {
-		r.Last = f.finished()
-		if err := hook(*r); errors.Is(err, ErrStop) {
-			f.stopped = true
-		} else if err != nil {
-			return err
+	err := f.withModel(ctx, func() error {
+		for _, hook := range f.afterEpoch {
+			r.Last = f.finished()
+			if err := hook(*r); errors.Is(err, ErrStop) {
+				f.stopped = true
+			} else if err != nil {
+				return err
+			}
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	stopped, err := gather(ctx, f.workers, f.stopped)
 	f.stopped = slices.Contains(stopped, true)

@@ -23,6 +23,7 @@ type job struct {
 	device  string
 	workers int
 	async   bool
+	shard   dist.Sharding
 	dir     string // for checkpoints, or ""
 	opts    []train.Option
 	first   nn.Option // of the first layer
@@ -58,15 +59,47 @@ func (f sourceFunc) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Ar
 func each(
 	t *testing.T, device string, workers int, work func(eng *kiln.Engine, rank int, group train.Option) error,
 ) error {
+	return inGroup(t, device, workers, func(eng *kiln.Engine, g *dist.Group) error {
+		return work(eng, rankIn(g), workersOf(g))
+	})
+}
+
+func rankIn(g *dist.Group) int {
+	if g == nil {
+		return 0
+	}
+	return g.Rank()
+}
+
+func workersOf(g *dist.Group) train.Option {
+	if g == nil {
+		return train.Option{}
+	}
+	return train.Workers(g)
+}
+
+// weightsOf returns a model's file, which only rank 0 gets if it is sharded.
+func weightsOf(ctx context.Context, eng *kiln.Engine, g *dist.Group, model any, sharded bool) ([]byte, error) {
+	var weights bytes.Buffer
+	save := func() error { return eng.Save(&weights, kiln.Vars(model)) }
+	if !sharded {
+		err := save()
+		return weights.Bytes(), err
+	}
+	err := g.Whole(ctx, save)
+	return weights.Bytes(), err
+}
+
+func inGroup(t *testing.T, device string, workers int, work func(*kiln.Engine, *dist.Group) error) error {
 	var engines []*kiln.Engine
 	for range workers {
 		engines = append(engines, enginetest.Open(t, device, kiln.Threads(1)))
 	}
 	if workers == 1 {
-		return work(engines[0], 0, train.Option{})
+		return work(engines[0], nil)
 	}
 	return dist.Run(t.Context(), engines, func(_ context.Context, g *dist.Group) error {
-		return work(engines[g.Rank()], g.Rank(), train.Workers(g))
+		return work(engines[g.Rank()], g)
 	}, dist.Logger(nil))
 }
 
@@ -83,11 +116,15 @@ func (j job) run(t *testing.T) outcome {
 		defer master.Close()
 		opts = slices.Clip(append(opts, train.Async(master)))
 	}
-	err := each(t, j.device, j.workers, func(eng *kiln.Engine, rank int, group train.Option) error {
+	if j.shard != 0 {
+		opts = slices.Clip(append(opts, train.Shard(j.shard)))
+	}
+	err := inGroup(t, j.device, j.workers, func(eng *kiln.Engine, g *dist.Group) (err error) {
+		rank, group := rankIn(g), workersOf(g)
 		opts := append(opts, group)
 		if j.dir != "" {
 			dir := j.dir
-			if rank > 0 {
+			if rank > 0 && j.shard == 0 {
 				dir = "" // only rank 0 needs it
 			}
 			c, err := train.OpenCheckpoints(dir, "job", quiet, group)
@@ -99,15 +136,16 @@ func (j job) run(t *testing.T) outcome {
 		}
 		o := &outcomes[rank]
 		o.reports, o.err = j.fit(t.Context(), eng, model, rank, opts)
-		var weights bytes.Buffer
-		err := eng.Save(&weights, kiln.Vars(model))
-		o.weights = weights.Bytes()
+		o.weights, err = weightsOf(t.Context(), eng, g, model, j.shard != 0)
 		return err
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for rank, o := range outcomes {
+		if j.shard != 0 {
+			o.weights = outcomes[0].weights
+		}
 		if o.err != nil && !errors.Is(o.err, context.Canceled) || o.err == nil && !o.same(outcomes[0]) {
 			t.Fatalf("rank %d ends with %v and %v, and rank 0 with %v", rank, o.err, o.figures(), outcomes[0].figures())
 		}

@@ -17,9 +17,9 @@ type lockstepSharing struct {
 	counter *kiln.Program
 }
 
-func newLockstepSharing(f *fit) lockstepSharing {
-	s := lockstepSharing{noSharing: noSharing{f.task}, group: f.workers.group, buffers: buffersOf(f.model)}
-	s.counter = f.eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return s.group.Sum(in[0]) })
+func newLockstepSharing(eng *kiln.Engine, task Task, group *dist.Group) lockstepSharing {
+	s := lockstepSharing{noSharing: noSharing{task}, group: group, buffers: buffersOf(kiln.Vars(task.Model))}
+	s.counter = eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor { return s.group.Sum(in[0]) })
 	return s
 }
 
@@ -59,7 +59,7 @@ type gradientSharing struct {
 }
 
 func newGradientSharing(f *fit) sharing {
-	r := &gradientSharing{lockstepSharing: newLockstepSharing(f)}
+	r := &gradientSharing{lockstepSharing: newLockstepSharing(f.eng, f.task, f.workers.group)}
 	r.empty = f.eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		r.update(g.Full(kiln.Float32, 0), in[0])
 		return nil
@@ -78,6 +78,8 @@ func (r *gradientSharing) minimize(loss, examples kiln.Tensor) {
 func (r *gradientSharing) update(loss, examples kiln.Tensor) {
 	loss.Graph().With(func() { r.noSharing.minimize(loss, examples) }, r.group.SumGrads())
 }
+
+func (*gradientSharing) sumsGradients() {}
 
 func (r *gradientSharing) idle(ctx context.Context) (bool, error) {
 	working, examples, err := r.countOthers(ctx)
@@ -105,7 +107,8 @@ func newAverageSharing(f *fit) (sharing, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &averageSharing{lockstepSharing: newLockstepSharing(f), averager: averager, every: f.kind.Every}, nil
+	lockstep := newLockstepSharing(f.eng, f.task, f.workers.group)
+	return &averageSharing{lockstepSharing: lockstep, averager: averager, every: f.kind.Every}, nil
 }
 
 func (a *averageSharing) start(_ context.Context, resumed bool) error {

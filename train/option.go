@@ -35,15 +35,22 @@ type config struct {
 	workers   workerGroup
 	syncEvery int // 0 if it was not given
 	master    *dist.Master
+	sharding  dist.Sharding // or 0
 }
 
 // checkForFit refuses options that lack another.
-func (c *config) checkForFit() error {
+func (c *config) checkForFit(sharded bool) error {
 	switch {
 	case c.validation == nil && (c.halving != nil || c.patience > 0):
 		return errors.New("Halving and EarlyStop follow the validation loss, and need the option Validate")
 	case c.workers == workerGroup{} && (c.syncEvery > 0 || c.master != nil):
 		return errors.New("SyncEvery and Async need the option Workers")
+	case c.workers == workerGroup{} && c.sharding != 0:
+		return errors.New("Shard needs the option Workers")
+	case sharded && (c.syncEvery > 1 || c.master != nil):
+		return errors.New("sharded workers add up their gradients in every step, so not with SyncEvery or Async")
+	case sharded && c.workers == workerGroup{}:
+		return errors.New("the engine has sharded variables, so it needs the option Workers")
 	case c.checkpoints != nil && !c.checkpoints.open:
 		return c.checkpoints.check()
 	case c.checkpoints != nil && c.checkpoints.workers != c.workers:
@@ -146,6 +153,17 @@ func OnResume(hook func(earlier []Report) error) Option {
 // such as a batch norm's statistics, become rank 0's after each epoch.
 func Workers(g *dist.Group) Option {
 	return option("Workers", optset.NotNil(g != nil), func(c *config) { c.workers = workerGroup{g} })
+}
+
+// Shard has each of the [Workers] keep only its share of the optimizer's state and parameters or, with
+// [dist.ShardWeights], of all the model's parameters. They stay sharded when [Fit] returns. Its hooks on rank 0 can
+// read them; elsewhere use [dist.Group.Whole]. To load a model that does not fit one worker, first call
+// [dist.Group.Shard].
+//
+// The folder of any checkpoints must be one that all the workers share.
+func Shard(how dist.Sharding) Option {
+	known := optset.Require(how == dist.ShardState || how == dist.ShardWeights, "%d is not a way of sharding", how)
+	return option("Shard", known, func(c *config) { c.sharding = how })
 }
 
 // SyncEvery lets each of the [Workers] take this many steps alone, with its own optimizer's state. Their parameters are

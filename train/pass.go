@@ -20,10 +20,12 @@ type pass struct {
 	program  *kiln.Program
 	flush    *kiln.Program // the optimizer's, if it has one
 	tally    tally
+	unused   tally // of the batches that count for nothing
 	monitor  divergenceMonitor
 	save     func(context.Context) error // a checkpoint inside the pass, or nil
 	stride   int64                       // rounds between sync points, for workers in lockstep
 
+	epoch    int   // that its source is opened for
 	position int64 // batches so far
 	elapsed  time.Duration
 	resumed  bool // those two and the tally come from a checkpoint, and the next run goes on from them
@@ -37,11 +39,14 @@ func newPass(eng *kiln.Engine, task Task, s sharing, src data.Source, c *config)
 	if !p.training {
 		p.sharing = noSharing{}
 	}
+	if c.workers.size() > 1 && hasShards(eng) {
+		p.sharing = newShardedSharing(p, task)
+	}
 	p.program = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		value, examples := p.tally.measure(g, task, in)
 		p.monitor.watch(g, value, in)
 		if p.training {
-			s.minimize(value, examples)
+			p.sharing.minimize(value, examples)
 		}
 		return nil
 	}, c.compileOptions(p.training)...)
@@ -69,7 +74,7 @@ func (p *pass) close() {
 		p.flush.Close()
 	}
 	lanes := []*kiln.Var{p.monitor.record}
-	for _, s := range p.tally.sums() {
+	for _, s := range append(p.tally.sums(), p.unused.sums()...) {
 		lanes = append(lanes, s.lanes)
 	}
 	_ = p.eng.Release(kiln.Vars(lanes))

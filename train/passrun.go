@@ -96,6 +96,7 @@ func (w *passRun) batches() error {
 	if w.training { // every validation sees the same batches, so that its losses can be compared
 		e.Number = w.state.Epoch
 	}
+	w.epoch = e.Number
 	ctx, cancel := w.sourceContext()
 	defer cancel()
 	batches, stepped := w.holdLastSteps(w.src.Open(ctx, e))
@@ -130,6 +131,9 @@ func (w *passRun) interrupted(ctx context.Context) error {
 }
 
 func (w *passRun) step(batch []*kiln.Array) error {
+	if err := w.sharing.stepping(w.ctx); err != nil {
+		return err
+	}
 	// The CPU fails in the run that has the bad data. A GPU fails later, and refuses the run in hand.
 	_, err := w.program.Run(w.ctx, batch...)
 	if err == nil || w.eng.GPU() == nil {
@@ -168,7 +172,7 @@ func (w *passRun) syncInterval() time.Duration {
 // finish keeps a worker whose shard has run out with the others, until theirs have too.
 func (w *passRun) finish() error {
 	// Workers that add up their gradients share one window of accumulation, which ends with the last of their shards.
-	_, together := w.sharing.(*gradientSharing)
+	_, together := w.sharing.(interface{ sumsGradients() })
 	if !together {
 		if err := w.flushWindow(); err != nil {
 			return nameBatch(err, w.position)

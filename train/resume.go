@@ -70,15 +70,23 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 	if c == nil {
 		return false, nil
 	}
-	found, err := c.latest(ctx, true, &s)
-	if found != nil && s.Partial && s.Sharing != f.kind {
+	if hasShards(f.eng) {
+		if err := c.checkShared(ctx); err != nil {
+			return false, err
+		}
+	}
+	found, err := c.latest(ctx, f.eng, true, &s)
+	// The epochs of a model that needs sharding are too long to begin again.
+	goesOn := found != nil && (found.shares != nil || hasShards(f.eng)) &&
+		!s.Sharing.ownOptimizerState() && !f.kind.ownOptimizerState()
+	if found != nil && s.Partial && s.Sharing != f.kind && !goesOn {
 		if err := c.writable(ctx); err != nil { // there may be no earlier checkpoint
 			return false, err
 		}
 		f.logf("%s is from inside epoch %d, with %v, so with %v that epoch begins again",
 			found.path, len(s.Reports)+1, s.Sharing, f.kind)
 		s = storedFit{}
-		found, err = c.latest(ctx, false, &s)
+		found, err = c.latest(ctx, f.eng, false, &s)
 	}
 	if found == nil {
 		return false, err
@@ -98,7 +106,8 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 		}
 		delete(h.own, "kept")
 		err := found.restore(f.eng, h, f.workers.rank(), false)
-		if err != nil { // The task's state may have the shape of a worker's part of a batch. It then starts afresh.
+		// The task's state may have the shape of a worker's part of a batch. It then starts afresh.
+		if f.workers.firstError(ctx, err) != nil {
 			delete(h.own, "state")
 			err = found.restore(f.eng, h, f.workers.rank(), false)
 		}
@@ -109,9 +118,9 @@ func (f *fit) resume(ctx context.Context) (bool, error) {
 	}
 	f.announce(found.path, s)
 	if !f.hasSeparateBest(s.Partial) {
-		return true, errors.Join(f.bestWeights.save(), f.callOnResume())
+		return true, errors.Join(f.bestWeights.save(), f.callOnResume(ctx))
 	}
-	if err := errors.Join(f.bestWeights.restore(), f.callOnResume()); err != nil {
+	if err := errors.Join(f.bestWeights.restore(), f.callOnResume(ctx)); err != nil {
 		return false, err
 	}
 	return true, load()
@@ -132,10 +141,13 @@ func (f *fit) takeState(s storedFit) error {
 	if n := len(f.reports); n > 0 && !f.finished() {
 		f.reports[n-1].Last = false // there are more epochs now
 	}
-	if s.Sharing != f.kind {
+	if s.Sharing != f.kind && !s.Partial {
 		return nil
 	}
 	f.training.resumed, f.training.elapsed = s.Partial, s.Elapsed
+	if s.Sharing != f.kind {
+		return f.training.restore(merge(s.Workers, f.workers.rank() == 0))
+	}
 	return f.training.restore(s.Workers[f.workers.rank()])
 }
 
@@ -157,13 +169,15 @@ func (f *fit) logf(format string, args ...any) {
 	}
 }
 
-func (f *fit) callOnResume() error {
-	for _, hook := range f.onResume {
-		if err := hook(slices.Clone(f.reports)); err != nil {
-			return err
+func (f *fit) callOnResume(ctx context.Context) error {
+	return f.withModel(ctx, func() error {
+		for _, hook := range f.onResume {
+			if err := hook(slices.Clone(f.reports)); err != nil {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func buffersOf(model *kiln.VarSet) *kiln.VarSet {

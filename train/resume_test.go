@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/kiln/kiln/dist"
 	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/train"
 )
@@ -22,8 +23,10 @@ func TestACancelledRunEndsWithTheSameBits(t *testing.T) {
 		"early stop": {workers: 1, opts: []train.Option{earlyStop}},
 		"allreduce":  {workers: 2, opts: []train.Option{halving}},
 		"averaged":   {workers: 2, opts: []train.Option{earlyStop, train.SyncEvery(2)}},
+		"state":      {workers: 2, shard: dist.ShardState, opts: []train.Option{earlyStop}},
+		"weights":    {workers: 2, shard: dist.ShardWeights, opts: []train.Option{halving}},
 	} {
-		if testing.Short() && name != "allreduce" {
+		if testing.Short() && name != "allreduce" && name != "weights" {
 			continue
 		}
 		for _, j.device = range []string{"cpu", "cuda"} {

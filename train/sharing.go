@@ -18,6 +18,8 @@ type sharing interface {
 	minimize(loss, examples kiln.Tensor)
 	// start begins a pass from the weights that the model has, or goes on with one from a checkpoint.
 	start(ctx context.Context, resumed bool) error
+	// stepping comes before each step.
+	stepping(ctx context.Context) error
 	// stepped follows each step, and reports whether a round has ended.
 	stepped(ctx context.Context) (bool, error)
 	// idle makes a round for a worker whose data has run out, and reports whether there was one to make.
@@ -73,7 +75,7 @@ func newSharing(ctx context.Context, f *fit) (sharing, error) {
 		return newAsyncSharing(ctx, f)
 	case f.kind.Every > 1:
 		return newAverageSharing(f)
-	case f.kind.Workers > 1:
+	case f.kind.Workers > 1 && !hasShards(f.eng): // or else the pass makes its own
 		return newGradientSharing(f), nil
 	}
 	return noSharing{f.task}, nil
@@ -93,6 +95,7 @@ func (noSharing) pause(ctx context.Context, save func(context.Context) error) er
 
 func (noSharing) lockstep() bool                        { return false }
 func (noSharing) start(context.Context, bool) error     { return nil }
+func (noSharing) stepping(context.Context) error        { return nil }
 func (noSharing) stepped(context.Context) (bool, error) { return true, nil }
 func (noSharing) idle(context.Context) (bool, error)    { return false, nil }
 func (noSharing) vars() *kiln.VarSet                    { return nil }

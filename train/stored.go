@@ -2,6 +2,7 @@ package train
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -43,6 +44,25 @@ type storedFit struct {
 type storedPass struct {
 	Position int64       `json:"position"`
 	Sums     []storedSum `json:"sums"` // the examples, and then each metric; none if it has had no batch
+}
+
+// merge returns the place of a worker that goes on after another number of them: the same step and, for one worker,
+// all their totals.
+func merge(passes []storedPass, withTotals bool) (all storedPass) {
+	for _, p := range passes {
+		all.Position = max(all.Position, p.Position)
+		for i := 0; withTotals && i < len(p.Sums); i++ {
+			s := p.Sums[i]
+			at := slices.IndexFunc(all.Sums, func(other storedSum) bool { return other.Name == s.Name })
+			if at < 0 {
+				at, all.Sums = len(all.Sums), append(all.Sums, storedSum{s.Name, s.Float, 1, []number{0}})
+			}
+			for _, x := range s.Values {
+				all.Sums[at].Values[0] += x
+			}
+		}
+	}
+	return all
 }
 
 // storedSum is a [sum]. Its lanes decide how it rounds, so their number is kept between epochs too.

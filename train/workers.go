@@ -126,6 +126,7 @@ func (f *fit) startTogether(ctx context.Context) error {
 	options := map[string]any{
 		"Epochs": f.epochs, "Seed": f.seed, "Validate": f.validation != nil, "EarlyStop": f.patience,
 		"Checkpoint": f.checkpoints != nil, "sharing": f.kind, "Summed": f.task.Summed, "rate": number(rate),
+		"Shard": f.sharding,
 	}
 	if f.halving != nil {
 		options["Halving"] = []number{number(f.halving.start), number(f.halving.stop)}

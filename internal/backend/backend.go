@@ -48,6 +48,17 @@ type Options struct {
 	// Workspace is the most scratch memory, in bytes, that one library call may use. 0 leaves it to the back end.
 	Workspace int64
 	Dump      io.Writer // if set, receives each stage as text
+	// MemoryLimit, if above 0, is the most bytes for a step's variables and working memory. The engine keeps to it by
+	// way of Saving.
+	MemoryLimit int64
+	Saving      *Saving
+}
+
+// Saving asks for a step to work in less memory, by computing some values twice. The compiler fills in its guesses.
+type Saving struct {
+	Bytes int64   // to save; 0 once that has been tried
+	Saved int64   // fewer, if no more can be
+	Time  float64 // that it adds, as a share of the step's
 }
 
 // Tuning is how a back end chooses among the algorithms for one op.

@@ -25,13 +25,14 @@ type benchCommand struct {
 	Inference  bool            `help:"Time the forward pass alone."`
 	Profile    string          `placeholder:"FILE" help:"${bench_profile}"`
 	Overwrite  bool            `help:"Let --profile replace a file that is not a trace."`
+	Memory     job.MemoryFlags `embed:""`
 	Algorithms job.TuningFlags `embed:"" group:"GPU algorithms"`
 	Cases      []string        `arg:"" optional:"" placeholder:"WORKLOAD:PRECISION" help:"${bench_cases}"`
 }
 
 func (*benchCommand) Help() string {
 	return "A step is forward, loss, backward and update, on random inputs that are already on the device. " +
-		"For embed, decode1 and decode32 it is one forward pass. " +
+		"For embed, prompt, token, decode1 and decode32 it is one forward pass. " +
 		"The figure is the median of seven blocks of about 0.15 s.\n\nExample:\n\n    kiln bench --json dnn:tf32 " +
 		"dnn:bf16"
 }
@@ -109,12 +110,12 @@ func (c *benchCommand) measure(
 		chosen.ScaleBatch(*c.Scale)
 	}
 	opened := time.Now().Add(-opening)
-	eng, err := kiln.Open(device, kiln.Logger(nil))
+	eng, err := kiln.Open(device, kiln.Logger(con.Log))
 	if err != nil {
 		return r, err
 	}
 	defer eng.Close()
-	r, trial, err := chosen.Measure(ctx, eng, opened, c.Algorithms.Options()...)
+	r, trial, err := chosen.Measure(ctx, eng, opened, append(c.Algorithms.Options(), c.Memory.Option())...)
 	if err != nil || c.Profile == "" {
 		return r, err
 	}

@@ -207,7 +207,8 @@ func flagNames(args []string) (names []string) {
 }
 
 func (k *KindFlags) flagsOf(kind job.Kind) []*kong.Flag {
-	return kong.Must(kind.Flags(k.command), kong.NoDefaultHelp(), kong.Vars(kind.About().HelpTexts)).Model.Flags
+	return kong.Must(kind.Flags(k.command), kong.NoDefaultHelp(), kong.Vars(job.HelpTexts),
+		kong.Vars(kind.About().HelpTexts)).Model.Flags
 }
 
 // Help describes the kind or, if there is none, gives an example of each.

@@ -97,12 +97,43 @@ func (w *Worker) AllReduce(ctx context.Context, call string, op Op, part backend
 
 // Sum implements [backend.Peers].
 func (w *Worker) Sum(parts []backend.Part) error {
+	return w.runCollective(context.Background(), fmt.Sprint("a step's sum of ", typesOf(parts)), 0,
+		func(ctx context.Context, _ []int) error { return w.reduce(ctx, Sum, parts) })
+}
+
+// Gather implements [backend.Peers].
+func (w *Worker) Gather(parts []backend.Part) error {
+	call := fmt.Sprint("a step's gathering of ", typesOf(parts))
+	return w.runCollective(context.Background(), call, 0, func(ctx context.Context, _ []int) error {
+		for _, p := range parts {
+			if err := w.gatherInPlace(ctx, p.Data); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (w *Worker) gatherInPlace(ctx context.Context, all []byte) error {
+	if len(all) <= pieceBytes {
+		return w.link.allGather(ctx, all)
+	}
+	for rank, share := 0, len(all)/w.Size; rank < w.Size; rank++ {
+		for piece := range slices.Chunk(all[rank*share:][:share], pieceBytes) {
+			if err := w.link.broadcast(ctx, piece, rank); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func typesOf(parts []backend.Part) []ir.Type {
 	types := make([]ir.Type, len(parts))
 	for i, p := range parts {
 		types[i] = ir.Type{DType: p.DType, Shape: ir.Shape{len(p.Data) / p.DType.Size()}}
 	}
-	return w.runCollective(context.Background(), fmt.Sprint("a step's sum of ", types), 0,
-		func(ctx context.Context, _ []int) error { return w.reduce(ctx, Sum, parts) })
+	return types
 }
 
 // pieceBytes bounds what a transport gets at once: MPI counts in 32 bits, and NCCL needs room on the GPU.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -128,13 +129,12 @@ var (
 )
 
 // Launch implements [backend.DevicePeers].
-func (l *gpuLink) Launch(stream uintptr, parts []backend.DevicePart) error {
+func (l *gpuLink) Launch(stream uintptr, kind backend.Exchange, parts []backend.DevicePart) error {
 	l.captured.Store(true)
 	err := l.use(func() error {
 		return nccl.Group(func() (err error) {
 			for _, p := range parts {
-				err = cmp.Or(err,
-					l.comm.AllReduce(driver.Stream(stream), p.In, p.Out, p.Count, ncclTypes[p.DType], nccl.Sum))
+				err = cmp.Or(err, l.queue(driver.Stream(stream), kind, p))
 			}
 			return err
 		})
@@ -143,6 +143,19 @@ func (l *gpuLink) Launch(stream uintptr, parts []backend.DevicePart) error {
 		return l.transportFailed(err)
 	}
 	return nil
+}
+
+func (l *gpuLink) queue(s driver.Stream, kind backend.Exchange, p backend.DevicePart) error {
+	t, known := ncclTypes[p.DType]
+	switch {
+	case kind == backend.AllGather:
+		return l.comm.AllGather(s, p.In, p.Out, p.Count*p.DType.Size())
+	case !known:
+		return fmt.Errorf("NCCL cannot sum %v: cast it to Int32 first", p.DType)
+	case kind == backend.ReduceScatter:
+		return l.comm.ReduceScatter(s, p.In, p.Out, p.Count/l.Size, t)
+	}
+	return l.comm.AllReduce(s, p.In, p.Out, p.Count, t, nccl.Sum)
 }
 
 // staged copies data to the GPU, queues a collective on it there, and copies it back.

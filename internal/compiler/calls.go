@@ -69,7 +69,7 @@ func (p *planner) fuseCalls(offer func(f *fuser, call *Step) (kernel *Step, join
 			continue
 		}
 		kernel, joined := offer(f, call)
-		if kernel != nil && !offered[kernel] {
+		if kernel != nil && !offered[kernel] && !apartInTime(call, kernel) {
 			joined.nodes = slices.Concat(call.nodes, kernel.nodes)
 			fusions, offered[kernel] = append(fusions, Fusion{call, kernel, joined.refresh()}), true
 		}

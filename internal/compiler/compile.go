@@ -36,6 +36,7 @@ var passes = []pass{
 	{name: "fold operands", run: foldOperands, optional: true},
 	{name: "hold", run: applyHold},
 	{name: "cache casts", run: cacheCasts, optional: true}, // after hold, so that a cache follows its variable
+	{name: "save memory", run: saveMemory, optional: true},
 	{name: "layout", run: satisfyLayouts},
 }
 
@@ -64,6 +65,7 @@ func Compile(ctx context.Context, g *ir.Graph, target Target, opts backend.Optio
 		}
 	}
 	dump("trace", g)
+	target.saving = opts.Saving
 	for _, p := range passes {
 		if p.optional && opts.Unfused {
 			continue

@@ -116,7 +116,7 @@ func (f *fuser) mergeBest(s *Step) bool {
 	seen := map[*Step]bool{s: true}
 	consider := func(other *Step) {
 		other = f.current(other)
-		if seen[other] || !other.single() || !f.tiny && other.tiny() && s.tiny() {
+		if seen[other] || !other.single() || !f.tiny && other.tiny() && s.tiny() || apartInTime(other, s) {
 			return
 		}
 		seen[other] = true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
@@ -82,6 +83,7 @@ func (p *planner) reuseInputs() {
 			from, to := out.Storage, in.Storage
 			again := func(o Operand) bool { return o.Buffer.Storage == to }
 			if from.Place == loop.Arena && to.Place == loop.Arena && uses[from] == 1 && last[to] == s &&
+				s.Attr().(*backend.Collective).Kind == backend.AllReduce &&
 				!slices.ContainsFunc(slices.Concat(s.In[:i], s.In[i+1:]), again) {
 				out.Storage, last[to], lanes[to] = to, last[from], lanes[to]|lanes[from]
 			}

@@ -134,8 +134,14 @@ func (s *Step) Writes(b *loop.Buffer) bool { return slices.Contains(s.writes, b)
 
 // Collective reports whether the step waits for other workers.
 func (s *Step) Collective() bool {
-	_, ok := s.Attr().(*backend.AllReduce)
+	_, ok := s.Attr().(*backend.Collective)
 	return ok
+}
+
+// sums reports whether it is a collective that sums, which goes as early as it can. One that gathers goes no sooner
+// than it was traced, since its results take memory.
+func (s *Step) sums() bool {
+	return s.Collective() && s.Attr().(*backend.Collective).Kind != backend.AllGather
 }
 
 // Changes returns the variables that the step writes.

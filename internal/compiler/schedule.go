@@ -19,7 +19,8 @@ const BundleBuffers = 320
 //
 // The order is that of the trace, except that a step which takes no more memory than it frees goes as soon as what
 // follows it can too. That is what moves each layer's update next to its gradient, while both are in the cache.
-// A collective goes as early as it can, and what waits for one no earlier than it must, so that others overlap it.
+// A sum over workers goes as early as it can, and what waits for one no earlier than it must, so that others
+// overlap it.
 func (p *planner) schedule() error {
 	q := newReadyQueue(p)
 	var order []*Step
@@ -82,11 +83,11 @@ func newReadyQueue(p *planner) *readyQueue {
 func (q *readyQueue) class(s *Step) int {
 	last := func(x *Step) bool { return q.waiting[x] == 1 }
 	switch {
-	case s.Collective() || !s.follows() && slices.ContainsFunc(s.succs, (*Step).Collective):
+	case s.sums() || !s.Collective() && !s.follows() && slices.ContainsFunc(s.succs, (*Step).sums):
 		return 0
 	case q.bundles && s.tiny() && len(s.succs) == 0 && !slices.ContainsFunc(s.reads, large):
 		return 3 // these wait for each other, to go as one
-	case q.fused && !s.follows() && s.growth(q.unread) <= 0 &&
+	case q.fused && (!s.follows() || q.target.Lanes == 1) && !s.Collective() && s.growth(q.unread) <= 0 &&
 		(len(s.succs) == 0 || slices.ContainsFunc(s.succs, last)):
 		return 1
 	}
@@ -142,8 +143,8 @@ func (q *readyQueue) take() (taken []*Step) {
 	return taken
 }
 
-// follows reports whether the step waits for a collective.
-func (s *Step) follows() bool { return slices.ContainsFunc(s.preds, (*Step).Collective) }
+// follows reports whether the step waits for a sum over workers.
+func (s *Step) follows() bool { return slices.ContainsFunc(s.preds, (*Step).sums) }
 
 func (s *Step) tiny() bool {
 	return s.single() && s.Kernels[0].Size() <= tinyKernel

@@ -1,6 +1,9 @@
 package compiler
 
-import "github.com/kiln/kiln/internal/compiler/ir"
+import (
+	"github.com/kiln/kiln/internal/backend"
+	"github.com/kiln/kiln/internal/compiler/ir"
+)
 
 // Target is what the compiler must know of a back end.
 type Target struct {
@@ -26,6 +29,10 @@ type Target struct {
 	Lanes int
 	// Bundles is set if it can launch several small kernels as one.
 	Bundles bool
+	// FlopsPerByte is about how much arithmetic takes as long as moving a byte.
+	FlopsPerByte float64
+
+	saving *backend.Saving
 }
 
 // Claim describes a back end's kernel for a composite.

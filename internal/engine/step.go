@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
-	"github.com/kiln/kiln/cuda"
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -26,6 +24,9 @@ type Trace struct {
 // Step is a compiled graph.
 type Step struct {
 	Trace
+	// Note, unless it is empty, tells the user how the step was made to fit.
+	Note string
+
 	exe backend.Executable
 
 	maker     *Step // of its constants, if it has any
@@ -58,11 +59,12 @@ func (e *Engine) Compile(
 ) (_ *Step, err error) {
 	defer Recover(&err)
 	c := &Step{Trace: t}
+	g = e.shard(c, compiler.RecomputeParts(g))
 	if constants {
 		g, err = e.splitConstants(ctx, c, g, opts)
 	}
 	if err == nil {
-		c.exe, err = e.store.Device.Compile(ctx, g, opts)
+		err = e.compileToFit(ctx, c, g, opts)
 	}
 	if err != nil {
 		_ = e.Tidy(c.releaseConstants)
@@ -153,47 +155,4 @@ func (c *Step) bind(s *Store, state *State) (err error) {
 		c.buffers = append(c.buffers, val.Buffer)
 	}
 	return nil
-}
-
-// checkRoom refuses a step that cannot fit on the device, before anything is taken for it.
-func (c *Step) checkRoom(s *Store, state *State) error {
-	var variables, missing int64
-	count := func(bytes int, present bool) {
-		variables += int64(bytes)
-		if !present {
-			missing += int64(bytes)
-		}
-	}
-	for _, v := range c.Vars {
-		count(v.Bytes(), s.values[state.standIn(v).Var] != nil)
-	}
-	for _, shared := range c.constants {
-		count(shared.v.Bytes(), s.values[shared.v] != nil)
-	}
-	for _, use := range c.exe.Vars() {
-		if source := use.Var.Source; source != nil {
-			count(use.Var.Bytes(), s.values[source] != nil && s.values[source].Narrow != nil)
-		}
-	}
-	working, more := c.exe.Memory()
-	if missing+more == 0 {
-		return nil
-	}
-	room, err := s.Device.Room()
-	if err != nil || missing+more <= room {
-		return err
-	}
-	cure := "use a smaller batch"
-	if missing > room {
-		cure = "use a smaller model, an optimizer with less state, or a device with more memory"
-	}
-	device, _ := s.Device.Name()
-	mib := func(bytes int64) int64 { return (bytes + 1<<20 - 1) >> 20 }
-	const needs = "%w: the step needs %d MiB for its weights and other variables"
-	if working == 0 {
-		return fmt.Errorf(needs+", which is %d MiB more than %s has, before any memory to work in; %s",
-			cuda.ErrOutOfMemory, mib(variables), mib(missing-room), device, cure)
-	}
-	return fmt.Errorf(needs+" and %d MiB to work in, which is %d MiB more than %s has; %s",
-		cuda.ErrOutOfMemory, mib(variables), mib(working), mib(missing+more-room), device, cure)
 }

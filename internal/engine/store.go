@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler"
@@ -22,6 +24,8 @@ type Var struct {
 	// The store may keep them, and never writes those that are shared.
 	First  func(seed, ordinal uint64) (data []byte, shared bool, err error)
 	Random bool
+
+	whole *Var // that it is a share of
 }
 
 // Value is what a store holds of one variable.
@@ -48,6 +52,7 @@ type Store struct {
 	drawn      uint64                     // variables that have had random values
 	casts      map[int]backend.Executable // that refresh bfloat16 copies, by length
 	constants  map[compiler.Key]*constant
+	sharded    atomic.Pointer[sharded]
 }
 
 func newStore(device backend.Device, seed uint64) *Store {
@@ -68,11 +73,14 @@ func (s *Store) value(v Var) (*Value, error) {
 	if val := s.values[v.Var]; val != nil {
 		return val, nil
 	}
+	if err := s.checkWhole(v); err != nil {
+		return nil, err
+	}
 	if v.Random {
 		s.drawn++
 	}
-	if v.Original != nil {
-		err := s.Copy(v, *v.Original)
+	if whole := cmp.Or(v.whole, &v); whole.Original != nil {
+		err := s.Copy(*whole, *whole.Original)
 		return s.values[v.Var], err
 	}
 	var data []byte
@@ -138,26 +146,37 @@ func (s *Store) add(v Var, buffer backend.Buffer) {
 
 // Write sets a variable from the host.
 func (s *Store) Write(v Var, data []byte) error {
-	return s.fill(v, func(b backend.Buffer) error { return s.Device.Write(b, data) })
+	return s.fill(s.local(v), func(b backend.Buffer) error { return s.Device.Write(b, s.cut(v, data)) })
 }
 
-// WriteBuffer sets a variable from the device.
+// WriteBuffer sets a variable that is not sharded from the device.
 func (s *Store) WriteBuffer(v Var, from backend.Buffer) error {
 	return s.fill(v, func(b backend.Buffer) error { return s.Device.Copy(b, from) })
 }
 
 // Copy sets a variable from another.
 func (s *Store) Copy(v, from Var) error {
-	val, err := s.value(from)
+	to, source := s.local(v), s.local(from)
+	if (to.Var == v.Var) != (source.Var == from.Var) {
+		data, err := s.Read(from)
+		if err != nil {
+			return err
+		}
+		return s.Write(v, data)
+	}
+	val, err := s.value(source)
 	if err != nil {
 		return err
 	}
-	return s.fill(v, func(b backend.Buffer) error { return s.Device.Copy(b, val.Buffer) })
+	return s.fill(to, func(b backend.Buffer) error { return s.Device.Copy(b, val.Buffer) })
 }
 
 // Take sets variables, or none if there is no room for all. The data is from raw.Make, and the store may keep it.
 func (s *Store) Take(vars []Var, data [][]byte) (err error) {
 	made := make([]backend.Buffer, len(vars))
+	for i, v := range vars {
+		vars[i], data[i] = s.local(v), s.cut(v, data[i])
+	}
 	for i, v := range vars {
 		if s.values[v.Var] != nil {
 			continue
@@ -179,12 +198,16 @@ func (s *Store) Take(vars []Var, data [][]byte) (err error) {
 
 // Read returns a variable's elements.
 func (s *Store) Read(v Var) ([]byte, error) {
-	val, err := s.value(v)
+	held := s.local(v)
+	val, err := s.value(held)
 	if err != nil {
 		return nil, err
 	}
-	data := raw.Make(v.Bytes())
-	return data, s.Device.Read(data, val.Buffer)
+	data := raw.Make(held.Bytes())
+	if err := s.Device.Read(data, val.Buffer); err != nil || held.Var == v.Var {
+		return data, err
+	}
+	return s.sharded.Load().group.Whole(v, data)
 }
 
 // Lend returns a variable's value to a caller who may write it, and must then write Narrow too or clear Fresh. With
@@ -205,6 +228,9 @@ func (s *Store) Lend(v Var, blank bool) (*Value, error) {
 // Release frees the values of variables that steps may still use, and then find anew.
 func (s *Store) Release(vars ...*ir.Var) error {
 	s.generation++
+	for _, v := range vars {
+		vars = append(vars, s.local(Var{Var: v}).Var)
+	}
 	return s.Drop(vars...)
 }
 

@@ -71,8 +71,8 @@ func (d Digests) write(dir string) error {
 }
 
 // with returns a copy that has one more file.
-func (s Saved) with(name string, contents []byte) *Saved {
-	files := map[string]string{name: digestOf(contents)}
+func (s Saved) with(name, digest string) *Saved {
+	files := map[string]string{name: digest}
 	maps.Copy(files, s.Files)
 	s.Files = files
 	return &s

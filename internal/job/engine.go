@@ -76,3 +76,16 @@ func (f TuningFlags) Options() []kiln.CompileOption {
 	}
 	return opts
 }
+
+// MemoryFlags are those of the commands that train.
+type MemoryFlags struct {
+	MemoryLimit *uint32 `vary:"" min:"1" placeholder:"MIB" help:"${memory_limit}"`
+}
+
+// Option returns the flag as an option, or nil.
+func (f MemoryFlags) Option() kiln.CompileOption {
+	if f.MemoryLimit == nil {
+		return nil
+	}
+	return kiln.MemoryLimit(int64(*f.MemoryLimit) << 20)
+}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/dist"
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/train"
@@ -17,7 +18,9 @@ import (
 
 // Task is a model and its data, ready for any number of workers.
 type Task struct {
-	Model  *kiln.VarSet
+	Model *kiln.VarSet
+	// Loaded gives, for each way of sharding, the variables to shard before Train loads them.
+	Loaded map[dist.Sharding]*kiln.VarSet
 	Inputs map[string]Input // by their keys in the identity
 	Epochs int
 	// Unit is what an example is, in the plural. Training and Scoring are how many each kind of pass has.
@@ -54,7 +57,7 @@ func (r *Run) Fit(ctx context.Context, task Task) error {
 		}
 		claim.Overwrite = claim.Overwrite || r.out.restarts // any other checkpoints are of the run that it replaced
 	}
-	err := r.runWorkers(ctx, task.Model,
+	err := r.runWorkers(ctx, task,
 		func(eng *kiln.Engine, rank int, group train.Option, sharing ...train.Option) error {
 			checkpoints, err := train.OpenCheckpoints(CheckpointsIn(r.Out), claim, train.Logger(r.Log), group)
 			if err != nil {

@@ -28,6 +28,7 @@ type TrainFlags struct {
 	Profile         string        `vary:"" placeholder:"FILE" help:"Profile the first epoch only, and write a trace."`
 	CheckpointEvery time.Duration `group:"Checks" vary:"" default:"10m" placeholder:"TIME" help:"${checkpoint_every}"`
 	Checked         bool          `group:"Checks" vary:"" help:"${checked}"`
+	Memory          MemoryFlags   `group:"Checks" embed:""`
 	Workers         WorkerFlags   `group:"Workers" embed:""`
 
 	args   []string       // of the command line

@@ -3,7 +3,9 @@ package job
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -180,9 +182,28 @@ func (f *folder) noteConfusion(epoch int) error {
 	return err
 }
 
+// modelFile is the model as it is now.
+type modelFile struct {
+	atomicfile.File
+	digest string
+}
+
+// modelFile takes the model off the first engine. One that is sharded is never held, but read again to be written.
+func (f *folder) modelFile() (modelFile, error) {
+	write := func(w io.Writer) error { return f.task.Write(w, f.FirstEngine()) }
+	if f.Workers.Sharding() != 0 {
+		hash := sha256.New()
+		err := write(hash)
+		return modelFile{atomicfile.File{Path: f.model, Fill: write}, checkpoint.Digest(hash)}, err
+	}
+	var model bytes.Buffer
+	err := write(&model)
+	return modelFile{atomicfile.Bytes(f.model, model.Bytes()), digestOf(model.Bytes())}, err
+}
+
 // replaceModel writes an epoch's model, and the first time its companions.
-func (f *folder) replaceModel(model []byte, epoch train.Report) error {
-	next := f.own.with(f.about.Model, model)
+func (f *folder) replaceModel(model modelFile, epoch train.Report) error {
+	next := f.own.with(f.about.Model, model.digest)
 	if err := f.announce(next); err != nil {
 		return err
 	}
@@ -192,7 +213,7 @@ func (f *folder) replaceModel(model []byte, epoch train.Report) error {
 		}
 		f.pending = nil
 	}
-	if err := atomicfile.ReplaceInFolders(append(f.pending, atomicfile.Bytes(f.model, model))...); err != nil {
+	if err := atomicfile.ReplaceInFolders(append(f.pending, model.File)...); err != nil {
 		return err
 	}
 	f.pending, f.saved = nil, epoch

@@ -18,5 +18,10 @@ var HelpTexts = map[string]string{
 	"sync_every": "Steps between a worker's exchanges (default: 1, or 8 under async). Under allreduce, more than 1 " +
 		"averages models in place of gradients.",
 	"bf16_grads": "Round gradients to bf16 for their all-reduce, which halves the bytes.",
+	"shard": "Give each worker only a share of the optimizer's state and the weights. state gathers the weights once " +
+		"in a step, and weights a layer at a time. All ranks must share --out.",
+	"memory_limit": "The most memory, in MiB, for a step and its weights. Over that, as over the device's, part of " +
+		"the forward pass is computed again.",
+	"accumulate": "Update once in N steps, by their mean gradient.",
 	"timeout":    "Stop if a worker keeps the others waiting for this long (default: KILN_TIMEOUT, or 5m).",
 }

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -42,7 +41,7 @@ func (r *recorder) train(loop []train.Option) error {
 	if saving := r.writer.Wait(); saving != nil && !errors.Is(err, saving) {
 		err = errors.Join(err, saving)
 	}
-	if err != nil || !r.finished || r.kept == 0 {
+	if err != nil || !r.finished || r.kept == 0 || r.Workers.Sharding() != 0 {
 		return err
 	}
 	return r.restore()
@@ -82,6 +81,9 @@ func (r *recorder) resume(earlier []train.Report) error {
 	switch {
 	case r.finished:
 		r.saved = best
+		if r.kept > 0 && r.Workers.Sharding() != 0 { // the other ranks send their shares only now
+			return r.restore()
+		}
 		return nil
 	case r.unwritable != nil:
 		return r.unwritable
@@ -127,8 +129,8 @@ func (r *recorder) afterEpoch(epoch train.Report) error {
 // save has the model on the disk before the epoch's checkpoint, which may not bring it back once training has moved on.
 // Only when epochs are quick is it written while the next one runs.
 func (r *recorder) save(epoch train.Report) error {
-	var model bytes.Buffer
-	if err := r.task.Write(&model, r.FirstEngine()); err != nil {
+	model, err := r.modelFile()
+	if err != nil {
 		return err
 	}
 	if err := r.noteConfusion(epoch.Epoch); err != nil {
@@ -140,7 +142,10 @@ func (r *recorder) save(epoch train.Report) error {
 		}
 	}
 	r.kept = epoch.Epoch
-	err := r.writer.Start(func() error { return r.replaceModel(model.Bytes(), epoch) })
+	if r.Workers.Sharding() != 0 {
+		return r.replaceModel(model, epoch)
+	}
+	err = r.writer.Start(func() error { return r.replaceModel(model, epoch) })
 	if time.Since(r.waited) >= waitInterval {
 		r.waited = time.Now()
 		return r.writer.Wait()

@@ -53,7 +53,7 @@ func (f *folder) identify(identity any) error {
 	}
 	f.own = Saved{Run: digestOf(text), Implied: f.task.Implied}
 	for _, name := range namesOf(f.task.Companions) {
-		f.own = *f.own.with(name, f.task.Companions[name])
+		f.own = *f.own.with(name, digestOf(f.task.Companions[name]))
 	}
 	if f.unrecorded == "" && !f.byRelease {
 		return nil

@@ -16,12 +16,11 @@ import (
 
 // restore puts back what a finished run's folder has lost, from the weights of its checkpoint.
 func (f *folder) restore() error {
-	var model bytes.Buffer
-	if err := f.task.Write(&model, f.FirstEngine()); err != nil {
+	model, err := f.modelFile()
+	if err != nil {
 		return err
 	}
 	files, listed := maps.Clone(f.task.Companions), report.Described(f.Out).Files
-	files[f.about.Model] = model.Bytes()
 	ending := ", so there is nothing to do"
 	note := func(name string, err error) error {
 		ending = ""
@@ -37,7 +36,7 @@ func (f *folder) restore() error {
 		}
 	}
 	if f.displaced() {
-		err := f.replaceModel(model.Bytes(), f.saved)
+		err := f.replaceModel(model, f.saved)
 		if err == nil {
 			err = cmp.Or(report.SaveMetrics(f.Out, f.history.Epochs), report.Save(f.Out, f.history),
 				os.Remove(f.begunFile()))
@@ -46,8 +45,15 @@ func (f *folder) restore() error {
 			return err
 		}
 	}
-	// The model is first, since nothing is put beside another run's.
-	for _, name := range append([]string{f.about.Model}, namesOf(f.task.Companions)...) {
+	names := namesOf(files)
+	if FileDigest(f.model) != model.digest { // it is first, since nothing is put beside another run's
+		var contents bytes.Buffer
+		if err := model.Fill(&contents); err != nil {
+			return err
+		}
+		names, files[f.about.Model] = append([]string{f.about.Model}, names...), contents.Bytes()
+	}
+	for _, name := range names {
 		if f.holds(name, files[name]) {
 			continue
 		}

@@ -90,8 +90,9 @@ func (r *Run) FirstEngine() *kiln.Engine { return r.engines[0] }
 
 // CompileOptions returns the options for all of the run's programs, apart from the precision.
 func (r *Run) CompileOptions() []kiln.CompileOption {
+	opts := append(r.Engine.Algorithms.Options(), r.Memory.Option())
 	if r.Checked {
-		return append(r.Engine.Algorithms.Options(), kiln.Checked())
+		return append(opts, kiln.Checked())
 	}
-	return r.Engine.Algorithms.Options()
+	return opts
 }

@@ -25,6 +25,7 @@ type WorkerFlags struct {
 	Sync      string         `vary:"" enum:"allreduce,async" default:"allreduce" placeholder:"HOW" help:"${sync}"`
 	SyncEvery *int           `vary:"" min:"1" placeholder:"K" help:"${sync_every}"`
 	BF16Grads bool           `vary:"" name:"bf16-grads" help:"${bf16_grads}"`
+	Shard     *string        `vary:"" enum:"state,weights" placeholder:"state|weights" help:"${shard}"`
 	Timeout   *time.Duration `vary:"" placeholder:"TIME" help:"${timeout}"`
 
 	launch comm.Launch
@@ -46,6 +47,9 @@ func (f *WorkerFlags) Validate() (err error) {
 	case f.BF16Grads && (f.Async() || Or(f.SyncEvery, 1) > 1):
 		return errors.New("--bf16-grads is for gradients that are added up in every step, so not with --sync async " +
 			"or a --sync-every over 1")
+	case f.Shard != nil && (f.Async() || Or(f.SyncEvery, 1) > 1):
+		return errors.New("--shard adds up the gradients in every step, so not with --sync async or a --sync-every " +
+			"over 1")
 	case ranks > 1 && f.Async():
 		return fmt.Errorf("--sync async is for the workers of one process, and %s has started %d; leave it out, or "+
 			"use --workers alone", launcher, ranks)
@@ -57,6 +61,14 @@ func (f *WorkerFlags) Validate() (err error) {
 
 // Async reports whether each worker takes whole batches of its own.
 func (f *WorkerFlags) Async() bool { return f.Sync == "async" }
+
+// Sharding returns how the workers shard the model, or 0 if they do not.
+func (f *WorkerFlags) Sharding() dist.Sharding {
+	if f.Shard == nil || f.Count() == 1 {
+		return 0
+	}
+	return map[string]dist.Sharding{"state": dist.ShardState, "weights": dist.ShardWeights}[*f.Shard]
+}
 
 // Count returns the number of workers in all processes.
 func (f *WorkerFlags) Count() int { return Or(f.Workers, f.launch.Size) }
@@ -119,6 +131,9 @@ func (r *Run) openWorkers(ctx context.Context, onGPU kiln.Precision) (err error)
 	f, con := &r.Workers, r.Console
 	if f.Count() == 1 && (f.SyncEvery != nil || f.BF16Grads || f.Async()) {
 		r.Log.Warn("one worker shares nothing, so --sync, --sync-every and --bf16-grads change nothing; add --workers")
+	}
+	if f.Count() == 1 && f.Shard != nil {
+		r.Log.Warn("one worker holds the whole model, so --shard changes nothing; add --workers")
 	}
 	here := f.Count() / f.launch.Size
 	for range here {
@@ -189,7 +204,7 @@ func (r *Run) hardware() string {
 type workerFunc func(eng *kiln.Engine, rank int, group train.Option, sharing ...train.Option) error
 
 // runWorkers calls work for each worker of this process.
-func (r *Run) runWorkers(ctx context.Context, model *kiln.VarSet, work workerFunc) error {
+func (r *Run) runWorkers(ctx context.Context, task Task, work workerFunc) error {
 	if r.Workers.Count() == 1 {
 		return work(r.engines[0], 0, train.Option{})
 	}
@@ -198,19 +213,31 @@ func (r *Run) runWorkers(ctx context.Context, model *kiln.VarSet, work workerFun
 		sharing = append(sharing, train.SyncEvery(*r.Workers.SyncEvery))
 	}
 	if r.Workers.Async() {
-		master, err := dist.NewMaster(model)
+		master, err := dist.NewMaster(task.Model)
 		if err != nil {
 			return err
 		}
 		defer master.Close()
 		sharing = append(sharing, train.Async(master))
 	}
+	how := r.Workers.Sharding()
+	if how != 0 {
+		sharing = append(sharing, train.Shard(how))
+	}
+	inGroup := func(eng *kiln.Engine, g *dist.Group) error {
+		if loaded := task.Loaded[how]; loaded != nil {
+			if err := g.Shard(loaded, how); err != nil {
+				return err
+			}
+		}
+		return work(eng, g.Rank(), train.Workers(g), sharing...)
+	}
 	if r.group != nil {
-		return work(r.engines[0], r.group.Rank(), train.Workers(r.group), sharing...)
+		return inGroup(r.engines[0], r.group)
 	}
 	first := make(chan error, 1) // rank 0's, which is either its own or names the rank at fault
 	err := dist.Run(context.WithoutCancel(ctx), r.engines, func(_ context.Context, g *dist.Group) error {
-		err := work(r.engines[g.Rank()], g.Rank(), train.Workers(g), sharing...)
+		err := inGroup(r.engines[g.Rank()], g)
 		if g.Rank() == 0 {
 			first <- err
 		}

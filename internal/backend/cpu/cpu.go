@@ -102,7 +102,9 @@ func (b builder) compile(g *ir.Graph) (e *executable, err error) {
 		}
 		return nil
 	}
-	target := compiler.Target{Claim: claim, Accept: accept, Prepare: prepare, Lanes: 1, HalfRight: true}
+	target := compiler.Target{
+		Claim: claim, Accept: accept, Prepare: prepare, Lanes: 1, HalfRight: true, FlopsPerByte: 10,
+	}
 	e.plan, err = compiler.Compile(b.ctx, g, target, b.opts)
 	return e, err
 }

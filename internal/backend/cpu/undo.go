@@ -57,7 +57,7 @@ func runsUserCode(n *ir.Node) bool {
 		return slices.ContainsFunc(scan.Body.Nodes, runsUserCode)
 	}
 	_, host := n.Attr.(ir.HostCall)
-	_, collective := n.Attr.(*backend.AllReduce)
+	_, collective := n.Attr.(*backend.Collective)
 	return host && !collective
 }
 

@@ -70,7 +70,7 @@ func (b *builder) target() compiler.Target {
 	return compiler.Target{
 		Claim: b.claim, Accept: b.accept, Prepare: b.prepare,
 		BF16: b.device.sm() >= 80, F16: true, Bias: true, InRegisters: true, Bundles: true,
-		VectorBytes: vectorBytes, Lanes: lanes,
+		VectorBytes: vectorBytes, Lanes: lanes, FlopsPerByte: 130,
 	}
 }
 

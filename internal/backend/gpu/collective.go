@@ -12,48 +12,51 @@ import (
 	"github.com/kiln/kiln/internal/raw"
 )
 
-// allReduce runs a sum over workers.
-func (b *builder) allReduce(s *compiler.Step, _ []byte) ([]*candidate, error) {
-	sum := s.Call.Attr.(*backend.AllReduce)
-	if !slices.Contains(b.peers, sum.Peers) {
-		b.peers = append(b.peers, sum.Peers)
+// collective runs an exchange with the other workers.
+func (b *builder) collective(s *compiler.Step, _ []byte) ([]*candidate, error) {
+	c := s.Call.Attr.(*backend.Collective)
+	if !slices.Contains(b.peers, c.Peers) {
+		b.peers = append(b.peers, c.Peers)
 	}
-	parts := func(q *queue) (parts []backend.DevicePart) {
-		for i, t := range sum.Types {
+	peers, ok := c.Peers.(backend.DevicePeers)
+	if !ok {
+		b.waitsForHost = true
+		return only(func(q *queue) error { return exchangeOnHost(q, c, s) })
+	}
+	return only(func(q *queue) error {
+		var parts []backend.DevicePart
+		for i, t := range c.Types {
 			if t.Shape.Size() > 0 {
 				parts = append(parts, backend.DevicePart{
 					DType: t.DType, Count: t.Shape.Size(), In: q.operand(s.In[i]), Out: q.operand(s.Out[i]),
 				})
 			}
 		}
-		return parts
-	}
-	if peers, ok := sum.Peers.(backend.DevicePeers); ok {
-		return only(func(q *queue) error { return peers.Launch(q.raw.Stream(), parts(q)) })
-	}
-	b.waitsForHost = true
-	return only(func(q *queue) error { return sumOnHost(q, sum.Peers, parts(q)) })
+		return peers.Launch(q.raw.Stream(), c.Kind, parts)
+	})
 }
 
-func sumOnHost(q *queue, peers backend.Peers, parts []backend.DevicePart) (err error) {
-	stream, host := q.handle(), make([]backend.Part, len(parts))
-	for i, p := range parts {
-		host[i] = backend.Part{DType: p.DType, Data: raw.Make(p.Count * p.DType.Size())}
-		err = errors.Join(err, stream.CopyToHost(unsafe.Pointer(&host[i].Data[0]), p.In, int64(len(host[i].Data))))
+func exchangeOnHost(q *queue, c *backend.Collective, s *compiler.Step) (err error) {
+	stream, in, out := q.handle(), make([][]byte, len(c.Types)), make([][]byte, len(c.Types))
+	for i, t := range c.Types {
+		in[i], out[i] = raw.Make(t.Bytes()), raw.Make(s.Call.Results[i].Bytes())
+		if len(in[i]) > 0 {
+			err = errors.Join(err, stream.CopyToHost(unsafe.Pointer(&in[i][0]), q.operand(s.In[i]), int64(len(in[i]))))
+		}
 	}
-	err = errors.Join(err, stream.Synchronize())
-	if err != nil {
+	if err := errors.Join(err, stream.Synchronize()); err != nil {
 		return err
 	}
-	err = peers.Sum(host)
-	if err != nil {
+	if err := c.Call(in, out); err != nil {
 		return err
 	}
-	for i, p := range parts {
-		err = errors.Join(err, stream.CopyToDevice(p.Out, unsafe.Pointer(&host[i].Data[0]), int64(len(host[i].Data))))
+	for i, data := range out {
+		if len(data) > 0 {
+			err = errors.Join(err, stream.CopyToDevice(q.operand(s.Out[i]), unsafe.Pointer(&data[0]), int64(len(data))))
+		}
 	}
 	err = errors.Join(err, stream.Synchronize())
-	runtime.KeepAlive(host)
+	runtime.KeepAlive(out)
 	return err
 }
 

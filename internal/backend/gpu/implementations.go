@@ -25,7 +25,7 @@ type implementation struct {
 func implementations() []implementation {
 	return []implementation{
 		{name: "user", claim: claimAny[UserCall], candidates: (*builder).userCall, untimed: true},
-		{name: "collective", claim: claimAny[*backend.AllReduce], candidates: (*builder).allReduce, untimed: true},
+		{name: "collective", claim: claimAny[*backend.Collective], candidates: (*builder).collective, untimed: true},
 		{name: "loop", claim: claimScan, candidates: (*builder).scan, untimed: true},
 		{name: "depthwise", claim: (*builder).claimDepthwise, candidates: (*builder).depthwiseConv, untimed: true},
 		{name: "recurrent", claim: claimProduct, epilogue: true, candidates: (*builder).recurrent, untimed: true},

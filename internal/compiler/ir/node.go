@@ -25,6 +25,10 @@ type Site struct {
 	Call      string // the function of kiln's that the user called there
 	Gradient  bool   // the node belongs to the gradient of that call
 	Precision Precision
+	// Part, unless it is 0, numbers a part of the trace that its gradient computes again. Again marks such a second
+	// copy, which is a barrier: it is never merged with the first.
+	Part  int
+	Again bool
 }
 
 // Pos returns the file's base name and the line, or "" if they are unknown.

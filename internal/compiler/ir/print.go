@@ -68,6 +68,9 @@ func (n *Node) Key() string {
 	if n.Op == OpMatMul || n.Op == OpComposite {
 		key = fmt.Append(key, n.Precision, n.Results)
 	}
+	if n.Again && len(n.In) > 0 && n.Base() == n && (n.Op != OpCast || n.In[0].Op != OpVar) {
+		key = append(key, " again"...)
+	}
 	for _, x := range n.In {
 		key = fmt.Append(key, " ", x.ID)
 	}

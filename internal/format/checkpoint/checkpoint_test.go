@@ -39,7 +39,7 @@ func names(t *testing.T, dir string) (all []string) {
 
 func TestEveryCutAndEveryChangedBitIsNoticed(t *testing.T) {
 	var b bytes.Buffer
-	check(t, encode(&b, []Section{{[]byte("ab"), []byte("c")}, nil}))
+	check(t, encode(&b, version, []Section{{[]byte("ab"), []byte("c")}, nil}))
 	file := b.Bytes()
 	if sections, err := Decode(file); err != nil || len(sections) != 2 || string(sections[0]) != "abc" ||
 		len(sections[1]) != 0 {
@@ -60,7 +60,7 @@ func TestTheLastTwoAndTheLastWholeOneAreKept(t *testing.T) {
 	dir := t.TempDir()
 	f := openFolder(t, dir)
 	for _, partial := range []bool{false, false, true, true, true} {
-		check(t, f.Write(nil, partial))
+		check(t, f.Write(nil, nil, partial))
 	}
 	if got, want := names(t, dir),
 		[]string{"00000002.ckpt", "00000004-partial.ckpt", "00000005-partial.ckpt", "lock"}; !slices.Equal(got, want) {
@@ -75,11 +75,11 @@ func TestTheLastTwoAndTheLastWholeOneAreKept(t *testing.T) {
 }
 
 func TestALaterVersionIsNotTakenForDamage(t *testing.T) {
-	dir, file := t.TempDir(), binary.LittleEndian.AppendUint32([]byte(magic), version+1)
+	dir, file := t.TempDir(), binary.LittleEndian.AppendUint32([]byte(magic), shardedVersion+1)
 	check(t, os.WriteFile(filepath.Join(dir, "00000001.ckpt"),
 		binary.LittleEndian.AppendUint32(file, crc32.Checksum(file, castagnoli)), 0o666))
 	if _, _, err := openFolder(t, dir).Latest(true); err == nil ||
-		!strings.HasSuffix(err.Error(), "it is of version 3, and this kiln reads up to 2: upgrade kiln") {
+		!strings.HasSuffix(err.Error(), "it is of version 4, and this kiln reads up to 3: upgrade kiln") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -6,4 +6,6 @@
 //
 // The first section is the run's identity. Version 2 has the layout of version 1. Its optimizers count steps for each
 // weight, and the identities that kiln train gives it cover all the targets.
+//
+// Version 3 is version 2 with one more section, the [Shares] of a sharded run as JSON.
 package checkpoint

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	magic   = "kilnckpt"
-	version = 2
+	magic                   = "kilnckpt"
+	version, shardedVersion = 2, 3
 	// maxSections leaves one for each of a million workers.
 	maxSections = 1 << 20
 )
@@ -30,7 +30,7 @@ func (s *Section) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func encode(w io.Writer, sections []Section) error {
+func encode(w io.Writer, version uint32, sections []Section) error {
 	pieces := Section{binary.LittleEndian.AppendUint32([]byte(magic), version)}
 	for _, s := range sections {
 		var size uint64
@@ -64,8 +64,9 @@ func Decode(file []byte) (sections [][]byte, err error) {
 	case crc32.Checksum(file[:end], castagnoli) != binary.LittleEndian.Uint32(file[end:]):
 		return nil, errors.New("its checksum is wrong, so it is cut off or has been changed")
 	}
-	if found := Version(file); found < 1 || found > version {
-		return nil, fmt.Errorf("it is of version %d, and this kiln reads up to %d: %w", found, version, errVersion)
+	if found := Version(file); found < 1 || found > shardedVersion {
+		return nil, fmt.Errorf("it is of version %d, and this kiln reads up to %d: %w",
+			found, shardedVersion, errVersion)
 	}
 	for rest := file[start:end]; len(rest) > 0; {
 		if len(sections) == maxSections {

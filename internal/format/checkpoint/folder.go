@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +30,7 @@ type Folder struct {
 	files   []entry // the oldest first
 	highest int64
 	refused error // why it cannot be locked for writing
+	damage  error // of the last checkpoint that was passed over
 }
 
 type entry struct {
@@ -66,7 +68,8 @@ func LockFile(dir string) string { return filepath.Join(dir, lockName) }
 func Remove(dir string) {
 	names, _ := os.ReadDir(dir)
 	for _, name := range names {
-		if name.Name() == lockName || name.Name() == begunName || fileName.MatchString(name.Name()) {
+		if name.Name() == lockName || name.Name() == begunName || fileName.MatchString(name.Name()) ||
+			shareName.MatchString(name.Name()) {
 			_ = os.Remove(filepath.Join(dir, name.Name()))
 		}
 	}
@@ -174,7 +177,8 @@ func (f *Folder) Check() error {
 // Latest returns the newest checkpoint that is not damaged, and not partial unless that is allowed, or "" if there is
 // none. It is an error if there are only damaged ones, since starting again would be a loss.
 func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
-	var damage error
+	damage := f.damage
+	f.damage = nil
 	for i, e := range slices.Backward(f.files) {
 		if e.ignored || e.partial && !partial {
 			continue
@@ -201,14 +205,29 @@ func (f *Folder) Latest(partial bool) (path string, file []byte, err error) {
 	return "", nil, nil
 }
 
-// Write adds a checkpoint. A partial one is from inside an epoch. Once it is on the disk, the others are removed,
-// except for the one before it and the newest that is not partial.
-func (f *Folder) Write(sections []Section, partial bool) error {
+// Reject has [Folder.Latest] pass over a checkpoint whose [Shares] are damaged.
+func (f *Folder) Reject(path string, cause error) {
+	for i, e := range f.files {
+		f.files[i].ignored = e.ignored || f.path(e) == path
+	}
+	f.damage = fmt.Errorf("the checkpoint %s is damaged: %w", path, cause)
+}
+
+// Write adds a checkpoint, with any shares that are already on the disk. A partial one is from inside an epoch.
+// Once it is on the disk, the others are removed, except for the one before it and the newest that is not partial.
+func (f *Folder) Write(sections []Section, shares *Shares, partial bool) error {
 	if f.refused != nil {
 		return f.refused
 	}
 	next := entry{number: f.highest + 1, partial: partial}
-	if err := atomicfile.Write(f.path(next), func(w io.Writer) error { return encode(w, sections) }); err != nil {
+	err := atomicfile.Write(f.path(next), func(w io.Writer) error {
+		if shares == nil {
+			return encode(w, version, sections)
+		}
+		text, _ := json.Marshal(shares) // it is plain data
+		return encode(w, shardedVersion, append(sections, Section{text}))
+	})
+	if err != nil {
 		return err
 	}
 	_ = os.Remove(BegunFile(f.dir)) // there is seldom one
@@ -221,5 +240,6 @@ func (f *Folder) Write(sections []Section, partial bool) error {
 		}
 	}
 	f.files, f.highest = kept, next.number
+	f.removeShares()
 	return nil
 }

@@ -35,13 +35,28 @@ func (c *Classifier) evaluate(
 	return totals, report.NewConfusion(c.Classes, images.Labels(), predicted), nil
 }
 
-// confusion returns a [job.Task.Confusion], which compiles only once however many epochs it is called for.
+// confusion returns a [job.Task.Confusion], which compiles only once however many epochs it is called for. A sharded
+// model is copied to an engine of its own each time.
 func (t *training) confusion(ctx context.Context, c *Classifier) func() (*report.Confusion, error) {
 	ctx = context.WithoutCancel(ctx) // an epoch that has ended is recorded whole
-	guess := t.run.FirstEngine().Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-		return []kiln.Tensor{c.logits(in[0], Settings{}).ArgMax(1)}
-	}, t.run.Engine.Compile()...)
+	compile := func(eng *kiln.Engine) *kiln.Program {
+		return eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+			return []kiln.Tensor{c.logits(in[0], Settings{}).ArgMax(1)}
+		}, t.run.Engine.Compile()...)
+	}
+	guess := compile(t.run.FirstEngine())
 	return func() (*report.Confusion, error) {
+		if t.run.Workers.Sharding() != 0 {
+			eng, err := kiln.Open(t.run.FirstEngine().Device(), kiln.Logger(nil))
+			if err != nil {
+				return nil, err
+			}
+			defer eng.Close()
+			if err := eng.Copy(kiln.Vars(c.model), t.run.FirstEngine(), kiln.Vars(c.model)); err != nil {
+				return nil, err
+			}
+			guess = compile(eng)
+		}
 		var predicted []int
 		for batch, err := range batches(t.held, scoringBatch).Open(ctx, data.Epoch{}) {
 			if err != nil {

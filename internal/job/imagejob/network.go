@@ -20,7 +20,7 @@ type Network struct {
 	base      *trained // whose weights it starts from, or nil
 	minSide   int
 	build     func(d description) nn.Layer
-	optimizer func(vars *kiln.VarSet, s Settings, schedule optim.Option) *optim.Optimizer
+	optimizer func(vars *kiln.VarSet, s Settings, more ...optim.Option) *optim.Optimizer
 	defaults  Settings // with the rate for a batch of that size
 	ratePower float64  // of the batch's size, to which the rate is in proportion
 }
@@ -29,8 +29,9 @@ var networks = []Network{
 	{
 		Name: "cnn", MaxSide: 64, OnGPU: kiln.TF32, minSide: 4,
 		build: func(d description) nn.Layer { return models.NewCNN(d.Channels, d.Height, d.Width, len(d.Classes)) },
-		optimizer: func(vars *kiln.VarSet, s Settings, schedule optim.Option) *optim.Optimizer {
-			return optim.NewAdamW(vars, s.LearnRate, optim.Betas(s.Momentum, 0.999), optim.WeightDecay(0.05), schedule)
+		optimizer: func(vars *kiln.VarSet, s Settings, more ...optim.Option) *optim.Optimizer {
+			opts := append(more, optim.Betas(s.Momentum, 0.999), optim.WeightDecay(0.05))
+			return optim.NewAdamW(vars, s.LearnRate, opts...)
 		},
 		defaults:  Settings{Epochs: 6, BatchSize: 128, LearnRate: 0.003, Momentum: 0.9},
 		ratePower: 0.5,
@@ -52,8 +53,8 @@ func resNet(name string, build func(classes int, opts ...models.ResNetOption) *m
 			}
 			return build(len(d.Classes), opts...)
 		},
-		optimizer: func(vars *kiln.VarSet, s Settings, schedule optim.Option) *optim.Optimizer {
-			opts := []optim.Option{optim.WeightDecay(5e-4), schedule}
+		optimizer: func(vars *kiln.VarSet, s Settings, more ...optim.Option) *optim.Optimizer {
+			opts := append(more, optim.WeightDecay(5e-4))
 			if s.Momentum > 0 {
 				opts = append(opts, optim.Momentum(s.Momentum), optim.Nesterov())
 			}

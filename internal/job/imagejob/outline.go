@@ -11,7 +11,6 @@ import (
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/data"
 	"github.com/kiln/kiln/internal/format/imagefile"
-	"github.com/kiln/kiln/optim"
 )
 
 // Outline is all that the size of a training step needs of a set of images.
@@ -118,7 +117,7 @@ func (n Network) DryRun(ctx context.Context, device string, o *Outline, s Settin
 	d := n.describe(o)
 	d.Mean, d.Deviation = []float64{0.5}, []float64{0.25}
 	c := &Classifier{d, n, n.build(d)}
-	opt := n.optimizer(kiln.Vars(c.model), s, optim.Option{})
+	opt := n.optimizer(kiln.Vars(c.model), s)
 	// As variables they are counted before they are made. An array of that size might be more than the host has.
 	pixels := kiln.NewBuffer(kiln.Uint8, kiln.Init{}, s.BatchSize, o.Channels, o.Height, o.Width)
 	labels := kiln.NewBuffer(kiln.Int32, kiln.Init{}, s.BatchSize)

@@ -98,13 +98,13 @@ func (t *trained) tuning() Network {
 	if t.Architecture != nil && t.Architecture.ViT != nil {
 		n.defaults.LearnRate = 1e-4
 	}
-	n.optimizer = func(vars *kiln.VarSet, s Settings, schedule optim.Option) *optim.Optimizer {
+	n.optimizer = func(vars *kiln.VarSet, s Settings, more ...optim.Option) *optim.Optimizer {
 		// A ResNet's stem finds edges and colours, which suit any photos, and its gradient is the costliest.
 		tuned := vars.Filter(func(name string, _ *kiln.Var) bool {
 			return !strings.HasPrefix(name, "conv1.") && !strings.HasPrefix(name, "bn1.")
 		})
-		return optim.NewAdamW(tuned, s.LearnRate, optim.Betas(s.Momentum, 0.999), optim.WeightDecay(0.01), schedule,
-			optim.ClipNorm(1), optim.Group(headOf(vars), optim.RateFactor(headFactor)))
+		return optim.NewAdamW(tuned, s.LearnRate, append(more, optim.Betas(s.Momentum, 0.999), optim.WeightDecay(0.01),
+			optim.ClipNorm(1), optim.Group(headOf(vars), optim.RateFactor(headFactor)))...)
 	}
 	return n
 }

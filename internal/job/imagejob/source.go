@@ -34,7 +34,8 @@ func (s scheduled) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Arr
 	}
 	return func(yield func([]*kiln.Array, error) bool) {
 		steps := s.opt.State().Filter(func(name string, _ *kiln.Var) bool { return name == "steps" }).At(0)
-		if err := s.eng.Set(steps, kiln.Scalar(int64((e.Number-1)*s.steps())+e.Position)); err != nil {
+		done := int64((e.Number-1)*s.updates(s.steps())) + e.Position/int64(s.accumulate())
+		if err := s.eng.Set(steps, kiln.Scalar(done)); err != nil {
 			yield(nil, err)
 			return
 		}

@@ -16,15 +16,17 @@ import (
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/hub"
 	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/optim"
 	"github.com/kiln/kiln/train"
 )
 
 type trainFlags struct {
-	Data      string      `required:"" input:"" placeholder:"DIR" help:"${images}"`
-	ImageSize *int        `min:"1" max:"8192" placeholder:"N" help:"${image_size}"`
-	Augment   []string    `enum:"none,crop,flip,erase" placeholder:"KIND" help:"${augment}"`
-	Holdout   *int        `min:"1" placeholder:"N" help:"${holdout}"`
-	Broken    brokenFlags `embed:""`
+	Data       string      `required:"" input:"" placeholder:"DIR" help:"${images}"`
+	ImageSize  *int        `min:"1" max:"8192" placeholder:"N" help:"${image_size}"`
+	Augment    []string    `enum:"none,crop,flip,erase" placeholder:"KIND" help:"${augment}"`
+	Holdout    *int        `min:"1" placeholder:"N" help:"${holdout}"`
+	Accumulate *int        `min:"1" placeholder:"N" help:"${accumulate}"`
+	Broken     brokenFlags `embed:""`
 }
 
 // holdout returns how many of some images are only scored: by default a tenth, up to a whole number of batches.
@@ -97,6 +99,11 @@ func (t *training) batchesAtOnce() int { return t.run.Workers.Count() / t.run.Wo
 // steps returns the number of a worker's steps in an epoch, which leaves out the images that would not fill a batch.
 func (t *training) steps() int { return t.images.Len() / t.batchesAtOnce() / t.BatchSize }
 
+func (t *training) accumulate() int { return job.Or(t.flags.Accumulate, 1) }
+
+// updates returns how many an epoch of some steps makes.
+func (t *training) updates(steps int) int { return (steps + t.accumulate() - 1) / t.accumulate() }
+
 // settle returns the network's recipe for a number of images, with the changes that the flags make.
 func (t *training) settle(images int) Settings {
 	run := t.run
@@ -122,7 +129,7 @@ func (t *training) read(ctx context.Context) error {
 	if side > 0 {
 		fitting = []data.Option{data.ImageSize(side, side)}
 	}
-	if t.run.Earlier == nil { // or else it has taken steps already, and may need no more
+	if t.run.Earlier == nil && t.run.Workers.Sharding() == 0 { // or else it may need no more steps, or less memory
 		if o := t.network.Survey(ctx, f.Data, side); o != nil {
 			if err := t.dryRun(ctx, o); err != nil {
 				return err
@@ -194,7 +201,7 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 	t.run.Show("image-size",
 		strings.Join(slices.Compact([]string{strconv.Itoa(c.Height), strconv.Itoa(c.Width)}), " x "))
 	weights := kiln.Vars(c.model)
-	schedule, rate := t.run.CosineSchedule(ctx, t.Epochs, t.steps())
+	schedule, rate := t.run.CosineSchedule(ctx, t.Epochs, t.updates(t.steps()))
 	return t.run.Fit(ctx, job.Task{
 		Model: weights, Inputs: inputs, Epochs: t.Epochs,
 		Unit: "images", Training: int64(t.steps() * t.BatchSize * t.batchesAtOnce()), Scoring: int64(t.held.Len()),
@@ -206,7 +213,7 @@ func (t *training) fit(ctx context.Context, c *Classifier) error {
 					return nil, err
 				}
 			}
-			opt := t.network.optimizer(weights, t.Settings, schedule)
+			opt := t.network.optimizer(weights, t.Settings, schedule, optim.Accumulate(t.accumulate()))
 			return train.Fit(ctx, eng, train.Task{Model: c.model, Loss: c.loss(t.Settings), Optimizer: opt},
 				scheduled{t, eng, opt},
 				append(loop, train.Seed(uint64(t.run.Seed)), train.Validate(batches(t.held, scoringBatch)))...)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/dist"
 	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/textmodel/tuning"
@@ -24,7 +25,7 @@ type trainFlags struct {
 	Holdout    *int   `min:"1" xor:"cv" placeholder:"N" help:"${text_holdout}"`
 	LoRA       *int   `name:"lora" min:"1" max:"4096" placeholder:"RANK" help:"${text_lora}"`
 	MaxLength  *int   `min:"2" placeholder:"N" help:"${text_train_length}"`
-	Accumulate int    `min:"1" default:"1" placeholder:"N" help:"Update once in N steps, by their mean gradient."`
+	Accumulate int    `min:"1" default:"1" placeholder:"N" help:"${accumulate}"`
 
 	Weights weightFlags `embed:""`
 }
@@ -113,6 +114,7 @@ func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) er
 	task := job.Task{
 		Model: t.Trained, Epochs: job.Settle(run, "max-epochs", run.MaxEpochs, tuning.Epochs),
 		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, t.Trained) },
+		Loaded:     map[dist.Sharding]*kiln.VarSet{dist.ShardState: t.Trained, dist.ShardWeights: t.Weights()},
 		Companions: t.Companions, Reread: reread, Result: run.Out,
 	}
 	task.Inputs, err = inputsOf(t)

@@ -27,6 +27,7 @@ var (
 	ncclGroupStart        = procs.Need("ncclGroupStart")
 	ncclGroupEnd          = procs.Need("ncclGroupEnd")
 	ncclAllReduce         = procs.Need("ncclAllReduce")
+	ncclReduceScatter     = procs.Need("ncclReduceScatter")
 	ncclBroadcast         = procs.Need("ncclBroadcast")
 	ncclAllGather         = procs.Need("ncclAllGather")
 
@@ -135,6 +136,12 @@ func Group(queue func() error) error {
 func (c Comm) AllReduce(s driver.Stream, in, out uintptr, count int, t DType, op Op) error {
 	return check(ncclAllReduce,
 		ncclAllReduce.Fast(in, out, uintptr(count), uintptr(t), uintptr(op), uintptr(c), uintptr(s)))
+}
+
+// ReduceScatter queues a sum of count elements for each rank, which gets its own.
+func (c Comm) ReduceScatter(s driver.Stream, in, out uintptr, count int, t DType) error {
+	return check(ncclReduceScatter,
+		ncclReduceScatter.Fast(in, out, uintptr(count), uintptr(t), uintptr(Sum), uintptr(c), uintptr(s)))
 }
 
 // Broadcast queues a copy of the root's bytes to every rank.

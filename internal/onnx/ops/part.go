@@ -41,7 +41,7 @@ func (part *Part) Trace(g *kiln.Graph, vars map[string]*kiln.Var, layout []int, 
 		return part.plan.Trace(g, vars, in)
 	}
 	t := part.plan.newTracer(g, vars)
-	t.b.At(ir.Site{Call: t.File, Precision: t.b.Site.Precision}, func() {
+	t.b.At(t.inModes(ir.Site{Call: t.File}), func() {
 		for i, name := range part.Reads {
 			if layout[i] == Single {
 				t.values[name], in = node(in[0]), in[1:]

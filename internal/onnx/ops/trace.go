@@ -44,7 +44,7 @@ func (p *Plan) newTracer(g *kiln.Graph, vars map[string]*kiln.Var) *tracer {
 // Trace applies the model, with the given weights, to a tensor for each of its inputs.
 func (p *Plan) Trace(g *kiln.Graph, vars map[string]*kiln.Var, in []kiln.Tensor) (out []kiln.Tensor) {
 	t := p.newTracer(g, vars)
-	t.b.At(ir.Site{Call: p.File, Precision: t.b.Site.Precision}, func() {
+	t.b.At(t.inModes(ir.Site{Call: p.File}), func() {
 		if p.Obstacle != "" {
 			t.b.Fail("a shape depends on the result of %s, so the model runs in parts: "+
 				"use Model.Compile with no Bucket, or cut it before that with onnx.Outputs", p.Obstacle)
@@ -139,10 +139,15 @@ func (p *Plan) site(n *wire.Node) ir.Site {
 	return ir.Site{File: p.File, Line: n.Place, Call: describe(n)}
 }
 
+// inModes gives a site the settings of the trace around it.
+func (t *tracer) inModes(site ir.Site) ir.Site {
+	site.Precision, site.Part = t.b.Site.Precision, t.b.Site.Part
+	return site
+}
+
 // place applies a node, and makes it the site of all that comes of it.
 func (t *tracer) place(n *wire.Node) {
-	site := t.site(n)
-	site.Precision = t.b.Site.Precision
+	site := t.inModes(t.site(n))
 	if t.trial != nil {
 		site.File = dryRunFile
 		if t.trial.refused[n] {

@@ -141,8 +141,8 @@ func (t *Tuning) Fit(
 	return train.Fit(ctx, eng, task, t.Data.batches(batch, true), loop...)
 }
 
-// Release frees the model's weights on an engine.
-func (t *Tuning) Release(eng *kiln.Engine) error { return eng.Release(kiln.Vars(t.model)) }
+// Weights returns all the model's variables, trained or not.
+func (t *Tuning) Weights() *kiln.VarSet { return kiln.Vars(t.model) }
 
 // NewTestSet encodes rows for a model as it is.
 func NewTestSet(ctx context.Context, s Settings, rows []Row) (*Dataset, error) {

@@ -86,6 +86,18 @@ int all_reduce(Communicator* c, Handle stream, const char* in, char* out, size_t
   });
 }
 
+template <class T>
+int reduce_scatter(Communicator* c, Handle stream, const char* in, char* out, size_t count, int type) {
+  size_t bytes = count * sizeof(T), own = c->rank * bytes;
+  return exchange(c, stream, in, bytes * c->size, out, bytes, 3000 + type, [=](size_t at, size_t n) {
+    for (size_t i = std::max(at, own); i < std::min(at + n, own + bytes); i += sizeof(T)) {
+      T total = *(T*)(c->board->pieces[0] + i - at);
+      for (int rank = 1; rank < c->size; rank++) total = T(total + *(T*)(c->board->pieces[rank] + i - at));
+      *(T*)(out + i - own) = total;
+    }
+  });
+}
+
 }  // namespace
 
 extern "C" {
@@ -145,6 +157,14 @@ int ncclAllReduce(const char* in, char* out, size_t count, int type, int op, voi
               : type == 9 ? all_reduce<BFloat16>
                           : nullptr;
   return call ? call((Communicator*)handle, stream, in, out, count, type, op) : -kNcclInvalidArgument;
+}
+
+int ncclReduceScatter(const char* in, char* out, size_t count, int type, int, void* handle, Handle stream) {
+  auto call = type == 7   ? reduce_scatter<float>
+              : type == 8 ? reduce_scatter<double>
+              : type == 9 ? reduce_scatter<BFloat16>
+                          : nullptr;
+  return call ? call((Communicator*)handle, stream, in, out, count, type) : -kNcclInvalidArgument;
 }
 
 // The bindings broadcast and gather only bytes.

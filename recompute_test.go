@@ -1,0 +1,86 @@
+package kiln_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/cuda"
+	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/nn"
+)
+
+// deepStep runs a step of twelve blocks with dropout, batch norms and a maximum. It returns the gradients and then the
+// buffers, the peak of the memory, and the log.
+func deepStep(
+	t *testing.T, device string, marked bool, opts ...kiln.CompileOption,
+) (results []*kiln.Array, peak int64, log string, err error) {
+	var said strings.Builder
+	eng := enginetest.Open(t, device, kiln.Logger(slog.New(slog.NewTextHandler(&said, nil))))
+	var blocks []nn.Sequential
+	for range 12 {
+		blocks = append(blocks, nn.Sequential{
+			nn.NewLayerNorm(16), nn.NewLinear(16, 64), nn.NewBatchNorm(64), nn.GELU, nn.Dropout(0.3),
+			nn.NewLinear(64, 16),
+		})
+	}
+	results, err = eng.Compile(func(g *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		x := in[0]
+		for _, block := range blocks {
+			apply := func() { x = x.Add(block.Forward(x)) }
+			if marked {
+				g.Recompute(apply)
+			} else {
+				apply()
+			}
+		}
+		return kiln.Grad(x.Max(1).Mean(), kiln.Vars(blocks).Params())
+	}, append(opts, kiln.Training())...).Run(t.Context(), enginetest.Random(1, 1024, 16))
+	if err != nil {
+		return nil, 0, "", err
+	}
+	for _, v := range kiln.Vars(blocks).All() {
+		value, err := eng.Get(v)
+		if err != nil {
+			t.Fatal(err)
+		}
+		results = append(results, value)
+	}
+	_, peak = eng.Memory()
+	return results, peak, said.String(), nil
+}
+
+func TestRecomputingSavesMemoryAndChangesNothing(t *testing.T) {
+	for _, device := range []string{"cpu", "cuda"} {
+		t.Run(device, func(t *testing.T) {
+			want, whole, _, err := deepStep(t, device, false)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, marked := range []bool{true, false} {
+				opts := map[bool][]kiln.CompileOption{false: {kiln.MemoryLimit(whole / 2)}}[marked]
+				got, peak, log, err := deepStep(t, device, marked, opts...)
+				if err != nil {
+					t.Fatal(err)
+				}
+				for i := range want {
+					enginetest.Near(t, fmt.Sprint("result ", i), got[i], want[i], 1e-5)
+				}
+				t.Log(marked, peak, whole, log)
+				if peak > whole*11/20 || strings.Contains(log, "longer") == marked {
+					t.Errorf("marked %t: the peak is %d of %d, and the log %q", marked, peak, whole, log)
+				}
+			}
+		})
+	}
+}
+
+func TestAStepThatCannotFitItsLimitSaysWhatItNeeds(t *testing.T) {
+	_, _, _, err := deepStep(t, "cpu", false, kiln.MemoryLimit(200<<10))
+	if !errors.Is(err, cuda.ErrOutOfMemory) || !strings.Contains(err.Error(), "more than its limit") {
+		t.Errorf("got %v", err)
+	}
+}
