@@ -18,7 +18,7 @@ type Group struct {
 	worker *comm.Worker
 	eng    *kiln.Engine
 	config *config
-	shards shards
+	shards *shards
 }
 
 // Join makes this process, with its engine, the rank that mpirun, srun or torchrun has given it, and waits for the
@@ -42,7 +42,7 @@ func Join(ctx context.Context, eng *kiln.Engine, opts ...Option) (*Group, error)
 	if err := bridge.SetRank(eng, w.Rank); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
-	return &Group{w, eng, c, shards{worker: w}}, nil
+	return &Group{w, eng, c, &shards{worker: w}}, nil
 }
 
 func describe(eng *kiln.Engine) string { return fmt.Sprintf("%s (%s)", eng.Device(), eng.Hardware()) }
@@ -77,7 +77,7 @@ func Run(
 		}
 	}
 	return comm.Run(ctx, len(engines), c.Timeout, func(ctx context.Context, w *comm.Worker) error {
-		return work(ctx, &Group{w, engines[w.Rank], c, shards{worker: w}})
+		return work(ctx, &Group{w, engines[w.Rank], c, &shards{worker: w}})
 	})
 }
 

@@ -48,7 +48,7 @@ func (g *Group) Shard(vars *kiln.VarSet, how Sharding) error {
 	}
 	return bridge.Engine(g.eng).Drained(context.Background(), func(s *engine.Store) error {
 		g.shards.vars = append(g.shards.vars, inner...)
-		return s.Shard(&g.shards, inner, shares)
+		return s.Shard(g.shards, inner, shares)
 	})
 }
 
@@ -97,7 +97,7 @@ func (s *shards) Whole(v engine.Var, share []byte) ([]byte, error) {
 // Whole calls read on rank 0, where the engine can then get, save or copy sharded variables. The other ranks send their
 // shares of each as it is asked for, so a file is saved a variable at a time. It must run no step that uses them.
 func (g *Group) Whole(ctx context.Context, read func() error) error {
-	s := &g.shards
+	s := g.shards
 	switch {
 	case read == nil:
 		return errors.New("Whole needs a function")

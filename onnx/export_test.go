@@ -126,6 +126,7 @@ func TestExport(t *testing.T) {
 		"tagger":   {models.NewTagger(3, 5, 2, 4), []int{6, 3}},
 		"gpt":      {models.NewGPT(11, 8, 16, 2, 2), []int{8}},
 		"gru":      {nn.NewGRU(3, 5, nn.Bidirectional(), nn.BatchFirst()), []int{4, 3}},
+		"rotary":   {nn.Func(func(x kiln.Tensor) kiln.Tensor { return nn.Rotate(x, 10_000) }), []int{2, 3, 8}},
 		"decoder": {nn.Sequential{
 			nn.NewConvTranspose2d(2, 4, 3, nn.Stride(2), nn.Padding(1), nn.OutputPadding(1)), nn.NewGroupNorm(2, 4),
 			nn.ELU(1),

@@ -57,7 +57,7 @@ func (c *Checkpoints) saveShares(ctx context.Context, eng *kiln.Engine, vars *ki
 	for name, v := range vars.All() {
 		share, _ := core.ShareOf(bridge.Var(v))
 		shares.Vars = append(shares.Vars,
-			checkpoint.Shared{Name: name, Type: bridge.Var(v).Type.String(), Bytes: int64(share.Bytes())})
+			checkpoint.Shared{Name: name, Type: fmt.Sprint(bridge.Var(v).Type), Bytes: int64(share.Bytes())})
 	}
 	var err error
 	if c.folder != nil {
@@ -123,7 +123,7 @@ func (l *loaded) restoreShares(eng *kiln.Engine, vars *kiln.VarSet) (err error) 
 
 func (l *loaded) restoreShare(core *engine.Engine, name string, v engine.Var) error {
 	place := l.inShares(name)
-	if stored := l.shares.Vars[place].Type; stored != v.Type.String() {
+	if stored := l.shares.Vars[place].Type; stored != fmt.Sprint(v.Type) {
 		return fmt.Errorf("%s is %s in the checkpoint but %v in the model", name, stored, v.Type)
 	}
 	share, offset := core.ShareOf(v)

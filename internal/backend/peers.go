@@ -82,7 +82,8 @@ func (c *Collective) Call(in, out [][]byte) error {
 		case c.Kind == AllGather:
 			copy(whole[c.Rank*len(in[i]):], in[i])
 		case c.Kind == ReduceScatter:
-			whole = append(raw.Make(len(in[i]))[:0], in[i]...)
+			whole = raw.Make(len(in[i]))
+			copy(whole, in[i])
 		case &whole[0] != &in[i][0]:
 			copy(whole, in[i])
 		}

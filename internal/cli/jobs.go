@@ -93,7 +93,7 @@ func (c *exportCommand) run(ctx context.Context, con *job.Console) error {
 	defer eng.Close()
 	req := job.Request{Console: con, Network: c.Model}
 	if kind, ok := c.kind.(job.FolderExporter); ok && !strings.EqualFold(filepath.Ext(c.Out), ".onnx") {
-		files, err := kind.ExportFolder(ctx, req, eng)
+		files, err := kind.ExportFolder(ctx, req, eng, c.Out)
 		if err != nil {
 			return err
 		}

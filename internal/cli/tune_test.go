@@ -165,3 +165,34 @@ func TestAnExportedEncoderGivesItsEmbeddings(t *testing.T) {
 	})
 	enginetest.Near(t, "the embeddings", got[0], kiln.NewArray(append(want[0], want[1]...), 2, len(want[0])), 1e-5)
 }
+
+func TestMergingKeepsWhatAnAdapterLearnedOverAQuantizedBase(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"gpt2", "qwen3", "llama-biased"} {
+		dir, rows := t.TempDir(), writeRows(t, 12, textRow)
+		small, run, merged := filepath.Join(dir, "small"), filepath.Join(dir, "run"), filepath.Join(dir, "merged")
+		succeed(t, "export", modeltest.Write(t, modeltest.Decoders[name]), "--quantize=int4", "--out", small)
+		succeed(t, "train", "--device=cpu", "--network", small, "--data", rows, "--lora=4", "--learn-rate=0.002",
+			"--out", run)
+		succeed(t, "export", run, "--out", merged)
+		before, want, got := lossOf(t, "cpu", small, rows), lossOf(t, "cpu", run, rows), lossOf(t, "cpu", merged, rows)
+		if !(math.Abs(got-want) < 0.05*(before-want)) { // a quantized product rounds its input too
+			t.Errorf("%s: the loss fell from %v to %v, and is %v once merged", name, before, want, got)
+		}
+	}
+}
+
+// PEFT saves a new head with the adapter, and nothing about its labels.
+func TestAnAdapterBringsItsHead(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"bert", "distilbert", "roberta"} {
+		base := modeltest.Write(t, modeltest.Encoders[name].With(modeltest.Config{"architectures": []string{"Model"}}))
+		rows, run := writeRows(t, 12, `{"text": %q, "label": %d}`), filepath.Join(t.TempDir(), "run")
+		succeed(t, "train", "--device=cpu", "--network", base, "--data", rows, "--lora=2", "--out", run)
+		want := lossOf(t, "cpu", run, rows)
+		check(t, os.Remove(filepath.Join(run, "head_config.json")))
+		if got := lossOf(t, "cpu", run, rows); got != want {
+			t.Errorf("%s: the loss is %v, want %v", name, got, want)
+		}
+	}
+}

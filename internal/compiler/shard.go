@@ -257,9 +257,10 @@ func (s *Sharding) apply(
 ) []*ir.Node {
 	c, results := &backend.Collective{Peers: peers, Kind: kind, Rank: s.Rank, Types: ir.Types(in)}, ir.Types(in)
 	for i, x := range in {
-		if kind == backend.AllGather {
+		switch kind {
+		case backend.AllGather:
 			results[i].Shape = ir.Shape{x.Size() * s.Size}
-		} else if kind == backend.ReduceScatter {
+		case backend.ReduceScatter:
 			results[i].Shape = ir.Shape{x.Size() / s.Size}
 		}
 	}

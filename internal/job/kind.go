@@ -45,9 +45,9 @@ type HubAsker interface {
 	OwnsHubName(ctx context.Context, name string) (bool, error)
 }
 
-// FolderExporter is a [Kind] whose models can also be exported as folders. The files' paths are inside the folder.
+// FolderExporter is a [Kind] whose models can also be exported as folders. The files' paths are inside dir.
 type FolderExporter interface {
-	ExportFolder(ctx context.Context, req Request, eng *kiln.Engine) ([]atomicfile.File, error)
+	ExportFolder(ctx context.Context, req Request, eng *kiln.Engine, dir string) ([]atomicfile.File, error)
 }
 
 // About is what messages, help and the run's folder need to know of a kind.

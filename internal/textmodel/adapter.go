@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
+	"os"
 	"slices"
 	"strings"
 
@@ -115,6 +117,16 @@ func (f *Folder) readAdapted(ctx context.Context) (*Checkpoint, error) {
 	if err := own.readHeader("", AdapterFile); err != nil {
 		return nil, f.fault(AdapterFile, err)
 	}
+	head, classifies := own.tensors[peftPrefix+ck.Config.family.classifier[1]+".weight"]
+	if classifies && !ck.Config.Decoder() && head.rows != len(ck.Config.Labels) {
+		var labels []string // by transformers' default names
+		for i := range min(head.rows, MaxLabels) {
+			labels = append(labels, fmt.Sprint("LABEL_", i))
+		}
+		if err := ck.SetHead(labels); err != nil {
+			return nil, f.fault(AdapterFile, err)
+		}
+	}
 	root := ck.root()
 	ck.adapter, ck.adapterFolder = adapter, f
 	under := func(name string) string { return ck.under(root, strings.TrimPrefix(name, peftPrefix)) }
@@ -180,33 +192,57 @@ func (m *Model) AddAdapters(ck *Checkpoint, rank int) (*kiln.VarSet, []byte, err
 	return kiln.Vars(trained), indented(a), err
 }
 
-// Merge adds each adapter to its layer's weight, which is of Float32 or quantized, and removes it.
+// Merge adds each adapter to its layer's weight, and removes it. The weights are of Float32, or quantized and then
+// become so: an adapter's changes are mostly smaller than a quantized weight's steps.
 func (m *Model) Merge(ctx context.Context, eng *kiln.Engine) error {
-	for _, layer := range m.Layers {
-		l, _ := layer.(*Linear)
-		if l == nil || l.Adapter == nil {
-			continue
-		}
-		merge := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
-			merged := l.Merged(g)
-			switch {
-			case l.Quantized == nil:
-				g.Assign(l.Weight, merged)
-				return nil
-			case l.Transposed:
-				merged = merged.T()
-			}
-			return []kiln.Tensor{merged}
+	assign := func(v *kiln.Var, value func(*kiln.Graph) kiln.Tensor) error {
+		p := eng.Compile(func(g *kiln.Graph, _ ...kiln.Tensor) []kiln.Tensor {
+			g.Assign(v, value(g))
+			return nil
 		}, kiln.Training())
-		out, err := merge.Run(ctx)
-		if err == nil && l.Quantized != nil {
-			err = l.Quantized.Set(eng, out[0])
+		defer p.Close()
+		_, err := p.Run(ctx)
+		return err
+	}
+	for name, layer := range m.Layers {
+		var err error
+		switch l := layer.(type) {
+		case *nn.QuantizedWeight:
+			m.tokens, m.quantizedTokens = kiln.NewParam(kiln.Float32, kiln.Init{}, l.Shape()...), nil
+			if m.output != nil && m.output.Quantized == l {
+				m.output.Weight, m.output.Quantized = m.tokens, nil
+			}
+			m.Layers[name] = m.tokens
+			err = assign(m.tokens, func(g *kiln.Graph) kiln.Tensor {
+				return l.Take(g.Arange(kiln.Int32, m.Config.Vocabulary))
+			})
+		case *Linear:
+			merged := l.Weight
+			if merged == nil {
+				merged = kiln.NewParam(kiln.Float32, kiln.Init{}, l.shape()...)
+			}
+			if l.Adapter != nil || l.Quantized != nil {
+				err = assign(merged, l.Merged)
+			}
+			l.Weight, l.Quantized, l.Adapter = merged, nil, nil
 		}
-		merge.Close()
 		if err != nil {
 			return err
 		}
-		l.Adapter = nil
 	}
+	m.quantized = nil
 	return nil
+}
+
+// Widen describes a quantized model as [Model.Merge] leaves it.
+func (ck *Checkpoint) Widen() error {
+	ck.bits = 0
+	return ck.reconfigure(changed(ck.configText, map[string]any{"quantization_config": nil}))
+}
+
+// HasWeightsIn reports whether a folder is where the model's weights are, or its adapter's base's.
+func (ck *Checkpoint) HasWeightsIn(dir string) bool {
+	own, _ := fs.Stat(ck.folder.FS, ".")
+	other, err := os.Stat(dir)
+	return err == nil && os.SameFile(own, other)
 }

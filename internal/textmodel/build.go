@@ -147,11 +147,8 @@ func (b builder) matrix(name string, rows, columns int) *kiln.Var {
 }
 
 func (b builder) linear(path string, in, out int, bias, transposed bool) *Linear {
-	l, shape := &Linear{In: in, Out: out, Transposed: transposed}, []int{out, in}
-	if transposed {
-		shape = []int{in, out}
-	}
-	l.Weight = b.variable(path+".weight", random, shape...)
+	l := &Linear{In: in, Out: out, Transposed: transposed}
+	l.Weight = b.variable(path+".weight", random, l.shape()...)
 	if bias {
 		l.Bias = b.variable(path+".bias", kiln.Init{}, out)
 	}

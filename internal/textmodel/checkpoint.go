@@ -32,6 +32,7 @@ type Checkpoint struct {
 
 type stored struct {
 	file, name, dtype string
+	rows              int
 }
 
 // Read reads the settings, and then the headers of the weights, which it downloads if need be.
@@ -145,7 +146,7 @@ func (ck *Checkpoint) readHeader(dir, file string) error {
 		if other, twice := ck.tensors[dir+t.Name]; twice {
 			return fmt.Errorf("%s is in %s too", t.Name, other.file)
 		}
-		ck.tensors[dir+t.Name] = stored{file, t.Name, t.DType}
+		ck.tensors[dir+t.Name] = stored{file, t.Name, t.DType, append(t.Shape, 0)[0]}
 		if weight, ok := strings.CutSuffix(t.Name, ".codes_v1"); ok {
 			ck.tensors[dir+weight] = ck.tensors[dir+t.Name]
 		}

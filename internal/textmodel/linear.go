@@ -41,6 +41,14 @@ func (l *Linear) base(x kiln.Tensor) kiln.Tensor {
 	return nn.Affine(x, w, l.Bias)
 }
 
+// shape returns that of the weight in the files.
+func (l *Linear) shape() []int {
+	if l.Transposed {
+		return []int{l.In, l.Out}
+	}
+	return []int{l.Out, l.In}
+}
+
 // weight returns the weight as floats, in the shape that it has in the files.
 func (l *Linear) weight(g *kiln.Graph) kiln.Tensor {
 	if l.Quantized == nil {

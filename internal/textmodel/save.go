@@ -44,6 +44,9 @@ func (ck *Checkpoint) InHead(name string) bool {
 	return ck.Config.Labels != nil && (strings.Contains(name, "classifier.") || strings.Contains(name, "pooler."))
 }
 
+// MaxLabels is the most that a new head has.
+const MaxLabels = 1 << 16
+
 // SetHead makes an encoder a classifier of some labels or, with none, leaves it only to embed. Unless its head has
 // those labels already, [Checkpoint.Stored] leaves the head's output to its first values.
 func (ck *Checkpoint) SetHead(labels []string) error {
@@ -119,7 +122,8 @@ func (ck *Checkpoint) Companions(ctx context.Context, quantized bool) (map[strin
 	names := append(slices.Clone(ck.Sentence.files), "generation_config.json")
 	files := map[string][]byte{}
 	others := tokenizer.Files(func(name string) bool { return name != tokenizerFile })
-	for _, name := range slices.Concat(others, sentenceFiles, []string{tokenizerFile, AdapterConfigFile, HeadFile}) {
+	adapter := []string{AdapterConfigFile, AdapterFile, HeadFile}
+	for _, name := range slices.Concat(others, sentenceFiles, adapter, []string{tokenizerFile}) {
 		files[name] = nil
 	}
 	from := ck.folder

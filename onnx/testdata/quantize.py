@@ -5,11 +5,12 @@ import pathlib
 import sys
 
 import numpy
-import onnx
-from onnx import helper, numpy_helper
 from onnxruntime import quantization as q
 from onnxruntime.quantization import matmul_bnb4_quantizer, matmul_nbits_quantizer
 from safetensors.numpy import save_file
+
+import onnx
+from onnx import helper, numpy_helper
 
 random = numpy.random.default_rng(1)
 logging.disable(logging.WARNING)

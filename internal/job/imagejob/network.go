@@ -2,6 +2,7 @@ package imagejob
 
 import (
 	"math"
+	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/nn"
@@ -54,7 +55,7 @@ func resNet(name string, build func(classes int, opts ...models.ResNetOption) *m
 			return build(len(d.Classes), opts...)
 		},
 		optimizer: func(vars *kiln.VarSet, s Settings, more ...optim.Option) *optim.Optimizer {
-			opts := append(more, optim.WeightDecay(5e-4))
+			opts := append(slices.Clip(more), optim.WeightDecay(5e-4))
 			if s.Momentum > 0 {
 				opts = append(opts, optim.Momentum(s.Momentum), optim.Nesterov())
 			}

@@ -23,31 +23,40 @@ func readCheckpoint(ctx context.Context, req job.Request) (*textmodel.Checkpoint
 	return folder.Read(ctx)
 }
 
-// loadMerged puts a model on an engine, with any adapter added to its weights. They are Float32, or else quantized:
-// after that sum, unless they are stored so.
+// loadMerged puts a model on an engine, with any adapter added to its weights. They are Float32, or else quantized
+// after that sum.
 func loadMerged(ctx context.Context, ck *textmodel.Checkpoint, eng *kiln.Engine, bits int) (*textmodel.Model, error) {
-	later := ck.Adapted() && ck.Bits() == 0 && bits > 0
-	if !later {
+	if ck.Adapted() && ck.Bits() > 0 && bits > 0 {
+		return nil, errors.New("the adapter's base is quantized, and rounding their sum would undo most of the " +
+			"tuning: use the adapter as it is, or leave out --quantize")
+	} else if !ck.Adapted() {
 		if err := ck.Quantize(bits); err != nil {
 			return nil, err
 		}
 	}
 	ck.Rename()
 	model := textmodel.New(ck, func(string) kiln.DType { return kiln.Float32 })
-	if err := ck.LoadModel(ctx, eng, model, kiln.Vars(model)); err != nil {
-		return nil, err
+	if err := ck.LoadModel(ctx, eng, model, kiln.Vars(model)); err != nil || !ck.Adapted() {
+		return model, err
 	}
-	if err := model.Merge(ctx, eng); err != nil || !later {
+	if err := cmp.Or(model.Merge(ctx, eng), ck.Widen()); err != nil || bits == 0 {
 		return model, err
 	}
 	return model, cmp.Or(model.QuantizeLoaded(eng, bits), ck.Quantize(bits))
 }
 
 // ExportFolder implements [job.FolderExporter].
-func (k *Kind) ExportFolder(ctx context.Context, req job.Request, eng *kiln.Engine) (files []atomicfile.File, _ error) {
+func (k *Kind) ExportFolder(
+	ctx context.Context, req job.Request, eng *kiln.Engine, dir string,
+) (files []atomicfile.File, _ error) {
 	ck, err := readCheckpoint(ctx, req)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case ck.Adapted() && ck.HasWeightsIn(dir):
+		return nil, job.Usagef("--out is the adapter's base, which must stay as it is; choose another")
+	case textmodel.IsGGUF(dir):
+		return nil, job.Usagef("kiln does not write GGUF: --out is a folder, or a file that ends in .onnx")
 	}
 	model, err := loadMerged(ctx, ck, eng, k.export.bits())
 	if err != nil {
@@ -70,7 +79,7 @@ func (k *Kind) Export(ctx context.Context, req job.Request, eng *kiln.Engine, w 
 	ck, err := readCheckpoint(ctx, req)
 	if err != nil {
 		return err
-	} else if ck.Bits()+k.export.bits() > 0 {
+	} else if k.export.bits() > 0 || ck.Bits() > 0 && !ck.Adapted() {
 		return errors.New("quantized weights are saved only in a folder: for ONNX, export the floats, and quantize " +
 			"that file with onnxruntime.quantization")
 	}

@@ -72,7 +72,9 @@ func parseJSONLines(path string, text []byte) (rows []tuning.Row, _ error) {
 
 // explainJSON leaves Go's types out of an error.
 func explainJSON(err error) error {
-	if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.JSONPointer != "" {
+	if errors.Is(err, tuning.ErrToolCalls) {
+		return tuning.ErrToolCalls
+	} else if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.JSONPointer != "" {
 		return fmt.Errorf("%s has a value of the wrong type", wrong.JSONPointer[1:])
 	} else if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return fmt.Errorf("the JSON is broken at byte %d: %w", syntax.ByteOffset+1, syntax.Err)
@@ -83,7 +85,7 @@ func explainJSON(err error) error {
 func parseCSV(path string, text []byte) (rows []tuning.Row, _ error) {
 	reader, header := openCSV(text)
 	if reader == nil {
-		return nil, fmt.Errorf("%s is neither JSON Lines, nor CSV with a header that names text, messages or query",
+		return nil, fmt.Errorf("%s is neither JSON Lines, nor CSV whose first line names text, messages or query",
 			path)
 	}
 	for i, name := range header {
@@ -92,16 +94,29 @@ func parseCSV(path string, text []byte) (rows []tuning.Row, _ error) {
 		}
 	}
 	for {
+		start := reader.InputOffset()
 		cells, err := reader.Read()
-		if broken, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, fmt.Errorf("%s:%d: %w", path, broken.StartLine, broken.Err)
-		} else if errors.Is(err, io.EOF) {
+		var number int
+		switch broken, _ := errors.AsType[*csv.ParseError](err); {
+		case errors.Is(err, io.EOF):
 			return rows, nil
+		case errors.Is(err, csv.ErrBareQuote) && broken.Line == broken.StartLine: // as in 5" nails
+			again := csv.NewReader(bytes.NewReader(text[start:reader.InputOffset()]))
+			again.Comma, again.TrimLeadingSpace, again.LazyQuotes = reader.Comma, reader.TrimLeadingSpace, true
+			cells, _ = again.Read()
+			number = broken.Line
+		case err != nil:
+			return nil, fmt.Errorf("%s:%d: %w", path, broken.StartLine, broken.Err)
+		default:
+			number, _ = reader.FieldPos(0)
+		}
+		if reader.Comma == '\t' && slices.ContainsFunc(cells, hasRows) {
+			return nil, fmt.Errorf(`%s:%d: a cell that begins with " takes in the rows up to the next one; if that `+
+				`is part of the text, put the cell in quotes and double it`, path, number)
 		}
 		if strings.TrimSpace(strings.Join(cells, "")) == "" {
 			continue
 		}
-		number, _ := reader.FieldPos(0)
 		r := tuning.Row{Place: fmt.Sprintf("%s:%d", path, number)}
 		if err := fill(&r, header, cells); err != nil {
 			return nil, fmt.Errorf("%s: %w", r.Place, err)
@@ -109,6 +124,8 @@ func parseCSV(path string, text []byte) (rows []tuning.Row, _ error) {
 		rows = append(rows, r)
 	}
 }
+
+func hasRows(cell string) bool { return strings.Contains(cell, "\t") && strings.Contains(cell, "\n") }
 
 // openCSV reads the header, with the separator that makes it name a column of ours, or returns nil.
 func openCSV(text []byte) (*csv.Reader, []string) {

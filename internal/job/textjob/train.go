@@ -44,6 +44,8 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 	}, rows, held)
 	if err != nil {
 		return err
+	} else if t.HasWeightsIn(run.Out) {
+		return job.Usagef("--out is the folder of --network, whose weights the run needs; choose another")
 	}
 	run.SetFiles(t.File, slices.Sorted(maps.Keys(t.Companions)))
 	if err := run.Start(ctx, kiln.BF16); err != nil {
@@ -62,7 +64,11 @@ func (f *trainFlags) split(run *job.Run) (rows, held []tuning.Row, err error) {
 		held, err = readRows(f.CV)
 		return all, held, err
 	}
-	count := job.Settle(run, "holdout", f.Holdout, min(max(len(all)/10, 1), mostHeld))
+	least := 1
+	if all[0].Query != nil {
+		least = 2 // which are each other's negatives
+	}
+	count := job.Settle(run, "holdout", f.Holdout, min(max(len(all)/10, least), mostHeld))
 	if count >= len(all) {
 		return nil, nil,
 			fmt.Errorf("%s has %d rows, and holding %d out leaves none to train on; give --cv, or more rows",

@@ -28,6 +28,8 @@ type scope struct {
 	inputs []string
 	done   map[*ir.Node][]string
 	at     *ir.Node // that is being written
+
+	readers map[*ir.Node]int
 }
 
 // Translate writes a graph whose variables are named as their initializers will be. Its outputs after those that have
@@ -44,6 +46,12 @@ func (d *Draft) translate(g *ir.Graph, inputs, outputs []string) *wire.Graph {
 		s.graph.Inputs = append(s.graph.Inputs, declare(name, g.Inputs[i]))
 	}
 	results := g.Expand(hasOwnOp).Outputs
+	s.readers = map[*ir.Node]int{}
+	for _, n := range ir.Needed(results...) {
+		for _, x := range n.In {
+			s.readers[x]++
+		}
+	}
 	guard := s.guard(results[len(outputs):])
 	for i, y := range results[:len(outputs)] {
 		x := guard(s.value(y))

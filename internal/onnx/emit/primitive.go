@@ -1,6 +1,7 @@
 package emit
 
 import (
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -70,6 +71,11 @@ func (s *scope) primitive(n *ir.Node) string {
 		}
 		return s.op("ScatterElements", args...)
 	case ir.OpMatMul:
+		// ONNX Runtime's quantizer takes only a weight that is a product's own input, which it may transpose in place.
+		if w := n.In[1]; n.DType == ir.F32 && w.Rank() == 2 && w.IsTranspose() && s.readers[w] == 1 &&
+			w.In[0].Op == ir.OpVar && s.readers[w.In[0]] == 1 {
+			return s.op("Gemm", s.value(n.In[0]), s.value(w.In[0]), intAttr("transB", 1))
+		}
 		return s.op("MatMul", s.value(n.In[0]), s.value(n.In[1]))
 	case ir.OpResult:
 		results := s.values(n.In[0])
@@ -160,6 +166,10 @@ func (s *scope) formula(op ir.Op, d ir.DType, args []any) string {
 	switch x := args[0]; op {
 	case ir.OpRsqrt:
 		return s.op("Reciprocal", s.op("Sqrt", x))
+	case ir.OpCos:
+		if d == ir.F64 { // for which ONNX Runtime has only the sine
+			return s.op("Sin", s.op("Add", x, s.number(d, math.Pi/2)))
+		}
 	case ir.OpNe:
 		return s.op("Not", s.op("Equal", args...))
 	case ir.OpRem:

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/kiln/kiln/internal/feed"
 	"github.com/kiln/kiln/internal/textmodel"
 	"github.com/kiln/kiln/tokenizer"
@@ -88,8 +90,7 @@ func newEncoding(ctx context.Context, s Settings, first Row) (*encoding, error) 
 
 // labelsOf returns the model's own labels if the rows have no others, by name or by number; and otherwise the rows'.
 func (e *encoding) labelsOf(rows []Row) ([]string, error) {
-	const maxLabels = 1 << 16
-	found, known := map[string]bool{}, true
+	found, known, spelled := map[string]bool{}, true, map[string]string{}
 	for _, r := range rows {
 		if err := e.check(r); err != nil {
 			return nil, fmt.Errorf("%s: %w", r.Place, err)
@@ -100,9 +101,14 @@ func (e *encoding) labelsOf(rows []Row) ([]string, error) {
 		}
 		if !found[name] {
 			found[name], known = true, known && e.classOf(name) >= 0
+			other, ok := spelled[strings.ToLower(name)]
+			if ok && !known && len(name) > 1 { // letters may be the classes
+				return nil, fmt.Errorf("%s: the labels %q and %q differ only in case", r.Place, other, name)
+			}
+			spelled[strings.ToLower(name)] = name
 		}
-		if len(found) > maxLabels {
-			return nil, fmt.Errorf("%s: there are more than %d labels", r.Place, maxLabels)
+		if len(found) > textmodel.MaxLabels {
+			return nil, fmt.Errorf("%s: there are more than %d labels", r.Place, textmodel.MaxLabels)
 		}
 	}
 	if known && len(e.ck.Config.Labels) > 1 {
@@ -120,7 +126,7 @@ func (e *encoding) labelsOf(rows []Row) ([]string, error) {
 
 // Name is the same for 1 and 1.0, as a table of floats writes it.
 func (l Label) Name() string {
-	name := strings.TrimSpace(string(l))
+	name := norm.NFC.String(strings.TrimSpace(string(l)))
 	if _, err := strconv.Atoi(strings.TrimSuffix(name, ".0")); err == nil {
 		return strings.TrimSuffix(name, ".0")
 	}
@@ -131,7 +137,8 @@ func (l Label) Name() string {
 func (e *encoding) classOf(name string) int {
 	labels := e.ck.Config.Labels
 	class, err := strconv.Atoi(name)
-	if i := slices.Index(labels, name); i >= 0 || err != nil || class < 0 || class >= len(labels) {
+	i := slices.IndexFunc(labels, func(label string) bool { return norm.NFC.String(label) == name })
+	if i >= 0 || err != nil || class < 0 || class >= len(labels) {
 		return i
 	}
 	if _, err := strconv.Atoi(labels[class]); err == nil {
@@ -150,12 +157,21 @@ func (e *encoding) check(r Row) error {
 		return errors.New("the row needs a text and a label; for embeddings, each needs a query and a positive")
 	}
 	for i, m := range r.Messages {
-		if m.Role == "" && e.objective == nextToken {
+		switch {
+		case e.objective != nextToken:
+		case m.Role == "":
 			return fmt.Errorf("message %d has no role", i+1)
+		case !slices.Contains(roles, m.Role):
+			return fmt.Errorf("message %d has the role %q, and must have one of %s", i+1, m.Role,
+				strings.Join(roles, ", "))
+		case m.Content == "" && m.Role != "system":
+			return fmt.Errorf("message %d has no content", i+1)
 		}
 	}
 	return nil
 }
+
+var roles = []string{"system", "user", "assistant", "developer", "tool", "ipython"}
 
 // encode returns the rows' examples, and says how many rows were cut.
 func (e *encoding) encode(ctx context.Context, log *slog.Logger, rows []Row) (*Dataset, error) {
@@ -178,7 +194,13 @@ func (e *encoding) encode(ctx context.Context, log *slog.Logger, rows []Row) (*D
 		log.Warn(fmt.Sprintf("%d of %d rows were cut to %d tokens, such as %s",
 			count, len(rows), e.length, rows[first].Place))
 	}
+	if e.objective == nextToken && rows[0].Label != nil {
+		log.Warn("a decoder is tuned to continue its texts, so their labels are passed over; an encoder classifies")
+	}
 	all := slices.Concat(examples...)
+	if e.objective == pairs && len(all) == 1 {
+		return nil, fmt.Errorf("%s: one pair alone has no negative, so a set needs two", rows[0].Place)
+	}
 	if all == nil {
 		return nil, fmt.Errorf("%s: no row has a token to predict in its first %d", rows[0].Place, e.length)
 	}

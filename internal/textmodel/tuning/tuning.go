@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/checkpoint"
@@ -59,6 +60,7 @@ func New(ctx context.Context, s Settings, rows, held []Row) (*Tuning, error) {
 		labels, err = e.labelsOf(slices.Concat(rows, held))
 	}
 	if err == nil && !e.ck.Config.Decoder() {
+		announceHead(s.Log, e.ck.Config.Labels, labels)
 		err = e.ck.SetHead(labels)
 	}
 	t := &Tuning{encoding: e, rank: s.Rank}
@@ -72,6 +74,20 @@ func New(ctx context.Context, s Settings, rows, held []Row) (*Tuning, error) {
 		return nil, err
 	}
 	return t, t.build(ctx)
+}
+
+func announceHead(log *slog.Logger, old, labels []string) {
+	switch list := fmt.Sprintf("%d labels: %.300s", len(labels), strings.Trim(fmt.Sprintf("%q", labels), "[]")); {
+	case labels == nil && old != nil:
+		log.Warn("pairs tune the model's embeddings, so its head is left out")
+	case labels == nil:
+	case slices.Equal(old, labels):
+		log.Info("the model keeps its head, of " + list)
+	case old == nil:
+		log.Info("the model gets a head of " + list)
+	default:
+		log.Warn("the model's head lacks some of the rows' labels, so it gets a new one, of " + list)
+	}
 }
 
 // build makes the model, in which the weights that are trained are Float32, and says which files are saved.
@@ -91,7 +107,8 @@ func (t *Tuning) build(ctx context.Context) (err error) {
 	if t.objective != nextToken {
 		t.Companions[textmodel.HeadFile] = t.Companions[textmodel.ConfigFile]
 	}
-	t.Companions[textmodel.ConfigFile], t.File = nil, textmodel.AdapterFile
+	t.Companions[textmodel.ConfigFile], t.Companions[t.File], t.File = nil, nil, textmodel.AdapterFile
+	delete(t.Companions, t.File)
 	t.Trained, t.Companions[textmodel.AdapterConfigFile], err = t.model.AddAdapters(t.ck, t.rank)
 	return err
 }
@@ -107,6 +124,9 @@ func (t *Tuning) Digest() (string, error) {
 	err := t.ck.WriteWeights(hash)
 	return checkpoint.Digest(hash), err
 }
+
+// HasWeightsIn reports whether a folder is that of the model which is tuned.
+func (t *Tuning) HasWeightsIn(dir string) bool { return t.ck.HasWeightsIn(dir) }
 
 // MaxLength returns the most tokens in a text.
 func (t *Tuning) MaxLength() int { return t.length }
