@@ -9,7 +9,9 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/cuda"
+	"github.com/kiln/kiln/internal/nv/sim"
 	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 	"github.com/kiln/kiln/nn"
 )
 
@@ -20,6 +22,10 @@ func deepStep(
 ) (results []*kiln.Array, peak int64, log string, err error) {
 	var said strings.Builder
 	eng := enginetest.Open(t, device, kiln.Logger(slog.New(slog.NewTextHandler(&said, nil))))
+	if eng.GPU() != nil && sim.Active() {
+		testenv.Need(t, "real-gpu", errors.New("the simulator would take an hour"))
+	}
+	rows := map[string]int{"cpu": 1 << 10, "cuda": 1 << 19}[device] // so many that the libraries' workspaces are little
 	var blocks []nn.Sequential
 	for range 12 {
 		blocks = append(blocks, nn.Sequential{
@@ -38,7 +44,7 @@ func deepStep(
 			}
 		}
 		return kiln.Grad(x.Max(1).Mean(), kiln.Vars(blocks).Params())
-	}, append(opts, kiln.Training())...).Run(t.Context(), enginetest.Random(1, 1024, 16))
+	}, append(opts, kiln.Training(), kiln.WithPrecision(kiln.FP32))...).Run(t.Context(), enginetest.Random(1, rows, 16))
 	if err != nil {
 		return nil, 0, "", err
 	}

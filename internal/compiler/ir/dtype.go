@@ -135,7 +135,12 @@ func (d DType) Truncate(x float64) int64 {
 }
 
 // Range returns the least and the greatest value of d, which is not a float type.
-func (d DType) Range() (least, most int64) { return dtypes[d].least, dtypes[d].most }
+func (d DType) Range() (least, most int64) {
+	if !d.Valid() {
+		return 0, 0
+	}
+	return dtypes[d].least, dtypes[d].most
+}
 
 // Scalar is one element: F for the float types, I for the others.
 type Scalar struct {
