@@ -56,7 +56,7 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 	}{
 		`model_type is "t5"`:             {config("model_type", "t5"), errors.ErrUnsupported},
 		`rope_scaling is of type "yarn"`: {config("rope_scaling", object{"type": "yarn"}), errors.ErrUnsupported},
-		"quantization_config is":         {config("quantization_config", object{"bits": 4}), errors.ErrUnsupported},
+		`the method "gptq"`:              {config("quantization_config", object{"quant_method": "gptq"}), errors.ErrUnsupported},
 		`hidden_act is "mish"`:           {config("hidden_act", "mish"), errors.ErrUnsupported},
 		"num_beams is 4": {
 			setting("generation_config.json", object{"num_beams": 4}), errors.ErrUnsupported,

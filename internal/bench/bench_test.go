@@ -114,6 +114,11 @@ func compareWithPlain(t *testing.T, device string, c Case) {
 	}[c.precision]
 	c.withScores = c.workload.optimizer == nil
 	tuned, plain := tenSteps(t, device, c), tenSteps(t, device, c, kiln.Plain())
+	defer func() {
+		if t.Failed() {
+			logRounding(t, device, c, tuned, plain)
+		}
+	}()
 	if c.withScores {
 		for step := range plain {
 			enginetest.Near(t, fmt.Sprint("the scores of step ", step), tuned[step], plain[step], tolerance)
@@ -133,6 +138,24 @@ func compareWithPlain(t *testing.T, device string, c Case) {
 	if !strings.HasPrefix(c.Name, "bert:") && !(got[9] < got[0] && want[9] < want[0]) {
 		t.Errorf("the loss did not fall")
 	}
+}
+
+// logRounding tells a fault from rounding: it gives how far each way is from the same steps in float32.
+func logRounding(t *testing.T, device string, c Case, tuned, plain []*kiln.Array) {
+	t.Helper()
+	c.precision = kiln.FP32
+	exact := tenSteps(t, device, c)
+	distances := func(steps []*kiln.Array) (each []float64) {
+		for step := range steps {
+			squares, want := 0.0, enginetest.Floats(t, exact[step])
+			for i, x := range enginetest.Floats(t, steps[step]) {
+				squares += (x - want[i]) * (x - want[i])
+			}
+			each = append(each, math.Sqrt(squares/float64(len(want))))
+		}
+		return each
+	}
+	t.Logf("from float32, by root mean square:\ntuned %.4f\nplain %.4f", distances(tuned), distances(plain))
 }
 
 // tenSteps returns each step's last output, and closes its engine so that the next one has the device's memory.
