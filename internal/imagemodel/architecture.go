@@ -33,6 +33,7 @@ type vitSizes struct {
 	Epsilon float64 `json:"epsilon"`
 	Fused   bool    `json:"fused_qkv"` // one matrix gives the queries, keys and values
 	Bias    bool    `json:"qkv_bias"`
+	Tanh    bool    `json:"gelu_tanh,omitempty"` // GELU is approximated
 }
 
 const maxDepth, maxWidth = 256, 1 << 15

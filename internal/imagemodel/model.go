@@ -38,11 +38,12 @@ type Model struct {
 	Classes   []string
 	NoClasses error
 
-	folder  *textmodel.Folder
-	head    string          // how the names of the head's tensors start
-	prefix  string          // how the others may start
-	renames func() []string // from timm's names to the file's, or nil
-	tensors map[string]bool // the names in the file
+	folder   *textmodel.Folder
+	head     string          // how the names of the head's tensors start
+	prefix   string          // how the others may start
+	renames  func() []string // from timm's names to the file's, or nil
+	tensors  map[string]bool // the names in the file
+	headSize *int            // the number of classes, if the settings give it
 }
 
 // marks are the keys of a config.json that tell what it is for.

@@ -20,9 +20,18 @@ func timmConfig(top, data string) string {
 		`"input_size":[3,224,224],"mean":[0.5],"std":[0.5]}}`
 }
 
+func timmViT(arguments string) string {
+	return strings.Replace(timmConfig(`"model_args":{`+arguments+`},`, ""), "resnet34", "vit_tiny_patch16_224", 1)
+}
+
 var refusals = [][3]string{
 	{timmConfig(`"global_pool":"max",`, ""), "", `m/config.json: the global_pool "max"`},
 	{timmConfig(`"model_args":{"output_stride":8},`, ""), "", `"output_stride"`},
+	{timmConfig(`"model_args":{"global_pool":"max"},`, ""), "", `"global_pool": "max" is not supported`},
+	{timmConfig(`"model_args":{"img_size":96},`, ""), "", `"img_size": it is not supported for resnet34`},
+	{timmViT(`"img_size":[1,2,3]`), "", `"img_size": it must be`},
+	{`{"model_type":"resnet","hidden_sizes":[1,2,3,4]}`, "{}", "must be [256 512 1024 2048]"},
+	{`{"model_type":"resnet"}`, `{"do_center_crop":true,"crop_size":8}`, "do_center_crop"},
 	{timmConfig("", `"crop_mode":"border",`), "", `crop_mode "border"`},
 	{timmConfig("", `"interpolation":"lanczos",`), "", `interpolation "lanczos"`},
 	{`{"model_type":"resnet","downsample_in_bottleneck":true}`, "{}", "downsample_in_bottleneck"},
@@ -51,6 +60,26 @@ func TestHowImagesAreScaled(t *testing.T) {
 	} {
 		if m, err := settingsOf(t, files[0], files[1]); err != nil || m.Shape.Resize != want {
 			t.Errorf("%s: got %+v and %v, want %+v", files, m.Shape.Resize, err, want)
+		}
+	}
+}
+
+func TestTimmsArgumentsOverrideItsOtherSettings(t *testing.T) {
+	want := imagefile.Shape{
+		Channels: 1, Height: 112, Width: 112,
+		Resize: imagefile.Resize{Filter: "bicubic", Shorter: 128, EvenMargin: true},
+	}
+	for _, size := range []string{"112", "[112,112]"} {
+		config := timmViT(`"in_chans":1,"num_classes":7,"global_pool":"token","drop_rate":0.1,"img_size":` + size)
+		m, err := settingsOf(t, config, "")
+		if err != nil || m.Shape != want {
+			t.Fatalf("got %+v and %v, want %+v", m.Shape, err, want)
+		}
+		if err := m.nameClasses(7); err != nil {
+			t.Error(err)
+		}
+		if err := m.nameClasses(8); err == nil || !strings.Contains(err.Error(), "num_classes in config.json is 7") {
+			t.Errorf("a head of 8 classes gives %v", err)
 		}
 	}
 }

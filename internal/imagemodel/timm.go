@@ -30,9 +30,9 @@ var (
 func (m *Model) readTimm(text []byte) error {
 	var c struct {
 		Architecture string
-		GlobalPool   *string        `json:"global_pool"`
-		Arguments    map[string]any `json:"model_args"`
-		Labels       []string       `json:"label_names"`
+		GlobalPool   *string                    `json:"global_pool"`
+		Arguments    map[string]json.RawMessage `json:"model_args"`
+		Labels       []string                   `json:"label_names"`
 		Data         *struct {
 			Size          []int   `json:"input_size"`
 			Crop          float64 `json:"crop_pct"`
@@ -61,26 +61,58 @@ func (m *Model) readTimm(text []byte) error {
 	switch {
 	case c.GlobalPool != nil && *c.GlobalPool != pool:
 		return fmt.Errorf("the global_pool %q is not supported, only %q", *c.GlobalPool, pool)
-	case len(c.Arguments) > 0:
-		return fmt.Errorf("model_args are not supported, and it has %q", slices.Sorted(maps.Keys(c.Arguments)))
 	case d == nil || len(d.Size) != 3:
 		return errors.New("it has no pretrained_cfg with an input_size of three numbers")
 	case d.Crop < 0 || d.Crop > 1:
 		return fmt.Errorf("a crop_pct of %v is not supported, only one up to 1", d.Crop)
 	}
+	m.Shape = imagefile.Shape{Channels: d.Size[0], Height: d.Size[1], Width: d.Size[2]}
+	for _, key := range slices.Sorted(maps.Keys(c.Arguments)) {
+		if err := m.readTimmArgument(key, c.Arguments[key], pool); err != nil {
+			return fmt.Errorf("in model_args, %q: %w", key, err)
+		}
+	}
+	height, width := m.Shape.Height, m.Shape.Width
 	scaled := func(side int) int { return int(float64(side) / cmp.Or(d.Crop, defaultCrop)) }
 	resize := imagefile.Resize{Filter: cmp.Or(d.Interpolation, "bicubic"), EvenMargin: true}
 	switch mode := cmp.Or(d.Mode, "center"); {
 	case mode == "squash":
-		resize.Height, resize.Width = scaled(d.Size[1]), scaled(d.Size[2])
-	case mode == "center" && d.Size[1] == d.Size[2]:
-		resize.Shorter = scaled(d.Size[1])
+		resize.Height, resize.Width = scaled(height), scaled(width)
+	case mode == "center" && height == width:
+		resize.Shorter = scaled(height)
 	default:
-		return fmt.Errorf("the crop_mode %q is not supported for images of %d x %d", mode, d.Size[1], d.Size[2])
+		return fmt.Errorf("the crop_mode %q is not supported for images of %d x %d", mode, height, width)
 	}
-	m.Shape = imagefile.Shape{Channels: d.Size[0], Height: d.Size[1], Width: d.Size[2], Resize: resize}
-	m.Mean, m.Deviation = d.Mean, d.Std
+	m.Shape.Resize, m.Mean, m.Deviation = resize, d.Mean, d.Std
 	return nil
+}
+
+// readTimmArgument takes in an argument that the network was built with. As in timm, it overrides pretrained_cfg.
+func (m *Model) readTimmArgument(key string, value json.RawMessage, pool string) error {
+	switch {
+	case key == "in_chans":
+		return json.Unmarshal(value, &m.Shape.Channels)
+	case key == "num_classes":
+		return json.Unmarshal(value, &m.headSize)
+	case key == "global_pool":
+		given := pool
+		if err := json.Unmarshal(value, &given); err != nil || given == pool {
+			return err
+		}
+		return fmt.Errorf("%q is not supported, only %q", given, pool)
+	case key == "img_size" && m.Architecture.ViT != nil:
+		var sides oneOrEach[int]
+		if json.Unmarshal(value, &sides) != nil || len(sides) > 2 {
+			return errors.New("it must be one whole number, or two")
+		}
+		if len(sides) > 0 {
+			m.Shape.Height, m.Shape.Width = sides[0], sides[len(sides)-1]
+		}
+		return nil
+	case key == "drop_rate" || key == "drop_path_rate": // which change no score
+		return nil
+	}
+	return fmt.Errorf("it is not supported for %s", m.Name)
 }
 
 // defaultCrop is the share of the scaled image's side that is kept, in both libraries.

@@ -41,14 +41,16 @@ func (m *Model) readTransformers(text []byte) error {
 	}
 	err := json.Unmarshal(text, &c)
 	activation, known := map[string]string{"resnet": "relu", "vit": "gelu"}[c.Type]
+	tanh := c.Type == "vit" && (c.Activation == "gelu_new" || c.Activation == "gelu_pytorch_tanh")
 	switch {
 	case !known && (c.Type != "" || err == nil):
 		return fmt.Errorf("the model_type %q is not supported; of transformers' image models, kiln has resnet and vit",
 			c.Type)
 	case err != nil:
 		return err
-	case cmp.Or(c.Activation, activation) != activation:
-		return fmt.Errorf("the hidden_act %q is not supported, only %q", c.Activation, activation)
+	case cmp.Or(c.Activation, activation) != activation && !tanh:
+		return fmt.Errorf("the hidden_act %q is not supported, only relu for a resnet, and gelu, gelu_new or "+
+			"gelu_pytorch_tanh for a vit", c.Activation)
 	}
 	m.Name, m.prefix, m.Shape.Channels = c.Type, c.Type+".", c.Channels
 	if c.Problem != "" && c.Problem != "single_label_classification" {
@@ -58,15 +60,17 @@ func (m *Model) readTransformers(text []byte) error {
 		m.Classes = append(m.Classes, cmp.Or(c.Labels[i], strconv.Itoa(i)))
 	}
 	if c.Type == "vit" {
-		m.Architecture.ViT = &vitSizes{c.Patch, c.Width, c.Depth, c.Heads, c.Hidden, c.Epsilon, false, c.Bias}
+		m.Architecture.ViT = &vitSizes{c.Patch, c.Width, c.Depth, c.Heads, c.Hidden, c.Epsilon, false, c.Bias, tanh}
 		m.head, m.renames = "classifier.", vitRenames
 		return nil
 	}
 	w := c.Stem * map[string]int{"basic": 1, "bottleneck": 4}[c.Block]
-	switch {
-	case w == 0 || !slices.Equal(c.Widths, []int{w, 2 * w, 4 * w, 8 * w}):
-		return fmt.Errorf("the hidden_sizes %v are not supported with the layer_type %q and an embedding_size of %d",
-			c.Widths, c.Block, c.Stem)
+	switch widths := []int{w, 2 * w, 4 * w, 8 * w}; {
+	case c.Block != "basic" && c.Block != "bottleneck":
+		return fmt.Errorf("the layer_type %q is not supported, only basic and bottleneck", c.Block)
+	case !slices.Equal(c.Widths, widths):
+		return fmt.Errorf("the hidden_sizes %v are not supported: with the layer_type %q and an embedding_size of %d "+
+			"they must be %v", c.Widths, c.Block, c.Stem, widths)
 	case c.FirstStride:
 		return errors.New("downsample_in_first_stage is not supported")
 	case c.EarlyStride:
@@ -102,14 +106,14 @@ func resNetRenames() []string {
 	return pairs
 }
 
-// oneOrEach is a number for all the channels, or a list of them.
-type oneOrEach []float64
+// oneOrEach is a number for all the channels or axes, or a list of them.
+type oneOrEach[T any] []T
 
-func (l *oneOrEach) UnmarshalJSON(text []byte) error {
+func (l *oneOrEach[T]) UnmarshalJSON(text []byte) error {
 	if text[0] != '[' && string(text) != "null" {
 		text = fmt.Appendf(nil, "[%s]", text)
 	}
-	return json.Unmarshal(text, (*[]float64)(l))
+	return json.Unmarshal(text, (*[]T)(l))
 }
 
 // imageSize is a number, whose meaning depends on the processor, or an object.
@@ -134,21 +138,22 @@ var processorName = regexp.MustCompile(`^(ViT|ConvNext)(ImageProcessor(Fast|Pil)
 // readProcessor takes in transformers' preprocessor_config.json.
 func (m *Model) readProcessor(text []byte) error {
 	c := struct {
-		Type      string     `json:"image_processor_type"`
-		OldType   string     `json:"feature_extractor_type"`
-		Resize    bool       `json:"do_resize"`
-		Cut       bool       `json:"do_center_crop"`
-		Rescale   bool       `json:"do_rescale"`
-		Normalize bool       `json:"do_normalize"`
-		Factor    float64    `json:"rescale_factor"`
-		Crop      float64    `json:"crop_pct"`
-		Resample  *int       `json:"resample"`
-		Size      *imageSize `json:"size"`
-		Mean      oneOrEach  `json:"image_mean"`
-		Deviation oneOrEach  `json:"image_std"`
+		Type      string             `json:"image_processor_type"`
+		OldType   string             `json:"feature_extractor_type"`
+		Resize    bool               `json:"do_resize"`
+		Cut       bool               `json:"do_center_crop"`
+		Rescale   bool               `json:"do_rescale"`
+		Normalize bool               `json:"do_normalize"`
+		Factor    float64            `json:"rescale_factor"`
+		Crop      float64            `json:"crop_pct"`
+		Resample  *int               `json:"resample"`
+		Size      *imageSize         `json:"size"`
+		CutSize   *imageSize         `json:"crop_size"`
+		Mean      oneOrEach[float64] `json:"image_mean"`
+		Deviation oneOrEach[float64] `json:"image_std"`
 	}{
 		Resize: true, Rescale: true, Normalize: true, Factor: 1.0 / 255, Crop: defaultCrop,
-		Mean: oneOrEach{0.5}, Deviation: oneOrEach{0.5},
+		Mean: []float64{0.5}, Deviation: []float64{0.5},
 	}
 	if err := json.Unmarshal(text, &c); err != nil {
 		return err
@@ -160,8 +165,8 @@ func (m *Model) readProcessor(text []byte) error {
 		return fmt.Errorf("the processor %q is not supported, only ViT's and ConvNext's", name)
 	case !c.Resize:
 		return errors.New("turning off do_resize is not supported")
-	case c.Cut:
-		return errors.New("do_center_crop is not supported")
+	case c.Cut && (kind[1] != "ViT" || c.CutSize == nil):
+		return errors.New("do_center_crop is supported only for ViT's processor, with a crop_size")
 	case c.Factor <= 0 || c.Crop <= 0 || c.Crop > 1:
 		return fmt.Errorf("a rescale_factor of %v with a crop_pct of %v is not supported", c.Factor, c.Crop)
 	}
@@ -178,22 +183,25 @@ func (m *Model) readProcessor(text []byte) error {
 	if kind[1] == "ConvNext" && s.Height < uncut {
 		s.Resize = imagefile.Resize{Shorter: int(float64(s.Height) / c.Crop)}
 	}
+	if c.Cut {
+		s.Height, s.Width = c.CutSize.Height, c.CutSize.Width
+	}
 	resample = *cmp.Or(c.Resample, &resample)
 	s.Resize.Filter = map[int]string{bilinear: "bilinear", bicubic: "bicubic"}[resample]
 	if s.Resize.Filter == "" {
 		return fmt.Errorf("the resample %d is not supported, only 2 (bilinear) and 3 (bicubic)", resample)
 	}
 	if !c.Normalize {
-		c.Mean, c.Deviation = oneOrEach{0}, oneOrEach{1}
+		c.Mean, c.Deviation = []float64{0}, []float64{1}
 	}
 	if !c.Rescale {
 		c.Factor = 1
 	}
-	m.Mean, m.Deviation = c.Mean.divided(255*c.Factor), c.Deviation.divided(255*c.Factor)
+	m.Mean, m.Deviation = divided(c.Mean, 255*c.Factor), divided(c.Deviation, 255*c.Factor)
 	return nil
 }
 
-func (l oneOrEach) divided(by float64) (values []float64) {
+func divided(l []float64, by float64) (values []float64) {
 	for _, x := range l {
 		values = append(values, x/by)
 	}

@@ -43,12 +43,17 @@ type vitBlock struct {
 	Norm2 *nn.LayerNorm
 	MLP   struct{ FC1, FC2 *nn.Linear }
 
-	heads int
+	heads      int
+	activation nn.Layer
 }
 
 func newViTBlock(c vitSizes) *vitBlock {
 	epsilon := nn.Epsilon(c.Epsilon)
 	b := &vitBlock{Norm1: nn.NewLayerNorm(c.Width, epsilon), Norm2: nn.NewLayerNorm(c.Width, epsilon), heads: c.Heads}
+	b.activation = nn.GELU
+	if c.Tanh {
+		b.activation = nn.GELUTanh
+	}
 	project := func(parts int) *nn.Linear {
 		if c.Bias {
 			return nn.NewLinear(c.Width, parts*c.Width)
@@ -77,5 +82,5 @@ func (b *vitBlock) Forward(x kiln.Tensor) kiln.Tensor {
 		qkv[i] = part.Reshape(x.Dim(0), x.Dim(1), b.heads, -1).Transpose(1, 2)
 	}
 	x = x.Add(a.Proj.Forward(nn.Attention(qkv[0], qkv[1], qkv[2]).Transpose(1, 2).Flatten(2, 3)))
-	return x.Add(nn.Sequential{b.Norm2, b.MLP.FC1, nn.GELU, b.MLP.FC2}.Forward(x))
+	return x.Add(nn.Sequential{b.Norm2, b.MLP.FC1, b.activation, b.MLP.FC2}.Forward(x))
 }

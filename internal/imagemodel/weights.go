@@ -59,6 +59,9 @@ func (m *Model) readHeader() error {
 
 func (m *Model) nameClasses(count int) error {
 	const maxClasses = 100_000
+	if m.headSize != nil && *m.headSize != count {
+		return fmt.Errorf("its head has %d classes, and the num_classes in %s is %d", count, configFile, *m.headSize)
+	}
 	if m.NoClasses == nil && (count < 2 || count > maxClasses) {
 		m.NoClasses = errors.New("it has no head that tells from 2 to 100,000 classes apart")
 	}

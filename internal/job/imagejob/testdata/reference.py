@@ -38,6 +38,10 @@ cases = {
         tf.ConvNextImageProcessorPil(size={"shortest_edge": 40}, crop_pct=0.9, resample=2),
     ),
     "vit": (vit(image_size=32, num_labels=5), tf.ViTImageProcessorPil(size={"height": 32, "width": 32}, **scales)),
+    "cropped": (
+        vit(image_size=24, hidden_act="gelu_new"),
+        tf.ViTImageProcessorPil(size={"height": 31, "width": 33}, do_center_crop=True, crop_size=24),
+    ),
     "oblong": (
         vit(image_size=[16, 24], qkv_bias=False),
         tf.ViTImageProcessorPil(size={"height": 16, "width": 24}, resample=3, do_normalize=False),
