@@ -165,7 +165,11 @@ func Decode(r io.Reader, s Shape) ([]uint8, Traits, error) {
 	if err := h.check(len(contents)); err != nil {
 		return nil, Traits{}, err
 	}
-	m, err := kind.decode(contents, h)
+	decode := kind.decode
+	if kind == jpegFormat && s.Resize != (Resize{}) {
+		decode = decodeJPEGAsPillow
+	}
+	m, err := decode(contents, h)
 	if err != nil {
 		return nil, Traits{}, fmt.Errorf("in its pixels: %w", plainEnd(err))
 	}

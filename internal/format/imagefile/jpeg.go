@@ -93,6 +93,31 @@ func jpegHeader(f file) (header, error) {
 // decodeJPEG prefers Go's decoder, since stored runs depend on its exact pixels. Ours reads the valid files that it
 // refuses, and says what is wrong with the rest.
 func decodeJPEG(contents []byte, _ header) (image.Image, error) {
+	if err := checkScans(contents); err != nil {
+		return nil, err
+	}
+	if m, err := jpeg.Decode(bytes.NewReader(contents)); err == nil {
+		return m, nil
+	}
+	return decodeAnyJPEG(contents)
+}
+
+// decodeJPEGAsPillow prefers our decoder, which interpolates chroma where Go's repeats it. It takes the same files as
+// [decodeJPEG].
+func decodeJPEGAsPillow(contents []byte, _ header) (image.Image, error) {
+	if err := checkScans(contents); err != nil {
+		return nil, err
+	}
+	m, err := decodeAnyJPEG(contents)
+	if err != nil {
+		if m, err := jpeg.Decode(bytes.NewReader(contents)); err == nil {
+			return m, nil
+		}
+	}
+	return m, err
+}
+
+func checkScans(contents []byte) error {
 	scans := 0
 	for marker := range segments(inMemory(contents)) {
 		if marker == startOfScan {
@@ -100,10 +125,7 @@ func decodeJPEG(contents []byte, _ header) (image.Image, error) {
 		}
 	}
 	if scans > maxScans {
-		return nil, fmt.Errorf("its %d scans are over the limit of %d", scans, maxScans)
+		return fmt.Errorf("its %d scans are over the limit of %d", scans, maxScans)
 	}
-	if m, err := jpeg.Decode(bytes.NewReader(contents)); err == nil {
-		return m, nil
-	}
-	return decodeAnyJPEG(contents)
+	return nil
 }

@@ -26,6 +26,10 @@ type jpegDecoder struct {
 // decodeAnyJPEG decodes a sequential or progressive JPEG of 8 bits, with any sampling and restart interval, and with
 // or without Huffman tables. It rounds and interpolates as libjpeg does. The caller has checked the header.
 func decodeAnyJPEG(contents []byte) (image.Image, error) {
+	// Zeros at the end are a buffer's padding, which would decode as the rest of a frame that is cut off. The codes of
+	// a last, flat unit may be a few zeros too.
+	const ownZeros = 4
+	contents = contents[:min(len(bytes.TrimRight(contents, "\x00"))+ownZeros, len(contents))]
 	d := jpegDecoder{huffman: standardTables()}
 	for marker, data := range segments(inMemory(contents)) {
 		if marker == endOfImage {
@@ -36,7 +40,10 @@ func decodeAnyJPEG(contents []byte) (image.Image, error) {
 			return nil, err
 		}
 	}
-	return nil, io.ErrUnexpectedEOF
+	if d.frame == nil || !d.frame.complete() { // webcams may leave out the last marker
+		return nil, io.ErrUnexpectedEOF
+	}
+	return d.image()
 }
 
 // segment takes in a marker's data. A scan's coefficients are at the start of the rest of the file.

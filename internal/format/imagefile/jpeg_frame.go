@@ -86,3 +86,10 @@ func (f *jpegFrame) component(id byte) *component {
 	}
 	return nil
 }
+
+// complete reports whether the scans so far have had every bit of every coefficient.
+func (f *jpegFrame) complete() bool {
+	return !slices.ContainsFunc(f.components, func(c *component) bool {
+		return slices.Contains(c.begun[:], false) || c.missing != [64]byte{}
+	})
+}

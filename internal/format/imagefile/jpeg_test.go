@@ -42,6 +42,36 @@ func TestAPlainJPEGKeepsGosPixels(t *testing.T) {
 	}
 }
 
+func TestAPretrainedModelGetsPillowsPixelsOfAPlainJPEG(t *testing.T) {
+	// Without its tables, which are the standard ones, the file is of a kind that TestPixelsArePillows covers.
+	file := photo(t, 40, 30)
+	bare := bytes.Replace(file, []byte{0xff, defineHuffman}, []byte{0xff, app1}, 1)
+	shape := Shape{Channels: 3, Height: 30, Width: 40}
+	want, _, err := Decode(bytes.NewReader(bare), shape)
+	check(t, err)
+	shape.Resize = Resize{Filter: "bilinear", Shorter: 30}
+	got, _, err := Decode(bytes.NewReader(file), shape)
+	check(t, err)
+	if most := difference(got, want); most > 0 {
+		t.Errorf("it differs by %d levels", most)
+	}
+}
+
+func TestAWholeJPEGNeedsNoEndMarker(t *testing.T) {
+	shape := Shape{Channels: 3, Height: 21, Width: 37}
+	for _, name := range []string{"rare-webcam.jpg", "rare-restart-2-20.jpg"} {
+		file := sampleNamed(t, name)
+		want, _, err := Decode(bytes.NewReader(file), shape)
+		check(t, err)
+		for _, padding := range []int{0, 4096} {
+			got, _, err := Decode(bytes.NewReader(slices.Concat(file[:len(file)-2], make([]byte, padding))), shape)
+			if err != nil || !slices.Equal(got, want) {
+				t.Errorf("%s with %d zeros for its end marker gives other pixels, or %v", name, padding, err)
+			}
+		}
+	}
+}
+
 func TestSharedJPEGs(t *testing.T) {
 	for name, want := range map[string]int{ // the sum of each of Pillow's levels times its place, from 1
 		"progressive-restart.jpg": 615385390, "odd-sampling.jpg": 604176384, "no-huffman-tables.jpg": 1501115418,
@@ -89,6 +119,7 @@ func TestDamagedJPEGs(t *testing.T) {
 		{edit(webcam, startOfScan, 40, end), "scan 1: its data ends before its pixels do"},
 		{edit(webcam, firstRestart, 1, "\xd1"), "scan 1: a restart marker is missing"},
 		{webcam[:len(webcam)-40], "in its pixels: it is cut off"},
+		{slices.Concat(webcam[:len(webcam)-40], make([]byte, 4096)), "in its pixels: it is cut off"},
 		{edit(progressive, defineHuffman, 5, "\x03"), "a Huffman table is damaged"},
 		{edit(progressive, startOfScan, 12, "\x40"), "scan 1: its band of coefficients is not valid"},
 		{progressive[:lastScan], "in its pixels: it is cut off"},
@@ -123,7 +154,7 @@ func FuzzJPEG(f *testing.F) {
 	})
 }
 
-// BenchmarkJPEG reads one photo with each decoder, and fits it to a network.
+// BenchmarkJPEG reads one photo with each decoder, and fits it to a pretrained network.
 func BenchmarkJPEG(b *testing.B) {
 	file := photo(b, 640, 480)
 	run := func(name string, decode func() (image.Image, error)) {
@@ -131,7 +162,7 @@ func BenchmarkJPEG(b *testing.B) {
 			for b.Loop() {
 				m, err := decode()
 				check(b, err)
-				Shape{Channels: 3, Height: 224, Width: 224}.Fit(m)
+				Shape{Channels: 3, Height: 224, Width: 224, Resize: Resize{Filter: "bicubic", Shorter: 256}}.Fit(m)
 			}
 		})
 	}

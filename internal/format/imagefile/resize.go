@@ -8,6 +8,7 @@ import (
 
 // Resize is how a pretrained model wants an image scaled, before the middle of it is cut out. The pixels are those of
 // Pillow up to version 12, on which such models were scored: rows are scaled and rounded first, and then columns.
+// A shape that has one also has its JPEGs decoded as by Pillow.
 type Resize struct {
 	// Filter is "bilinear" or "bicubic".
 	Filter string `json:"filter"`
