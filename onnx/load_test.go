@@ -30,6 +30,11 @@ func TestAllThatIsUnsupportedIsListed(t *testing.T) {
 	}
 }
 
+func TestOpsForOneProcessorComeWithARemedy(t *testing.T) {
+	_, err := onnx.Read(bytes.NewReader(encode(graph(op("y = com.microsoft.nchwc.ReorderInput x")))))
+	wantError(t, err, "com.microsoft.nchwc.", "ORT_ENABLE_EXTENDED or lower")
+}
+
 func TestMalformedModels(t *testing.T) {
 	deep := graph(op("y = Relu x"))
 	for i := range wire.MaxDepth + 1 {
@@ -105,6 +110,8 @@ func TestWeightsInTheHubsCache(t *testing.T) {
 			t.Skipf("needs symbolic links: %v", err)
 		}
 	}
+	short := filepath.Join(root, "short.onnx")
+	must(t, os.Symlink(filepath.Join("snapshots", "1", "model.onnx"), short))
 	t.Chdir(snapshot)
 	for location, cause := range map[string]string{
 		"model.onnx_data": "", "./model.onnx_data": "", "other": "escapes", "b": "no such file",
@@ -112,7 +119,7 @@ func TestWeightsInTheHubsCache(t *testing.T) {
 	} {
 		g.Initializers, w.Location = []*wire.Tensor{w}, location
 		must(t, os.WriteFile(filepath.Join(blobs, "a"), encode(g), 0o666))
-		for _, path := range []string{"model.onnx", filepath.Join(snapshot, "model.onnx")} {
+		for _, path := range []string{"model.onnx", filepath.Join(snapshot, "model.onnx"), short} {
 			model, err := onnx.Load(path)
 			if cause != "" {
 				wantError(t, err, path, cause)

@@ -141,6 +141,10 @@ func (k *checker) node(n *wire.Node) {
 			k.attr(n, o, a)
 		}
 	}
+	if strings.HasPrefix(n.Op, "com.microsoft.nchwc.") {
+		k.lack("the ops com.microsoft.nchwc.* (save the model at ORT_ENABLE_EXTENDED or lower)")
+		return
+	}
 	if !known {
 		k.lack("op %s", n.Op)
 		return

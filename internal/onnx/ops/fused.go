@@ -3,6 +3,7 @@ package ops
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/onnx/wire"
@@ -10,8 +11,9 @@ import (
 )
 
 const (
-	fusedActivations = "activation=Relu|Sigmoid|Tanh|LeakyRelu|HardSigmoid"
-	headAttrs        = "!num_heads:i scale:f unidirectional:i mask_filter_value:f"
+	fusedActivations = "activation=Relu|Sigmoid|Tanh|LeakyRelu|HardSigmoid|Elu|Selu|Celu|Softplus|Softsign|" +
+		"ThresholdedRelu|HardSwish|Mish|Gelu"
+	headAttrs = "!num_heads:i scale:f unidirectional:i mask_filter_value:f"
 )
 
 // fusedOps are those that ONNX Runtime's optimisers write.
@@ -24,18 +26,9 @@ var fusedOps = map[string]op{
 	"com.microsoft.QuickGelu": swish(1.702),
 
 	"com.microsoft.FusedMatMul": one("a b", "alpha:f transA:i transB:i transBatchA:i transBatchB:i", fusedMatMul),
-	"com.microsoft.FusedGemm": one("a b c?", gemmAttrs+" activation_alpha:f activation_beta:f "+fusedActivations,
-		func(c *call) *ir.Node {
-			return c.activated(gemm(c), c.float("activation_alpha", 0), c.float("activation_beta", 0))
-		}),
-	"com.microsoft.FusedConv": one("x w b? z?", convAttrs+" activation_params:F "+fusedActivations+"|Clip",
-		func(c *call) *ir.Node {
-			var params []float64
-			if a := c.node.Attr("activation_params"); a != nil {
-				params = a.Floats
-			}
-			return c.activated(c.plus(conv(c), 3), params...)
-		}),
+	"com.microsoft.FusedGemm": one("a b c?",
+		gemmAttrs+" activation_alpha:f activation_beta:f activation_gamma:f "+fusedActivations, fusedGemm),
+	"com.microsoft.FusedConv": one("x w b? z?", convAttrs+" activation_params:F "+fusedActivations+"|Clip", fusedConv),
 
 	"SimplifiedLayerNormalization": one("x scale", "axis:i epsilon:f stash_type=1", rmsNorm),
 	"com.microsoft.SkipLayerNormalization": {"x skip scale shift? bias?", "epsilon:f", 4, func(c *call) []*ir.Node {
@@ -67,17 +60,35 @@ func (c *call) plus(x *ir.Node, inputs ...int) *ir.Node {
 	return x
 }
 
-// activated applies the op that the node's attribute names, with its parameters.
-func (c *call) activated(x *ir.Node, params ...float64) *ir.Node {
-	name := c.text("activation", "Identity")
-	n := &wire.Node{Op: name}
+// activated applies the op that the node's attribute names, with some attributes of that op.
+func (c *call) activated(x *ir.Node, attrs []*wire.Attr) *ir.Node {
+	n := &wire.Node{Op: c.text("activation", "Identity"), Attrs: attrs}
+	return table[n.Op].trace(&call{tracer: c.tracer, node: n, in: []*ir.Node{x}})[0]
+}
+
+// fusedGemm has its activation's attributes under their own names, after a prefix.
+func fusedGemm(c *call) *ir.Node {
+	var attrs []*wire.Attr
+	for _, a := range c.node.Attrs {
+		if name, found := strings.CutPrefix(a.Name, "activation_"); found {
+			attrs = append(attrs, &wire.Attr{Name: name, Kind: a.Kind, Floats: a.Floats})
+		}
+	}
+	return c.activated(gemm(c), attrs)
+}
+
+// fusedConv has its activation's attributes in a list.
+func fusedConv(c *call) *ir.Node {
+	var attrs []*wire.Attr
+	name, params := c.text("activation", ""), c.node.Attr("activation_params")
 	for i, attr := range map[string][]string{
 		"LeakyRelu": {"alpha"}, "HardSigmoid": {"alpha", "beta"}, "Clip": {"min", "max"},
+		"Elu": {"alpha"}, "Celu": {"alpha"}, "Selu": {"alpha", "gamma"}, "ThresholdedRelu": {"alpha"},
 	}[name] {
-		c.require(i < len(params), "its activation %s lacks its %s", name, attr)
-		n.Attrs = append(n.Attrs, &wire.Attr{Name: attr, Kind: wire.KindFloat, Floats: params[i : i+1]})
+		c.require(params != nil && i < len(params.Floats), "its activation %s lacks its %s", name, attr)
+		attrs = append(attrs, &wire.Attr{Name: attr, Kind: wire.KindFloat, Floats: params.Floats[i : i+1]})
 	}
-	return table[name].trace(&call{tracer: c.tracer, node: n, in: []*ir.Node{x}})[0]
+	return c.activated(c.plus(conv(c), 3), attrs)
 }
 
 func fusedMatMul(c *call) *ir.Node {

@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -16,6 +18,10 @@ import (
 func locate(model, name string) (folder, file string, err error) {
 	if !filepath.IsLocal(name) {
 		return "", "", fmt.Errorf("its file %q is outside the model's folder", name)
+	}
+	model, err = besideItsFile(model, name)
+	if err != nil {
+		return "", "", err
 	}
 	named, _ := filepath.Split(model) // Dir would drop a ".." that follows a link
 	paths := []string{named + ".", named + filepath.Clean(name), model}
@@ -34,6 +40,30 @@ func locate(model, name string) (folder, file string, err error) {
 		return "", "", fmt.Errorf("its file %q is a link that escapes from the model's folder, to %s", name, target)
 	}
 	return folder, file, nil
+}
+
+// besideItsFile returns the first path of a model that has a named file in its folder. It follows a link only to
+// another link, as to a model in Hugging Face's cache, where the last target lies among files that are not its own.
+func besideItsFile(model, name string) (string, error) {
+	const maxLinks = 40
+	for links := 0; ; links++ {
+		folder, _ := filepath.Split(model)
+		_, missing := os.Stat(folder + filepath.Clean(name))
+		if !errors.Is(missing, fs.ErrNotExist) {
+			return model, nil
+		}
+		target, err := os.Readlink(model)
+		if err != nil {
+			return "", fmt.Errorf("its file %q is not beside the model: %w", name, errors.Unwrap(missing))
+		}
+		if !filepath.IsAbs(target) {
+			target = folder + target
+		}
+		if _, err := os.Readlink(target); err != nil || links == maxLinks {
+			return "", fmt.Errorf("its file %q is not beside the link %s: %w", name, model, errors.Unwrap(missing))
+		}
+		model = target
+	}
 }
 
 // resolve returns an absolute path that has no links.
