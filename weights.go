@@ -81,8 +81,8 @@ func AllowMissing() LoadOption { return LoadOption{func(c *loadConfig) { c.allow
 func AllowExtra() LoadOption { return LoadOption{func(c *loadConfig) { c.allowExtra = true }} }
 
 // Load sets variables, by name, from a safetensors file. Floats of any width are converted, as are integers.
-// If anything does not match, it changes nothing, and the error lists every missing, extra and misshapen name.
-// No run sees some of the variables loaded and others not.
+// If anything does not match, it changes nothing, and the error lists every missing, extra, misshapen and mistyped
+// name. No run sees some of the variables loaded and others not.
 func (e *Engine) Load(r io.Reader, vars *VarSet, opts ...LoadOption) error {
 	var config loadConfig
 	for _, opt := range opts {
@@ -144,7 +144,7 @@ func (c loadConfig) match(tensors []safetensors.Tensor, vars *VarSet) (map[strin
 		stored[tensors[i].Name] = &tensors[i]
 	}
 	var zeroed []*Var
-	var missing, extra, misshapen []string
+	var missing, extra, misshapen, mistyped []string
 	for _, entry := range vars.entries {
 		var t *safetensors.Tensor
 		for _, name := range slices.Backward(entry.names) {
@@ -158,9 +158,10 @@ func (c loadConfig) match(tensors []safetensors.Tensor, vars *VarSet) (map[strin
 			zeroed = append(zeroed, entry.v)
 		case t == nil:
 			missing = append(missing, entry.names[0])
-		case !t.Element().Valid() || t.Element().IsFloat() != want.DType.IsFloat() || !want.Shape.Equal(t.Shape):
-			const format = "%s is %s%v in the file but %v in the model"
-			misshapen = append(misshapen, fmt.Sprintf(format, t.Name, strings.ToLower(t.DType), t.Shape, want))
+		case !want.Shape.Equal(t.Shape):
+			misshapen = append(misshapen, mismatch(t, want))
+		case !t.Element().Valid() || t.Element().IsFloat() != want.DType.IsFloat():
+			mistyped = append(mistyped, mismatch(t, want))
 		default:
 			targets[t.Name] = entry.v
 		}
@@ -180,10 +181,15 @@ func (c loadConfig) match(tensors []safetensors.Tensor, vars *VarSet) (map[strin
 	note("missing", missing, c.allowMissing)
 	note("extra", extra, c.allowExtra)
 	note("misshapen", misshapen, false)
+	note("of a type that cannot be converted", mistyped, false)
 	if problems != nil {
 		return nil, nil, fmt.Errorf("the weights do not fit the model; %s", strings.Join(problems, "; "))
 	}
 	return targets, zeroed, nil
+}
+
+func mismatch(t *safetensors.Tensor, want ir.Type) string {
+	return fmt.Sprintf("%s is %s%v in the file but %v in the model", t.Name, strings.ToLower(t.DType), t.Shape, want)
 }
 
 // readTensor returns a file's next tensor as v is stored.

@@ -85,7 +85,7 @@ func TestLoadListsEveryMismatch(t *testing.T) {
 		}
 		load := func(opts ...kiln.LoadOption) error { return eng.Load(saved(t, eng, file), kiln.Vars(model), opts...) }
 		fails(t, load(), "missing: a, b", "extra: x, y", "long is f32[2] in the file but f32[1] in the model",
-			"float is f32[1]")
+			"; of a type that cannot be converted: float is f32[1]")
 		fails(t, load(kiln.AllowMissing(), kiln.AllowExtra()), "misshapen")
 		delete(model, "long")
 		delete(model, "float")
