@@ -82,9 +82,6 @@ func openBase(ctx context.Context, run *job.Run, side int) (*trained, error) {
 	return t, nil
 }
 
-// headFactor is how many times as fast a new head learns as the layers before it.
-const headFactor = 20
-
 // headOf returns the test for the last layer's weight and bias, which are every network's last two variables.
 func headOf(vars *kiln.VarSet) func(string, *kiln.Var) bool {
 	return func(_ string, v *kiln.Var) bool { return v == vars.At(vars.Len()-2) || v == vars.At(vars.Len()-1) }
@@ -93,10 +90,12 @@ func headOf(vars *kiln.VarSet) func(string, *kiln.Var) bool {
 // tuning returns the network with the recipe that fine-tunes it.
 func (t *trained) tuning() Network {
 	n, _ := t.network()
-	n.base, n.MaxSide, n.ratePower = t, max(t.Height, t.Width), 0.5
-	n.defaults = Settings{Epochs: 5, BatchSize: 32, LearnRate: 2e-4, Momentum: 0.9, Augment: []string{"crop", "flip"}}
+	// A small batch means a small set and few steps, too few for a convolutional network at any lower rate.
+	n.base, n.MaxSide, n.ratePower = t, max(t.Height, t.Width), 0
+	n.defaults = Settings{Epochs: 5, BatchSize: 32, LearnRate: 1e-3, Momentum: 0.9, Augment: []string{"crop", "flip"}}
+	headFactor := 4.0 // how many times as fast the head learns as the layers before it
 	if t.Architecture != nil && t.Architecture.ViT != nil {
-		n.defaults.LearnRate = 1e-4
+		n.defaults.LearnRate, n.ratePower, headFactor = 1e-4, 0.5, 20
 	}
 	n.optimizer = func(vars *kiln.VarSet, s Settings, more ...optim.Option) *optim.Optimizer {
 		// A ResNet's stem finds edges and colours, which suit any photos, and its gradient is the costliest.
