@@ -10,7 +10,7 @@ var helpTexts = map[string]string{
 	"demo_seed": "Seeds the first weights, the batches and the sample. Training follows the clock, so two runs " +
 		"still differ.",
 	"demo_dir":   "A folder of text files, at any depth (default: the Go toolchain's source, or some of kiln's own).",
-	"info_file":  "An ONNX model, a model that kiln trains, a safetensors file, a checkpoint or a run's folder.",
+	"info_file":  "An ONNX, safetensors or checkpoint file, a model that kiln trains, a model's folder or owner/name.",
 	"eval_json":  "Print the figures as one line of JSON, with shares such as the accuracy from 0 to 1.",
 	"report_out": "The page to write, or - for standard output (default: runs.html).",
 	"run_inputs": "A safetensors file with a tensor for each input, under the graph's names.",

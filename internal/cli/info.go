@@ -19,6 +19,7 @@ import (
 	"github.com/kiln/kiln/internal/compiler/ir"
 	"github.com/kiln/kiln/internal/format/checkpoint"
 	"github.com/kiln/kiln/internal/format/safetensors"
+	"github.com/kiln/kiln/internal/hub"
 	"github.com/kiln/kiln/internal/onnx/ops"
 	"github.com/kiln/kiln/internal/onnx/wire"
 )
@@ -42,6 +43,9 @@ func (c *infoCommand) run(ctx context.Context, con *job.Console) error {
 	describe, table := describeFile, tabwriter.NewWriter(con.Stdout, 0, 0, 2, ' ', 0)
 	if job.IsFolder(c.File) {
 		describe = describeRun
+	} else if isHubName(c.File) {
+		con.Printf("%s is no file here, so it is taken from Hugging Face's hub", c.File)
+		describe = describeOnHub
 	}
 	if err := describe(ctx, table, c.File); err != nil {
 		return err
@@ -49,8 +53,20 @@ func (c *infoCommand) run(ctx context.Context, con *job.Console) error {
 	return table.Flush()
 }
 
+// isHubName reports whether a name is of the hub's form, and has no ending of a model's file.
+func isHubName(name string) bool {
+	_, remote, _ := hub.Resolve(name)
+	return remote && !slices.Contains([]string{".onnx", ".safetensors", ".ckpt", ".nnet", ".proto"}, filepath.Ext(name))
+}
+
+func describeOnHub(ctx context.Context, w io.Writer, name string) error {
+	all := kinds.All()
+	scores := fits(all, name)
+	return all[slices.Index(scores, slices.Max(scores))].Describe(ctx, w, name, nil)
+}
+
 func describeRun(ctx context.Context, w io.Writer, dir string) error {
-	err := notAModel(dir)
+	err := notAModel("info", dir)
 	if kind := recognize(dir, nil); kind != nil {
 		return kind.Describe(ctx, w, dir, nil)
 	}

@@ -44,7 +44,7 @@ func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
 	if err != nil {
 		return err
 	}
-	line := fmt.Sprintf("%d %s, %s", score.Totals.Examples(), score.Unit, job.Summary(score.Totals))
+	line := fmt.Sprintf("%s, %s", job.Counted(score.Totals.Examples(), score.Unit), job.Summary(score.Totals))
 	if c.JSON {
 		line = fmt.Sprintf(`{%q:%d,"loss":%v`, score.Unit, score.Totals.Examples(), score.Totals.Loss())
 		for name, mean := range score.Totals.All() {

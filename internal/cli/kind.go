@@ -85,7 +85,7 @@ func (k *KindFlags) choose(command string, args []string) {
 	case k.kind == nil && network == "":
 		k.refusal = job.Usagef("missing flags: --network")
 	case k.kind == nil:
-		k.refusal = notAModel(network)
+		k.refusal = notAModel(command, network)
 	}
 	if k.kind != nil {
 		k.Plugins = kong.Plugins{k.kind.Flags(command)}
@@ -160,7 +160,7 @@ func headOf(path string) []byte {
 	return head
 }
 
-func notAModel(network string) error {
+func notAModel(command, network string) error {
 	var names, files []string
 	for _, kind := range kinds.All() {
 		names = append(names, kind.About().Networks...)
@@ -168,10 +168,18 @@ func notAModel(network string) error {
 			files = append(files, kind.About().Model)
 		}
 	}
-	if job.IsFolder(network) {
+	const choices = "the folder of a run or of a pretrained model, a model's file, or owner/name on Hugging Face's hub"
+	switch prefix, name, _ := strings.Cut(network, ":"); {
+	case job.IsFolder(network):
 		return fmt.Errorf("%s has no %s: no run has saved a model there", network, strings.Join(files, " and no "))
+	case prefix == "hf-hub" || prefix == "hf_hub":
+		return fmt.Errorf("%s is how timm names a model on the hub; write only %s", network, name)
+	case slices.Contains(names, network):
+		return fmt.Errorf("%s has no weights until kiln train makes them; give %s", network, choices)
+	case command == "train":
+		return fmt.Errorf("%s is not %s, nor one of %s", network, choices, strings.Join(names, ", "))
 	}
-	return fmt.Errorf("%s is not the folder of a run, a model's file, or one of %s", network, strings.Join(names, ", "))
+	return fmt.Errorf("%s is not %s", network, choices)
 }
 
 // networkIn returns the value of the last --network, or else the first argument that is no flag's value.

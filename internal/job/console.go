@@ -86,3 +86,14 @@ func Quoted(name string) string {
 	}
 	return name
 }
+
+// Counted returns a number with a plural noun, which for 1 loses its "s", or the "es" after "ss".
+func Counted[N int | int64](n N, plural string) string {
+	switch {
+	case n != 1:
+		return fmt.Sprintf("%d %s", n, plural)
+	case strings.HasSuffix(plural, "sses"):
+		return "1 " + strings.TrimSuffix(plural, "es")
+	}
+	return "1 " + strings.TrimSuffix(plural, "s")
+}

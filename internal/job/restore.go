@@ -81,6 +81,6 @@ func (f *folder) restore() error {
 			f.Log.Warn(err.Error())
 		}
 	}
-	f.Printf("the run in %s is finished, after %d epochs%s", f.Out, len(f.history.Epochs), ending)
+	f.Printf("the run in %s is finished, after %s%s", f.Out, Counted(len(f.history.Epochs), "epochs"), ending)
 	return nil
 }

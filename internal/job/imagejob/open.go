@@ -38,7 +38,7 @@ func adviseSkipping(err error) error {
 }
 
 // warnLeftOut counts some paths, and names the first few.
-func warnLeftOut(con *job.Console, paths []string, noun, why string) {
+func warnLeftOut(con *job.Console, paths []string, why string) {
 	const named = 10
 	if len(paths) == 0 {
 		return
@@ -50,10 +50,7 @@ func warnLeftOut(con *job.Console, paths []string, noun, why string) {
 	if len(paths) > named {
 		names = append(names, fmt.Sprintf("and %d more", len(paths)-named))
 	}
-	if len(paths) > 1 {
-		noun += "s"
-	}
-	con.Log.Warn(fmt.Sprintf("leaving out %d %s %s: %s", len(paths), noun, why, strings.Join(names, ", ")))
+	con.Log.Warn(fmt.Sprintf("leaving out %s %s: %s", job.Counted(len(paths), "files"), why, strings.Join(names, ", ")))
 }
 
 // warnUnknown has a line for each ending, so that a thousand notes do not hide one photo.
@@ -64,7 +61,7 @@ func warnUnknown(con *job.Console, paths []string) {
 		byEnding[ending] = append(byEnding[ending], path)
 	}
 	for _, ending := range slices.Sorted(maps.Keys(byEnding)) {
-		warnLeftOut(con, byEnding[ending], "file", "of a format other than "+imagefile.Formats)
+		warnLeftOut(con, byEnding[ending], "of a format other than "+imagefile.Formats)
 	}
 }
 
@@ -87,7 +84,7 @@ func (f brokenFlags) openImages(
 	}
 	files := images.Files()
 	warnUnknown(con, files.Unknown)
-	warnLeftOut(con, files.Unlabelled, "file", "outside the classes' folders")
+	warnLeftOut(con, files.Unlabelled, "outside the classes' folders")
 	for _, folder := range files.EmptyFolders {
 		con.Log.Warn(fmt.Sprintf("%s has no images, so it is not a class", job.Quoted(folder)))
 	}
@@ -95,7 +92,8 @@ func (f brokenFlags) openImages(
 		con.Log.Warn(fmt.Sprintf("skipping %d of %d images", skipped, skipped+images.Len()))
 	}
 	channels, height, width := images.Shape()
-	con.Printf("%s: %d images of %d x %d x %d, in %d classes",
-		label, images.Len(), channels, height, width, len(images.Classes()))
+	classes := slices.Compact(slices.Sorted(slices.Values(images.Labels()))) // Classes may be a network's
+	con.Printf("%s: %s of %d x %d x %d, in %s",
+		label, job.Counted(images.Len(), "images"), channels, height, width, job.Counted(len(classes), "classes"))
 	return images, skipped, nil
 }

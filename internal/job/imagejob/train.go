@@ -82,8 +82,8 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 	case t.steps() == 0:
 		return fmt.Errorf("a batch of %d is more than the %d images to train on", t.BatchSize, t.images.Len())
 	}
-	run.Printf("%s: %d epochs in batches of %d, at a rate of up to %.4g, with %d images held out as cv",
-		network.Name, t.Epochs, t.BatchSize, t.LearnRate, t.held.Len())
+	run.Printf("%s: %s in batches of %d, at a rate of up to %.4g, with %s held out as cv",
+		network.Name, job.Counted(t.Epochs, "epochs"), t.BatchSize, t.LearnRate, job.Counted(t.held.Len(), "images"))
 	if base := network.base; base != nil && base.keepsHead(c.Classes) {
 		run.Printf("tuning %s, with its own head", job.Quoted(run.Network))
 	} else if base != nil {
