@@ -56,8 +56,9 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 	}{
 		`model_type is "t5"`:             {config("model_type", "t5"), errors.ErrUnsupported},
 		`rope_scaling is of type "yarn"`: {config("rope_scaling", object{"type": "yarn"}), errors.ErrUnsupported},
-		`the method "gptq"`:              {config("quantization_config", object{"quant_method": "gptq"}), errors.ErrUnsupported},
-		`hidden_act is "mish"`:           {config("hidden_act", "mish"), errors.ErrUnsupported},
+		`the method "awq"`: {config("quantization_config", object{"quant_method": "awq"}),
+			errors.ErrUnsupported},
+		`hidden_act is "mish"`: {config("hidden_act", "mish"), errors.ErrUnsupported},
 		"num_beams is 4": {
 			setting("generation_config.json", object{"num_beams": 4}), errors.ErrUnsupported,
 		},

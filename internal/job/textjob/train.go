@@ -140,8 +140,9 @@ func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) er
 		return t.Fit(ctx, eng, own, rate, []optim.Option{schedule, betas, optim.Accumulate(f.Accumulate)},
 			append(loop, train.Seed(uint64(run.Seed)))...)
 	}
-	run.Printf("%d epochs of %d %s in batches of %d rows, at a rate of up to %.4g, with %d %[3]s held out as cv",
-		task.Epochs, task.Training, task.Unit, batch, rate, task.Scoring)
+	run.Printf("%s of %s in batches of %s, at a rate of up to %.4g, with %s held out as cv",
+		job.Counted(task.Epochs, "epochs"), job.Counted(task.Training, task.Unit), job.Counted(batch, "rows"), rate,
+		job.Counted(task.Scoring, task.Unit))
 	return run.Fit(ctx, task)
 }
 
