@@ -4,6 +4,8 @@
 // ordinary kiln model. [Train] and [Evaluate] bring the two together, as Kaldi's trainers and their scheduler do;
 // either can also be used on its own, in a loop of yours.
 //
+// A [Reader], a [Lookup] and a [Writer] give tables entry by entry. Each is for one goroutine at a time.
+//
 // Files and tables are named as in Kaldi: "scp:feats.scp", "ark:ali.ark", "ark:gunzip -c ali.gz |". A command in a
 // name that you pass is run by the shell. One that is named inside a file is refused without [TrustFiles].
 //

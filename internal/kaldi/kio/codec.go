@@ -160,7 +160,9 @@ func (c *Codec[T]) Read(r *Reader, v *T) error {
 
 // Write writes v, and returns the writer's first error.
 func (c *Codec[T]) Write(w *Writer, v *T) error {
-	w.Begin()
+	if !c.foreign {
+		w.Begin()
+	}
 	c.write(w, v)
 	return w.err
 }

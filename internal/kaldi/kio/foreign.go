@@ -17,6 +17,28 @@ var (
 func foreignMatrices(read func(*Reader, *Matrix) error) *Codec[Matrix] {
 	c := matrices[float32]()
 	c.read, c.skipBinary, c.foreign = read, nil, true
+	c.write = func(w *Writer, m *Matrix) {
+		w.Begin()
+		WriteMatrix(w, m)
+	}
+	return c
+}
+
+// AsHTK returns a codec that writes HTK's parameter files too, with a kind and a period in units of 100 ns.
+func AsHTK(kind uint16, period uint32) *Codec[Matrix] {
+	c := foreignMatrices(readHTK)
+	c.write = func(w *Writer, m *Matrix) {
+		if !w.Binary || 4*m.Cols > math.MaxInt16 {
+			w.fail("HTK's files are binary, and have up to %d values a frame", math.MaxInt16/4)
+			return
+		}
+		w.buf = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(w.buf, uint32(m.Rows)), period)
+		w.buf = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(w.buf, uint16(4*m.Cols)), kind)
+		for _, x := range m.Data {
+			w.flushIfFull()
+			w.buf = binary.BigEndian.AppendUint32(w.buf, math.Float32bits(x))
+		}
+	}
 	return c
 }
 

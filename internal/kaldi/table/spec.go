@@ -33,6 +33,12 @@ func IsSpecifier(s string) bool {
 	return err == nil
 }
 
+// IsList reports whether an rspecifier starts with "scp:", with or without options.
+func IsList(s string) bool {
+	spec, _ := parseRead(s)
+	return spec.list
+}
+
 // CheckInput reports what is wrong with the name of a table to read, without opening it.
 func CheckInput(s string) error {
 	_, err := parseRead(s)

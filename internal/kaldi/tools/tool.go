@@ -62,6 +62,12 @@ var all = map[string]tool{
 		"--scale=0.5 ark:post.ark ark:half.ark", 2, 2},
 	"ali-to-post": {"Turn alignments into posteriors of weight 1.", "<rspecifier> <wspecifier>", aliToPost,
 		"ark:ali.ark ark:post.ark", 2, 2},
+	"compute-fbank-feats": {"Compute mel filterbanks of recordings.", featureArguments, computeFbank,
+		"--num-mel-bins=40 scp:wav.scp ark:feats.ark", 2, 2},
+	"compute-mfcc-feats": {"Compute MFCCs of recordings.", featureArguments, computeMFCC,
+		"--use-energy=false scp:wav.scp ark:feats.ark", 2, 2},
+	"compute-wer": {"Give the word error rate of transcripts.", "<reference-rspecifier> <hypothesis-rspecifier>",
+		computeWER, "--mode=present ark:text ark:hypotheses", 2, 2},
 	"cuda-gpu-available": {"Compute on a GPU, and exit with 1 if that fails.", "", gpuAvailable, "", 0, 0},
 }
 
