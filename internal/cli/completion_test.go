@@ -26,7 +26,7 @@ func TestCompletionInShells(t *testing.T) {
 		t.Skip("starts three shells")
 	}
 	cases := [][2]string{
-		{"kiln tra", "kiln train"},
+		{"kiln trai", "kiln train"},
 		{"kiln help pre", "kiln help predict"},
 		{"kiln train --learn-r", "kiln train --learn-rate"},
 		{"kiln train --out x --tuning de", "kiln train --out x --tuning deterministic"},

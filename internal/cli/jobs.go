@@ -44,6 +44,9 @@ func (c *evalCommand) run(ctx context.Context, con *job.Console) error {
 	if err != nil {
 		return err
 	}
+	if score.Transcripts != nil {
+		return printErrorRates(con.Stdout, score, c.JSON)
+	}
 	line := fmt.Sprintf("%s, %s", job.Counted(score.Totals.Examples(), score.Unit), job.Summary(score.Totals))
 	if c.JSON {
 		line = fmt.Sprintf(`{%q:%d,"loss":%v`, score.Unit, score.Totals.Examples(), score.Totals.Loss())

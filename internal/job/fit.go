@@ -35,6 +35,8 @@ type Task struct {
 	Rate func(epoch train.Report) (float64, error)
 	// Confusion, unless it is nil, scores the cv data for the report, with the weights of [Run.FirstEngine].
 	Confusion func() (*report.Confusion, error)
+	// Transcripts is the like for a recogniser.
+	Transcripts func() (*report.Transcripts, error)
 
 	// Write writes the model's file, with the weights that an engine has.
 	Write func(w io.Writer, eng *kiln.Engine) error
@@ -97,7 +99,6 @@ func (r *Run) Fit(ctx context.Context, task Task) error {
 		}
 		r.Printf("trained in %v", time.Since(began).Round(100*time.Millisecond))
 	}
-	_, err = fmt.Fprintf(r.Stdout, "%s: epoch %d, cv %s\n",
-		task.Result, r.out.saved.Epoch, Summary(r.out.saved.Validation))
+	_, err = fmt.Fprintf(r.Stdout, "%s: epoch %d, cv %s\n", task.Result, r.out.saved.Epoch, r.out.summary(r.out.saved))
 	return err
 }

@@ -170,8 +170,23 @@ func (f *folder) begin() error {
 	return f.noteStart()
 }
 
-// noteConfusion puts in the history how the present weights, which are an epoch's, do on each class.
-func (f *folder) noteConfusion(epoch int) error {
+// summary gives an epoch's cv figures, with the word error rate if its model was scored so.
+func (f *folder) summary(epoch train.Report) string {
+	if t := f.history.Transcripts; t != nil && t.Epoch == epoch.Epoch {
+		return Summary(epoch.Validation) + ", WER " + t.WER()
+	}
+	return Summary(epoch.Validation)
+}
+
+// noteScores puts in the history how the present weights, which are an epoch's, do on each class or utterance.
+func (f *folder) noteScores(epoch int) error {
+	if f.task.Transcripts != nil {
+		transcripts, err := f.task.Transcripts()
+		if err != nil {
+			return err
+		}
+		transcripts.Epoch, f.history.Transcripts = epoch, transcripts
+	}
 	if f.task.Confusion == nil {
 		return nil
 	}

@@ -78,6 +78,8 @@ type Score struct {
 	Skipped int
 	// Confusion is nil for a kind that gives no figures for each class.
 	Confusion *report.Confusion
+	// Transcripts is set by a kind that recognises speech, in place of Totals.
+	Transcripts *report.Transcripts
 }
 
 // UsageError is a mistake on the command line that is found after it has been parsed.

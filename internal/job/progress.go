@@ -46,8 +46,8 @@ func (p *Progress) Show(state train.Progress) {
 		label, total = fmt.Sprintf("epoch %2d", state.Epoch), p.training
 	}
 	left := time.Duration(float64(state.Elapsed) * float64(total-done) / float64(max(done, 1)))
-	figures := fmt.Sprintf("%3d%%  loss %s  %.0f %s/s  %v left",
-		100*done/total, lossText(state.Totals.Loss()), perSecond(state.Totals, state.Elapsed), p.unit,
+	figures := fmt.Sprintf("%3d%%  loss %s  %s %s/s  %v left",
+		100*done/total, lossText(state.Totals.Loss()), speedText(perSecond(state.Totals, state.Elapsed)), p.unit,
 		left.Round(time.Second))
 	if !p.con.terminal {
 		if state.Elapsed >= p.printed+lineInterval {
@@ -86,6 +86,13 @@ func lossText(loss float64) string {
 		return fmt.Sprintf("%.4g", loss)
 	}
 	return fmt.Sprintf("%.4f", loss)
+}
+
+func speedText(speed float64) string {
+	if speed > 0 && speed <= 0.5 { // which would round to 0
+		return fmt.Sprintf("%.2f", speed)
+	}
+	return fmt.Sprintf("%.0f", speed)
 }
 
 // Summary gives the loss of some totals, and their accuracy if they have one.

@@ -111,8 +111,8 @@ func (r *recorder) afterEpoch(epoch train.Report) error {
 	if r.task.Rejects {
 		verdict = map[bool]string{true: "  accepted", false: "  rejected"}[epoch.Best]
 	}
-	r.Printf("epoch %2d  cv %s  train loss %s  rate %.4g  %.0f %s/s%s", epoch.Epoch, Summary(epoch.Validation),
-		lossText(line.TrainLoss), line.LearnRate, line.FramesPerSecond, r.task.Unit, verdict)
+	r.Printf("epoch %2d  cv %s  train loss %s  rate %.4g  %s %s/s%s", epoch.Epoch, r.summary(epoch),
+		lossText(line.TrainLoss), line.LearnRate, speedText(line.FramesPerSecond), r.task.Unit, verdict)
 	if r.profile != nil {
 		r.history.Profile, err = EndProfile(r.Console, r.profile, TraceFile(r.Profile, r.Overwrite))
 		r.profile = nil
@@ -133,7 +133,7 @@ func (r *recorder) save(epoch train.Report) error {
 	if err != nil {
 		return err
 	}
-	if err := r.noteConfusion(epoch.Epoch); err != nil {
+	if err := r.noteScores(epoch.Epoch); err != nil {
 		return err
 	}
 	if r.kept == 0 && !r.resumed {

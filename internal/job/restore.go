@@ -31,7 +31,7 @@ func (f *folder) restore() error {
 		return nil
 	}
 	if found, _ := report.Read(f.Out); found.Unit == "" || f.displaced() { // so the report is written anew
-		if err := f.noteConfusion(f.saved.Epoch); err != nil {
+		if err := f.noteScores(f.saved.Epoch); err != nil {
 			return err
 		}
 	}

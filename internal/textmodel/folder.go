@@ -234,3 +234,16 @@ func (l *oneOrMany[T]) UnmarshalJSON(text []byte) error {
 	}
 	return json.Unmarshal(text, (*[]T)(l))
 }
+
+// ReadText returns a file of settings as UTF-8, which it downloads if need be.
+func (f *Folder) ReadText(ctx context.Context, file string) ([]byte, error) {
+	return f.readText(ctx, file)
+}
+
+// ReadJSON decodes such a file.
+func (f *Folder) ReadJSON(ctx context.Context, file string, into any) error {
+	return f.readJSON(ctx, file, into)
+}
+
+// Fault says which file an error is about.
+func (f *Folder) Fault(file string, err error) error { return f.fault(file, err) }

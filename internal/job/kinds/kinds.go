@@ -5,8 +5,11 @@ import (
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/job/imagejob"
 	"github.com/kiln/kiln/internal/job/nnet1"
+	"github.com/kiln/kiln/internal/job/speechjob"
 	"github.com/kiln/kiln/internal/job/textjob"
 )
 
 // All returns a new value of each kind.
-func All() []job.Kind { return []job.Kind{&imagejob.Kind{}, &nnet1.Kind{}, &textjob.Kind{}} }
+func All() []job.Kind {
+	return []job.Kind{&imagejob.Kind{}, &nnet1.Kind{}, &textjob.Kind{}, &speechjob.Kind{}}
+}

@@ -30,16 +30,17 @@ var (
 const colours = 12
 
 type page struct {
-	Title      string
-	Runs       []summary
-	Charts     []chart
-	Settings   []setting
-	Profiled   bool
-	Classified bool
-	Style      template.CSS
-	Script     template.JS
-	ScriptHash string
-	Plot       struct{ Left, Right, Top, Bottom int }
+	Title       string
+	Runs        []summary
+	Charts      []chart
+	Settings    []setting
+	Profiled    bool
+	Classified  bool
+	Transcribed bool
+	Style       template.CSS
+	Script      template.JS
+	ScriptHash  string
+	Plot        struct{ Left, Right, Top, Bottom int }
 }
 
 // summary gives a run's figures at the epoch whose model it kept.
@@ -52,6 +53,7 @@ type summary struct {
 	Rows                  template.HTML
 	Profile               []profileLine
 	Confusion             *Confusion
+	Transcripts           *Transcripts
 }
 
 // setting is an option's value in each run.
@@ -80,7 +82,7 @@ func WritePage(w io.Writer, runs ...Run) error {
 	var units []string
 	for i, run := range runs {
 		p.Runs, p.Profiled = append(p.Runs, summarize(run, i%colours)), p.Profiled || run.Profile != ""
-		p.Classified = p.Classified || run.Confusion != nil
+		p.Classified, p.Transcribed = p.Classified || run.Confusion != nil, p.Transcribed || run.Transcripts != nil
 		if !slices.Contains(units, run.unit()) {
 			units = append(units, run.unit())
 		}
@@ -102,7 +104,7 @@ func summarize(run Run, colour int) summary {
 	s := summary{
 		Name: run.Name, Hardware: run.Hardware, Unit: run.unit(), Colour: colour, Epochs: len(run.Epochs),
 		Kept: missing, Loss: missing, Accuracy: missing, Speed: missing, Rows: epochRows(run.Epochs),
-		Confusion: run.Confusion,
+		Confusion: run.Confusion, Transcripts: run.Transcripts,
 	}
 	var speeds []float64
 	var kept *Epoch

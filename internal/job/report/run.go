@@ -43,6 +43,8 @@ type Run struct {
 	Files    []string `json:"files,omitempty"`   // the model, and the files that were saved with it
 	// Confusion is of the cv examples under the kept model, for a run that tells classes apart.
 	Confusion *Confusion `json:"confusion,omitempty"`
+	// Transcripts is the like for a run that recognises speech.
+	Transcripts *Transcripts `json:"transcripts,omitempty"`
 }
 
 // Option is a flag, without its dashes, and its value.
@@ -86,7 +88,7 @@ func (d description) describes(epochs []Epoch) bool {
 
 // Save replaces the page, the description and TensorBoard's events in dir. It needs every epoch so far. A run that
 // was stopped and continued keeps the times of its earlier epochs, and its profile and its kept model's confusion
-// matrix unless it is given others.
+// matrix or transcripts unless it is given others.
 func Save(dir string, run Run) error {
 	if len(run.Epochs) == 0 {
 		return errors.New("a report needs at least one epoch")
@@ -98,6 +100,9 @@ func Save(dir string, run Run) error {
 		d.Profile = cmp.Or(d.Profile, old.Profile)
 		if old.Confusion != nil && old.Confusion.Epoch == run.Epochs[len(run.Epochs)-1].Kept {
 			d.Confusion = cmp.Or(d.Confusion, old.Confusion)
+		}
+		if old.Transcripts != nil && old.Transcripts.Epoch == run.Epochs[len(run.Epochs)-1].Kept {
+			d.Transcripts = cmp.Or(d.Transcripts, old.Transcripts)
 		}
 	}
 	for len(d.Ended) < len(run.Epochs) {

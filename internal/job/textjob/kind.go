@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/internal/hub"
 	"github.com/kiln/kiln/internal/imagemodel"
 	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/speech"
 	"github.com/kiln/kiln/internal/textmodel"
 	"github.com/kiln/kiln/pretrained"
 )
@@ -46,7 +47,7 @@ func (*Kind) About() job.About {
 func (*Kind) Recognizes(network string, _ []byte) bool {
 	_, remote, _ := hub.Resolve(network)
 	return remote || textmodel.IsGGUF(network) ||
-		job.IsFolder(network) && textmodel.IsModel(network) && !imagemodel.IsModel(network)
+		job.IsFolder(network) && textmodel.IsModel(network) && !imagemodel.IsModel(network) && !speech.IsModel(network)
 }
 
 // Flags implements [job.Kind].

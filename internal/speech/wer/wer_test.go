@@ -22,3 +22,21 @@ func TestCount(t *testing.T) {
 		}
 	}
 }
+
+func TestNormalization(t *testing.T) {
+	for _, c := range []struct {
+		how        Normalization
+		text, want string
+	}{
+		{None, " It's  6,\tok ", "It's 6, ok"},
+		{Basic, "'It’s CAFE\u0301-time,' Mr. Ｘ: 21!", "it's café time mr x 21"},
+		{Numbers, "1984, nineteen eighty-four", "one nine eight four one nine eight four"},
+		{Numbers, "six 0 zero seven 07", "six zero zero seven zero seven"},
+		{Numbers, "two thousand one hundred and five and a hundred 6th", "two one zero five and a hundred 6th"},
+		{Numbers, "one and twenty twelve", "one and two zero one two"},
+	} {
+		if got := strings.Join(c.how.Words(c.text), " "); got != c.want {
+			t.Errorf("%s makes %q of %q, want %q", c.how, got, c.text, c.want)
+		}
+	}
+}
