@@ -12,6 +12,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/kiln/kiln/internal/testing/audiotest"
+	"github.com/kiln/kiln/internal/testing/speechtest"
 )
 
 // writeTones makes a Kaldi folder of 8 kHz tones that spell words, a manifest of its first utterances, and two
@@ -48,14 +49,22 @@ func writeTones(dir string) error {
 	return err
 }
 
-// TestSpeechScripts runs the scripts in testdata/speech, each beside the files of writeTones.
+// TestSpeechScripts runs the scripts in testdata/speech, each beside the files of writeTones and two random models.
 func TestSpeechScripts(t *testing.T) {
+	models := map[string]string{
+		"whisper": speechtest.Write(t, speechtest.Whisper), "wav2vec2": speechtest.Write(t, speechtest.Wav2vec2),
+	}
 	testscript.Run(t, testscript.Params{
 		Dir: filepath.Join("testdata", "speech"),
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			env.Setenv("HF_HUB_OFFLINE", "1")
 			env.Setenv("HF_HOME", filepath.Join(env.WorkDir, "hub"))
+			for name, dir := range models {
+				if err := os.CopyFS(filepath.Join(env.WorkDir, name), os.DirFS(dir)); err != nil {
+					return err
+				}
+			}
 			return writeTones(env.WorkDir)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits},

@@ -36,6 +36,9 @@ func (c *CTC) Recognizer(eng *kiln.Engine, opts ...kiln.CompileOption) Recognize
 func (r *ctcRecognizer) Close() { r.program.Close() }
 
 func (r *ctcRecognizer) Check(o Options) error {
+	if o.Language != "" {
+		return errors.New("only Whisper takes a language")
+	}
 	if o.LM != nil && !slices.ContainsFunc(o.LM.Words(), r.spells) {
 		return errors.New("the model cannot spell any word of the language model")
 	}

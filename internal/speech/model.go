@@ -2,6 +2,7 @@
 package speech
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -11,10 +12,13 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/format/checkpoint"
+	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/textmodel"
+	"github.com/kiln/kiln/nn"
 	"github.com/kiln/kiln/train"
 )
 
@@ -25,7 +29,8 @@ type Model struct {
 	// Files are those that belong beside the weights, by name. One that is nil must not be there.
 	Files map[string][]byte
 
-	folder *textmodel.Folder // nil for a new model
+	folder  *textmodel.Folder // nil for a new model
+	linears linears           // that can be quantized
 }
 
 // Network is what differs between the families of models.
@@ -50,13 +55,14 @@ type Recipe struct {
 	Epochs       int
 	LeastSteps   int     // which little data takes more epochs for
 	BatchSeconds float64 // of audio
+	EvenCost     bool    // an utterance costs the same whatever its length, so one bucket will do
 	Rate, Decay  float64
 	Trained      *kiln.VarSet
 }
 
 // families read a model's settings, by its model_type.
 var families = map[string]func(ctx context.Context, m *Model) (Network, error){
-	conformerType: readConformer,
+	conformerType: readConformer, "wav2vec2": readWav2vec2, "whisper": readWhisper,
 }
 
 func typeIn(config []byte) string {
@@ -71,6 +77,16 @@ func typeIn(config []byte) string {
 func IsModel(dir string) bool {
 	config, _ := (&textmodel.Folder{FS: os.DirFS(dir)}).ReadText(context.Background(), textmodel.ConfigFile)
 	return families[typeIn(config)] != nil
+}
+
+// IsOnHub is [IsModel] for a name on the hub. It downloads only config.json.
+func IsOnHub(ctx context.Context, name string) (bool, error) {
+	folder, err := textmodel.Find(ctx, name, slog.New(slog.DiscardHandler))
+	if err != nil || !folder.Has(textmodel.ConfigFile) {
+		return false, err
+	}
+	config, err := folder.ReadText(ctx, textmodel.ConfigFile)
+	return families[typeIn(config)] != nil, err
 }
 
 // Open reads the settings of the model in a folder, or of a name on the hub.
@@ -110,12 +126,64 @@ func (m *Model) readJSON(ctx context.Context, file string, into any) (err error)
 	return m.folder.ReadJSON(ctx, file, into)
 }
 
+// readOptional is readJSON for a file that the model may lack.
+func (m *Model) readOptional(ctx context.Context, file string, into any) error {
+	if !m.folder.Has(file) {
+		m.Files[file] = nil
+		return nil
+	}
+	return m.readJSON(ctx, file, into)
+}
+
 // Load puts the weights on an engine. A new model has none, and starts from random ones.
 func (m *Model) Load(ctx context.Context, eng *kiln.Engine) error {
 	if m.folder == nil {
 		return nil
 	}
-	return m.readWeights(ctx, func(r io.Reader) error { return eng.Load(r, m.Vars(), kiln.AllowExtra()) })
+	stored := map[string]bool{}
+	err := m.readWeights(ctx, func(r io.Reader) error {
+		header, err := safetensors.NewReader(r)
+		for i := 0; err == nil && i < len(header.Tensors); i++ {
+			stored[header.Tensors[i].Name] = true
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// Later versions of PyTorch have other names for the parts of a normalised weight.
+	later := strings.NewReplacer("weight_g", "parametrizations.weight.original0",
+		"weight_v", "parametrizations.weight.original1")
+	named := map[string]*kiln.Var{}
+	for name, v := range m.Vars().All() {
+		if stored[later.Replace(name)] {
+			name = later.Replace(name)
+		}
+		named[name] = v
+	}
+	return m.readWeights(ctx, func(r io.Reader) error { return eng.Load(r, kiln.Vars(named), kiln.AllowExtra()) })
+}
+
+// Quantize rounds a loaded model's matrices to 8 or 4 bits, before it is first used. Whisper's table of tokens has 8.
+func (m *Model) Quantize(eng *kiln.Engine, bits int) error {
+	if len(m.linears) == 0 {
+		return fmt.Errorf("a model of the type %s cannot be quantized", m.Type)
+	}
+	for _, l := range m.linears {
+		weight, err := eng.Get(l.Weight)
+		if err != nil {
+			return err
+		}
+		l.Quantized = nn.NewQuantizedWeight(l.Out, l.In, bits)
+		if w, isWhisper := m.Network.(*Whisper); isWhisper && l == w.net.Decoder.EmbedTokens {
+			l.Quantized = nn.NewQuantizedWeight(l.Out, l.In, 8)
+		}
+		if err := cmp.Or(l.Quantized.Set(eng, weight), eng.Release(kiln.Vars(l.Weight))); err != nil {
+			return err
+		}
+		l.Weight = nil
+	}
+	return nil
 }
 
 func (m *Model) readWeights(ctx context.Context, read func(io.Reader) error) error {

@@ -23,6 +23,10 @@ type Recognizer interface {
 // Options say how to transcribe. The zero value is greedy.
 type Options struct {
 	ctc.Search
+	// Whisper's language, such as "en", is detected if it is empty. Whisper times the segments of a recording that
+	// fits in one window only if it is asked for Timestamps, which may change the words.
+	Language   string
+	Timestamps bool
 }
 
 // Source gives samples at the model's rate, as an audio.Reader does: all that are asked for, or fewer and an error.

@@ -1,6 +1,7 @@
 package speech
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -108,8 +109,12 @@ func FuzzSettings(f *testing.F) {
 	m, err := NewConformer("tiny", Data{Texts: []string{"ab"}})
 	check(f, err)
 	f.Add(m.Files[textmodel.ConfigFile], []byte{})
+	f.Add([]byte(`{"model_type": "wav2vec2", "conv_stride": [5, 2, 2, 2, 2, 2, 1]}`), []byte(`{"|": 1, "A": 2}`))
+	f.Add([]byte(`{"model_type": "whisper", "d_model": 12}`), []byte(`{"suppress_tokens": [-1]}`))
 	f.Fuzz(func(t *testing.T, config, other []byte) {
-		files := fstest.MapFS{textmodel.ConfigFile: {Data: config}}
+		files := fstest.MapFS{
+			textmodel.ConfigFile: {Data: config}, "vocab.json": {Data: other}, "generation_config.json": {Data: other},
+		}
 		m, err := open(t.Context(), &textmodel.Folder{Name: "model", FS: files})
 		if err != nil && !strings.HasPrefix(err.Error(), "model") {
 			t.Errorf("%q names no file", err)
@@ -117,4 +122,39 @@ func FuzzSettings(f *testing.F) {
 			t.Errorf("it has %d parameters and a stride of %d", m.Size(), m.Stride())
 		}
 	})
+}
+
+func TestSplittingAtTimestamps(t *testing.T) {
+	const at, whole = 100, 1500 * whisperStride // the first timestamp
+	r := whisperRecognizer{Whisper: &Whisper{special: whisperTokens{end: 50, noTimestamps: at - 1}}}
+	for _, c := range []struct {
+		tokens []int32
+		last   bool
+		want   string // each span's start, end and tokens, and then what is used, in timestamps
+	}{
+		{nil, false, "1500"},
+		{[]int32{1, 2}, true, "0-1500[1 2] 1500"},
+		{[]int32{at + 5, 1, at + 90, at + 95, 2, at + 200}, false, "5-90[1] 95-200[2] 1500"},
+		{[]int32{at + 5, 1, at + 90, at + 95}, false, "5-90[1] 90"},
+		{[]int32{at + 5, 1, at + 90, at + 95, 2}, true, "5-90[1] 90"},
+		{[]int32{at, 1, at + 1499, at + 1499}, true, "0-1499[1] 1500"},
+		{[]int32{at, 1, at + 1, at + 1, 2}, false, "0-1[1] 1-1500[2] 1500"},
+	} {
+		spans, used := r.split(c.tokens, whole, c.last)
+		got := ""
+		for _, s := range spans {
+			got += fmt.Sprintf("%d-%d%v ", s.start/whisperStride, s.end/whisperStride, s.tokens)
+		}
+		got += fmt.Sprint(used / whisperStride)
+		if got != c.want {
+			t.Errorf("%v gives %s, want %s", c.tokens, got, c.want)
+		}
+	}
+}
+
+func TestRepetitionCompresses(t *testing.T) {
+	usual, stuck := compression("What a person says is not like this."), compression(strings.Repeat(" six,", 20))
+	if usual > mostCompression || stuck < mostCompression {
+		t.Errorf("speech is compressed %v times, and a loop %v times", usual, stuck)
+	}
 }

@@ -10,6 +10,7 @@ import (
 // Transcript is the words of a recording. Its times are in seconds.
 type Transcript struct {
 	Text     string    `json:"text"`
+	Language string    `json:"language,omitempty"`
 	Duration float64   `json:"duration"`
 	Segments []Segment `json:"segments,omitempty"`
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/internal/speech"
 	"github.com/kiln/kiln/internal/testing/audiotest"
 	"github.com/kiln/kiln/internal/testing/enginetest"
+	"github.com/kiln/kiln/internal/testing/speechtest"
 	"github.com/kiln/kiln/onnx"
 )
 
@@ -52,3 +53,5 @@ func checkExport(t *testing.T, dir string) {
 	enginetest.Near(t, "the scores", got[0], want, 1e-4)
 	enginetest.Near(t, "the frames", got[1], kiln.NewArray([]int64{int64(frames)}), 0)
 }
+
+func TestExportedWav2vec2(t *testing.T) { checkExport(t, speechtest.Write(t, speechtest.Wav2vec2)) }

@@ -12,9 +12,11 @@ var helpTexts = map[string]string{
 		"if that is at most a fifth).",
 	"speech_normalize": "How both texts are made alike: none; basic (the default), which is lower case with no " +
 		"punctuation; or numbers, which also spells figures and English numbers digit by digit.",
-	"speech_beam":   "Search among this many transcripts at a time (default: 1, which is greedy, or 32 with --lm).",
-	"speech_lm":     "A language model in ARPA's form, which may be gzipped, for a CTC model.",
-	"speech_weight": "What multiplies the language model's log-probabilities (default: 0.5).",
-	"speech_bonus":  "What each word adds to a transcript's score, with --lm (default: 1).",
-	"speech_format": "text (the default) is each file's words on a line; json adds times; srt and vtt are subtitles.",
+	"speech_language": "Whisper's language, such as en or de (default: it is detected).",
+	"speech_quantize": "Round a pretrained model's matrices to 8 or 4 bits.",
+	"speech_beam":     "Search among this many transcripts at a time (default: 1, which is greedy, or 32 with --lm).",
+	"speech_lm":       "A language model in ARPA's form, which may be gzipped, for a CTC model.",
+	"speech_weight":   "What multiplies the language model's log-probabilities (default: 0.5).",
+	"speech_bonus":    "What each word adds to a transcript's score, with --lm (default: 1).",
+	"speech_format":   "text (the default) is each file's words on a line; json adds times; srt and vtt are subtitles.",
 }

@@ -28,7 +28,8 @@ func (*Kind) About() job.About {
 	about := job.About{Name: "speech models", Networks: []string{builtIn}, HelpTexts: helpTexts}
 	about.Help = map[string]job.Help{
 		"train": {Text: "A new Conformer spells the characters of the transcripts, and its size and schedule follow " +
-			"the amount of data. --batch-size counts utterances of the mean length. A run's folder is tuned.",
+			"the amount of data. --batch-size counts utterances of the mean length. A run's folder, or a " +
+			"wav2vec2 or a Whisper such as openai/whisper-tiny, is tuned.",
 			Example: "kiln train --network conformer --data data/train --cv data/cv --out run"},
 		"eval": {Text: "It transcribes a Kaldi folder or a manifest, and gives the word and character error rates.",
 			Example: "kiln eval --network run --data data/test"},
@@ -42,6 +43,11 @@ func (*Kind) About() job.About {
 
 // Recognizes implements [job.Kind].
 func (*Kind) Recognizes(network string, _ []byte) bool { return speech.IsModel(network) }
+
+// OwnsHubName implements [job.HubAsker].
+func (*Kind) OwnsHubName(ctx context.Context, name string) (bool, error) {
+	return speech.IsOnHub(ctx, name)
+}
 
 // Flags implements [job.Kind].
 func (k *Kind) Flags(command string) any {

@@ -23,12 +23,13 @@ import (
 )
 
 type trainFlags struct {
-	Data    string    `required:"" input:"" placeholder:"DATA" help:"${speech_data}"`
-	CV      string    `name:"cv" xor:"cv" input:"" placeholder:"DATA" help:"Utterances that are only scored."`
-	Holdout *int      `min:"1" xor:"cv" placeholder:"N" help:"${speech_holdout}"`
-	Size    *string   `enum:"tiny,small,medium,large" placeholder:"SIZE" help:"${speech_size}"`
-	Buckets *int      `min:"1" max:"32" placeholder:"N" help:"${speech_buckets}"`
-	Reading dataFlags `embed:""`
+	Data     string    `required:"" input:"" placeholder:"DATA" help:"${speech_data}"`
+	CV       string    `name:"cv" xor:"cv" input:"" placeholder:"DATA" help:"Utterances that are only scored."`
+	Holdout  *int      `min:"1" xor:"cv" placeholder:"N" help:"${speech_holdout}"`
+	Size     *string   `enum:"tiny,small,medium,large" placeholder:"SIZE" help:"${speech_size}"`
+	Buckets  *int      `min:"1" max:"32" placeholder:"N" help:"${speech_buckets}"`
+	Language *string   `placeholder:"CODE" help:"${speech_language}"`
+	Reading  dataFlags `embed:""`
 }
 
 // training is a run, and what it has read.
@@ -143,6 +144,8 @@ func (t *training) layout(recipe speech.Recipe) layout {
 	mean, buckets := total/float64(len(t.utterances)), 8
 	if earlier, ok := run.Earlier["--buckets"].(float64); ok {
 		buckets = int(earlier)
+	} else if recipe.EvenCost {
+		buckets = 1
 	} else if run.FirstEngine().GPU() != nil && total < manyHours*3600 {
 		buckets = 2
 	}
@@ -151,6 +154,39 @@ func (t *training) layout(recipe speech.Recipe) layout {
 		rate: t.model.Rate(), stride: t.model.Stride(), buckets: job.Settle(run, "buckets", t.Buckets, buckets),
 		seconds: float64(min(batch, len(t.utterances))) * mean, sharing: run.Workers.Sharing(),
 	}
+}
+
+// settleLanguage tells a Whisper the language of the data: the one given, or else the commonest that it hears.
+func (t *training) settleLanguage(ctx context.Context, listener *transcriber) error {
+	const sampled = 9
+	earlier, _ := t.run.Earlier["--language"].(string)
+	listener.Language = job.Or(t.Language, earlier)
+	w, isWhisper := t.model.Network.(*speech.Whisper)
+	if err := listener.Check(listener.Options); err != nil || !isWhisper {
+		return err
+	}
+	if listener.Language == "" {
+		if err := t.model.Load(ctx, t.run.FirstEngine()); err != nil {
+			return err
+		}
+		votes, best := map[string]int{}, ""
+		for _, u := range spread(t.utterances, sampled) {
+			heard, err := listener.utterance(ctx, u)
+			if err != nil {
+				return err
+			}
+			votes[heard.Language]++
+			if best == "" || heard.Language != "" && votes[heard.Language] > votes[best] {
+				best = heard.Language
+			}
+		}
+		if best == "" {
+			return fmt.Errorf("%s: no speech was heard to tell its language by; give --language", t.Data)
+		}
+		listener.Language = best
+		t.run.Printf("the language is taken to be %s; --language sets another", best)
+	}
+	return w.TrainIn(job.Settle(t.run, "language", nil, listener.Language))
 }
 
 func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
@@ -174,6 +210,10 @@ func (t *training) inputs(ctx context.Context) (map[string]job.Input, error) {
 func (t *training) fit(ctx context.Context) error {
 	const mostEpochs = 200 // by default
 	run, m, recipe := t.run, t.model, t.model.Recipe()
+	listener := transcriber{Recognizer: m.Recognizer(run.FirstEngine(), run.Engine.Compile()...), rate: m.Rate()}
+	if err := t.settleLanguage(ctx, &listener); err != nil {
+		return err
+	}
 	l := t.layout(recipe)
 	source := l.batches(t.utterances, true)
 	l.buckets = ceilDiv(l.buckets, 2) // scoring is over too soon to repay as many compiles
@@ -191,7 +231,6 @@ func (t *training) fit(ctx context.Context) error {
 	run.Printf("train: %s\ncv: %s", describe(t.utterances), describe(t.held))
 	run.Printf("%s, with %.2fM parameters, at %d Hz: %s of %s, at a rate of up to %.4g", job.Quoted(run.Network),
 		float64(m.Size())/1e6, m.Rate(), job.Counted(epochs, "epochs"), job.Counted(steps, "steps"), rate)
-	listener := transcriber{Recognizer: m.Recognizer(run.FirstEngine(), run.Engine.Compile()...), rate: m.Rate()}
 	return run.Fit(ctx, job.Task{
 		Model: recipe.Trained, Inputs: inputs, Epochs: epochs, Rate: rateOf,
 		Unit: unit, Training: int64(len(t.utterances)), Scoring: int64(len(t.held)),

@@ -21,9 +21,12 @@ type searchFlags struct {
 	LM        string   `name:"lm" placeholder:"FILE" help:"${speech_lm}"`
 	LMWeight  *float64 `name:"lm-weight" min:"0" max:"100" placeholder:"X" help:"${speech_weight}"`
 	WordBonus *float64 `min:"-100" max:"100" placeholder:"X" help:"${speech_bonus}"`
+	Language  string   `placeholder:"CODE" help:"${speech_language}"`
+	Quantize  *string  `enum:"int8,int4" placeholder:"int8|int4" help:"${speech_quantize}"`
 }
 
 func (f *searchFlags) options(ctx context.Context) (o speech.Options, err error) {
+	o.Language = f.Language
 	if f.LM == "" {
 		if f.LMWeight != nil || f.WordBonus != nil {
 			return o, job.Usagef("--lm-weight and --word-bonus need --lm")
@@ -68,6 +71,11 @@ func (f *searchFlags) withTranscriber(ctx context.Context, req job.Request, use 
 	if err := m.Load(ctx, eng); err != nil {
 		return err
 	}
+	if f.Quantize != nil {
+		if err := m.Quantize(eng, map[string]int{"int8": 8, "int4": 4}[*f.Quantize]); err != nil {
+			return fmt.Errorf("--quantize: %w", err)
+		}
+	}
 	return use(transcriber{r, options, m.Rate()})
 }
 
@@ -87,7 +95,7 @@ func (*Transcribe) Help() string {
 Example:
 
   kiln transcribe --network run talk.wav
-  kiln transcribe --network run --format srt talk.mp3 > talk.srt`
+  kiln transcribe --network openai/whisper-tiny --format srt talk.mp3 > talk.srt`
 }
 
 // Run runs the command.
@@ -104,6 +112,7 @@ func (c *Transcribe) Run(ctx context.Context, con *job.Console) error {
 	}
 	req := job.Request{Console: con, Network: c.Network, Engine: c.Engine}
 	return c.Search.withTranscriber(ctx, req, func(t transcriber) error {
+		t.Timestamps = c.Format != "text"
 		for _, path := range c.Files {
 			transcript, err := t.file(ctx, path)
 			if err == nil {
