@@ -1,5 +1,5 @@
 // Package pretrained runs text models as Hugging Face's libraries save them: it embeds, classifies, scores pairs and
-// generates. [Tune] trains one.
+// generates. [Tune] trains one. A [Recognizer] transcribes speech.
 //
 //	model, err := pretrained.Load(ctx, eng, "sentence-transformers/all-MiniLM-L6-v2")
 //	...

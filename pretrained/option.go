@@ -4,11 +4,13 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/generate"
 	"github.com/kiln/kiln/internal/optset"
+	"github.com/kiln/kiln/internal/speech"
 )
 
 // An Option configures a call. Each lists the options that it takes, and refuses others.
@@ -33,6 +35,9 @@ type config struct {
 	topK                       *int
 	seed                       *uint64
 	stop                       []string
+
+	speech      speech.Options
+	maxDuration time.Duration
 }
 
 func option(name string, invalid error, set func(*config)) Option {
@@ -154,4 +159,25 @@ func Stop(texts ...string) Option {
 	invalid := optset.Require(len(texts) <= most && !slices.ContainsFunc(texts, bad),
 		"it takes up to %d strings, of 1 to %d bytes of UTF-8 each", most, longest)
 	return option("Stop", invalid, func(c *config) { c.stop = append(c.stop, texts...) })
+}
+
+// Beam has a [Recognizer] search among n transcripts at a time. The default, 1, is greedy.
+func Beam(n int) Option {
+	return option("Beam", within(n, 1024), func(c *config) { c.speech.Width = n })
+}
+
+// Language tells a Whisper what is spoken, as a code such as "en". By default it detects that.
+func Language(code string) Option {
+	return option("Language", nil, func(c *config) { c.speech.Language = code })
+}
+
+// Timestamps has a Whisper cut even a recording of under 30 s into timed segments, which may change its words. Other
+// models always do.
+func Timestamps() Option {
+	return option("Timestamps", nil, func(c *config) { c.speech.Timestamps = true })
+}
+
+// MaxDuration refuses a recording that is longer. By default there is no limit.
+func MaxDuration(d time.Duration) Option {
+	return option("MaxDuration", optset.Require(d > 0, "%v is not positive", d), func(c *config) { c.maxDuration = d })
 }

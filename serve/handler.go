@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -52,15 +53,16 @@ func Logger(l *slog.Logger) Option {
 }
 
 type handler struct {
-	model     *pretrained.Model
-	name, key string
-	unguarded bool
-	queue     chan struct{}
-	maxBody   int
-	log       *slog.Logger
-	started   time.Time
-	metrics   *metrics
-	routes    map[string]route
+	model      *pretrained.Model // or else
+	recognizer *pretrained.Recognizer
+	name, key  string
+	unguarded  bool
+	queue      chan struct{}
+	maxBody    int
+	log        *slog.Logger
+	started    time.Time
+	metrics    *metrics
+	routes     map[string]route
 }
 
 type route struct {
@@ -77,25 +79,33 @@ func New(model *pretrained.Model, opts ...Option) (http.Handler, error) {
 	if model == nil {
 		return nil, errors.New("the model is nil")
 	}
-	h := &handler{
-		model: model, name: model.Name(), queue: make(chan struct{}, 256), maxBody: 4 << 20, log: slog.Default(),
-		started: time.Now(),
-	}
-	if err := optset.Apply(h, "New", opts, "Key", "Unguarded", "Name", "Queue", "MaxBody", "Logger"); err != nil {
+	h := &handler{model: model, name: model.Name(), queue: make(chan struct{}, 256), maxBody: 4 << 20}
+	if err := h.configure("New", opts); err != nil {
 		return nil, err
 	}
+	maps.Copy(h.routes, map[string]route{
+		"/v1/chat/completions": h.queued(h.chat), "/v1/completions": h.queued(h.complete),
+		"/v1/embeddings": h.queued(h.embed), "/v1/rerank": h.queued(h.rerank),
+	})
+	return h, nil
+}
+
+// configure applies the options, and adds the routes that every model has.
+func (h *handler) configure(function string, opts []Option) error {
+	h.log, h.started = slog.Default(), time.Now()
+	if err := optset.Apply(h, function, opts, "Key", "Unguarded", "Name", "Queue", "MaxBody", "Logger"); err != nil {
+		return err
+	}
 	if h.unguarded && h.key != "" {
-		return nil, errors.New("a handler cannot both have a Key and be Unguarded")
+		return errors.New("a handler cannot both have a Key and be Unguarded")
 	}
 	h.metrics = newMetrics(func() int { return len(h.queue) })
 	h.routes = map[string]route{
-		"/v1/chat/completions": h.queued(h.chat), "/v1/completions": h.queued(h.complete),
-		"/v1/embeddings": h.queued(h.embed), "/v1/rerank": h.queued(h.rerank),
 		"/v1/models": {http.MethodGet, h.listModels}, "/v1/models/": {http.MethodGet, h.describeModel},
 		"/health":  {http.MethodGet, health},
 		"/metrics": {http.MethodGet, h.metrics.serve},
 	}
-	return h, nil
+	return nil
 }
 
 func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {
@@ -126,8 +136,8 @@ func (h *handler) ServeHTTP(writer http.ResponseWriter, r *http.Request) {
 	h.metrics.answered(path, status, time.Since(w.began))
 }
 
-// queued makes a route that takes a place in the queue, and a JSON object for this model.
-func (h *handler) queued(answer func(ctx context.Context, w *response, p *params) error) route {
+// queuedBody makes a route that takes a place in the queue, and a body.
+func (h *handler) queuedBody(answer func(w *response, r *http.Request, body []byte) error) route {
 	return route{http.MethodPost, func(w *response, r *http.Request) error {
 		tooLarge := refuse(http.StatusRequestEntityTooLarge, "", "the body is over the limit of %d bytes", h.maxBody)
 		if r.ContentLength > int64(h.maxBody) {
@@ -149,6 +159,13 @@ func (h *handler) queued(answer func(ctx context.Context, w *response, p *params
 			return badRequest("", "reading the body: %v", err)
 		}
 		_ = control.SetReadDeadline(time.Time{})
+		return answer(w, r, body)
+	}}
+}
+
+// queued is queuedBody for a JSON object that is for this model.
+func (h *handler) queued(answer func(ctx context.Context, w *response, p *params) error) route {
+	return h.queuedBody(func(w *response, r *http.Request, body []byte) error {
 		p, err := parseParams(body, "")
 		if err != nil {
 			return err
@@ -158,7 +175,7 @@ func (h *handler) queued(answer func(ctx context.Context, w *response, p *params
 			return h.unknownModel(*name)
 		}
 		return answer(r.Context(), w, p)
-	}}
+	})
 }
 
 func health(w *response, _ *http.Request) error { return w.json(object{"status": "ok"}) }

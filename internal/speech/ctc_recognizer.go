@@ -111,7 +111,7 @@ func (r *ctcRecognizer) transcript(emissions []ctc.Emission, duration float64) *
 	at := func(i int) float64 { return float64(emissions[i].Frame*r.Stride()) / float64(r.rate) }
 	first, last := -1, -1 // of the segment's emissions that are not spaces
 	finish := func(limit float64) {
-		t.add(at(first), min(at(last)+tail, limit), ctc.Text(emissions[first:last+1]))
+		t.Add(at(first), min(at(last)+tail, limit), ctc.Text(emissions[first:last+1]))
 	}
 	for i, e := range emissions {
 		startsWord := i > last+1 || strings.HasPrefix(e.Token, " ")

@@ -94,8 +94,8 @@ func TestSilenceHasNoWords(t *testing.T) {
 
 func TestSubtitles(t *testing.T) {
 	var transcript Transcript
-	transcript.add(0, 1, " \n")
-	transcript.add(59.9996, 3725.5, "a\n\n<b> & c --> \x1bd")
+	transcript.Add(0, 1, " \n")
+	transcript.Add(59.9996, 3725.5, "a\n\n<b> & c --> \x1bd")
 	if got, want := transcript.SRT(), "1\n00:01:00,000 --> 01:02:05,500\na <b> & c -- > d\n\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -28,7 +28,8 @@ func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, parts), " ")
 }
 
-func (t *Transcript) add(start, end float64, text string) {
+// Add adds a segment, on one line, unless it has no words.
+func (t *Transcript) Add(start, end float64, text string) {
 	text = oneLine(text)
 	if text != "" {
 		t.Segments = append(t.Segments, Segment{math.Round(start*1000) / 1000, math.Round(end*1000) / 1000, text})

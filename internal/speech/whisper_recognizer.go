@@ -125,7 +125,7 @@ func (r *whisperRecognizer) Transcribe(ctx context.Context, src Source, o Option
 		seconds := func(sample int) float64 { return float64(w.start+int64(sample)) / features.WhisperRate }
 		for _, s := range spans {
 			words := r.tokenizer.Decode(s.tokens)
-			t.add(seconds(s.start), seconds(s.end), words)
+			t.Add(seconds(s.start), seconds(s.end), words)
 			text.WriteString(words)
 		}
 		if last && used == len(samples) {

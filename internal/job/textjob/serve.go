@@ -8,7 +8,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/job"
+	"github.com/kiln/kiln/internal/speech"
 	"github.com/kiln/kiln/pretrained"
 	"github.com/kiln/kiln/serve"
 )
@@ -19,8 +21,8 @@ type Serve struct {
 	Listen      string     `default:"127.0.0.1:8080" placeholder:"ADDR" help:"${text_listen}"`
 	Key         *string    `env:"KILN_API_KEY" placeholder:"KEY" help:"What callers must send as a bearer token."`
 	Name        string     `placeholder:"NAME" help:"What callers call the model (default: --network)."`
-	Queue       int        `min:"1" default:"256" help:"Requests that may be running or waiting. More get status 429."`
-	MaxBody     int        `min:"1" max:"1024" default:"4" help:"The largest body, in MiB. More gets status 413."`
+	Queue       *int       `min:"1" placeholder:"N" help:"${text_queue}"`
+	MaxBody     *int       `min:"1" max:"1024" placeholder:"MIB" help:"${text_body}"`
 	MaxBatch    *int       `min:"1" max:"4096" placeholder:"N" help:"${text_batch}"`
 	CacheTokens *int       `min:"1" placeholder:"N" help:"${text_cache}"`
 }
@@ -28,7 +30,8 @@ type Serve struct {
 // Help gives the long description.
 func (*Serve) Help() string {
 	return `It answers OpenAI's /v1/chat/completions, /v1/completions, /v1/embeddings and /v1/models, and also ` +
-		`/v1/rerank, /health and /metrics. On SIGTERM it finishes the requests that it has, and exits.
+		`/v1/rerank, /health and /metrics; or, with a model of speech, /v1/audio/transcriptions. On SIGTERM it ` +
+		`finishes the requests that it has, and exits.
 
 Example:
 
@@ -41,7 +44,13 @@ func (c *Serve) Run(ctx context.Context, con *job.Console) error {
 	if err != nil {
 		return job.Usagef("--listen must be HOST:PORT, such as 127.0.0.1:8080: %v", err)
 	}
-	opts := []serve.Option{serve.Queue(c.Queue), serve.MaxBody(c.MaxBody << 20), serve.Logger(con.Log)}
+	opts := []serve.Option{serve.Logger(con.Log)}
+	if c.Queue != nil {
+		opts = append(opts, serve.Queue(*c.Queue))
+	}
+	if c.MaxBody != nil {
+		opts = append(opts, serve.MaxBody(*c.MaxBody<<20))
+	}
 	switch {
 	case c.Key != nil && *c.Key == "":
 		return job.Usagef("--key, or KILN_API_KEY, must not be empty")
@@ -58,6 +67,9 @@ func (c *Serve) Run(ctx context.Context, con *job.Console) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	defer listener.Close()
+	if isSpeech(ctx, c.Model.Network) {
+		return c.transcribe(ctx, con, listener, opts)
+	}
 	var sizes []pretrained.Option
 	addOption(&sizes, c.MaxBatch, pretrained.MaxBatch)
 	addOption(&sizes, c.CacheTokens, pretrained.CacheTokens)
@@ -69,6 +81,38 @@ func (c *Serve) Run(ctx context.Context, con *job.Console) error {
 		con.Printf("%v\nlistening on http://%v", model, listener.Addr())
 		return serveUntilDone(ctx, con, listener, handler)
 	}, sizes...)
+}
+
+// isSpeech is false if the hub cannot say, and loading then reports the cause.
+func isSpeech(ctx context.Context, network string) bool {
+	onHub, _ := speech.IsOnHub(ctx, network) // which takes a folder too
+	return onHub
+}
+
+func (c *Serve) transcribe(ctx context.Context, con *job.Console, listener net.Listener, opts []serve.Option) error {
+	if c.MaxBatch != nil || c.CacheTokens != nil {
+		return job.Usagef("--max-batch and --cache-tokens are for models that generate text")
+	}
+	eng, err := c.Model.Engine.Open(con, kiln.TF32)
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	loading := []pretrained.Option{pretrained.Logger(con.Log), pretrained.Compile(c.Model.Engine.Compile()...)}
+	if c.Model.Weights.Quantize != nil {
+		loading = append(loading, pretrained.Quantize(c.Model.Weights.bits()))
+	}
+	model, err := pretrained.LoadRecognizer(ctx, eng, c.Model.Network, loading...)
+	if err != nil {
+		return err
+	}
+	defer model.Close()
+	handler, err := serve.NewTranscriber(model, opts...)
+	if err != nil {
+		return err
+	}
+	con.Printf("listening on http://%v", listener.Addr())
+	return serveUntilDone(ctx, con, listener, handler)
 }
 
 func serveUntilDone(ctx context.Context, con *job.Console, listener net.Listener, handler http.Handler) error {
