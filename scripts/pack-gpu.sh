@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Packs the tests and the benchmark into build/gpu.tar.xz, for a Linux GPU machine that has no Go.
 #
-#   scripts/pack-gpu.sh [PACKAGE...]    the tests of these packages, such as ./cuda; by default of those that use a GPU
+#   scripts/pack-gpu.sh [PACKAGE...]    the tests of these packages, such as ./cuda; by default the main ones on a GPU
 #
 # RACE_PACKAGES names packages whose tests are also packed with the race detector.
 # The outside test data comes from KILN_SHARED, or else the folder "shared" beside the module.
@@ -12,7 +12,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-limit_mib=64
+limit_mib=56 # so that it travels with the source in 64
 shared=${KILN_SHARED:-../shared}
 onnx_suite=${KILN_ONNX_SUITE:-}
 module=$(go list -m)
@@ -44,8 +44,8 @@ install -m 644 scripts/peer_scaled.py "$pack/"
 
 go build "${flags[@]}" -o "$pack/bin/" ./cmd/kiln
 
-(($#)) || set -- . ./cuda ./data ./dist ./examples/{customop,kernel} ./nn/... ./onnx ./optim ./pretrained ./train \
-	./internal/{backend/conformance,bench,cli,comm,generate,kaldi/tools,nv/{cublaslt,cudnn,nvrtc},testing/soak,textmodel}
+(($#)) || set -- . ./cuda ./dist ./nn/... ./onnx ./optim ./pretrained ./train \
+	./internal/{backend/conformance,bench,cli,comm,generate,speech,textmodel}
 pack_tests "" -race=false "$@"
 if [[ -n ${RACE_PACKAGES:-} ]]; then
 	read -ra racing <<<"${RACE_PACKAGES//,/ }"

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/dist"
 	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/job/report"
@@ -30,6 +31,8 @@ type trainFlags struct {
 	Buckets  *int      `min:"1" max:"32" placeholder:"N" help:"${speech_buckets}"`
 	Language *string   `placeholder:"CODE" help:"${speech_language}"`
 	Reading  dataFlags `embed:""`
+
+	Accumulate int `min:"1" default:"1" placeholder:"N" help:"${accumulate}"`
 }
 
 // training is a run, and what it has read.
@@ -223,7 +226,7 @@ func (t *training) fit(ctx context.Context) error {
 	rate := job.Settle(run, "learn-rate", run.LearnRate, recipe.Rate)
 	momentum := job.Settle(run, "momentum", run.Momentum, 0.9)
 	steps := ceilDiv(source.count()*l.sharing, run.Workers.Count())
-	schedule, rateOf := run.CosineSchedule(ctx, epochs, steps)
+	schedule, rateOf := run.CosineSchedule(ctx, epochs, ceilDiv(steps, t.Accumulate))
 	inputs, err := t.inputs(ctx)
 	if err != nil {
 		return err
@@ -234,22 +237,30 @@ func (t *training) fit(ctx context.Context) error {
 	return run.Fit(ctx, job.Task{
 		Model: recipe.Trained, Inputs: inputs, Epochs: epochs, Rate: rateOf,
 		Unit: unit, Training: int64(len(t.utterances)), Scoring: int64(len(t.held)),
-		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, m.Vars()) },
+		Write: func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, m.Vars()) },
+		Loaded: map[dist.Sharding]*kiln.VarSet{
+			dist.ShardState: recipe.Trained, dist.ShardWeights: m.Vars().Params(),
+		},
 		Companions: maps.Clone(m.Files), Reread: reread, Result: run.Out,
 		Train: func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
 			if err := m.Load(ctx, eng); err != nil { // a checkpoint's weights then replace these
 				return nil, err
 			}
-			isVector := func(_ string, v *kiln.Var) bool { return len(v.Shape()) < 2 }
-			opt := optim.NewAdamW(recipe.Trained, rate, schedule, optim.Betas(momentum, 0.98), optim.ClipNorm(1),
-				optim.WeightDecay(recipe.Decay), optim.Group(isVector, optim.WeightDecay(0)))
-			return train.Fit(ctx, eng, train.Task{Model: recipe.Trained, Loss: m.Loss, Optimizer: opt}, source,
+			task := taskOf(m, rate, schedule, optim.Betas(momentum, 0.98), optim.Accumulate(t.Accumulate))
+			return train.Fit(ctx, eng, task, source,
 				append(loop, train.Seed(uint64(run.Seed)), train.Validate(validation))...)
 		},
 		Transcripts: func() (*report.Transcripts, error) {
 			return t.transcripts(context.WithoutCancel(ctx), listener) // an epoch that has ended is recorded whole
 		},
 	})
+}
+
+func taskOf(m *speech.Model, rate float64, opts ...optim.Option) train.Task {
+	recipe := m.Recipe()
+	isVector := func(_ string, v *kiln.Var) bool { return len(v.Shape()) < 2 }
+	opts = append(opts, optim.ClipNorm(1), optim.WeightDecay(recipe.Decay), optim.Group(isVector, optim.WeightDecay(0)))
+	return train.Task{Model: recipe.Trained, Loss: m.Loss, Optimizer: optim.NewAdamW(recipe.Trained, rate, opts...)}
 }
 
 // transcripts scores some of the cv data. A sharded model is copied to an engine of its own for that.
