@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"strings"
 	"time"
@@ -110,11 +111,13 @@ func (c *benchCommand) measure(
 		chosen.ScaleBatch(*c.Scale)
 	}
 	opened := time.Now().Add(-opening)
-	eng, err := kiln.Open(device, kiln.Logger(con.Log))
+	log := &mutedHandler{con.Log.Handler(), true} // the device has been announced, and this process has claimed it
+	eng, err := kiln.Open(device, kiln.Logger(slog.New(log)))
 	if err != nil {
 		return r, err
 	}
 	defer eng.Close()
+	log.muted = false
 	r, trial, err := chosen.Measure(ctx, eng, opened, append(c.Algorithms.Options(), c.Memory.Option())...)
 	if err != nil || c.Profile == "" {
 		return r, err
@@ -126,4 +129,13 @@ func (c *benchCommand) measure(
 	_, err = trial.Steps(ctx, 10)
 	_, writing := job.EndProfile(con, profile, c.trace(name))
 	return r, errors.Join(err, writing)
+}
+
+type mutedHandler struct {
+	slog.Handler
+	muted bool
+}
+
+func (h *mutedHandler) Enabled(ctx context.Context, level slog.Level) bool {
+	return !h.muted && h.Handler.Enabled(ctx, level)
 }

@@ -36,12 +36,13 @@ func TestQuantizedWeights(t *testing.T) {
 		{kiln.Float32, 8, 32, 2, 96, 64}, {kiln.Float32, 4, 32, 14, 160, 37}, {kiln.Float32, 4, 64, 2, 100, 5},
 		{kiln.BFloat16, 8, 64, 4, 7, 33}, {kiln.Float64, 4, 32, 2, 32, 32}, {kiln.Float32, 8, 32, 0, 32, 3},
 		{kiln.Float32, 8, 64, 2, 4288, 17}, {kiln.Float32, 4, 32, 6, 8480, 3}, {kiln.Float32, 8, 32, 66, 32, 3},
+		{kiln.Float32, 4, 32, 1, 64, 17001}, {kiln.Float32, 8, 32, 2, 32, 17001},
 	} {
 		values := exactIn(map[int]int{8: 127, 4: 8}[c.bits], c.to, c.in)
 		in := arrays{exactIn(127, c.rows, c.in).Cast(c.d), et.Random(1, c.to).Cast(c.d), et.Indexes(2, c.to, 2, 3)}
 		step := func(weight kiln.Operand, take func(index tensor) tensor) kiln.Step {
 			return func(_ *kiln.Graph, in ...tensor) tensors {
-				y := nn.Affine(in[0].Reshape(2, c.rows/2, c.in), weight, in[1]).Tanh()
+				y := nn.Affine(in[0].Reshape(2-c.rows%2, (c.rows+1)/2, c.in), weight, in[1]).Tanh()
 				return tensors{y, kiln.Grad(weighted(tensors{y}), in[0])[0], take(in[2])}
 			}
 		}
