@@ -99,26 +99,38 @@ func TestShardsGiveOneWorkersWeights(t *testing.T) {
 
 // The peak counts all that a rank works in too.
 func TestARankHoldsItsShareOfTheModel(t *testing.T) {
-	peaks := map[int]int64{}
-	for _, size := range []int{1, 4} {
-		check(together(t, "cpu", size, func(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
-			var model nn.Sequential
-			for range 32 {
-				model = append(model, nn.NewLinear(128, 128), nn.Tanh)
-			}
-			opt := optim.NewAdamW(kiln.Vars(model), 0.01)
-			check(g.Shard(kiln.Vars([]any{model, opt.State()}), dist.ShardWeights))
-			_, err := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
-				opt.Minimize(model.Forward(in[0]).Sum())
-				return nil
-			}, kiln.Training(), g.MeanGrads()).Run(ctx, enginetest.Random(1, 2, 128))
-			if g.Rank() == 0 {
-				_, peaks[size] = eng.Memory()
-			}
-			return err
-		}))
+	for _, weights := range []kiln.DType{kiln.Float32, kiln.BFloat16} {
+		if one, four := peakOfARank(t, 1, weights), peakOfARank(t, 4, weights); float64(four) > 0.35*float64(one) {
+			t.Errorf("%v: each of four ranks takes %d bytes, and one rank %d", weights, four, one)
+		}
 	}
-	if share := float64(peaks[4]) / float64(peaks[1]); share > 0.35 {
-		t.Errorf("each of four ranks takes %.2f of one rank's memory: %v", share, peaks)
-	}
+}
+
+// peakOfARank trains a deep model or, if that is of 16 bits, only its first bias.
+func peakOfARank(t *testing.T, ranks int, weights kiln.DType) (peak int64) {
+	check(together(t, "cpu", ranks, func(ctx context.Context, g *dist.Group, eng *kiln.Engine) error {
+		var model nn.Sequential
+		width, depth := 128, 32
+		if weights != kiln.Float32 {
+			width, depth = 512, 128
+		}
+		for range depth {
+			model = append(model, nn.NewLinear(width, width, nn.WeightType(weights)), nn.Tanh)
+		}
+		trained := kiln.Vars(model)
+		if weights != kiln.Float32 {
+			trained = kiln.Vars(model[0].(*nn.Linear).Bias)
+		}
+		opt := optim.NewAdamW(trained, 0.01)
+		check(g.Shard(kiln.Vars([]any{model, opt.State()}), dist.ShardWeights))
+		_, err := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+			opt.Minimize(model.Forward(in[0]).Sum())
+			return nil
+		}, kiln.Training(), g.MeanGrads()).Run(ctx, enginetest.Random(1, 2, width))
+		if g.Rank() == 0 {
+			_, peak = eng.Memory()
+		}
+		return err
+	}))
+	return peak
 }

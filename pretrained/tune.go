@@ -106,7 +106,7 @@ func (c config) fit(ctx context.Context, eng *kiln.Engine, t *tuning.Tuning) ([]
 	schedule := []optim.Option{
 		optim.WithSchedule(optim.WarmUp(max(steps/10, 1))), optim.WithSchedule(optim.Cosine(steps, 0)),
 	}
-	return t.Fit(ctx, eng, batch, cmp.Or(c.rate, t.UsualRate()), schedule,
+	return t.Fit(ctx, eng, batch, 1, cmp.Or(c.rate, t.UsualRate()), schedule,
 		train.Epochs(epochs), train.Seed(*cmp.Or(c.seed, new(uint64))), train.Logger(c.log),
 		train.Compile(kiln.WithPrecision(*cmp.Or(c.precision, &precision))), train.Compile(c.engine.Compile...))
 }

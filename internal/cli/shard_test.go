@@ -63,17 +63,17 @@ func lossesIn(t *testing.T, dir string) (losses []float64) {
 }
 
 // The run saves after every step, so that is most likely what it is killed in.
-func TestFourKilledRanksGoOnAsTwoAndAsOne(t *testing.T) {
+func TestFourKilledRanksGoOnAsFewer(t *testing.T) {
 	t.Parallel()
 	dir, base, rows := t.TempDir(), modeltest.Write(t, modeltest.Decoders["llama-biased"]), writeRows(t, 400, textRow)
 	job := "--device cpu --batch-size 4 --learn-rate 0.003 --max-epochs 1 --network " + base + " --data " + rows
-	for _, ranks := range []int{4, 2} {
+	for _, ranks := range []int{4, 2, 3} {
 		command := trainArgs(job, "ranks", "--shard", "weights", "--checkpoint-every", "1ns")
 		p := mpirun(t, dir, slices.Repeat([][]string{command}, ranks)...)
 		p.await("ranks", 2)
 		check(t, syscall.Kill(pidOf(t, dir, ranks-1), syscall.SIGKILL))
 		<-p.ended
-		if p.ProcessState.Success() || ranks == 2 && !strings.Contains(p.output.String(), "continuing from") {
+		if p.ProcessState.Success() || ranks < 4 && !strings.Contains(p.output.String(), "continuing from") {
 			t.Fatalf("%d ranks: %v:\n%s", ranks, p.ProcessState, &p.output)
 		}
 	}
@@ -81,7 +81,7 @@ func TestFourKilledRanksGoOnAsTwoAndAsOne(t *testing.T) {
 	start(t, dir, trainArgs(job, "alone")...).wait(t, 0)
 	got := lossOf(t, "cpu", filepath.Join(dir, "ranks"), rows)
 	want := lossOf(t, "cpu", filepath.Join(dir, "alone"), rows)
-	if math.Abs(got-want) > 1e-3*want {
+	if math.Abs(got-want) > 1e-4*want {
 		t.Errorf("the loss is %v, and that of one worker %v", got, want)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 // Variables are gathered in buckets, in the order of their use, each while the one before is used. A bucket is this
 // share of them all, up to a size beyond which a collective gains nothing.
-const bucketShare, bucketBytes = 32, 64 << 20
+const bucketShare, bucketBytes = 64, 64 << 20
 
 // gathered is one copy of a whole variable.
 type gathered struct {
@@ -40,13 +40,20 @@ type gatherer struct {
 
 // viewed returns the sharded variable that n only shows, or nil.
 func (s *Sharding) viewed(n *ir.Node) *ir.Var {
-	for n = n.Base(); n.Op == ir.OpDetach || n.Op == ir.OpCopy && n.Attr == nil; {
+	for n = n.Base(); n.Op == ir.OpDetach || n.Op == ir.OpCopy && n.Attr == nil || recasts(n); {
 		n = n.In[0].Base()
 	}
 	if v, ok := n.Attr.(*ir.Var); ok && s.Shares[v].Var != nil {
 		return v
 	}
 	return nil
+}
+
+// recasts reports whether a node converts floats as a product does its weights. Shared by the two passes, it would keep
+// the first one's copy.
+func recasts(n *ir.Node) bool {
+	return n.Op == ir.OpCast &&
+		(n.In[0].DType.IsHalf() && n.DType == ir.F32 || n.In[0].DType == ir.F32 && n.DType == ir.BF16)
 }
 
 func isScatter(n *ir.Node) bool {

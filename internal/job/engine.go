@@ -50,6 +50,9 @@ func (f *EngineFlags) Compile() []kiln.CompileOption {
 	return append(f.Algorithms.Options(), kiln.WithPrecision(*f.Precision))
 }
 
+// SpreadingFlags ends the advice of a job that has them.
+const SpreadingFlags = "; --accumulate makes up for a smaller batch, and --shard spreads a model over --workers"
+
 // AdviseOnMemory names the flags to change in an error for a lack of memory.
 func AdviseOnMemory(err *error, flags string) {
 	if errors.Is(*err, cuda.ErrOutOfMemory) {

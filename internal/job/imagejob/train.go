@@ -45,7 +45,7 @@ type training struct {
 
 // Train implements [job.Kind]. The rate rises for a tenth of the steps, and falls to nothing along a cosine.
 func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
-	defer job.AdviseOnMemory(&err, "--batch-size, --image-size and --network")
+	defer job.AdviseOnMemory(&err, "--batch-size, --image-size and --network"+job.SpreadingFlags)
 	network, known := Lookup(run.Network)
 	_, remote, _ := hub.Resolve(run.Network)
 	switch {

@@ -45,7 +45,7 @@ type training struct {
 
 // Train implements [job.Kind]. The rate rises for a tenth of the steps, and falls to nothing along a cosine.
 func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
-	defer job.AdviseOnMemory(&err, "--batch-size and --size")
+	defer job.AdviseOnMemory(&err, "--batch-size and, for a new Conformer, --size"+job.SpreadingFlags)
 	t := &training{trainFlags: &k.train, run: run}
 	if run.Network != builtIn {
 		if err := t.openBase(ctx); err != nil {

@@ -32,7 +32,7 @@ type trainFlags struct {
 
 // Train implements [job.Kind].
 func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
-	defer job.AdviseOnMemory(&err, "--batch-size, --max-length and --lora")
+	defer job.AdviseOnMemory(&err, "--batch-size, --max-length and --lora"+job.SpreadingFlags)
 	f := &k.train
 	rows, held, err := f.split(run)
 	if err != nil {
@@ -85,17 +85,13 @@ func (f *trainFlags) split(run *job.Run) (rows, held []tuning.Row, err error) {
 }
 
 // batchSize returns the rows in a step. The default depends on the device, so a run that continues keeps its own.
-func batchSize(run *job.Run, t *tuning.Tuning) (int, error) {
+func batchSize(run *job.Run, t *tuning.Tuning) int {
 	sharing := run.Workers.Sharing()
 	usual := (t.Data.UsualBatch(run.FirstEngine()) + sharing - 1) / sharing * sharing
 	if earlier, ok := run.Earlier["--batch-size"].(float64); ok {
 		usual = int(earlier)
 	}
-	batch := job.Settle(run, "batch-size", run.BatchSize, usual)
-	if batch%sharing != 0 {
-		return 0, fmt.Errorf("--batch-size: %d rows cannot be split evenly among %d workers", batch, sharing)
-	}
-	return batch, nil
+	return job.Settle(run, "batch-size", run.BatchSize, usual)
 }
 
 func inputsOf(t *tuning.Tuning) (map[string]job.Input, error) {
@@ -112,11 +108,8 @@ func inputsOf(t *tuning.Tuning) (map[string]job.Input, error) {
 	return inputs, err
 }
 
-func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) error {
-	batch, err := batchSize(run, t)
-	if err != nil {
-		return err
-	}
+func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) (err error) {
+	batch, sharing := batchSize(run, t), run.Workers.Sharing()
 	task := job.Task{
 		Model: t.Trained, Epochs: job.Settle(run, "max-epochs", run.MaxEpochs, tuning.Epochs),
 		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, t.Trained) },
@@ -132,12 +125,11 @@ func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) er
 	job.Settle(run, "max-length", nil, t.MaxLength())
 	rate := job.Settle(run, "learn-rate", run.LearnRate, t.UsualRate())
 	betas := optim.Betas(job.Settle(run, "momentum", run.Momentum, tuning.Momentum), 0.999)
-	own := batch / run.Workers.Sharing()
-	updates := (t.Data.Len()-1)/own/run.Workers.Count()/f.Accumulate + 1
+	updates := (t.Data.Len()-1)/batch/(run.Workers.Count()/sharing)/f.Accumulate + 1
 	schedule, rateOf := run.CosineSchedule(ctx, task.Epochs, updates)
 	task.Rate = rateOf
 	task.Train = func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
-		return t.Fit(ctx, eng, own, rate, []optim.Option{schedule, betas, optim.Accumulate(f.Accumulate)},
+		return t.Fit(ctx, eng, batch, sharing, rate, []optim.Option{schedule, betas, optim.Accumulate(f.Accumulate)},
 			append(loop, train.Seed(uint64(run.Seed)))...)
 	}
 	run.Printf("%s of %s in batches of %s, at a rate of up to %.4g, with %s held out as cv",

@@ -91,8 +91,9 @@ func (d *Dataset) UsualBatch(eng *kiln.Engine) int {
 	return max(1024/d.width, 1)
 }
 
-// batches returns the inputs of [objective.loss], for so many rows at a time.
-func (d *Dataset) batches(size int, shuffled bool) data.Source {
+// batches returns the inputs of [objective.loss], for so many rows at a time. Workers split each batch, or else take
+// whole ones.
+func (d *Dataset) batches(size int, shuffled, split bool) data.Source {
 	numbers := make([]int32, len(d.examples))
 	for i := range numbers {
 		numbers[i] = int32(i)
@@ -101,18 +102,23 @@ func (d *Dataset) batches(size int, shuffled bool) data.Source {
 	if shuffled {
 		src = data.Shuffle(src)
 	}
-	return data.Prefetch(laidOut{d, data.Batch(src, size)}, 4)
+	return data.Prefetch(laidOut{d, data.Batch(src, size), split}, 4)
 }
 
 // laidOut turns batches of the examples' numbers into their arrays.
 type laidOut struct {
 	*Dataset
 	numbers data.Source
+	split   bool
 }
 
 func (l laidOut) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array, error] {
 	return func(yield func([]*kiln.Array, error) bool) {
-		for batch, err := range l.numbers.Open(ctx, e) {
+		whole, part, parts := e, 0, 1
+		if l.split && e.Shards > 1 {
+			whole.Shard, whole.Shards, part, parts = 0, 0, e.Shard, e.Shards
+		}
+		for batch, err := range l.numbers.Open(ctx, whole) {
 			var numbers []int32
 			if err == nil {
 				numbers, err = kiln.Data[int32](batch[0])
@@ -121,7 +127,8 @@ func (l laidOut) Open(ctx context.Context, e data.Epoch) iter.Seq2[[]*kiln.Array
 				yield(nil, err)
 				return
 			}
-			if !yield(l.arrays(numbers), nil) {
+			numbers = numbers[part*len(numbers)/parts : (part+1)*len(numbers)/parts]
+			if len(numbers) > 0 && !yield(l.arrays(numbers), nil) {
 				return
 			}
 		}

@@ -142,23 +142,24 @@ func (t *Tuning) UsualRate() float64 {
 	return 2e-5
 }
 
-// Fit loads the model on a worker's engine, and trains it on so many rows at a time.
+// Fit loads the model on a worker's engine, and trains it on so many rows at a time, which some workers share.
 func (t *Tuning) Fit(
-	ctx context.Context, eng *kiln.Engine, batch int, rate float64, opts []optim.Option, loop ...train.Option,
+	ctx context.Context, eng *kiln.Engine, batch, sharing int, rate float64, opts []optim.Option,
+	loop ...train.Option,
 ) ([]train.Report, error) {
-	if t.objective == pairs && batch < 2 {
+	if t.objective == pairs && batch < 2*sharing {
 		return nil, errors.New("a worker's batch needs two pairs or more, since they are each other's negatives")
 	}
 	if err := t.ck.LoadModel(ctx, eng, t.model, t.ck.Stored(t.model)); err != nil {
 		return nil, err
 	}
 	if t.Held != nil {
-		loop = append(loop, train.Validate(t.Held.batches(batch, false)))
+		loop = append(loop, train.Validate(t.Held.batches(batch, false, sharing > 1)))
 	}
 	opt := optim.NewAdamW(t.Trained, rate, append(opts, optim.WeightDecay(0), optim.ClipNorm(1))...)
 	task := train.Task{Model: t.Trained, Loss: t.loss(t.model), Optimizer: opt}
 	defer func() { _ = eng.Release(opt.State()) }() // an engine that fails here fails its next call too
-	return train.Fit(ctx, eng, task, t.Data.batches(batch, true), loop...)
+	return train.Fit(ctx, eng, task, t.Data.batches(batch, true, sharing > 1), loop...)
 }
 
 // Weights returns all the model's variables, trained or not.
@@ -183,5 +184,5 @@ func (d *Dataset) Evaluate(ctx context.Context, eng *kiln.Engine, opts ...train.
 	if err := d.ck.LoadModel(ctx, eng, model, kiln.Vars(model)); err != nil {
 		return train.Totals{}, err
 	}
-	return train.Evaluate(ctx, eng, d.loss(model), d.batches(d.UsualBatch(eng), false), opts...)
+	return train.Evaluate(ctx, eng, d.loss(model), d.batches(d.UsualBatch(eng), false, false), opts...)
 }
