@@ -25,6 +25,9 @@ func TestShardedJobsEndAsOthersDo(t *testing.T) {
 		"frames": framesJob, "lstm": lstmJob, "images": imagesJob + " --accumulate 2", "text": text,
 		"adapter": text + " --lora 2 --accumulate 2",
 	} {
+		if testing.Short() && name != "frames" {
+			continue
+		}
 		job += " --device cpu --workers 2"
 		start(t, dir, trainArgs(job, name)...).wait(t, 0)
 		for _, how := range []string{"state", "weights"} {
@@ -64,6 +67,7 @@ func lossesIn(t *testing.T, dir string) (losses []float64) {
 
 // The run saves after every step, so that is most likely what it is killed in.
 func TestFourKilledRanksGoOnAsFewer(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	dir, base, rows := t.TempDir(), modeltest.Write(t, modeltest.Decoders["llama-biased"]), writeRows(t, 400, textRow)
 	job := "--device cpu --batch-size 4 --learn-rate 0.003 --max-epochs 1 --network " + base + " --data " + rows

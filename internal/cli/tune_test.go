@@ -29,6 +29,12 @@ func succeed(t *testing.T, args ...string) string {
 	return stdout
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles many models")
+	}
+}
+
 // writeRows writes rows of unequal lengths, from a format that takes a text and a small number.
 func writeRows(t *testing.T, count int, format string) string {
 	var text bytes.Buffer
@@ -57,6 +63,7 @@ func lossOf(t *testing.T, device, network, rows string) float64 {
 
 // Python takes each text alone, so this also shows that packed texts do not see each other.
 func TestPythonFindsATunedModelsLoss(t *testing.T) {
+	skipIfShort(t)
 	python, args := hubtest.Python(t), []string{filepath.Join("testdata", "losses.py")}
 	t.Parallel()
 	var want []float64
@@ -114,6 +121,7 @@ func TestTuningOnAGPULowersTheLoss(t *testing.T) {
 }
 
 func TestAKilledTuningEndsWithTheSameBytes(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	base, rows, dir := modeltest.Write(t, modeltest.Decoders["gpt2"]), writeRows(t, 120, textRow), t.TempDir()
 	args := []string{
@@ -140,6 +148,7 @@ func TestAKilledTuningEndsWithTheSameBytes(t *testing.T) {
 }
 
 func TestAnExportedEncoderGivesItsEmbeddings(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	base := modeltest.Write(t,
 		modeltest.Encoders["mpnet"].With(modeltest.Config{"architectures": []string{"MPNetModel"}}))
@@ -167,6 +176,7 @@ func TestAnExportedEncoderGivesItsEmbeddings(t *testing.T) {
 }
 
 func TestMergingKeepsWhatAnAdapterLearnedOverAQuantizedBase(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, name := range []string{"gpt2", "qwen3", "llama-biased"} {
 		dir, rows := t.TempDir(), writeRows(t, 12, textRow)
@@ -184,6 +194,7 @@ func TestMergingKeepsWhatAnAdapterLearnedOverAQuantizedBase(t *testing.T) {
 
 // PEFT saves a new head with the adapter, and nothing about its labels.
 func TestAnAdapterBringsItsHead(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, name := range []string{"bert", "distilbert", "roberta"} {
 		base := modeltest.Write(t, modeltest.Encoders[name].With(modeltest.Config{"architectures": []string{"Model"}}))
