@@ -24,6 +24,9 @@ type reference struct {
 }
 
 func startReference(t *testing.T) reference {
+	if testing.Short() {
+		t.Skip("Python is slow to start")
+	}
 	cmd := exec.Command(hubtest.Python(t), filepath.Join("testdata", "reference.py"))
 	cmd.Env, cmd.Stderr = append(os.Environ(), "HF_HUB_OFFLINE=1", "TRANSFORMERS_VERBOSITY=error"), os.Stderr
 	in, err := cmd.StdinPipe()
