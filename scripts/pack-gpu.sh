@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Packs the tests and the benchmark into build/gpu.tar.xz, for a Linux GPU machine that has no Go.
 #
-#   scripts/pack-gpu.sh [PACKAGE...]    the tests of these packages, such as ./cuda; by default the main ones on a GPU
+#   scripts/pack-gpu.sh [PACKAGE...]    the tests of these packages, such as ./cuda; by default as many as fit
 #
 # RACE_PACKAGES names packages whose tests are also packed with the race detector.
 # The outside test data comes from KILN_SHARED, or else the folder "shared" beside the module.
@@ -45,7 +45,7 @@ install -m 644 scripts/peer_scaled.py "$pack/"
 go build "${flags[@]}" -o "$pack/bin/" ./cmd/kiln
 
 (($#)) || set -- . ./cuda ./dist ./nn/... ./onnx ./optim ./pretrained ./train \
-	./internal/{backend/conformance,bench,cli,comm,generate,speech,textmodel}
+	./internal/{backend/conformance,bench,cli,generate,speech}
 pack_tests "" -race=false "$@"
 if [[ -n ${RACE_PACKAGES:-} ]]; then
 	read -ra racing <<<"${RACE_PACKAGES//,/ }"
