@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/textmodel"
 )
 
 var (
@@ -101,7 +102,7 @@ func (m *Model) readTimmArgument(key string, value json.RawMessage, pool string)
 		}
 		return fmt.Errorf("%q is not supported, only %q", given, pool)
 	case key == "img_size" && m.Architecture.ViT != nil:
-		var sides oneOrEach[int]
+		var sides textmodel.OneOrMany[int]
 		if json.Unmarshal(value, &sides) != nil || len(sides) > 2 {
 			return errors.New("it must be one whole number, or two")
 		}

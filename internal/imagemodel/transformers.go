@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/kiln/kiln/internal/format/imagefile"
+	"github.com/kiln/kiln/internal/textmodel"
 )
 
 // readTransformers takes in a config.json that transformers wrote. What it leaves out has that library's default.
@@ -106,16 +107,6 @@ func resNetRenames() []string {
 	return pairs
 }
 
-// oneOrEach is a number for all the channels or axes, or a list of them.
-type oneOrEach[T any] []T
-
-func (l *oneOrEach[T]) UnmarshalJSON(text []byte) error {
-	if text[0] != '[' && string(text) != "null" {
-		text = fmt.Appendf(nil, "[%s]", text)
-	}
-	return json.Unmarshal(text, (*[]T)(l))
-}
-
 // imageSize is a number, whose meaning depends on the processor, or an object.
 type imageSize struct {
 	Height, Width int
@@ -138,19 +129,19 @@ var processorName = regexp.MustCompile(`^(ViT|ConvNext)(ImageProcessor(Fast|Pil)
 // readProcessor takes in transformers' preprocessor_config.json.
 func (m *Model) readProcessor(text []byte) error {
 	c := struct {
-		Type      string             `json:"image_processor_type"`
-		OldType   string             `json:"feature_extractor_type"`
-		Resize    bool               `json:"do_resize"`
-		Cut       bool               `json:"do_center_crop"`
-		Rescale   bool               `json:"do_rescale"`
-		Normalize bool               `json:"do_normalize"`
-		Factor    float64            `json:"rescale_factor"`
-		Crop      float64            `json:"crop_pct"`
-		Resample  *int               `json:"resample"`
-		Size      *imageSize         `json:"size"`
-		CutSize   *imageSize         `json:"crop_size"`
-		Mean      oneOrEach[float64] `json:"image_mean"`
-		Deviation oneOrEach[float64] `json:"image_std"`
+		Type      string                       `json:"image_processor_type"`
+		OldType   string                       `json:"feature_extractor_type"`
+		Resize    bool                         `json:"do_resize"`
+		Cut       bool                         `json:"do_center_crop"`
+		Rescale   bool                         `json:"do_rescale"`
+		Normalize bool                         `json:"do_normalize"`
+		Factor    float64                      `json:"rescale_factor"`
+		Crop      float64                      `json:"crop_pct"`
+		Resample  *int                         `json:"resample"`
+		Size      *imageSize                   `json:"size"`
+		CutSize   *imageSize                   `json:"crop_size"`
+		Mean      textmodel.OneOrMany[float64] `json:"image_mean"`
+		Deviation textmodel.OneOrMany[float64] `json:"image_std"`
 	}{
 		Resize: true, Rescale: true, Normalize: true, Factor: 1.0 / 255, Crop: defaultCrop,
 		Mean: []float64{0.5}, Deviation: []float64{0.5},

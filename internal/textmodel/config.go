@@ -52,7 +52,7 @@ type Config struct {
 	LayerTypes []string `json:"layer_types"`
 
 	Pad        int32            `json:"pad_token_id"`
-	End        oneOrMany[int32] `json:"eos_token_id"`
+	End        OneOrMany[int32] `json:"eos_token_id"`
 	LabelCount int              `json:"num_labels"`
 	LabelNames map[int]string   `json:"id2label"`
 	Problem    string           `json:"problem_type"`

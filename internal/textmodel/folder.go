@@ -225,10 +225,11 @@ func (unsupported) Is(target error) bool { return target == errors.ErrUnsupporte
 
 func lacks(format string, args ...any) error { return unsupported{fmt.Errorf(format, args...)} }
 
-// oneOrMany is a JSON value, or an array of them.
-type oneOrMany[T any] []T
+// OneOrMany is a JSON value, or an array of them.
+type OneOrMany[T any] []T
 
-func (l *oneOrMany[T]) UnmarshalJSON(text []byte) error {
+// UnmarshalJSON implements [json.Unmarshaler].
+func (l *OneOrMany[T]) UnmarshalJSON(text []byte) error {
 	if text[0] != '[' && string(text) != "null" {
 		text = fmt.Appendf(nil, "[%s]", text)
 	}

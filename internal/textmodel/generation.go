@@ -14,7 +14,7 @@ type Generation struct {
 	TopP        float64          `json:"top_p"`
 	Penalty     float64          `json:"repetition_penalty"`
 	MaxTokens   int              `json:"max_new_tokens"` // or 0
-	End         oneOrMany[int32] `json:"eos_token_id"`
+	End         OneOrMany[int32] `json:"eos_token_id"`
 }
 
 // fixedGeneration is as fixedSettings.

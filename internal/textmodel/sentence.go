@@ -131,7 +131,7 @@ func (f *Folder) readModule(ctx context.Context, s *Sentence, i int, m *Module) 
 func (f *Folder) readPooling(ctx context.Context, s *Sentence, file string) error {
 	var given map[string]any
 	var newer struct {
-		Modes oneOrMany[string] `json:"pooling_mode"`
+		Modes OneOrMany[string] `json:"pooling_mode"`
 	}
 	if err := f.readJSON(ctx, file, &given, &newer); err != nil {
 		return err

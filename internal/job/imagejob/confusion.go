@@ -47,14 +47,11 @@ func (t *training) confusion(ctx context.Context, c *Classifier) func() (*report
 	guess := compile(t.run.FirstEngine())
 	return func() (*report.Confusion, error) {
 		if t.run.Workers.Sharding() != 0 {
-			eng, err := kiln.Open(t.run.FirstEngine().Device(), kiln.Logger(nil))
+			eng, err := t.run.Unshard(kiln.Vars(c.model))
 			if err != nil {
 				return nil, err
 			}
 			defer eng.Close()
-			if err := eng.Copy(kiln.Vars(c.model), t.run.FirstEngine(), kiln.Vars(c.model)); err != nil {
-				return nil, err
-			}
 			guess = compile(eng)
 		}
 		var predicted []int

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -62,10 +61,8 @@ func Load(ctx context.Context, eng *kiln.Engine, network string, log *slog.Logge
 
 // openBase opens the --network of a run that tunes it, for images of a side, or of its own size if that is 0.
 func openBase(ctx context.Context, run *job.Run, side int) (*trained, error) {
-	from, _ := os.Stat(run.Network)
-	if to, err := os.Stat(run.Out); err == nil && os.SameFile(from, to) {
-		return nil, job.Usagef("--out is the folder of --network, whose weights the run needs until it ends; " +
-			"choose another")
+	if err := run.CheckOutIsNotBase(); err != nil {
+		return nil, err
 	}
 	t, err := openTrained(ctx, run.Network, run.Log)
 	if err != nil || side == 0 || [2]int{t.Height, t.Width} == [2]int{side, side} {

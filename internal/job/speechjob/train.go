@@ -1,19 +1,15 @@
 package speechjob
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"maps"
 	"math"
-	"math/rand/v2"
-	"os"
 	"slices"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/dist"
-	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/job/report"
 	"github.com/kiln/kiln/internal/speech"
@@ -72,11 +68,9 @@ func (k *Kind) Train(ctx context.Context, run *job.Run) (err error) {
 }
 
 func (t *training) openBase(ctx context.Context) (err error) {
-	from, _ := os.Stat(t.run.Network)
-	switch to, err := os.Stat(t.run.Out); {
-	case err == nil && os.SameFile(from, to):
-		return job.Usagef("--out is the folder of --network, whose weights the run needs until it ends; choose another")
-	case t.Size != nil:
+	if err := t.run.CheckOutIsNotBase(); err != nil {
+		return err
+	} else if t.Size != nil {
 		return job.Usagef("--size is for --network %s, which is a new model", builtIn)
 	}
 	t.model, err = speech.Open(ctx, t.run.Network, t.run.Log)
@@ -130,13 +124,7 @@ func (t *training) holdOut(all []*utterance) error {
 		return fmt.Errorf("%s has %d utterances, and holding %d out leaves none to train on; give --cv, or more data",
 			t.Data, len(all), count)
 	}
-	for i, draw := range rand.New(rand.NewPCG(0, 0)).Perm(len(all)) {
-		if draw < count {
-			t.held = append(t.held, all[i])
-		} else {
-			t.utterances = append(t.utterances, all[i])
-		}
-	}
+	t.utterances, t.held = job.HoldOut(all, count)
 	return nil
 }
 
@@ -241,7 +229,7 @@ func (t *training) fit(ctx context.Context) error {
 		Loaded: map[dist.Sharding]*kiln.VarSet{
 			dist.ShardState: recipe.Trained, dist.ShardWeights: m.Vars().Params(),
 		},
-		Companions: maps.Clone(m.Files), Reread: reread, Result: run.Out,
+		Companions: maps.Clone(m.Files), Reread: job.RereadWeights, Result: run.Out,
 		Train: func(eng *kiln.Engine, _ int, loop []train.Option) ([]train.Report, error) {
 			if err := m.Load(ctx, eng); err != nil { // a checkpoint's weights then replace these
 				return nil, err
@@ -267,23 +255,12 @@ func taskOf(m *speech.Model, rate float64, opts ...optim.Option) train.Task {
 func (t *training) transcripts(ctx context.Context, listener transcriber) (*report.Transcripts, error) {
 	const mostTranscribed = 200
 	if t.run.Workers.Sharding() != 0 {
-		eng, err := kiln.Open(t.run.FirstEngine().Device(), kiln.Logger(nil))
+		eng, err := t.run.Unshard(t.model.Vars())
 		if err != nil {
 			return nil, err
 		}
 		defer eng.Close()
-		if err := eng.Copy(t.model.Vars(), t.run.FirstEngine(), t.model.Vars()); err != nil {
-			return nil, err
-		}
 		listener.Recognizer = t.model.Recognizer(eng, t.run.Engine.Compile()...)
 	}
 	return listener.score(ctx, t.run.Console, spread(t.held, mostTranscribed), wer.Basic)
-}
-
-// reread is a [job.Task.Reread].
-func reread(name string, contents []byte) (_ []byte, err error) {
-	if name == textmodel.WeightsFile {
-		_, _, err = safetensors.Read(bytes.NewReader(contents))
-	}
-	return contents, err
 }

@@ -1,18 +1,14 @@
 package textjob
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"slices"
-	"strings"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/dist"
-	"github.com/kiln/kiln/internal/format/safetensors"
 	"github.com/kiln/kiln/internal/job"
 	"github.com/kiln/kiln/internal/textmodel/tuning"
 	"github.com/kiln/kiln/optim"
@@ -74,13 +70,7 @@ func (f *trainFlags) split(run *job.Run) (rows, held []tuning.Row, err error) {
 			fmt.Errorf("%s has %d rows, and holding %d out leaves none to train on; give --cv, or more rows",
 				f.Data, len(all), count)
 	}
-	for i, draw := range rand.New(rand.NewPCG(0, 0)).Perm(len(all)) {
-		if draw < count {
-			held = append(held, all[i])
-		} else {
-			rows = append(rows, all[i])
-		}
-	}
+	rows, held = job.HoldOut(all, count)
 	return rows, held, nil
 }
 
@@ -114,7 +104,7 @@ func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) (e
 		Model: t.Trained, Epochs: job.Settle(run, "max-epochs", run.MaxEpochs, tuning.Epochs),
 		Write:      func(w io.Writer, eng *kiln.Engine) error { return eng.Save(w, t.Trained) },
 		Loaded:     map[dist.Sharding]*kiln.VarSet{dist.ShardState: t.Trained, dist.ShardWeights: t.Weights()},
-		Companions: t.Companions, Reread: reread, Result: run.Out,
+		Companions: t.Companions, Reread: job.RereadWeights, Result: run.Out,
 	}
 	task.Inputs, err = inputsOf(t)
 	if err != nil {
@@ -136,14 +126,6 @@ func (f *trainFlags) fit(ctx context.Context, run *job.Run, t *tuning.Tuning) (e
 		job.Counted(task.Epochs, "epochs"), job.Counted(task.Training, task.Unit), job.Counted(batch, "rows"), rate,
 		job.Counted(task.Scoring, task.Unit))
 	return run.Fit(ctx, task)
-}
-
-// reread is a [job.Task.Reread].
-func reread(name string, contents []byte) (_ []byte, err error) {
-	if strings.HasSuffix(name, ".safetensors") {
-		_, _, err = safetensors.Read(bytes.NewReader(contents))
-	}
-	return contents, err
 }
 
 type evalFlags struct {
