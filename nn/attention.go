@@ -15,6 +15,15 @@ func Causal() Option { return option("Causal", true) }
 // It broadcasts to [..., heads, queries, keys]. The zero Tensor is no mask.
 func Mask(mask kiln.Tensor) Option { return option("Mask", []kiln.Operand{mask}) }
 
+// Window lets each query see only the keys that are fewer than n positions from its own: under [Causal], n keys with its
+// own. Time then grows with n times the length, and not with the length's square. A window of 0 is none.
+func Window(n int) Option { return option("Window", n) }
+
+// Packed lets a row hold several sequences of any lengths, none of which sees another. The integers [N, T] give each
+// position its sequence's number, and a query sees only the keys with its own. Give padding a number too. It is for
+// self-attention, with no cache. The zero Tensor is one sequence a row.
+func Packed(sequences kiln.Tensor) Option { return option("Packed", sequences) }
+
 // Scale sets what attention multiplies its scores by. The default is 1 over the root of a head's width.
 func Scale(s float64) Option { return option("Scale", s) }
 
@@ -24,13 +33,13 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 
 // Attention returns softmax(scale * q kᵀ) v, for queries [..., H, T, D], keys [..., G, S, D] and values
 // [..., G, S, E]. With fewer heads of keys than of queries, each serves H/G neighbouring ones. A query that can see
-// no key gives zeros. Its options are [Causal], [Mask], [Scale], [DropoutRate], and [Cached] with [Offset] and
-// [Places].
+// no key gives zeros. Its options are [Causal], [Window], [Packed], [Mask], [Scale], [DropoutRate], and [Cached] with
+// [Offset] and [Places].
 //
 // Its memory is linear in the lengths, apart from any mask. It is one fused call on a GPU, in 16-bit floats or the
 // BF16 precision, and on the CPU in a forward pass with no dropout.
 func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
-	o := parse(opts, "Causal", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
+	o := parse(opts, "Causal", "Window", "Packed", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
 	o.require(get[*Cache](o, "Cached", nil) != nil || get(o, "Offset", kiln.Tensor{}).IsZero(),
 		"Offset has no effect without Cached")
 	return o.attend(q, k, v)
@@ -43,6 +52,9 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	o.require(0 <= a.Dropout && a.Dropout < 1, "the dropout rate %v is not from 0 up to 1", a.Dropout)
 	o.require(cache != nil || places.IsZero(), "Places has no effect without Cached")
 	o.require(places.IsZero() || a.Dropout == 0 || !g.Training(), "Places cannot be used with dropout")
+	window, sequences := get(o, "Window", 0), get(o, "Packed", kiln.Tensor{})
+	o.require(window >= 0, "the window %d is negative", window)
+	o.require(cache == nil || sequences.IsZero(), "Packed cannot be used with Cached")
 	o.check(q)
 	checkHeads(q, k, v)
 	d := ir.Promote(node(q).Float().DType, ir.Promote(node(k).DType, node(v).DType))
@@ -58,7 +70,14 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 		if a.Causal {
 			last = last.Minimum(o.positions(q))
 		}
-		mask, a.Causal = hideUnwritten(mask, last, keys), false
+		along := g.Arange(kiln.Int32, keys)
+		mask, a.Causal = restrict(mask, along.LessEqual(last)), false
+		if 0 < window && window < keys {
+			mask = restrict(mask, along.Sub(o.positions(q)).Abs().Less(window))
+		}
+	}
+	if cache != nil || window >= max(q.Dim(-2), keys) {
+		window = 0
 	}
 	in := []*ir.Node{fourAxes(node(q).Cast(d)), fourAxes(node(k).Cast(d)), fourAxes(node(v).Cast(d))}
 	a.Scale = get(o, "Scale", 1/math.Sqrt(float64(q.Dim(-1))))
@@ -76,7 +95,37 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 		key, step := bridge.Draw(g)
 		in = append(in, key.Add(step.Scale(0x9e3779b97f4b)), step.Like(0))
 	}
-	return tensor(a.Of(in...).Reshape(node(q).Shape.With(rank-1, v.Dim(-1))...))
+	attend := a.Of
+	if !sequences.IsZero() {
+		in = append(in, sequenceNumbers(sequences, q, k))
+	}
+	if window > 0 || !sequences.IsZero() {
+		attend = ir.LocalAttention{Plain: a, Window: window, Packed: !sequences.IsZero()}.Of
+	}
+	return tensor(attend(in...).Reshape(node(q).Shape.With(rank-1, v.Dim(-1))...))
+}
+
+// sequenceNumbers returns what [Packed] was given as [B, 1, T, 1].
+func sequenceNumbers(sequences, q, k kiln.Tensor) *ir.Node {
+	n, want := node(sequences), append(batchAxes(q), q.Dim(-2))
+	if q.Dim(-2) != k.Dim(-2) {
+		q.Graph().Fail("Packed needs as many keys as queries, and there are %d and %d", k.Dim(-2), q.Dim(-2))
+	}
+	if !n.DType.IsInt() || !n.Shape.Equal(want) {
+		q.Graph().Fail("Packed was given %v, and needs an integer for each position: %v", n.Type, want)
+	}
+	return n.Reshape(batchAxes(q).Size(), 1, q.Dim(-2), 1)
+}
+
+// restrict adds to a mask, which may be nil, that a query sees no key for which seen is false.
+func restrict(mask *ir.Node, seen kiln.Tensor) *ir.Node {
+	switch {
+	case mask == nil:
+		return node(seen)
+	case mask.DType == ir.Bool:
+		return mask.And(node(seen))
+	}
+	return node(seen).Select(mask, mask.Scalar(minusInf))
 }
 
 func checkHeads(q, k, v kiln.Tensor) {

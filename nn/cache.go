@@ -5,7 +5,6 @@ import (
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/internal/bridge"
-	"github.com/kiln/kiln/internal/compiler/ir"
 )
 
 // Cache holds the keys and values that one attention layer has seen, so that a sequence can be fed to it a piece at
@@ -31,10 +30,10 @@ func NewCache(d kiln.DType, batch, keyHeads, capacity, width int) *Cache {
 func Places(places kiln.Tensor) Option { return option("Places", places) }
 
 // Cached makes [Attention], or an attention layer, write its keys and values into a cache, in place, from the position
-// that [Offset] gives, and attend to all that the cache holds up to the last of them. [Causal] then counts the queries
-// from that position too, and a [Mask] has a key for each place in the cache. A position outside the cache fails the
-// run with a [*kiln.DataError]. A nil cache is none. A step of a few queries costs the length so far, and not the
-// capacity.
+// that [Offset] gives, and attend to all that the cache holds up to the last of them. [Causal] and [Window] then count
+// the queries from that position too, and a [Mask] has a key for each place in the cache. A position outside the cache
+// fails the run with a [*kiln.DataError]. A nil cache is none. A step of a few queries costs the length so far, and not
+// the capacity.
 //
 // What lies past the last key is ignored, so an offset of 0 starts a new sequence. Under Causal, a piece may be padded
 // at its end: the next piece, at the true length, replaces the padding.
@@ -71,16 +70,4 @@ func (c *Cache) extend(k, v, positions, places kiln.Tensor) (keys, values kiln.T
 		bridge.CheckIndex(places, keys.Dim(2))
 	}
 	return keys, values
-}
-
-// hideUnwritten adds to a mask, which may be nil, that a query sees no key past a position.
-func hideUnwritten(mask *ir.Node, last kiln.Tensor, keys int) *ir.Node {
-	written := node(last.Graph().Arange(kiln.Int32, keys).LessEqual(last))
-	switch {
-	case mask == nil:
-		return written
-	case mask.DType == ir.Bool:
-		return mask.And(written)
-	}
-	return written.Select(mask, mask.Scalar(minusInf))
 }

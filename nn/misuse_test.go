@@ -128,6 +128,12 @@ func TestMisuseOfLayers(t *testing.T) {
 		{"do not fit", f(func(x T) T { return nn.Attention(x.Unsqueeze(0), x.Unsqueeze(1), x.Unsqueeze(1)) })},
 		{"[2 4 5 5]", f(func(x T) T { return nn.Attention(x, x, x, nn.Mask(x)) })},
 		{"dropout rate 1", f(func(x T) T { return nn.Attention(x, x, x, nn.DropoutRate(1)) })},
+		{"window -1 is negative", f(func(x T) T { return nn.Attention(x, x, x, nn.Window(-1)) })},
+		{"an integer for each position: [2 5]", f(func(x T) T { return nn.Attention(x, x, x, nn.Packed(x)) })},
+		{"as many keys as queries", f(func(x T) T { return nn.Attention(x.Slice(2, 0, 1), x, x, nn.Packed(x)) })},
+		{"Packed cannot be used with Cached", f(func(x T) T {
+			return nn.Attention(x, x, x, nn.Packed(x), nn.Cached(nn.NewCache(kiln.Float32, 2, 4, 5, 6)))
+		})},
 
 		{"shapes must be the same", f(func(x T) T { return nn.MSE(x, x.At(0, 0)) })},
 		{"no option Delta", f(func(x T) T { return nn.L1(x, x, nn.Delta(1)) })},

@@ -51,8 +51,9 @@ func NewMultiheadAttention(width, heads int, opts ...Option) *MultiheadAttention
 // Forward maps queries [T, N, width] to the same shape, given keys and values [S, N, their widths]. Under
 // [BatchFirst], N comes first in all four. For self-attention, pass one tensor three times.
 //
-// Its options are [Causal], [Mask], [Cached] and [Offset]. A mask broadcasts to [N, heads, T, S], so one for padding
-// is [N, 1, 1, S]. As in [Attention] it is true where a key may be seen, which is the opposite of PyTorch's layer.
+// Its options are [Causal], [Window], [Packed], [Mask], [Cached] and [Offset]. A mask broadcasts to [N, heads, T, S],
+// so one for padding is [N, 1, 1, S]. As in [Attention] it is true where a key may be seen, which is the opposite of
+// PyTorch's layer.
 func (m *MultiheadAttention) Forward(query, key, value kiln.Tensor, opts ...Option) kiln.Tensor {
 	g, h, in := query.Graph(), m.heads, [3]kiln.Tensor{query, key, value}
 	batchFirst := func(x kiln.Tensor) kiln.Tensor {
@@ -78,7 +79,7 @@ func (m *MultiheadAttention) Forward(query, key, value kiln.Tensor, opts ...Opti
 			in[i] = h.split(Affine(x, weight, bias))
 		}
 	}
-	return batchFirst(m.OutProj.Forward(h.attend(in, parse(opts, "Causal", "Mask", "Cached", "Offset"))))
+	return batchFirst(m.OutProj.Forward(h.attend(in, opts)))
 }
 
 // NewCache returns a cache for a batch of sequences of up to capacity positions.
@@ -137,8 +138,9 @@ func (h attentionHeads) unpack(packed kiln.Tensor) (qkv [3]kiln.Tensor) {
 }
 
 // attend returns the heads' results side by side, [N, T, width], under the options of one call.
-func (h attentionHeads) attend(qkv [3]kiln.Tensor, call options) kiln.Tensor {
+func (h attentionHeads) attend(qkv [3]kiln.Tensor, opts []Option) kiln.Tensor {
 	q, k, v := qkv[0], qkv[1], qkv[2]
+	call := parse(opts, "Causal", "Window", "Packed", "Mask", "Cached", "Offset")
 	cached, rotary := get[*Cache](call, "Cached", nil) != nil, h.options.has("Rotary")
 	call.require(cached || rotary || get(call, "Offset", kiln.Tensor{}).IsZero(),
 		"Offset has no effect without Cached or Rotary")

@@ -45,7 +45,7 @@ func (b *TransformerBlock) ForwardWith(x kiln.Tensor, opts ...Option) kiln.Tenso
 	h := b.heads
 	h.check(x)
 	drop := Dropout(get(h.options, "DropoutRate", 0.0))
-	attended := h.attend(h.unpack(b.QKV.Forward(b.Norm1.Forward(x))), parse(opts, "Causal", "Mask", "Cached", "Offset"))
+	attended := h.attend(h.unpack(b.QKV.Forward(b.Norm1.Forward(x))), opts)
 	x = x.Add(drop.Forward(b.Proj.Forward(attended)))
 	return x.Add(drop.Forward(b.MLP.Forward(x)))
 }

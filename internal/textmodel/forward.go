@@ -2,7 +2,6 @@ package textmodel
 
 import (
 	"cmp"
-	"math"
 
 	"github.com/kiln/kiln"
 	"github.com/kiln/kiln/nn"
@@ -10,20 +9,13 @@ import (
 
 // Hidden returns the last hidden state of each token, [N, T, width].
 func (m *Model) Hidden(rows Rows) kiln.Tensor {
-	along := rows.IDs.Graph().Arange(kiln.Int32, rows.IDs.Dim(1))
 	if rows.Positions.IsZero() {
-		rows.Positions = along.Broadcast(rows.IDs.Shape()...)
-	}
-	var mask kiln.Tensor
-	if !rows.Texts.IsZero() {
-		mask = rows.Texts.Unsqueeze(2).Equal(rows.Texts.Unsqueeze(1)).Unsqueeze(1)
+		rows.Positions = rows.IDs.Graph().Arange(kiln.Int32, rows.IDs.Dim(1)).Broadcast(rows.IDs.Shape()...)
 	}
 	if !m.Config.Decoder() {
-		return m.encode(rows, mask)
+		return m.encode(rows)
 	}
-	return m.decode(rows, func(layer int) []nn.Option {
-		return []nn.Option{nn.Mask(m.blocks[layer].slide(mask, along, along.Dim(0)))}
-	})
+	return m.decode(rows, func(int) []nn.Option { return []nn.Option{nn.Packed(rows.Texts)} })
 }
 
 // Logits returns a decoder's scores for the next token, [..., vocabulary], from hidden states [..., width].
@@ -44,21 +36,8 @@ func (m *Model) Continue(ids, offsets, places kiln.Tensor, caches []*nn.Cache) k
 	positions := offsets.Unsqueeze(1).Add(ids.Graph().Arange(kiln.Int32, ids.Dim(1)))
 	rows := Rows{IDs: ids, Positions: positions.Minimum(m.Config.MaxPositions - 1)} // padding may run past the end
 	return m.decode(rows, func(layer int) []nn.Option {
-		mask := m.blocks[layer].slide(kiln.Tensor{}, positions.Unsqueeze(1), places.Dim(1))
-		return []nn.Option{nn.Cached(caches[layer]), nn.Offset(offsets), nn.Places(places), nn.Mask(mask)}
+		return []nn.Option{nn.Cached(caches[layer]), nn.Offset(offsets), nn.Places(places)}
 	})
-}
-
-// slide adds to a mask, which may be none, that queries at some places see no key before the block's window.
-func (b *block) slide(mask, queries kiln.Tensor, keys int) kiln.Tensor {
-	if b.window == 0 || b.window >= keys {
-		return mask
-	}
-	near := queries.Graph().Arange(kiln.Int32, keys).Greater(queries.Unsqueeze(-1).Sub(b.window))
-	if mask.IsZero() {
-		return near
-	}
-	return mask.And(near)
 }
 
 func (m *Model) lookUp(table *kiln.Var, index kiln.Tensor) kiln.Tensor {
@@ -84,22 +63,19 @@ func (m *Model) embed(rows Rows) kiln.Tensor {
 	return x
 }
 
-func (m *Model) encode(rows Rows, mask kiln.Tensor) kiln.Tensor {
+func (m *Model) encode(rows Rows) kiln.Tensor {
 	drop := nn.Dropout(m.Config.Dropout)
 	dropAttended := drop
 	if m.Config.Type == "distilbert" {
 		dropAttended = 0
 	}
+	opts := []nn.Option{nn.Packed(rows.Texts)}
 	if m.distances != nil {
-		bias := m.distanceBias(rows.IDs.Graph(), rows.IDs.Dim(1))
-		if !mask.IsZero() {
-			bias = kiln.Where(mask, bias, math.Inf(-1))
-		}
-		mask = bias
+		opts = append(opts, nn.Mask(m.distanceBias(rows.IDs.Graph(), rows.IDs.Dim(1))))
 	}
 	x := drop.Forward(m.norm.Forward(m.embed(rows)))
 	for _, b := range m.blocks {
-		x = b.attention.Forward(x.Add(dropAttended.Forward(m.attend(b, x, rows.Positions, nn.Mask(mask)))))
+		x = b.attention.Forward(x.Add(dropAttended.Forward(m.attend(b, x, rows.Positions, opts...))))
 		x = b.feedForward.Forward(x.Add(drop.Forward(m.feedForward(b, x))))
 	}
 	return x
@@ -130,7 +106,7 @@ func (m *Model) decode(rows Rows, attention func(layer int) []nn.Option) kiln.Te
 	x, drop := m.embed(rows), nn.Dropout(m.Config.Dropout)
 	x = nn.Dropout(*cmp.Or(m.Config.EmbeddingDropout, new(0.0))).Forward(x)
 	for i, b := range m.blocks {
-		opts := append(attention(i), nn.Causal())
+		opts := append(attention(i), nn.Causal(), nn.Window(b.window))
 		x = x.Add(drop.Forward(m.attend(b, b.attention.Forward(x), rows.Positions, opts...)))
 		x = x.Add(drop.Forward(m.feedForward(b, b.feedForward.Forward(x))))
 	}

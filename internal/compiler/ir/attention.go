@@ -18,13 +18,20 @@ type Attention struct {
 
 // Of applies the composite.
 func (a Attention) Of(in ...*Node) *Node {
-	q, v := in[0], in[2]
-	// The gradient of a bias would need the dropout mask, which a library keeps to itself.
-	if a.Biased && a.Dropout > 0 && in[3].Op != OpDetach {
+	if a.mustExpand(in) {
 		return a.Expand(in)[0]
 	}
-	results := []Type{{q.DType, q.Shape.With(3, v.Shape[3])}, {Promote(q.DType, F32), q.Shape.With(3, 1)}}
-	return Apply(a, results, in...)[0]
+	return Apply(a, attentionResults(in), in...)[0]
+}
+
+// mustExpand reports whether the gradient of a bias may need the dropout mask, which a library keeps to itself.
+func (a Attention) mustExpand(in []*Node) bool {
+	return a.Biased && a.Dropout > 0 && in[3].Op != OpDetach
+}
+
+func attentionResults(in []*Node) []Type {
+	q, v := in[0], in[2]
+	return []Type{{q.DType, q.Shape.With(3, v.Shape[3])}, {Promote(q.DType, F32), q.Shape.With(3, 1)}}
 }
 
 // Name implements [Composite].
@@ -125,20 +132,9 @@ func (g AttentionGrad) Expand(all []*Node) []*Node {
 	if blocks := g.Forward.inBlocks(all[:len(all)-3]); blocks == nil {
 		grads = g.backward(all, nil)
 	} else {
-		// Rows of padding get no weight, from a log-sum-exp of +Inf.
 		saved := all[len(all)-3:]
-		in := slices.Concat(blocks.in, []*Node{
-			blocks.rows(saved[0], 0), blocks.rows(saved[1], math.Inf(1)), blocks.rows(saved[2], 0),
-		})
-		grads = g.backward(in, blocks.first)
-		sums := []*Node{grads[1].Wide(), grads[2].Wide()}
-		for i, term := range sums {
-			sums[i] = blocks.State(term.Like(0)).Add(term)
-		}
-		blocks.DoubleBuffered = all[0].b.Owner == nil // once tracing has ended, nothing takes this loop's gradient
-		histories, dq := blocks.Finish(sums, grads[:1], false)
-		d := all[0].DType
-		grads = []*Node{blocks.joined(dq[0]), blocks.Last(histories[0]).Cast(d), blocks.Last(histories[1]).Cast(d)}
+		in := slices.Concat(blocks.in, blocks.saved(saved[0], saved[1], saved[2]))
+		grads = blocks.gradients(all, g.backward(in, blocks.first), nil)
 	}
 	if g.Packed {
 		return []*Node{Concat(1, grads...)}

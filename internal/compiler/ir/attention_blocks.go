@@ -1,6 +1,9 @@
 package ir
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Attention that no kernel takes goes through its queries in blocks, so that its memory is linear in the lengths.
 const (
@@ -23,6 +26,13 @@ func (a Attention) inBlocks(in []*Node) *queryBlocks {
 	if q.Shape[2] <= size || b.Portable {
 		return nil
 	}
+	const spread = 0x632be59bd9b4e019
+	return a.startBlocks(in, size, spread)
+}
+
+// startBlocks starts a loop over blocks of up to size queries, whose seeds are some large odd number apart.
+func (a Attention) startBlocks(in []*Node, size int, spread int64) *queryBlocks {
+	q, b := in[0], in[0].b
 	steps := (q.Shape[2] + size - 1) / size
 	l := &queryBlocks{Loop: NewLoop(b, steps), queries: q.Shape[2], in: slices.Clone(in)}
 	l.size = min(((l.queries+steps-1)/steps+7)/8*8, size)
@@ -32,7 +42,6 @@ func (a Attention) inBlocks(in []*Node) *queryBlocks {
 		l.in[3] = l.rows(in[3], 0)
 	}
 	if a.Dropout > 0 {
-		const spread = 0x632be59bd9b4e019 // any large odd number
 		l.in[len(in)-2] = in[len(in)-2].Add(step.Mul(b.Const(I64, Scalar{I: spread})))
 	}
 	return l
@@ -48,4 +57,27 @@ func (l *queryBlocks) rows(x *Node, fill float64) *Node {
 func (l *queryBlocks) joined(x *Node) *Node {
 	x = x.Permute(1, 2, 0, 3, 4)
 	return x.Reshape(x.Shape[0], x.Shape[1], l.Steps*l.size, x.Shape[4]).Slice(2, 0, l.queries, 1)
+}
+
+// saved returns the block's part of what a gradient reads. Rows of padding get no weight, from a log-sum-exp of +Inf.
+func (l *queryBlocks) saved(out, logSumExp, dy *Node) []*Node {
+	return []*Node{l.rows(out, 0), l.rows(logSumExp, math.Inf(1)), l.rows(dy, 0)}
+}
+
+// gradients ends the loop, and returns the gradients of q, k and v from a block's. If that has only some of the keys,
+// their positions are given.
+func (l *queryBlocks) gradients(qkv, block []*Node, keys *Node) []*Node {
+	var sums []*Node
+	for i := 1; i < 3; i++ {
+		sum := l.State(qkv[i].Wide().Like(0))
+		if keys == nil {
+			sums = append(sums, sum.Add(block[i].Wide()))
+		} else {
+			sums = append(sums, sum.Scatter(2, keys, block[i], true))
+		}
+	}
+	l.DoubleBuffered = l.b.Owner == nil // once tracing has ended, nothing takes this loop's gradient
+	histories, dq := l.Finish(sums, block[:1], false)
+	d := qkv[0].DType
+	return []*Node{l.joined(dq[0]).Cast(d), l.Last(histories[0]).Cast(d), l.Last(histories[1]).Cast(d)}
 }
