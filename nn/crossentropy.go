@@ -75,7 +75,13 @@ func classLoss(scores, normaliser *ir.Node, targets kiln.Tensor, o options) kiln
 	labels := kiln.Where(counted, targets, 0)
 	bridge.CheckIndex(labels, scores.Dim(axis))
 	counted, labels = counted.Unsqueeze(axis), labels.Unsqueeze(axis)
-	terms, share := normaliser.Sub(scores.Gather(axis, node(labels))), node(counted).Cast(scores.DType)
+	picked := scores.Gather(axis, node(labels))
+	if normaliser.Op != ir.OpConst && !scores.Builder().Portable {
+		// A sum goes in the normaliser's pass, after which the gradient can be written over the scores.
+		along := scores.Iota(axis)
+		picked = scores.Mask(along.Eq(node(targets).Unsqueeze(axis).Cast(along.DType))).Sum(axis)
+	}
+	terms, share := normaliser.Sub(picked), node(counted).Cast(scores.DType)
 	if weights != nil {
 		weight := weights.Gather(axis, node(labels))
 		terms, share = terms.Mul(weight), share.Mul(weight)

@@ -52,12 +52,24 @@ func (p *planner) orderByTime() (urgent map[*Step]bool) {
 		}
 	}
 	slices.SortStableFunc(p.Steps, earlier)
-	wave := p.cost(p.Steps[slices.IndexFunc(p.Steps, p.lowOccupancy)]) // about how far from its guess a step may start
+	drift := p.waveDrift(start)
 	for i, s := range p.Steps {
-		end := start[s] + p.cost(s) + wave
+		end := start[s] + p.cost(s) + drift
 		s.index, s.beside = i, sort.Search(len(p.Steps), func(j int) bool { return start[p.Steps[j]] >= end })-i-1
 	}
 	return urgent
+}
+
+// waveDrift returns about how far from its guess a step may start: the time of one of low occupancy, if any two of
+// those overlap. A loop and its gradient alone do not.
+func (p *planner) waveDrift(start map[*Step]float64) float64 {
+	loops := slices.DeleteFunc(slices.Clone(p.Steps), func(s *Step) bool { return !p.lowOccupancy(s) })
+	for i, s := range loops[1:] {
+		if start[s] < start[loops[i]]+p.cost(loops[i]) {
+			return p.cost(loops[0])
+		}
+	}
+	return 0
 }
 
 // longestChain returns the steps on the path that takes the most time.

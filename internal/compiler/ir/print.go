@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"reflect"
 	"strings"
@@ -60,7 +61,10 @@ func (n *Node) attrText() string {
 // Key is equal for two nodes of one builder exactly if they do the same to the same inputs.
 func (n *Node) Key() string {
 	key := fmt.Appendf(nil, "%d %v %T", n.Op, n.Type, n.Attr)
-	if n.Attr != nil && reflect.TypeOf(n.Attr).Kind() == reflect.Pointer {
+	const small = 1 << 16 // bytes; each layer may bring its own copy of such a table
+	if literal, ok := n.Attr.(*Literal); ok && len(literal.Data) <= small {
+		key = fmt.Appendf(key, "%x", sha256.Sum256(literal.Data))
+	} else if n.Attr != nil && reflect.TypeOf(n.Attr).Kind() == reflect.Pointer {
 		key = fmt.Appendf(key, "%p", n.Attr)
 	} else {
 		key = fmt.Append(key, n.Attr)
