@@ -40,7 +40,7 @@ func Seed(seed uint64) OpenOption { return OpenOption{func(c *openConfig) { c.se
 func Threads(n int) OpenOption { return OpenOption{func(c *openConfig) { c.threads = n }} }
 
 // Logger sets where the engine says which GPU it took, or why it could not use one, and what a step computes
-// twice to fit in memory. The default is slog's.
+// twice or in chunks to fit in memory. The default is slog's.
 func Logger(l *slog.Logger) OpenOption { return OpenOption{func(c *openConfig) { c.logger = l }} }
 
 // Open starts an engine on a device:

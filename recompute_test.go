@@ -84,6 +84,40 @@ func TestRecomputingSavesMemoryAndChangesNothing(t *testing.T) {
 	}
 }
 
+func TestScoresThatDoNotFitAreTakenInChunks(t *testing.T) {
+	const batch, length, width, classes = 3, 2100, 16, 8195
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+		if eng.GPU() != nil && sim.Active() {
+			testenv.Need(t, "real-gpu", errors.New("the simulator would take minutes"))
+		}
+		device, in := eng.Device(), []*kiln.Array{enginetest.Indexes(1, classes, batch, length)}
+		step := func(opts ...kiln.CompileOption) ([]*kiln.Array, int64) {
+			eng := enginetest.Open(t, device)
+			model := nn.Sequential{nn.NewEmbedding(classes, width), nn.NewLayerNorm(width), nn.NewLinear(width, classes)}
+			results := enginetest.Run(t, eng, func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+				loss := nn.CrossEntropy(model.Forward(in[0]).Flatten(0, 1), in[0].Flip(1).Reshape(-1),
+					nn.IgnoreIndex(7), nn.LabelSmoothing(0.1))
+				return append(kiln.Grad(loss.Mul(length), kiln.Vars(model).Params()), loss)
+			}, in, opts...)
+			_, peak := eng.Memory()
+			return results, peak
+		}
+		for precision, tolerance := range map[kiln.Precision]float64{
+			kiln.FP32: enginetest.TolF32, kiln.BF16: enginetest.TolBF16,
+		} {
+			want, whole := step(kiln.WithPrecision(precision))
+			got, peak := step(kiln.WithPrecision(precision), kiln.MemoryLimit(whole*2/3))
+			for i := range want {
+				enginetest.Near(t, fmt.Sprint("in ", precision, ", result ", i), got[i], want[i], tolerance)
+			}
+			if peak > whole*2/3 {
+				t.Errorf("in %v the peak is %d of %d", precision, peak, whole)
+			}
+			t.Log(precision, peak>>20, whole>>20)
+		}
+	})
+}
+
 func TestAStepThatCannotFitItsLimitSaysWhatItNeeds(t *testing.T) {
 	_, _, _, err := deepStep(t, "cpu", false, kiln.MemoryLimit(200<<10))
 	if !errors.Is(err, cuda.ErrOutOfMemory) || !strings.Contains(err.Error(), "more than its limit") {

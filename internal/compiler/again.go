@@ -12,7 +12,7 @@ func RecomputeParts(g *ir.Graph) *ir.Graph {
 	if !marked {
 		return g
 	}
-	return computeAgain(g, func(reader, x *ir.Node) bool {
+	return computeAgain(g, func(reader, x *ir.Node, _ bool) bool {
 		return reader.Gradient && x.Part != 0 && x.Part == reader.Part && !x.Gradient && repeatable(x)
 	})
 }
@@ -27,14 +27,14 @@ func repeatable(n *ir.Node) bool {
 }
 
 // computeAgain gives each node copies of those inputs for which again says so. It is asked in turn of their inputs, for
-// the same reader.
-func computeAgain(g *ir.Graph, again func(reader, x *ir.Node) bool) *ir.Graph {
+// the same reader, and is then told that they are for a copy.
+func computeAgain(g *ir.Graph, again func(reader, x *ir.Node, forCopy bool) bool) *ir.Graph {
 	copies := map[*ir.Node]*ir.Node{}
 	var inputs func(r *ir.Rewriter, reader, n *ir.Node) []*ir.Node
 	inputs = func(r *ir.Rewriter, reader, n *ir.Node) []*ir.Node {
 		in := make([]*ir.Node, len(n.In))
 		for i, x := range n.In {
-			if !again(reader, x) {
+			if !again(reader, x, n != reader) {
 				in[i] = r.New(x)
 				continue
 			}

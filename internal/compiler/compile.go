@@ -30,6 +30,7 @@ var passes = []pass{
 	{name: "pack attention", run: packAttention, optional: true},
 	{name: "precision", run: applyPrecision},
 	{name: "align products", run: alignProducts, optional: true},
+	{name: "chunk scores", run: chunkScores, optional: true},
 	{name: "simplify again", run: simplify, optional: true},
 	{name: "stage reductions", run: stageReductions, optional: true},
 	{name: "join products", run: joinProducts, optional: true},

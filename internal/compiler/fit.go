@@ -18,7 +18,7 @@ func saveMemory(g *ir.Graph, t *Target) *ir.Graph {
 	peak, _, time := m.run(0)
 	m.choose(peak - int(request.Bytes))
 	lower, _, longer := m.run(0)
-	request.Bytes, request.Saved, request.Time = 0, int64(peak-lower), longer/time-1
+	request.Bytes, request.Saved, request.Time = 0, request.Saved+int64(peak-lower), longer/time-1
 
 	redone := map[*ir.Node]bool{} // it is a dropped value, or is computed from one without being stored
 	for _, n := range g.Nodes {
@@ -28,8 +28,10 @@ func saveMemory(g *ir.Graph, t *Target) *ir.Graph {
 			redone[n] = !m.late[n] && slices.ContainsFunc(n.In, func(x *ir.Node) bool { return redone[x] })
 		}
 	}
-	return computeAgain(g, func(reader, x *ir.Node) bool {
-		return m.late[reader] && (redone[x] || x.Op == ir.OpComposite && !m.late[x])
+	return computeAgain(g, func(reader, x *ir.Node, forCopy bool) bool {
+		// What a copy shared with its original would be stored for the two, if it is not yet.
+		unstored := forCopy && m.values[x] == nil && len(x.In) > 0 && !m.late[x]
+		return m.late[reader] && (redone[x] || unstored)
 	})
 }
 

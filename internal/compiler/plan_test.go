@@ -279,3 +279,29 @@ func TestCallsTakeTheKernelsThatTheTargetAccepts(t *testing.T) {
 		t.Errorf("got %v, want the target's error", err)
 	}
 }
+
+func TestOnlyLoopsThatOverlapReserveMemoryForAWave(t *testing.T) {
+	target := Target{Lanes: 4, Claim: func(n *ir.Node) (Claim, bool) {
+		if isLoop(n) {
+			return Claim{Flops: 1e12, LowOccupancy: true}, true
+		}
+		return ProductClaim(n)
+	}}
+	arena := func(overlapping bool) int {
+		s := newSketch(t, 1)
+		x := s.data(64, 64)
+		for range 30 {
+			x = x.MatMul(x)
+		}
+		w := x.Slice(0, 0, 4, 1).Slice(1, 0, 4, 1)
+		first := scanWith(s, w)
+		if !overlapping {
+			w = w.Add(first.Sum(0))
+		}
+		return compile(t, s.finish(first, scanWith(s, w)), target, false).Arena
+	}
+	const product = 64 * 64 * 4
+	if wave, chain := arena(true), arena(false); chain > 4*product || wave <= chain {
+		t.Errorf("the arena holds %d products for a chain of loops, and %d for a wave", chain/product, wave/product)
+	}
+}

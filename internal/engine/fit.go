@@ -115,7 +115,7 @@ func (e *Engine) compileToFit(ctx context.Context, c *Step, g *ir.Graph, opts ba
 			"its limit")
 	}
 	if working < first {
-		c.Note = fmt.Sprintf("to fit in memory, the step computes part of its forward pass again: it works in %d MiB "+
+		c.Note = fmt.Sprintf("to fit in memory, the step computes some values twice or in chunks: it works in %d MiB "+
 			"in place of %d, and takes about %.0f%% longer", mib(working), mib(first), max(100*opts.Saving.Time, 1))
 	}
 	return err
