@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/internal/testing/speechtest"
 )
 
-// writeTones makes a Kaldi folder of 8 kHz tones that spell words, a manifest of its first utterances, and two
+// writeTones makes a Kaldi folder of 8 kHz tones that spell words, a manifest of its first utterances, and three
 // recordings to transcribe.
 func writeTones(dir string) error {
 	const rate = 8000
@@ -40,6 +40,7 @@ func writeTones(dir string) error {
 	files["data/all.wav"] = string(audiotest.WAV(rate, 1, all))
 	files["short.wav"] = string(audiotest.WAV(22050, 1, audiotest.Tones(22050, "cab add")))
 	files["long.wav"] = string(audiotest.WAV(rate, 1, audiotest.Tones(rate, strings.Repeat("bad cab ", 7)+"dab")))
+	files["damaged.wav"] = files["long.wav"] + files["long.wav"] // which shows only when it is read to its end
 	err := os.MkdirAll(filepath.Join(dir, "data"), 0o777)
 	for name, contents := range files {
 		if err == nil {

@@ -3,8 +3,10 @@ package speechjob
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/kiln/kiln"
@@ -90,7 +92,8 @@ type Transcribe struct {
 
 // Help gives the long description.
 func (*Transcribe) Help() string {
-	return `A recording may have any length and any rate. Its channels are mixed.
+	return `A recording may have any length and any rate. Its channels are mixed. One that cannot be read is ` +
+		`named, the others are still transcribed, and the exit status is 1.
 
 Example:
 
@@ -103,27 +106,83 @@ func (c *Transcribe) Run(ctx context.Context, con *job.Console) error {
 	if len(c.Files) > 1 && (c.Format == "srt" || c.Format == "vtt") {
 		return job.Usagef("--format %s takes one recording", c.Format)
 	}
-	for _, path := range c.Files { // before a long download
-		if job.IsFolder(path) {
-			return fmt.Errorf("%s is a folder, and not a recording", path)
-		} else if _, err := os.Stat(path); err != nil && path != "-" {
-			return err
+	bad := map[int]error{} // by their places in c.Files
+	note := func(i int, err error) {
+		bad[i] = err
+		if len(c.Files) > 1 {
+			con.Log.Warn("skipping " + err.Error())
 		}
+	}
+	for i, path := range c.Files { // before a long download
+		if err := checkRecording(path); err != nil {
+			note(i, err)
+		}
+	}
+	if len(bad) == len(c.Files) {
+		return c.failure(bad)
 	}
 	req := job.Request{Console: con, Network: c.Network, Engine: c.Engine}
 	return c.Search.withTranscriber(ctx, req, func(t transcriber) error {
 		t.Timestamps = c.Format != "text"
-		for _, path := range c.Files {
-			transcript, err := t.file(ctx, path)
-			if err == nil {
-				err = c.print(con.Stdout, path, transcript)
+		for i, path := range c.Files {
+			var transcript *speech.Transcript
+			err := ctx.Err()
+			if err == nil && bad[i] == nil {
+				transcript, err = t.file(ctx, path)
 			}
-			if err != nil {
+			if errors.As(err, new(badRecording)) {
+				note(i, err)
+			} else if err != nil {
+				return err
+			}
+			if err := c.print(con.Stdout, path, transcript); err != nil {
 				return err
 			}
 		}
-		return nil
+		return c.failure(bad)
 	})
+}
+
+// failure returns the command's error, if any recordings were bad. Those among several have been named already.
+func (c *Transcribe) failure(bad map[int]error) error {
+	if len(bad) == 0 || len(c.Files) == 1 {
+		return bad[0]
+	}
+	return fmt.Errorf("%d of the %d recordings could not be read", len(bad), len(c.Files))
+}
+
+// checkRecording reports what is wrong with a path, without opening it.
+func checkRecording(path string) error {
+	if path == "-" {
+		return nil
+	}
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		return fmt.Errorf("%s is a folder, and not a recording", job.Quoted(path))
+	}
+	return withPathFirst(err)
+}
+
+// withPathFirst gives the system's error about a file the form of package audio's.
+func withPathFirst(err error) error {
+	if failed, ok := err.(*fs.PathError); ok { //nolint:errorlint // One that is wrapped has its name already.
+		return fmt.Errorf("%s: %w", job.Quoted(failed.Path), failed.Err)
+	}
+	return err
+}
+
+// badRecording is a fault of one recording. Any other, such as the model's, would recur with the next.
+type badRecording struct{ error }
+
+// markedAudio gives its faults as [badRecording].
+type markedAudio struct{ *audio.Reader }
+
+func (a markedAudio) Read(dst []float32) (int, error) {
+	n, err := a.Reader.Read(dst)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = badRecording{err}
+	}
+	return n, err
 }
 
 func (t transcriber) file(ctx context.Context, path string) (_ *speech.Transcript, err error) {
@@ -134,13 +193,20 @@ func (t transcriber) file(ctx context.Context, path string) (_ *speech.Transcrip
 		r, err = audio.Open(path, audio.Rate(t.rate))
 	}
 	if err != nil {
-		return nil, err
+		return nil, badRecording{withPathFirst(err)}
 	}
 	defer r.Close()
-	return t.Transcribe(ctx, r, t.Options)
+	return t.Transcribe(ctx, markedAudio{r}, t.Options)
 }
 
+// print writes a recording's transcript, which is nil for a bad one.
 func (c *Transcribe) print(w io.Writer, path string, t *speech.Transcript) error {
+	if t == nil {
+		if c.Format != "text" || len(c.Files) == 1 {
+			return nil
+		}
+		t = &speech.Transcript{} // only its place ties a line of text to its recording
+	}
 	text := t.Text + "\n"
 	switch c.Format {
 	case "json":
