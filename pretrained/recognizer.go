@@ -64,7 +64,7 @@ func (r *Recognizer) Close() error {
 // Name returns the name that the model was loaded by.
 func (r *Recognizer) Name() string { return r.name }
 
-// Transcript is the words of a recording.
+// Transcript is the words of a recording. Its times are whole milliseconds.
 type Transcript struct {
 	Text     string
 	Language string // such as "en"; only Whisper gives one

@@ -122,10 +122,14 @@ func (h *handler) transcribe(ctx context.Context, w *response, fields map[string
 	}
 	segments := make([]object, len(t.Segments))
 	for i, s := range t.Segments {
-		segments[i] = object{"id": i, "start": s.Start.Seconds(), "end": s.End.Seconds(), "text": s.Text}
+		segments[i] = object{"id": i, "start": seconds(s.Start), "end": seconds(s.End), "text": s.Text}
 	}
 	return w.json(object{
-		"task": "transcribe", "language": t.Language, "duration": t.Duration.Seconds(), "text": t.Text,
+		"task": "transcribe", "language": t.Language, "duration": seconds(t.Duration), "text": t.Text,
 		"segments": segments,
 	})
 }
+
+// seconds returns a number that prints with up to three decimals. [time.Duration.Seconds] adds two floats, and so
+// gives 1.1400000000000001 for 1.14.
+func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"mime/multipart"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -71,6 +72,25 @@ func TestTranscriptions(t *testing.T) {
 	_, err = model.Transcribe(t.Context(), strings.NewReader(recording), pretrained.MaxDuration(time.Second))
 	if err == nil || !strings.Contains(err.Error(), "over the limit of 1s") {
 		t.Errorf("a long recording gives %v", err)
+	}
+}
+
+func TestTimesAreToTheMillisecond(t *testing.T) {
+	_, h := transcriber(t)
+	times, plain := regexp.MustCompile(`"(?:start|end)":([^,}]*)`), regexp.MustCompile(`^\d+(\.\d{1,3})?$`)
+	// In floats, 1 + 0.14 is not 1.14. The second length is 1.239625 s.
+	for samples, want := range map[int]string{9120: "1.14", 9917: "1.24"} {
+		file := audiotest.WAV(8000, 1, audiotest.Tones(8000, "bad cafe")[:samples])
+		body := answer(h, form("file", string(file), "response_format", "verbose_json")).Body.String()
+		found := times.FindAllStringSubmatch(body, -1)
+		if !strings.HasPrefix(body, `{"duration":`+want+",") || found == nil {
+			t.Errorf("got %s, want segments and a duration of %s", body, want)
+		}
+		for _, match := range found {
+			if !plain.MatchString(match[1]) {
+				t.Errorf("%d samples give %s", samples, match[0])
+			}
+		}
 	}
 }
 

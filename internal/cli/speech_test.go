@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -48,6 +49,18 @@ func writeTones(dir string) error {
 		}
 	}
 	return err
+}
+
+func TestTranscribedTimesAreToTheMillisecond(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "odd.wav") // of 1.2396875 s
+	check(t, os.WriteFile(path, audiotest.WAV(16000, 1, audiotest.Tones(16000, "bad cafe")[:19835]), 0o666))
+	for _, model := range []string{speechtest.Write(t, speechtest.Whisper), speechtest.Write(t, speechtest.Wav2vec2)} {
+		out := succeed(t, "transcribe", "--device=cpu", "--network", model, "--format=json", path)
+		tooFine := regexp.MustCompile(`"(start|end)":\d+\.\d{4}`)
+		if !strings.Contains(out, `"duration":1.24,"segments":[{"start":`) || tooFine.MatchString(out) {
+			t.Errorf("got %s, want a duration of 1.24 and no finer times", out)
+		}
+	}
 }
 
 // TestSpeechScripts runs the scripts in testdata/speech, each beside the files of writeTones and two random models.

@@ -107,7 +107,7 @@ func (r *ctcRecognizer) score(ctx context.Context, samples []float32) ([]float32
 // transcript cuts the emissions into segments that suit subtitles: at pauses, and between words once one is long.
 func (r *ctcRecognizer) transcript(emissions []ctc.Emission, duration float64) *Transcript {
 	const pause, long, tail = 0.8, 6, 0.2 // seconds
-	t := &Transcript{Text: oneLine(ctc.Text(emissions)), Duration: duration}
+	t := &Transcript{Text: oneLine(ctc.Text(emissions)), Duration: toMillisecond(duration)}
 	at := func(i int) float64 { return float64(emissions[i].Frame*r.Stride()) / float64(r.rate) }
 	first, last := -1, -1 // of the segment's emissions that are not spaces
 	finish := func(limit float64) {

@@ -7,7 +7,7 @@ import (
 	"unicode"
 )
 
-// Transcript is the words of a recording. Its times are in seconds.
+// Transcript is the words of a recording. Its times are in seconds, to the millisecond.
 type Transcript struct {
 	Text     string    `json:"text"`
 	Language string    `json:"language,omitempty"`
@@ -28,11 +28,13 @@ func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, parts), " ")
 }
 
+func toMillisecond(seconds float64) float64 { return math.Round(seconds*1000) / 1000 }
+
 // Add adds a segment, on one line, unless it has no words.
 func (t *Transcript) Add(start, end float64, text string) {
 	text = oneLine(text)
 	if text != "" {
-		t.Segments = append(t.Segments, Segment{math.Round(start*1000) / 1000, math.Round(end*1000) / 1000, text})
+		t.Segments = append(t.Segments, Segment{toMillisecond(start), toMillisecond(end), text})
 	}
 }
 

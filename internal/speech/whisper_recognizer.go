@@ -129,7 +129,7 @@ func (r *whisperRecognizer) Transcribe(ctx context.Context, src Source, o Option
 			text.WriteString(words)
 		}
 		if last && used == len(samples) {
-			t.Text, t.Duration = oneLine(text.String()), seconds(used)
+			t.Text, t.Duration = oneLine(text.String()), toMillisecond(seconds(used))
 			return t, nil
 		}
 		w.advance(used)
