@@ -69,7 +69,7 @@ func Precision(p kiln.Precision) Option {
 
 // Quantize rounds a model's matrices to 8 or 4 bits as they are loaded, which saves memory and, on the CPU, time.
 // The table of tokens and a decoder's output have 8 bits either way, but GPT-2's are left as they are.
-// By default nothing is rounded.
+// By default nothing is rounded, but for the base of an adapter that was tuned with this option.
 func Quantize(bits int) Option {
 	invalid := optset.Require(bits == 8 || bits == 4, "weights have 8 or 4 bits, not %d", bits)
 	return option("Quantize", invalid, func(c *config) { c.bits = bits })

@@ -101,6 +101,14 @@ func (f *Folder) readAdapted(ctx context.Context) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
+	ck.adapterFolder = f
+	ck.record, err = f.readBaseRecord(ctx)
+	if err == nil {
+		err = ck.checkBaseSizes()
+	}
+	if err != nil {
+		return nil, err
+	}
 	if f.Has(HeadFile) {
 		text, err := f.readText(ctx, HeadFile)
 		if err != nil {
@@ -128,7 +136,7 @@ func (f *Folder) readAdapted(ctx context.Context) (*Checkpoint, error) {
 		}
 	}
 	root := ck.root()
-	ck.adapter, ck.adapterFolder = adapter, f
+	ck.adapter = adapter
 	under := func(name string) string { return ck.under(root, strings.TrimPrefix(name, peftPrefix)) }
 	for name, t := range own.tensors {
 		ck.tensors[under(name)] = t

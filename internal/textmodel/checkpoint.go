@@ -23,11 +23,13 @@ type Checkpoint struct {
 
 	folder     *Folder
 	tensors    map[string]stored // a module's are named by its path, as in 2_Dense/linear.weight
+	files      []string          // that hold them, but for an adapter's
 	configText []byte
 	bits       int // of a model's quantized weights, or 0
 
 	adapter       *adapterConfig // or nil
 	adapterFolder *Folder        // and then folder is the base's
+	record        baseRecord     // empty unless the adapter has one
 }
 
 type stored struct {
@@ -62,6 +64,7 @@ func (f *Folder) readWhole(ctx context.Context) (*Checkpoint, error) {
 		if err := f.Fetch(ctx, files...); err != nil {
 			return nil, err
 		}
+		ck.files = append(ck.files, files...)
 		for _, file := range files {
 			if err := ck.readHeader(dir, file); err != nil {
 				return nil, f.fault(file, err)
@@ -202,20 +205,12 @@ func (ck *Checkpoint) Load(ctx context.Context, eng *kiln.Engine, vars *kiln.Var
 			ck.folder.Name, ConfigFile, strings.Join(missing, ", "))
 	}
 	for _, file := range slices.Sorted(maps.Keys(byFile)) {
-		if err := ck.loadFile(ctx, eng, file, kiln.Vars(byFile[file])); err != nil {
-			return errors.Join(ck.holder(file).fault(file, err), eng.Release(vars))
+		load := func(r io.Reader) error { return eng.Load(r, kiln.Vars(byFile[file]), kiln.AllowExtra()) }
+		if err := ck.readWeights(ctx, file, load); err != nil {
+			return errors.Join(err, eng.Release(vars))
 		}
 	}
 	return nil
-}
-
-func (ck *Checkpoint) loadFile(ctx context.Context, eng *kiln.Engine, file string, vars *kiln.VarSet) error {
-	r, err := ck.holder(file).FS.Open(file)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	return eng.Load(untilDone(ctx, r), vars, kiln.AllowExtra())
 }
 
 // untilDone returns a reader that fails once the context has ended.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -49,13 +50,18 @@ func (c *Config) checkBits() error {
 	return nil
 }
 
-// Quantize has the models that are made from now on keep their weights in 8 or 4 bits. Zero changes nothing.
+// Quantize has the models that are made from now on keep their weights in 8 or 4 bits. Zero asks for those
+// that an adapter was tuned over, and otherwise changes nothing.
 func (ck *Checkpoint) Quantize(bits int) error {
 	if q := ck.Config.Quantization; q != nil && bits != 0 && bits != q.Bits {
 		return fmt.Errorf("%s is saved in %d bits: for %d, name the model that it was made from",
 			ck.folder.Name, q.Bits, bits)
 	}
 	ck.bits = cmp.Or(bits, ck.bits)
+	if f := ck.adapterFolder; ck.bits == 0 && ck.record.Bits > 0 {
+		ck.bits = ck.record.Bits
+		f.log.Info(fmt.Sprintf("the base of %s is quantized to int%d, as it was for tuning", f.Name, ck.bits))
+	}
 	return nil
 }
 
@@ -143,23 +149,16 @@ func (ck *Checkpoint) LoadModel(ctx context.Context, eng *kiln.Engine, m *Model,
 	}
 	slices.Sort(files)
 	for _, file := range slices.Compact(files) {
-		err = ck.quantizeFile(ctx, eng, file, m.quantized)
+		err = ck.readWeights(ctx, file, func(r io.Reader) error { return quantizeFile(eng, r, m.quantized) })
 		if err != nil {
-			return errors.Join(ck.folder.fault(file, err), eng.Release(kiln.Vars(m)))
+			return errors.Join(err, eng.Release(kiln.Vars(m)))
 		}
 	}
 	return nil
 }
 
-func (ck *Checkpoint) quantizeFile(
-	ctx context.Context, eng *kiln.Engine, file string, weights map[string]quantizedMatrix,
-) error {
-	f, err := ck.folder.FS.Open(file)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	r, err := safetensors.NewReader(untilDone(ctx, f))
+func quantizeFile(eng *kiln.Engine, file io.Reader, weights map[string]quantizedMatrix) error {
+	r, err := safetensors.NewReader(file)
 	for i := 0; err == nil && i < len(r.Tensors); i++ {
 		t := r.Tensors[i]
 		if w, ok := weights[t.Name]; ok {

@@ -122,7 +122,7 @@ func (ck *Checkpoint) Companions(ctx context.Context, quantized bool) (map[strin
 	names := append(slices.Clone(ck.Sentence.files), "generation_config.json")
 	files := map[string][]byte{}
 	others := tokenizer.Files(func(name string) bool { return name != tokenizerFile })
-	adapter := []string{AdapterConfigFile, AdapterFile, HeadFile}
+	adapter := []string{AdapterConfigFile, AdapterFile, HeadFile, BaseFile}
 	for _, name := range slices.Concat(others, sentenceFiles, adapter, []string{tokenizerFile}) {
 		files[name] = nil
 	}

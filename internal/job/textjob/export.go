@@ -29,7 +29,7 @@ func loadMerged(ctx context.Context, ck *textmodel.Checkpoint, eng *kiln.Engine,
 	if ck.Adapted() && ck.Bits() > 0 && bits > 0 {
 		return nil, errors.New("the adapter's base is quantized, and rounding their sum would undo most of the " +
 			"tuning: use the adapter as it is, or leave out --quantize")
-	} else if !ck.Adapted() {
+	} else if !ck.Adapted() || bits == 0 { // with bits, an adapter joins the floats, whatever it was tuned over
 		if err := ck.Quantize(bits); err != nil {
 			return nil, err
 		}

@@ -110,6 +110,9 @@ func (t *Tuning) build(ctx context.Context) (err error) {
 	t.Companions[textmodel.ConfigFile], t.Companions[t.File], t.File = nil, nil, textmodel.AdapterFile
 	delete(t.Companions, t.File)
 	t.Trained, t.Companions[textmodel.AdapterConfigFile], err = t.model.AddAdapters(t.ck, t.rank)
+	if err == nil {
+		t.Companions[textmodel.BaseFile], err = t.ck.BaseRecord(ctx)
+	}
 	return err
 }
 
@@ -117,7 +120,7 @@ func (t *Tuning) build(ctx context.Context) (err error) {
 func (t *Tuning) Digest() (string, error) {
 	hash := sha256.New()
 	for _, name := range slices.Sorted(maps.Keys(t.Companions)) {
-		if name != textmodel.AdapterConfigFile { // which says where the model is
+		if name != textmodel.AdapterConfigFile && name != textmodel.BaseFile { // which depend on where the model is
 			hash.Write(t.Companions[name])
 		}
 	}
