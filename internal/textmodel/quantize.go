@@ -136,20 +136,23 @@ func (ck *Checkpoint) LoadModel(ctx context.Context, eng *kiln.Engine, m *Model,
 	if ck.Config.Quantization != nil {
 		return ck.Load(ctx, eng, vars)
 	}
-	var files []string
+	byFile := map[string]map[string]quantizedMatrix{} // under their names there, which Rename does not change
 	for _, name := range slices.Sorted(maps.Keys(m.quantized)) {
 		if !ck.has(name) {
 			return fmt.Errorf("%s lacks weights that its %s calls for: %s", ck.folder.Name, ConfigFile, name)
 		}
-		files = append(files, ck.tensors[name].file)
+		t := ck.tensors[name]
+		if byFile[t.file] == nil {
+			byFile[t.file] = map[string]quantizedMatrix{}
+		}
+		byFile[t.file][t.name] = m.quantized[name]
 	}
 	err := ck.Load(ctx, eng, vars.Filter(m.isFloat))
 	if err != nil {
 		return err
 	}
-	slices.Sort(files)
-	for _, file := range slices.Compact(files) {
-		err = ck.readWeights(ctx, file, func(r io.Reader) error { return quantizeFile(eng, r, m.quantized) })
+	for _, file := range slices.Sorted(maps.Keys(byFile)) {
+		err = ck.readWeights(ctx, file, func(r io.Reader) error { return quantizeFile(eng, r, byFile[file]) })
 		if err != nil {
 			return errors.Join(err, eng.Release(kiln.Vars(m)))
 		}

@@ -1,6 +1,8 @@
 package textmodel_test
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -10,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/format/safetensors"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/internal/testing/hubtest"
 	"github.com/kiln/kiln/internal/testing/modeltest"
@@ -83,6 +86,41 @@ func TestQuantizedFamilies(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Tuning and exporting rename the weights, as when a bare encoder gets a head and its body a prefix.
+func TestRenamedWeightsAreQuantized(t *testing.T) {
+	eng := et.Open(t, "cpu")
+	dir := modeltest.Write(t, modeltest.Encoders["bert"].With(modeltest.Config{"architectures": []string{"BertModel"}}))
+	file := filepath.Join(dir, textmodel.WeightsFile)
+	contents, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	tensors, _, err := safetensors.Read(bytes.NewReader(contents))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := range tensors {
+		tensors[i].Name = strings.TrimPrefix(tensors[i].Name, "bert.")
+	}
+	modeltest.WriteWeights(t, file, tensors)
+	ck, err := (&textmodel.Folder{FS: os.DirFS(dir)}).Read(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := cmp.Or(ck.Quantize(8), ck.SetHead([]string{"a", "b"})); err != nil {
+		t.Fatal(err)
+	}
+	ck.Rename()
+	renamed, plain := textmodel.New(ck, ck.Type), mustLoadInBits(t, eng, dir, 8)
+	if err := ck.LoadModel(t.Context(), eng, renamed, ck.Stored(renamed)); err != nil {
+		t.Fatal(err)
+	}
+	out := et.Run(t, eng, func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{renamed.Hidden(textmodel.Rows{IDs: in[0]}), plain.Hidden(textmodel.Rows{IDs: in[0]})}
+	}, []*kiln.Array{et.Indexes(1, 300, 2, 12)})
+	et.Near(t, "the hidden states", out[0], out[1], 0)
 }
 
 func TestQuantizingNamesWhatIsWrong(t *testing.T) {
