@@ -12,7 +12,8 @@
 //
 // An error names the file, and the byte or the time of a fault in it. One that is cut short or damaged is an error, and
 // the samples before the fault are still read. For another format, the error matches [ErrFormat] and gives the ffmpeg
-// command that converts the file. The manual's page on audio lists the encodings and the limits.
+// command that converts the file or, if there is no file to name, a pipe. The manual's page on audio lists the
+// encodings and the limits.
 //
 // # Goroutines
 //

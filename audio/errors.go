@@ -3,6 +3,8 @@ package audio
 import (
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -48,11 +50,35 @@ func errorAt(pos int64, format string, args ...any) error {
 	return fmt.Errorf("byte %d: %s", pos, fmt.Sprintf(format, args...))
 }
 
-// named adds the file's name to an error, and the command that converts the file if that would help.
-func named(name string, err error) error {
-	if c, ok := errors.AsType[*convertible](err); ok {
-		err = fmt.Errorf("%w; %s: %s", err, c.advice, ffmpegLine(c.inputFlags, name, runtime.GOOS))
+// advised adds the command that converts a recording to an error, if that would help. The path is empty if the
+// recording is in no file.
+func advised(path string, err error) error {
+	c, ok := errors.AsType[*convertible](err)
+	if !ok {
+		return err
 	}
+	if line := ffmpegLine(c.inputFlags, path, runtime.GOOS); line != "" {
+		return fmt.Errorf("%w; %s: %s", err, c.advice, line)
+	}
+	return fmt.Errorf("%w; %s, through a pipe: ffmpeg %s%s", err, c.advice, c.inputFlags, pipeArguments)
+}
+
+// pipeArguments have ffmpeg turn its standard input into FLAC on its standard output. The cache lets it seek. With a
+// plain "-i -", an MP4 whose index is at its end, as is usual, gives a FLAC with no samples.
+const pipeArguments = "-nostdin -read_ahead_limit -1 -i cache:pipe:0 -vn -f flac -"
+
+// isStream reports whether in is standard input, a pipe or a device, which a second command cannot open by its name.
+func isStream(in io.Reader) bool {
+	file, ok := in.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err != nil || !info.Mode().IsRegular() || file == os.Stdin || file.Name() == "/dev/stdin"
+}
+
+// named adds the recording's name to an error.
+func named(name string, err error) error {
 	switch {
 	case name == "":
 		return err
@@ -62,11 +88,11 @@ func named(name string, err error) error {
 	return fmt.Errorf("%s: %w", name, err)
 }
 
-// ffmpegLine returns a command that writes a FLAC copy beside the file. A name that cannot be quoted for all of the
-// system's shells is left for the user to fill in.
+// ffmpegLine returns a command that writes a FLAC copy beside the file, or nothing if its name cannot be quoted for all
+// of the system's shells.
 func ffmpegLine(inputFlags, name, system string) string {
 	if name == "" || !printable(name) || system == "windows" && strings.ContainsAny(name, "%!$`\"“”„") {
-		return "ffmpeg " + inputFlags + "-i INPUT -vn OUTPUT.flac"
+		return ""
 	}
 	// ffmpeg would take these for an option, or for a protocol such as http:.
 	if name[0] == '-' || strings.Contains(name, ":") && !filepath.IsAbs(name) {

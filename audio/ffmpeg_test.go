@@ -205,6 +205,35 @@ func TestTheAdviceConvertsTheFile(t *testing.T) {
 			if length := must(Stat(name + ".flac")).Duration().Seconds(); length < 1.99 || length > 2.3 {
 				t.Errorf("the copy has %v seconds", length)
 			}
+			if length := lengthThroughAdvisedPipe(t, file); length < 1.99 || length > 2.3 {
+				t.Errorf("the pipe gives %v seconds", length)
+			}
 		})
 	}
+}
+
+// The index comes last, and further on than ffmpeg would look in a pipe.
+func TestTheAdvisedPipeConvertsALongMP4(t *testing.T) {
+	file := convert(t, wavFile(voice(30*16000, 16000, 1), 16000, 1), "ffmpeg -i in.wav -c:a alac out.m4a")
+	if length := lengthThroughAdvisedPipe(t, file); length != 30 {
+		t.Errorf("the pipe gives %v seconds", length)
+	}
+}
+
+// lengthThroughAdvisedPipe gives a file to the command that is advised when it has no name, and returns the seconds
+// that come out.
+func lengthThroughAdvisedPipe(t *testing.T, file []byte) float64 {
+	t.Helper()
+	r, err := NewReader(pipe(file), "")
+	if err == nil {
+		_, err = r.ReadAll()
+	}
+	_, line, found := strings.Cut(fmt.Sprint(err), "through a pipe: ")
+	if !found {
+		t.Fatalf("the error is %v", err)
+	}
+	cmd := exec.Command("sh", "-c", line)
+	cmd.Stdin = pipe(file)
+	r = must(NewReader(pipe(must(cmd.Output())), ""))
+	return float64(len(must(r.ReadAll()))) / float64(r.Info().Rate)
 }

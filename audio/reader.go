@@ -16,6 +16,7 @@ const maxWhole = 1 << 30
 // A Reader gives a recording's samples in order, as one channel.
 type Reader struct {
 	name   string
+	path   string   // The name, or empty if it is not a file's.
 	file   *os.File // Nil unless the Reader opened it.
 	src    *source
 	info   Info
@@ -47,13 +48,17 @@ func Open(path string, options ...Option) (*Reader, error) {
 }
 
 // NewReader reads the header of the recording that is the rest of in. If in can seek, a [Segment] is reached that way.
-// Errors call the recording by name, which may be empty.
+// Errors call the recording by name, which may be empty. Their advice takes a name for the path of the recording's
+// file, unless in is standard input or a pipe.
 func NewReader(in io.Reader, name string, options ...Option) (*Reader, error) {
 	c, err := newConfig(options)
 	if err != nil {
 		return nil, named(name, err)
 	}
 	r := &Reader{name: name, src: newSource(in), config: c}
+	if !isStream(in) {
+		r.path = name
+	}
 	if err := r.open(); err != nil {
 		return nil, r.explain(err)
 	}
@@ -206,7 +211,7 @@ func (r *Reader) explain(err error) error {
 	if errors.Is(err, io.EOF) {
 		return err
 	}
-	return named(r.name, err)
+	return named(r.name, advised(r.path, err))
 }
 
 // readMono returns the next samples of the chosen channel, at the recording's rate.

@@ -92,8 +92,9 @@ func (t *Transcript) inSeconds() *speech.Transcript {
 	return &inner
 }
 
-// Transcribe streams a recording in a format that package audio reads. A fault in it is [ErrInput]. Its options are
-// [Beam], [Language], [Timestamps] and [MaxDuration].
+// Transcribe streams a recording in a format that package audio reads. A fault in it is [ErrInput], and names its file
+// if the recording has a Name method, as an [os.File] does. Its options are [Beam], [Language], [Timestamps] and
+// [MaxDuration].
 func (r *Recognizer) Transcribe(ctx context.Context, recording io.Reader, opts ...Option) (*Transcript, error) {
 	c, err := parse("Transcribe", opts, "Beam", "Language", "Timestamps", "MaxDuration")
 	if err != nil {
@@ -107,7 +108,11 @@ func (r *Recognizer) Transcribe(ctx context.Context, recording io.Reader, opts .
 	if err := r.inner.Check(c.speech); err != nil {
 		return nil, inputf("%s: %w", r.name, err)
 	}
-	samples, err := audio.NewReader(recording, "", audio.Rate(r.model.Rate()))
+	name := ""
+	if file, ok := recording.(interface{ Name() string }); ok {
+		name = file.Name()
+	}
+	samples, err := audio.NewReader(recording, name, audio.Rate(r.model.Rate()))
 	if err != nil {
 		return nil, inputError{err}
 	}

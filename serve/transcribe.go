@@ -10,6 +10,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -33,38 +34,62 @@ func NewTranscriber(model *pretrained.Recognizer, opts ...Option) (http.Handler,
 		return nil, err
 	}
 	h.routes["/v1/audio/transcriptions"] = h.queuedBody(func(w *response, r *http.Request, body []byte) error {
-		fields, err := parseForm(r.Header.Get("Content-Type"), body)
+		fields, fileName, err := parseForm(r.Header.Get("Content-Type"), body)
 		if err != nil {
 			return err
 		}
-		return h.transcribe(r.Context(), w, fields)
+		return h.transcribe(r.Context(), w, fields, fileName)
 	})
 	return h, nil
 }
 
-func parseForm(contentType string, body []byte) (map[string][]byte, error) {
+// parseForm returns the fields, and what the caller calls the one that is the file.
+func parseForm(contentType string, body []byte) (_ map[string][]byte, fileName string, _ error) {
 	kind, params, _ := mime.ParseMediaType(contentType)
 	if kind != "multipart/form-data" {
-		return nil, badRequest("", "the body must be multipart/form-data, as from curl -F file=@talk.wav")
+		return nil, "", badRequest("", "the body must be multipart/form-data, as from curl -F file=@talk.wav")
 	}
 	fields, parts := map[string][]byte{}, multipart.NewReader(bytes.NewReader(body), params["boundary"])
 	for {
 		var value []byte
 		part, err := parts.NextPart()
 		if err == io.EOF { //nolint:errorlint // A form that is cut off wraps it.
-			return fields, nil
+			return fields, fileName, nil
 		}
 		if err == nil {
 			value, err = io.ReadAll(part)
 		}
 		switch {
 		case err != nil:
-			return nil, badRequest("", "reading the form: %.200v", err)
+			return nil, "", badRequest("", "reading the form: %.200v", err)
 		case fields[part.FormName()] != nil || len(fields) == maxFields:
-			return nil, badRequest("", "the form has %.100q twice, or over %d fields", part.FormName(), maxFields)
+			return nil, "", badRequest("", "the form has %.100q twice, or over %d fields", part.FormName(), maxFields)
 		}
 		fields[part.FormName()] = value
+		if part.FormName() == "file" {
+			fileName = part.FileName()
+		}
 	}
+}
+
+// upload is a recording, and the name of the caller's file.
+type upload struct {
+	*bytes.Reader
+	name string
+}
+
+// pastableName matches the names that may go into a command for the caller. The caller's shell is not known, and the
+// command may be copied with JSON's escapes still in it, which undo the quoting after an apostrophe. So a name with one
+// has nothing else that a shell acts on. A name with no extension, such as "blob", is one that a client made up.
+var pastableName = regexp.MustCompile(
+	`^([\pL\pM\pN ._,+'-]{1,250}|[\pL\pM\pN ._,+@=#$:!~()\[\]-]{1,250})\.[[:alnum:]]{1,8}$`)
+
+// Name returns the name for errors and their advice, which is empty if it does not suit them.
+func (u upload) Name() string {
+	if !pastableName.MatchString(u.name) {
+		return ""
+	}
+	return u.name
 }
 
 // checkFields refuses those that have no effect here, unless they ask for nothing.
@@ -91,7 +116,7 @@ func (h *handler) checkFields(fields map[string][]byte) error {
 	return nil
 }
 
-func (h *handler) transcribe(ctx context.Context, w *response, fields map[string][]byte) error {
+func (h *handler) transcribe(ctx context.Context, w *response, fields map[string][]byte, fileName string) error {
 	if err := h.checkFields(fields); err != nil {
 		return err
 	}
@@ -104,7 +129,7 @@ func (h *handler) transcribe(ctx context.Context, w *response, fields map[string
 	default:
 		return badRequest("response_format", "response_format must be json, text, verbose_json, srt or vtt")
 	}
-	t, err := h.recognizer.Transcribe(ctx, bytes.NewReader(fields["file"]), opts...)
+	t, err := h.recognizer.Transcribe(ctx, upload{bytes.NewReader(fields["file"]), fileName}, opts...)
 	if err != nil {
 		return err
 	}

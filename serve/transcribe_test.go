@@ -3,9 +3,11 @@ package serve_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"mime/multipart"
 	"net/http"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -113,6 +115,37 @@ func TestTranscriptionsRefuse(t *testing.T) {
 	} {
 		if w := answer(h, c.request); w.Code != c.status || !strings.Contains(w.Body.String(), want) {
 			t.Errorf("got %d and %s, want %d and %q", w.Code, w.Body, c.status, want)
+		}
+	}
+}
+
+func TestTheAdviceForAnUploadCanBePasted(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("names are quoted in another way")
+	}
+	_, h := transcriber(t)
+	const piped = ", through a pipe: ffmpeg -nostdin -read_ahead_limit -1 -i cache:pipe:0 -vn -f flac -"
+	for name, want := range map[string]string{
+		"talk.ogg":       ": ffmpeg -i talk.ogg -vn talk.flac",
+		"Zoë's talk.ogg": `: ffmpeg -i 'Zoë'\''s talk.ogg' -vn 'Zoë'\''s talk.flac'`,
+		"$5 (1).ogg":     `: ffmpeg -i '$5 (1).ogg' -vn '$5 (1).flac'`,
+		"-y.ogg":         ": ffmpeg -i ./-y.ogg -vn ./-y.flac",
+
+		"": piped, "blob": piped, "Bo's $(date).ogg": piped, "Q&A.ogg": piped, `a"b.ogg`: piped, "a\u202eb.ogg": piped,
+		strings.Repeat("a", 300) + ".ogg": piped,
+	} {
+		var body strings.Builder
+		w := multipart.NewWriter(&body)
+		part, err := w.CreateFormFile("file", name)
+		check(t, err)
+		_, err = part.Write([]byte("OggS" + recording))
+		check(t, errors.Join(err, w.Close()))
+		r := local("/v1/audio/transcriptions", body.String())
+		r.Header.Set("Content-Type", w.FormDataContentType())
+		var got struct{ Error struct{ Message string } }
+		check(t, json.Unmarshal(answer(h, r).Body.Bytes(), &got))
+		if !strings.HasSuffix(got.Error.Message, "is not supported; convert it"+want) {
+			t.Errorf("%q gives %q, want it to end in %q", name, got.Error.Message, want)
 		}
 	}
 }
