@@ -223,8 +223,10 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 				}
 			}
 		case ir.OpScatter:
-			if !whole(in[0]) {
-				in[0] = relaid(in[0], nil)
+			if base := in[0]; base.Op == ir.OpConst { // filling one of its own is faster than copying a shared one
+				in[0] = base.Builder().Add(ir.OpCopy, base.Type, []int(nil), base)
+			} else if !whole(base) {
+				in[0] = relaid(base, nil)
 			}
 		case ir.OpComposite:
 			claim, _ := t.claim(old)

@@ -34,6 +34,7 @@ func everyConstruct(g *kiln.Graph) (out tensors) {
 			out = append(out, binaries(stored, y)...)
 		}
 	}
+	out = append(out, g.Uniform(8, 256).ScatterAdd(0, g.Uniform(512, 1).Cast(kiln.Int32), g.Uniform(512, 256)))
 	for _, shape := range [][]int{{4096, 768}, {512, 50304}, {1 << 20, 64}, {3, 1 << 20}, {1<<16 + 1, 1 << 15}} {
 		x := kiln.Concat(0, g.Uniform(shape...), g.Uniform(shape...)).Cast(kiln.BFloat16)
 		out = append(out, x.Softmax(1), x.Sum(0), x.Sum(1).Sqrt(), x.Add(x.At(0, 0)))

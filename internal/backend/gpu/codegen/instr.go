@@ -123,6 +123,9 @@ func (w *writer) stores(stores []int, condition string) {
 		switch each := fmt.Sprintf("%s FOR(l, %d)", points, lanes); {
 		case in.Op == ir.OpAdd && w.serial:
 			w.line("%s %s[%s] += %s;", each, to, w.address(in.Index, true), value)
+		case in.Op == ir.OpAdd && in.Buffer.DType == ir.F32 && w.lanes == 4 && w.packed(in):
+			w.line("%s { float x[4]; FOR(l, 4) x[l] = %s; add_atomically(%s + (%s), x); }",
+				points, value, to, w.address(in.Index, false))
 		case in.Op == ir.OpAdd:
 			w.line("%s add_atomically(%s + (%s), %s);", each, to, w.address(in.Index, true), value)
 		case w.packed(in):

@@ -119,6 +119,15 @@ template <class X> DEV void fetchOnce(X& x, const void* from) {
 
 template <class X> DEV void add_atomically(X* to, X x) { atomicAdd(to, x); }
 DEV void add_atomically(i64* to, i64 x) { atomicAdd((u64*)to, (u64)x); }
+// One at a time, a warp's four additions would each touch every sector of its 512 bytes.
+DEV void add_atomically(float* to, const float (&x)[4]) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
+  asm volatile("red.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+               : "memory");
+#else
+  FOR(l, 4) atomicAdd(to + l, x[l]);
+#endif
+}
 
 template <class X> DEV X k_max(X a, X b) { return a > b || a != a ? a : b; }
 template <class X> DEV X k_min(X a, X b) { return a < b || a != a ? a : b; }

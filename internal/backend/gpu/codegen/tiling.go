@@ -113,6 +113,9 @@ func chooseLanes(k *loop.Kernel, target Target) int {
 			lanes = max(lanes, 4)
 		}
 	}
+	if k.Scatters() && k.Code[len(k.Code)-1].Op == ir.OpAdd { // the widest atomic addition
+		lanes = min(lanes, 4)
+	}
 	if len(k.Code) > 256 || !k.Reduces() && k.Size() < 128*target.Multiprocessors {
 		lanes = 1
 	}
