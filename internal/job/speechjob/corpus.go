@@ -144,19 +144,25 @@ func (r *recording) read(use func(*audio.Reader) error, opts ...audio.Option) er
 		return err
 	}
 	defer file.Close()
-	var stored io.Reader = file
-	if r.name.Offset > 0 {
-		var header [8]byte
-		if _, err := file.ReadAt(header[:], r.name.Offset); err != nil || string(header[:4]) != "RIFF" {
-			return fmt.Errorf("%v: no WAV file starts there", r.name)
+	read := func(stored io.Reader, path string) error {
+		in, err := audio.NewReader(stored, path, opts...)
+		if err != nil {
+			return err
 		}
-		stored = io.NewSectionReader(file, r.name.Offset, 8+int64(binary.LittleEndian.Uint32(header[4:])))
+		return use(in)
 	}
-	in, err := audio.NewReader(stored, r.name.String(), opts...)
-	if err != nil {
-		return err
+	if r.name.Offset == 0 {
+		return read(file, r.name.Path)
 	}
-	return use(in)
+	var header [8]byte
+	if _, err := file.ReadAt(header[:], r.name.Offset); err != nil || string(header[:4]) != "RIFF" {
+		return fmt.Errorf("%v: no WAV file starts there", r.name)
+	}
+	size := 8 + int64(binary.LittleEndian.Uint32(header[4:]))
+	if err := read(io.NewSectionReader(file, r.name.Offset, size), ""); err != nil { // ffmpeg could not open it by name
+		return fmt.Errorf("%v: %w", r.name, err)
+	}
+	return nil
 }
 
 // locate settles where the utterance ends, or says why it cannot be read.

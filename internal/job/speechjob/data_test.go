@@ -77,6 +77,17 @@ func TestEveryWayOfListingGivesTheSameBatch(t *testing.T) {
 	}
 }
 
+func TestARecordingInAnArchiveIsNamedButNotGivenToFFmpeg(t *testing.T) {
+	t.Chdir(t.TempDir())
+	wav := audiotest.WAV(8000, 1, make([]float32, 100))
+	wav[20] = 2 // ADPCM
+	writeFiles(t, ".", map[string]string{"wav.ark": "u " + string(wav)})
+	_, err := (&recording{name: kio.Name{Path: "wav.ark", Offset: 2}}).stat()
+	if err == nil || !strings.HasPrefix(err.Error(), "wav.ark:2: ") || !strings.Contains(err.Error(), "-i cache:pipe:0") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestWorkersShareEachUtteranceOnce(t *testing.T) {
 	var all []*utterance
 	for i := range 101 {
