@@ -36,11 +36,12 @@ func LoadRecognizer(ctx context.Context, eng *kiln.Engine, name string, opts ...
 	if err != nil {
 		return nil, err
 	}
-	err = m.Load(ctx, eng)
-	if err == nil && c.bits > 0 {
-		err = m.Quantize(eng, c.bits)
+	if c.bits > 0 {
+		if err := m.Quantize(c.bits); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
+	if err := m.Load(ctx, eng); err != nil {
 		return nil, errors.Join(err, eng.Release(m.Vars()))
 	}
 	precision := kiln.WithPrecision(*cmp.Or(c.precision, new(kiln.FP32)))

@@ -2,7 +2,6 @@
 package speech
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -31,6 +30,8 @@ type Model struct {
 
 	folder  *textmodel.Folder // nil for a new model
 	linears linears           // that can be quantized
+
+	quantized map[*kiln.Var]*quantizedLayer // by their weights of floats
 }
 
 // Network is what differs between the families of models.
@@ -154,34 +155,43 @@ func (m *Model) Load(ctx context.Context, eng *kiln.Engine) error {
 	// Later versions of PyTorch have other names for the parts of a normalised weight.
 	later := strings.NewReplacer("weight_g", "parametrizations.weight.original0",
 		"weight_v", "parametrizations.weight.original1")
-	named := map[string]*kiln.Var{}
+	named, matrices := map[string]*kiln.Var{}, map[string]*nn.QuantizedWeight{}
 	for name, v := range m.Vars().All() {
 		if stored[later.Replace(name)] {
 			name = later.Replace(name)
 		}
-		named[name] = v
+		// A matrix that the file lacks stays among the floats, to be reported with them.
+		if l := m.quantized[v]; l != nil && stored[name] {
+			l.Weight, l.Quantized = nil, nn.NewQuantizedWeight(l.Out, l.In, l.bits)
+			matrices[name] = l.Quantized
+		} else {
+			named[name] = v
+		}
 	}
-	return m.readWeights(ctx, func(r io.Reader) error { return eng.Load(r, kiln.Vars(named), kiln.AllowExtra()) })
+	err = m.readWeights(ctx, func(r io.Reader) error { return eng.Load(r, kiln.Vars(named), kiln.AllowExtra()) })
+	if err != nil || len(matrices) == 0 {
+		return err
+	}
+	return m.readWeights(ctx, func(r io.Reader) error { return textmodel.QuantizeFile(eng, r, matrices) })
 }
 
-// Quantize rounds a loaded model's matrices to 8 or 4 bits, before it is first used. Whisper's table of tokens has 8.
-func (m *Model) Quantize(eng *kiln.Engine, bits int) error {
+// quantizedLayer is one whose weight is to be rounded to some bits.
+type quantizedLayer struct {
+	*textmodel.Linear
+	bits int
+}
+
+// Quantize has [Model.Load] round the matrices to 8 or 4 bits as it reads them. Whisper's table of tokens has 8.
+func (m *Model) Quantize(bits int) error {
 	if len(m.linears) == 0 {
 		return fmt.Errorf("a model of the type %s cannot be quantized", m.Type)
 	}
+	m.quantized = map[*kiln.Var]*quantizedLayer{}
 	for _, l := range m.linears {
-		weight, err := eng.Get(l.Weight)
-		if err != nil {
-			return err
-		}
-		l.Quantized = nn.NewQuantizedWeight(l.Out, l.In, bits)
-		if w, isWhisper := m.Network.(*Whisper); isWhisper && l == w.net.Decoder.EmbedTokens {
-			l.Quantized = nn.NewQuantizedWeight(l.Out, l.In, 8)
-		}
-		if err := cmp.Or(l.Quantized.Set(eng, weight), eng.Release(kiln.Vars(l.Weight))); err != nil {
-			return err
-		}
-		l.Weight = nil
+		m.quantized[l.Weight] = &quantizedLayer{l, bits}
+	}
+	if w, isWhisper := m.Network.(*Whisper); isWhisper {
+		m.quantized[w.net.Decoder.EmbedTokens.Weight].bits = 8
 	}
 	return nil
 }

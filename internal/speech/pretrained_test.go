@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"flag"
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"os/exec"
@@ -22,6 +23,7 @@ import (
 	"github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/internal/testing/hubtest"
 	"github.com/kiln/kiln/internal/testing/speechtest"
+	"github.com/kiln/kiln/nn"
 )
 
 var recordings = flag.String("recordings", "", "a pattern for recordings, to compare real models with transformers on")
@@ -39,6 +41,46 @@ func load(t *testing.T, eng *kiln.Engine, network string) *speech.Model {
 	must(t, err)
 	must(t, m.Load(t.Context(), eng))
 	return m
+}
+
+func loadQuantized(t *testing.T, eng *kiln.Engine, network string) *speech.Model {
+	t.Helper()
+	m, err := speech.Open(t.Context(), network, slog.Default())
+	must(t, err)
+	must(t, m.Quantize(8))
+	must(t, m.Load(t.Context(), eng))
+	return m
+}
+
+func TestQuantizingHoldsNoMatrixOfFloats(t *testing.T) {
+	dir := speechtest.Write(t, speechtest.Whisper)
+	floats, bytes := enginetest.Open(t, "cpu"), enginetest.Open(t, "cpu")
+	whole, rounded := load(t, floats, dir), loadQuantized(t, bytes, dir)
+	all, _ := floats.Memory()
+	if held, peak := bytes.Memory(); peak != held || peak >= all {
+		t.Errorf("it holds %d bytes, and held %d; in floats it is %d", held, peak, all)
+	}
+	loaded, matrices := maps.Collect(rounded.Vars().All()), 0
+	for name, v := range whole.Vars().All() {
+		if loaded[name] != nil {
+			continue
+		}
+		matrices++
+		values, err := floats.Get(v)
+		must(t, err)
+		w := nn.NewQuantizedWeight(v.Shape()[0], v.Shape()[1], 8)
+		must(t, w.Set(floats, values))
+		for part, v := range kiln.Vars(w).All() {
+			want, err := floats.Get(v)
+			must(t, err)
+			got, err := bytes.Get(loaded[name+"."+part])
+			must(t, err)
+			enginetest.Near(t, name+"."+part, got, want, 0)
+		}
+	}
+	if want := 1 + 6 + 2*10; matrices != want {
+		t.Errorf("%d matrices are quantized, want %d", matrices, want)
+	}
 }
 
 type question struct {
@@ -170,8 +212,7 @@ func TestWhispersBeamKeepsItsHistories(t *testing.T) {
 
 func TestWhisperGoesThroughALongRecording(t *testing.T) {
 	eng := enginetest.Open(t, "cpu")
-	m := load(t, eng, speechtest.Write(t, speechtest.Whisper))
-	must(t, m.Quantize(eng, 8))
+	m := loadQuantized(t, eng, speechtest.Write(t, speechtest.Whisper))
 	samples := slices.Concat(make([]float32, 4*16000), tones, tones, tones, tones)
 	got, err := m.Recognizer(eng).Transcribe(t.Context(), new(speech.Samples(samples)), speech.Options{Language: "de"})
 	must(t, err)

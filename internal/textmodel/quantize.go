@@ -160,6 +160,15 @@ func (ck *Checkpoint) LoadModel(ctx context.Context, eng *kiln.Engine, m *Model,
 	return nil
 }
 
+// QuantizeFile fills weights from the matrices of their names in a file, with no copy of those in floats.
+func QuantizeFile(eng *kiln.Engine, file io.Reader, weights map[string]*nn.QuantizedWeight) error {
+	matrices := map[string]quantizedMatrix{}
+	for name, w := range weights {
+		matrices[name] = quantizedMatrix{QuantizedWeight: w}
+	}
+	return quantizeFile(eng, file, matrices)
+}
+
 func quantizeFile(eng *kiln.Engine, file io.Reader, weights map[string]quantizedMatrix) error {
 	r, err := safetensors.NewReader(file)
 	for i := 0; err == nil && i < len(r.Tensors); i++ {

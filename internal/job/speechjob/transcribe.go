@@ -70,13 +70,13 @@ func (f *searchFlags) withTranscriber(ctx context.Context, req job.Request, use 
 	if err := r.Check(options); err != nil {
 		return fmt.Errorf("%s: %w", req.Network, err)
 	}
-	if err := m.Load(ctx, eng); err != nil {
-		return err
-	}
 	if f.Quantize != nil {
-		if err := m.Quantize(eng, map[string]int{"int8": 8, "int4": 4}[*f.Quantize]); err != nil {
+		if err := m.Quantize(map[string]int{"int8": 8, "int4": 4}[*f.Quantize]); err != nil {
 			return fmt.Errorf("--quantize: %w", err)
 		}
+	}
+	if err := m.Load(ctx, eng); err != nil {
+		return err
 	}
 	return use(transcriber{r, options, m.Rate()})
 }
