@@ -37,7 +37,8 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 // [Offset] and [Places].
 //
 // Its memory is linear in the lengths, apart from any mask. It is one fused call on a GPU, in 16-bit floats or the
-// BF16 precision, and on the CPU in a forward pass with no dropout.
+// BF16 precision, and on the CPU in a forward pass with no dropout. With dropout, a float mask must be detached for
+// that.
 func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Causal", "Window", "Packed", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
 	o.require(get[*Cache](o, "Cached", nil) != nil || get(o, "Offset", kiln.Tensor{}).IsZero(),
@@ -93,6 +94,7 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	if a.Dropout > 0 {
 		// A library counts on from the offset that it is given, so the step goes into the key.
 		key, step := bridge.Draw(g)
+		a.Mask = &ir.DropoutMask{Own: a.Biased && in[3].Op != ir.OpDetach}
 		in = append(in, key.Add(step.Scale(0x9e3779b97f4b)), step.Like(0))
 	}
 	attend := a.Of
@@ -145,16 +147,16 @@ func checkHeads(q, k, v kiln.Tensor) {
 
 // asBias returns a mask as what is added to scores of some shape, with four axes.
 func asBias(mask *ir.Node, scores ir.Shape, d ir.DType) *ir.Node {
-	rank, fixed := len(scores), mask.DType == ir.Bool
+	rank, fixed := len(scores), mask.DType == ir.Bool || mask.Op == ir.OpDetach
 	mask.Broadcast(scores) // which fails if it cannot
-	if fixed {
+	if mask.DType == ir.Bool {
 		mask = mask.Select(mask.Builder().Full(d, 0), mask.Builder().Full(d, minusInf))
 	}
 	if mask.Rank() > 3 && rank > 4 {
 		mask = mask.Broadcast(append(scores[:rank-3:rank-3], mask.Shape[mask.Rank()-3:]...))
 	}
 	if fixed {
-		return fourAxes(mask).Detach()
+		return fourAxes(mask.Cast(d)).Detach()
 	}
 	return fourAxes(mask.Cast(d))
 }

@@ -33,7 +33,7 @@ func Places(places kiln.Tensor) Option { return option("Places", places) }
 // that [Offset] gives, and attend to all that the cache holds up to the last of them. [Causal] and [Window] then count
 // the queries from that position too, and a [Mask] has a key for each place in the cache. A position outside the cache
 // fails the run with a [*kiln.DataError]. A nil cache is none. A step of a few queries costs the length so far, and not
-// the capacity.
+// the capacity. A piece has a mask of its length times the capacity, so feed a very long one in parts.
 //
 // What lies past the last key is ignored, so an offset of 0 starts a new sequence. Under Causal, a piece may be padded
 // at its end: the next piece, at the true length, replaces the padding.

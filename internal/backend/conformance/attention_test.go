@@ -49,6 +49,52 @@ func TestAttentionInBlocks(t *testing.T) {
 	})
 }
 
+// The result is linear in the values, and their gradient in the result's, if all three drop the same weights.
+func TestASecondDerivativeOfAttentionDropsTheSameWeights(t *testing.T) {
+	t.Parallel()
+	var in arrays
+	for seed := range 4 {
+		in = append(in, et.Random(seed, 2, 2, 32, 16))
+	}
+	et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+		out := et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
+			y := nn.Attention(in[0], in[1], in[2], nn.DropoutRate(0.5))
+			dv := kiln.Grad(y.Mul(in[3]).Sum(), in[2])[0]
+			return tensors{y, kiln.Grad(dv.Mul(in[2].Detach()).Sum(), in[3])[0]}
+		}, in, kiln.Training(), kiln.WithPrecision(kiln.BF16))
+		et.Near(t, "the second derivative", out[1], out[0], et.TolBF16)
+	})
+}
+
+// A bias has the gradient of a feature that is 1 in each query, and the bias in each key, under any dropout mask.
+func TestGradientOfABiasInBlocks(t *testing.T) {
+	t.Parallel()
+	const heads, queries, keys, width = 12, 600, 2600, 8
+	in := arrays{
+		et.Random(1, heads, queries, width-1), et.Random(2, heads, keys, width), et.Random(3, heads, keys, width),
+		et.Random(4, heads, 1, keys),
+	}
+	for _, window := range []int{0, 50} {
+		et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+			if eng.GPU() != nil && sim.Active() {
+				t.Skip("it is too large for the simulator")
+			}
+			out := et.Run(t, eng, func(_ *kiln.Graph, in ...tensor) tensors {
+				everyRow := in[3].Graph().Full(kiln.Float32, 0, queries, keys).Add(in[3])
+				var got tensors
+				for _, bias := range (tensors{in[3], everyRow}) {
+					y := nn.Attention(in[0].Pad(2, 0, 1, 1), in[1], in[2],
+						nn.Mask(bias), nn.Window(window), nn.Scale(1), nn.DropoutRate(0.5))
+					grads := kiln.Grad(weighted(tensors{y}), in[1], in[3])
+					got = append(got, grads[0].Slice(2, width-1, width).T(), grads[1])
+				}
+				return got
+			}, in, kiln.Training(), kiln.WithPrecision(kiln.FP32))
+			compare(t, arrays{out[1], out[3]}, arrays{out[0], out[2]}, et.TolF32)
+		})
+	}
+}
+
 // A few queries at a time attend to a cache: one's own, or places in one that is shared and holds NaN elsewhere.
 func TestCachedAttention(t *testing.T) {
 	t.Parallel()

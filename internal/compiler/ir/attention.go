@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"fmt"
 	"math"
 	"slices"
 )
@@ -14,20 +15,22 @@ type Attention struct {
 	Causal  bool // a query sees the keys up to its own position, counted from the first
 	Biased  bool
 	Dropout float64
+	// Mask is needed with dropout.
+	Mask *DropoutMask
 }
+
+// DropoutMask is shared by all the passes of one attention, which must drop the same weights.
+type DropoutMask struct {
+	// Own is set if an expansion may need the mask, as for a bias's gradient or a second derivative. No pass may then
+	// be a library's, which would draw another and keep it to itself.
+	Own bool
+}
+
+// Format leaves the address out of dumps and of the tuner's keys.
+func (m *DropoutMask) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, m != nil && m.Own) }
 
 // Of applies the composite.
-func (a Attention) Of(in ...*Node) *Node {
-	if a.mustExpand(in) {
-		return a.Expand(in)[0]
-	}
-	return Apply(a, attentionResults(in), in...)[0]
-}
-
-// mustExpand reports whether the gradient of a bias may need the dropout mask, which a library keeps to itself.
-func (a Attention) mustExpand(in []*Node) bool {
-	return a.Biased && a.Dropout > 0 && in[3].Op != OpDetach
-}
+func (a Attention) Of(in ...*Node) *Node { return Apply(a, attentionResults(in), in...)[0] }
 
 func attentionResults(in []*Node) []Type {
 	q, v := in[0], in[2]
@@ -68,6 +71,9 @@ func (a Attention) dropped(x *Node, in []*Node) *Node {
 	if a.Dropout == 0 {
 		return x
 	}
+	if x.b.Owner != nil { // a gradient is being traced through the expansion
+		a.Mask.Own = true
+	}
 	u := Uniform(in[len(in)-2], in[len(in)-1], 0, x.Shape)
 	return x.Scale(1 / (1 - a.Dropout)).Mask(u.Scalar(a.Dropout).Le(u))
 }
@@ -101,8 +107,7 @@ func (a Attention) Grad(in, y, dy []*Node) []*Node {
 	all := slices.Concat(in, y, dy[:1])
 	grads := Apply(AttentionGrad{Forward: a}, Types(in[:3]), all...)
 	if a.Biased {
-		_, ds := AttentionGrad{Forward: a}.weights(all, nil)
-		grads = append(grads, ds.SumTo(in[3].Shape))
+		grads = append(grads, attentionBiasGrad{a}.of(all))
 	}
 	return grads
 }
@@ -132,9 +137,7 @@ func (g AttentionGrad) Expand(all []*Node) []*Node {
 	if blocks := g.Forward.inBlocks(all[:len(all)-3]); blocks == nil {
 		grads = g.backward(all, nil)
 	} else {
-		saved := all[len(all)-3:]
-		in := slices.Concat(blocks.in, blocks.saved(saved[0], saved[1], saved[2]))
-		grads = blocks.gradients(all, g.backward(in, blocks.first), nil)
+		grads = blocks.gradients(all, g.backward(blocks.withSaved(all), blocks.first), nil)
 	}
 	if g.Packed {
 		return []*Node{Concat(1, grads...)}
@@ -147,6 +150,23 @@ func (g AttentionGrad) backward(all []*Node, first *Node) []*Node {
 	p, ds := g.weights(all, first)
 	p, ds = p.Cast(q.DType), ds.Scale(g.Forward.Scale).Cast(q.DType)
 	return []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
+}
+
+// attentionBiasGrad gives the gradient of the bias, which few steps need, from the inputs of [AttentionGrad].
+type attentionBiasGrad struct{ forward Attention }
+
+func (g attentionBiasGrad) of(all []*Node) *Node { return Apply(g, Types(all[3:4]), all...)[0] }
+
+func (attentionBiasGrad) Name() string { return "Attention" }
+
+func (g attentionBiasGrad) Expand(all []*Node) []*Node {
+	blocks := g.forward.inBlocks(all[:len(all)-3])
+	if blocks == nil {
+		_, ds := AttentionGrad{Forward: g.forward}.weights(all, nil)
+		return []*Node{ds.SumTo(all[3].Shape).Cast(all[3].DType)}
+	}
+	_, ds := AttentionGrad{Forward: g.forward}.weights(blocks.withSaved(all), blocks.first)
+	return []*Node{blocks.biasGradient(all[3], ds.SumTo(blocks.in[3].Shape))}
 }
 
 // PagedAttention is [Attention] with a bias, whose sequences share one store of keys [1, G, C, D] and one of values.

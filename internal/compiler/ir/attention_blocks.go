@@ -59,9 +59,22 @@ func (l *queryBlocks) joined(x *Node) *Node {
 	return x.Reshape(x.Shape[0], x.Shape[1], l.Steps*l.size, x.Shape[4]).Slice(2, 0, l.queries, 1)
 }
 
-// saved returns the block's part of what a gradient reads. Rows of padding get no weight, from a log-sum-exp of +Inf.
-func (l *queryBlocks) saved(out, logSumExp, dy *Node) []*Node {
-	return []*Node{l.rows(out, 0), l.rows(logSumExp, math.Inf(1)), l.rows(dy, 0)}
+// withSaved returns the inputs of the block's gradient, given those of the whole's. Rows of padding get no weight, from
+// a log-sum-exp of +Inf.
+func (l *queryBlocks) withSaved(all []*Node) []*Node {
+	out, logSumExp, dy, d := all[len(all)-3], all[len(all)-2], all[len(all)-1], l.in[0].DType
+	return slices.Concat(l.in, []*Node{l.rows(out.Cast(d), 0), l.rows(logSumExp, math.Inf(1)), l.rows(dy.Cast(d), 0)})
+}
+
+// biasGradient ends the loop, and returns the gradient of a bias from that of the block's part of it.
+func (l *queryBlocks) biasGradient(bias, block *Node) *Node {
+	if bias.Shape[2] > 1 {
+		_, parts := l.Finish(nil, []*Node{block.Cast(bias.DType)}, false)
+		return l.joined(parts[0])
+	}
+	l.DoubleBuffered = l.b.Owner == nil
+	histories, _ := l.Finish([]*Node{l.State(bias.Wide().Like(0)).Add(block.Cast(bias.Wide().DType))}, nil, false)
+	return l.Last(histories[0]).Cast(bias.DType)
 }
 
 // gradients ends the loop, and returns the gradients of q, k and v from a block's. If that has only some of the keys,

@@ -24,12 +24,9 @@ const (
 
 // Of applies the composite.
 func (a LocalAttention) Of(in ...*Node) *Node {
-	switch plain, _ := a.split(in); {
-	case !a.needsBlocks(in):
+	if !a.needsBlocks(in) {
 		whole, in := a.whole(in)
 		return whole.Of(in...)
-	case a.Plain.mustExpand(plain):
-		return a.inBlocks(in, Attention.Expand)[0]
 	}
 	return Apply(a, attentionResults(in), in...)[0]
 }
@@ -71,12 +68,9 @@ func (a LocalAttention) needsBlocks(in []*Node) bool {
 func (a LocalAttention) masked(in []*Node, seen *Node) (Attention, []*Node) {
 	plain, b, d := a.Plain, in[0].b, in[0].DType
 	if !plain.Biased {
-		plain.Biased, in = true, slices.Insert(slices.Clone(in), 3, b.Full(d, 0).Detach())
+		plain.Biased, in = true, slices.Insert(slices.Clone(in), 3, b.Full(d, 0))
 	}
 	bias := seen.Select(in[3], b.Full(in[3].DType, math.Inf(-1)))
-	if in[3].Op == OpDetach {
-		bias = bias.Detach()
-	}
 	return plain, slices.Replace(slices.Clone(in), 3, 4, bias)
 }
 
@@ -150,16 +144,11 @@ func (l localBlocks) reached(x *Node) *Node {
 	return x.Gather(2, l.keys)
 }
 
-// inBlocks returns the results, given what computes those of plain attention.
-func (a LocalAttention) inBlocks(in []*Node, attend func(Attention, []*Node) []*Node) []*Node {
-	l := a.startBlocks(in)
-	_, out := l.Finish(nil, attend(l.plain, l.in), false)
-	return []*Node{l.joined(out[0]).Cast(in[0].DType), l.joined(out[1])}
-}
-
 // Expand implements [Composite].
 func (a LocalAttention) Expand(in []*Node) []*Node {
-	return a.inBlocks(in, func(plain Attention, in []*Node) []*Node { return Apply(plain, attentionResults(in), in...) })
+	l := a.startBlocks(in)
+	_, out := l.Finish(nil, Apply(l.plain, attentionResults(l.in), l.in...), false)
+	return []*Node{l.joined(out[0]).Cast(in[0].DType), l.joined(out[1])}
 }
 
 // Grad implements [Differentiable].
@@ -167,24 +156,31 @@ func (a LocalAttention) Grad(in, y, dy []*Node) []*Node {
 	if dy[0] == nil || dy[1] != nil {
 		return nil
 	}
-	grads := Apply(localAttentionGrad{a}, Types(in[:3]), slices.Concat(in, y, dy[:1])...)
+	all := slices.Concat(in, y, dy[:1])
+	grads := Apply(localAttentionGrad{forward: a}, Types(in[:3]), all...)
 	if a.Plain.Biased {
-		whole, masked := a.whole(in)
-		_, ds := AttentionGrad{Forward: whole}.weights(slices.Concat(masked, y, dy[:1]), nil)
-		grads = append(grads, ds.SumTo(in[3].Shape))
+		grads = append(grads, Apply(localAttentionGrad{forward: a, ofBias: true}, Types(in[3:4]), all...)...)
 	}
 	return grads
 }
 
-// localAttentionGrad is to [LocalAttention] as [AttentionGrad] is to [Attention].
-type localAttentionGrad struct{ forward LocalAttention }
+// localAttentionGrad gives the gradients of q, k and v, or that of the bias. Its inputs are as for [AttentionGrad].
+type localAttentionGrad struct {
+	forward LocalAttention
+	ofBias  bool
+}
 
 func (localAttentionGrad) Name() string { return "Attention" }
 
 func (g localAttentionGrad) Expand(all []*Node) []*Node {
 	l := g.forward.startBlocks(all[:len(all)-3])
-	out, sums, dy := all[len(all)-3], all[len(all)-2], all[len(all)-1]
-	saved := l.saved(out.Cast(l.in[0].DType), sums, dy.Cast(l.in[0].DType))
-	grads := Apply(AttentionGrad{Forward: l.plain}, Types(l.in[:3]), slices.Concat(l.in, saved)...)
-	return l.gradients(all, grads, l.keys)
+	if !g.ofBias {
+		return l.gradients(all, Apply(AttentionGrad{Forward: l.plain}, Types(l.in[:3]), l.withSaved(all)...), l.keys)
+	}
+	bias, block := all[3], attentionBiasGrad{l.plain}.of(l.withSaved(all)).Wide()
+	shape := bias.Shape.With(2, min(bias.Shape[2], l.size))
+	if l.keys != nil && shape[3] > 1 {
+		block = l.b.Full(block.DType, 0, shape...).Scatter(3, l.keys.T(), block.SumTo(shape.With(3, block.Dim(3))), true)
+	}
+	return []*Node{l.biasGradient(bias, block.SumTo(shape))}
 }
