@@ -93,7 +93,9 @@ func TestScoresThatDoNotFitAreTakenInChunks(t *testing.T) {
 		device, in := eng.Device(), []*kiln.Array{enginetest.Indexes(1, classes, batch, length)}
 		step := func(opts ...kiln.CompileOption) ([]*kiln.Array, int64) {
 			eng := enginetest.Open(t, device)
-			model := nn.Sequential{nn.NewEmbedding(classes, width), nn.NewLayerNorm(width), nn.NewLinear(width, classes)}
+			model := nn.Sequential{
+				nn.NewEmbedding(classes, width), nn.NewLayerNorm(width), nn.NewLinear(width, classes),
+			}
 			results := enginetest.Run(t, eng, func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 				loss := nn.CrossEntropy(model.Forward(in[0]).Flatten(0, 1), in[0].Flip(1).Reshape(-1),
 					nn.IgnoreIndex(7), nn.LabelSmoothing(0.1))

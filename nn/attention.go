@@ -15,8 +15,8 @@ func Causal() Option { return option("Causal", true) }
 // It broadcasts to [..., heads, queries, keys]. The zero Tensor is no mask.
 func Mask(mask kiln.Tensor) Option { return option("Mask", []kiln.Operand{mask}) }
 
-// Window lets each query see only the keys that are fewer than n positions from its own: under [Causal], n keys with its
-// own. Time then grows with n times the length, and not with the length's square. A window of 0 is none.
+// Window lets each query see only the keys that are fewer than n positions from its own: under [Causal], n keys with
+// its own. Time then grows with n times the length, and not with the length's square. A window of 0 is none.
 func Window(n int) Option { return option("Window", n) }
 
 // Packed lets a row hold several sequences of any lengths, none of which sees another. The integers [N, T] give each

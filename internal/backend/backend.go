@@ -54,8 +54,8 @@ type Options struct {
 	Saving      *Saving
 }
 
-// Saving asks for a step to work in less memory, by computing some values in chunks, or twice. The compiler fills in its
-// guesses.
+// Saving asks for a step to work in less memory, by computing some values in chunks, or twice. The compiler fills in
+// its guesses.
 type Saving struct {
 	Bytes int64   // that are left to save; none once that has been tried
 	Saved int64   // fewer than were asked for, if no more can be

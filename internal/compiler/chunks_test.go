@@ -13,7 +13,8 @@ func TestChunksOfRowsGiveTheSameResults(t *testing.T) {
 	// gradients returns those of a product's two operands and of a bias.
 	gradients := func(scores, dy *ir.Node) []*ir.Node {
 		x, w, flat := scores.In[0], scores.In[1], dy.Reshape(rows, classes)
-		return []*ir.Node{flat.MatMul(w.T()), flat.T().MatMul(x), x.T().MatMul(flat), dy.Sum(ir.Range(dy.Rank() - 1)...)}
+		ofBias := dy.Sum(ir.Range(dy.Rank() - 1)...)
+		return []*ir.Node{flat.MatMul(w.T()), flat.T().MatMul(x), x.T().MatMul(flat), ofBias}
 	}
 	softmax := func(x *ir.Node) (p, logSum *ir.Node) {
 		last := x.Rank() - 1

@@ -180,7 +180,8 @@ func (g localAttentionGrad) Expand(all []*Node) []*Node {
 	bias, block := all[3], attentionBiasGrad{l.plain}.of(l.withSaved(all)).Wide()
 	shape := bias.Shape.With(2, min(bias.Shape[2], l.size))
 	if l.keys != nil && shape[3] > 1 {
-		block = l.b.Full(block.DType, 0, shape...).Scatter(3, l.keys.T(), block.SumTo(shape.With(3, block.Dim(3))), true)
+		reached := block.SumTo(shape.With(3, block.Dim(3)))
+		block = l.b.Full(block.DType, 0, shape...).Scatter(3, l.keys.T(), reached, true)
 	}
 	return []*Node{l.biasGradient(bias, block.SumTo(shape))}
 }

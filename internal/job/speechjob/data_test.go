@@ -83,7 +83,8 @@ func TestARecordingInAnArchiveIsNamedButNotGivenToFFmpeg(t *testing.T) {
 	wav[20] = 2 // ADPCM
 	writeFiles(t, ".", map[string]string{"wav.ark": "u " + string(wav)})
 	_, err := (&recording{name: kio.Name{Path: "wav.ark", Offset: 2}}).stat()
-	if err == nil || !strings.HasPrefix(err.Error(), "wav.ark:2: ") || !strings.Contains(err.Error(), "-i cache:pipe:0") {
+	if err == nil || !strings.HasPrefix(err.Error(), "wav.ark:2: ") ||
+		!strings.Contains(err.Error(), "-i cache:pipe:0") {
 		t.Errorf("got %v", err)
 	}
 }
