@@ -26,13 +26,14 @@ func (d *device) matMul(s *compiler.Step) (action, error) {
 			return nil
 		}, nil
 	}
+	aIsBF16 := holdsBF16(s.Call.In[0])
 	return func(m *memory) error {
 		alpha, beta := float32(1), float32(0)
 		if p.C.Buffer != nil {
 			alpha, beta = m.floats(p.Alpha)[0], m.floats(p.Beta)[0]
 		}
 		item := func(i int, g *simd.GEMM) {
-			*g = simd.GEMM{M: c.Rows, N: c.Cols, K: a.Cols, Alpha: alpha, Beta: beta, LDC: c.Cols}
+			*g = simd.GEMM{M: c.Rows, N: c.Cols, K: a.Cols, Alpha: alpha, Beta: beta, LDC: c.Cols, AIsBF16: aIsBF16}
 			g.C = m.floats(s.Out[0])[i*c.Stride:]
 			g.A.Data = m.floats(p.A)[i*a.Stride:]
 			if p.B.Buffer.DType.IsHalf() {
@@ -56,6 +57,20 @@ func (d *device) matMul(s *compiler.Step) (action, error) {
 		d.pool.GEMM(&g)
 		return nil
 	}, nil
+}
+
+// holdsBF16 reports whether every value of n is sure to be a bfloat16, whatever its type. The compiler widens the left
+// operand of a bfloat16 product, and may then move it or put zeros in its place.
+func holdsBF16(n *ir.Node) bool {
+	switch n = n.Base(); {
+	case n.DType == ir.BF16 || n.IsConst(0):
+		return true
+	case n.Op == ir.OpCast && n.DType == ir.F32 || n.Op == ir.OpCopy:
+		return holdsBF16(n.In[0])
+	case n.Op == ir.OpSelect:
+		return holdsBF16(n.In[1]) && holdsBF16(n.In[2])
+	}
+	return false
 }
 
 func (d *device) matMul64(a, b compiler.Matrix, left, right, out []float64) {

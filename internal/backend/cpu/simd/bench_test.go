@@ -72,6 +72,29 @@ func BenchmarkGEMM(b *testing.B) {
 	}
 }
 
+// BenchmarkBF16 times products of bfloat16 values, widened and as the machine does them best.
+func BenchmarkBF16(b *testing.B) {
+	for _, s := range [][3]int{
+		{48, 64, 64}, {16, 2048, 2048}, {256, 2048, 2048}, {2048, 2048, 256}, {4096, 384, 1536}, {2048, 16, 512},
+		{512, 512, 4},
+	} {
+		for _, orders := range []string{"NN", "NT", "TN"} {
+			m, n, k, r := s[0], s[1], s[2], newRand(1)
+			g := inBF16(GEMM{
+				M: m, N: n, K: k, Alpha: 1, C: Alloc(m * n), LDC: n,
+				A: dense(orders[0], random(r, m*k), m, k), B: dense(orders[1], random(r, k*n), k, n),
+			})
+			for _, way := range []string{"widened", "best"} {
+				b.Run(fmt.Sprintf("%s/%dx%dx%d/%s", orders, m, n, k, way), func(b *testing.B) {
+					p := newTestPool(b, 0)
+					g.AIsBF16 = way == "best"
+					reportRate(b, m*n*k, func() { p.GEMM(&g) })
+				})
+			}
+		}
+	}
+}
+
 // BenchmarkLayer times the three products of training a linear layer. It goes round enough layers for the weights to
 // come from memory each time.
 func BenchmarkLayer(b *testing.B) {

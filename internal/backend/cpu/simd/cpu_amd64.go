@@ -1,5 +1,11 @@
 package simd
 
+func isAMD() bool {
+	const auth, enti, cAMD = 0x68747541, 0x69746e65, 0x444d4163 // "AuthenticAMD"
+	_, ebx, ecx, edx := cpuid(0, 0)
+	return ebx == auth && edx == enti && ecx == cAMD
+}
+
 // secondLevelCache returns the size of a core's second-level cache in bytes, or 0 if the processor does not say.
 func secondLevelCache() int {
 	const intelCaches, extended, amdCaches = 4, 0x80000000, 0x80000006

@@ -38,6 +38,9 @@ type GEMM struct {
 
 	// HalfB, if it is in a 16-bit format, stands for B.Data. One of B's strides must then be 1.
 	HalfB Floats
+	// AIsBF16 promises that bfloat16 holds every value of A exactly. With a bfloat16 B, some processors then multiply
+	// faster.
+	AIsBF16 bool
 
 	// Finish, if set, is called exactly once for each finished block of C, by the worker that made it, while the block
 	// is still in cache. How C is cut into blocks depends on the number of threads.

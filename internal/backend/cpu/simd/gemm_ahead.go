@@ -20,7 +20,8 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 		nextRows := min(stripRows, b.rows-next)
 		t.fetch(b.c, next*b.ldc, b.ldc, nextRows, b.cols)
 		if p.sharesA {
-			t.fetch(t.a, t.aStrip, t.depth, nextRows, t.depth)
+			depth := p.packedDepth(t.depth)
+			t.fetch(t.a, t.aStrip, depth, nextRows, depth)
 		} else if p.A.ColStride == 1 {
 			t.fetch(p.A.Data, (b.row+next)*p.A.RowStride+k, p.A.RowStride, nextRows, t.depth)
 		}
@@ -31,7 +32,7 @@ func (p *product) multiplyLookingAhead(t *tile, b *block, i, k int) {
 		} else if nextDepth == 0 && b.final && p.Prefetch != nil {
 			t.fetch(p.Prefetch, (b.row+i)*p.LDC+b.col, p.LDC, t.rows, b.cols)
 		}
-		active.multiply(t)
+		p.multiply(t)
 		i = next
 		if i >= end {
 			return

@@ -2,18 +2,25 @@ package simd
 
 // packsA reports whether a stored A is copied into strips. The kernel takes any strides, so that is only a
 // column-major one whose columns are far apart: in place, it would use a fraction of each cache line, and all in the
-// same few sets.
+// same few sets. The paired method packs every A, and a column-major one into strips.
 func (p *product) packsA() bool {
+	if p.method == paired {
+		return p.A.ColStride != 1
+	}
 	compact := p.A.ColStride*p.depth <= 4096 || p.A.ColStride <= 64 && p.cols.size <= 2*active.panelCols
 	return p.method == blocked && p.A.RowStride == 1 && !compact
 }
 
 // stripSize is the distance between packed strips.
-func (p *product) stripSize() int { return stripRows*p.depth + lineFloats }
+func (p *product) stripSize() int { return stripRows*p.packedDepth(p.depth) + lineFloats }
 
 // packA copies rows of A, from column k on, into strips.
 func (p *product) packA(dst []float32, row, rows, k, depth int) {
 	src, whole := p.A.from(row, k), rows/stripRows
+	if p.method == paired {
+		active.pairs.packStrips(dst, p.stripSize(), src, p.A.ColStride, depth, rows)
+		return
+	}
 	active.packStrips(dst, p.stripSize(), src, p.A.ColStride, depth, whole)
 	if rest := rows % stripRows; rest > 0 {
 		active.copyRows(dst[whole*p.stripSize():], stripRows, src[whole*stripRows:], p.A.ColStride, depth, rest)
@@ -56,6 +63,11 @@ func (p *product) loadA(w *workspace, row, rows, k int) {
 		w.packedA = grow(w.packedA, p.band/stripRows*p.stripSize())
 		t.a, t.aRow, t.aStrip, t.aDepth = w.packedA, 1, p.stripSize(), stripRows
 		p.packA(t.a, row, rows, k, t.depth)
+	case p.method == paired:
+		ld := paddedRow(p.packedDepth(t.depth))
+		w.packedA = grow(w.packedA, p.band*ld)
+		t.a, t.aRow, t.aStrip, t.aDepth = w.packedA, ld, stripRows*ld, 1
+		active.pairs.packRows(t.a, ld, p.A.from(row, k), p.A.RowStride, rows, t.depth)
 	default:
 		t.a, t.aRow, t.aStrip, t.aDepth = p.A.from(row, k), p.A.RowStride, stripRows*p.A.RowStride, p.A.ColStride
 	}
@@ -63,6 +75,10 @@ func (p *product) loadA(w *workspace, row, rows, k int) {
 
 // loadB points the tile at the block's columns of B, packing them if that pays.
 func (p *product) loadB(w *workspace, b *block, k int) {
+	if p.method == paired {
+		p.packPairedB(w, b, k)
+		return
+	}
 	if p.hasHalfB() {
 		if p.method == blocked {
 			p.packHalfB(w, b, k)

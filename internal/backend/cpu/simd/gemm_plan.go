@@ -5,6 +5,8 @@ import "cmp"
 const (
 	// maxDepth bounds the depth of a packed block. A strip of A that deep stays in the first-level cache.
 	maxDepth = 320
+	// maxPairedDepth is the depth that takes as much room in pairs.
+	maxPairedDepth = 2 * maxDepth
 	// streamDepth is how many rows of an unpacked B are read side by side.
 	streamDepth = 8
 	// dotDepth bounds the length of one pass of the dot kernel.
@@ -33,6 +35,8 @@ const (
 	streamed
 	// dotted takes dot products of rows of A and columns of B, in place, when there are few of either.
 	dotted
+	// paired is blocked for operands that are both bfloat16, with an instruction that takes two terms at a time.
+	paired
 )
 
 // A product is a GEMM divided into tasks. Each computes one block of C, or of one slice's partial result.
@@ -96,8 +100,11 @@ func (p *product) plan(g *GEMM, threads int) {
 		p.halved = threads
 	}
 	p.band = bandRows * min(max(128/max(p.depth, p.cols.size), 1), 8)
+	if p.method == paired && p.A.ColStride == 1 {
+		p.band = stripRows // Each strip is packed just after it was prefetched, into the first-level cache.
+	}
 	// Looking ahead costs a call for each strip. It pays if strips are long and the operands are not in cache.
-	p.lookAhead = p.method == blocked && p.cols.size*p.depth >= 512*active.panelCols &&
+	p.lookAhead = (p.method == blocked || p.method == paired) && p.cols.size*p.depth >= 512*active.panelCols &&
 		p.M*p.K+p.K*p.N+p.M*p.N > cacheFloats
 	p.sharesA = p.packsA() && p.cols.count > 2 && p.slices.count == 1 && p.M*p.K <= mostShared
 	if p.sharesA {
@@ -124,6 +131,8 @@ func (p *product) chooseMethod() {
 		p.method, limit, results = dotted, dotDepth, 1<<10
 	case p.B.ColStride == 1 && p.M <= fewRows && p.N > 4*active.panelCols && p.aPatches == nil:
 		p.method, limit, sliceDepth = streamed, streamDepth, 256 // Threads do best with whole rows of B each.
+	case p.canPair():
+		p.method, limit = paired, maxPairedDepth
 	default:
 		p.method = blocked
 	}
@@ -141,8 +150,8 @@ func (p *product) cut(threads int) {
 
 	var mostCols int
 	switch p.method {
-	case blocked:
-		mostCols = min(cacheFloats/2/p.depth, 512)
+	case blocked, paired:
+		mostCols = min(cacheFloats/2/p.packedDepth(p.depth), 512)
 	case streamed:
 		mostCols = 4096 / min(p.M, 2) // Long rows of B matter more than keeping C in the first-level cache.
 	case dotted:

@@ -86,19 +86,28 @@ func (p *product) pass(w *workspace, b *block, k int) {
 		p.loadA(w, b.row+i, rows, k)
 		t.c, t.rows, t.aheads = b.c[i*b.ldc:], rows, 0
 		switch {
-		case p.method != blocked && p.hasHalfB():
+		case (p.method == streamed || p.method == dotted) && p.hasHalfB():
 			p.multiplyHalfB(w, b, k)
 		case p.method == dotted:
 			active.dots(t)
 		case p.lookAhead:
 			p.multiplyLookingAhead(t, b, i, k)
 		default:
-			active.multiply(t)
+			p.multiply(t)
 		}
 		if done := i + rows; finish && (done == b.rows || done-finished >= finishRows) {
 			p.finish(w, b.row+finished, done-finished, b.col, b.cols)
 			finished = done
 		}
+	}
+}
+
+// multiply computes a tile whose a is in strips and whose b is in panels.
+func (p *product) multiply(t *tile) {
+	if p.method == paired {
+		active.pairs.multiply(t)
+	} else {
+		active.multiply(t)
 	}
 }
 

@@ -25,6 +25,12 @@ func machineLevels() []*level {
 			l.multiply8, l.multiply4 = multiplyInt8AVX512, multiplyInt4AVX512
 			l.multiplyIntegers = multiplyIntegersAVX512
 		}
+		// On Intel's processors VDPBF16PS is no faster than FMA.
+		if cpu.X86.HasAVX512BF16 && cpu.X86.HasAVX512BW && cpu.X86.HasBMI2 && isAMD() {
+			levels[len(levels)-1].pairs = pairKernels{
+				multiplyPairsAVX512, packPairPanelsAVX512, packPairStripsAVX512, packPairRowsAVX512,
+			}
+		}
 	}
 	return levels
 }

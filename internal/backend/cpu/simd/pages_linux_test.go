@@ -46,9 +46,9 @@ func TestKernelsReadNothingPastTheEnd(t *testing.T) {
 				t.Fatalf("wrong sums at length %d", n)
 			}
 		}
-		for _, s := range [][3]int{{1, 301, 9}, {5, 3, 203}, {1, 320, 64}, {13, 9, 70}, {71, 141, 69}} {
+		for _, s := range [][3]int{{1, 301, 9}, {5, 3, 203}, {1, 320, 64}, {13, 9, 70}, {71, 141, 69}, {19, 67, 70}} {
 			m, n, k := s[0], s[1], s[2]
-			for i, orders := range []string{"NN", "NT", "TN", "TT", "NN", "NT"} {
+			for i, orders := range []string{"NN", "NT", "TN", "TT", "NN", "NT", "NN", "NT", "TN", "TT"} {
 				c := last(out, m*n)
 				Fill(c, 1)
 				g := GEMM{
@@ -57,6 +57,7 @@ func TestKernelsReadNothingPastTheEnd(t *testing.T) {
 				}
 				if i >= 4 {
 					g.HalfB = Floats{BF16, halfOnes.Data[len(halfOnes.Data)-2*k*n:]}
+					g.AIsBF16 = i >= 6
 				}
 				p.GEMM(&g)
 				if MinOf(c) != float32(k+1) || MaxOf(c) != float32(k+1) {

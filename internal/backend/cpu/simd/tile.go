@@ -22,7 +22,7 @@ type tile struct {
 	// For each whole panel of a whole strip, multiply prefetches a panel's width of values at each of the first aheads
 	// cursors, and steps it.
 	aheads int
-	ahead  [maxDepth / stepsPerAhead]cursor
+	ahead  [maxPairedDepth / stepsPerAhead]cursor
 }
 
 // A cursor's address need not be valid. Its step is in bytes.
@@ -34,6 +34,7 @@ type productKernels struct {
 	lanes, panelCols int
 	multiply, dots   func(*tile)
 	half             [numFormats]halfKernels
+	pairs            pairKernels
 
 	// packPanels is packPanelsGo for a width of panelCols, and packStrips for stripRows.
 	packPanels, packStrips func(dst []float32, panelStride int, src []float32, ldSrc, depth, panels int)

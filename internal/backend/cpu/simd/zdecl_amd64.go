@@ -445,6 +445,18 @@ var halvesAVX512 = [numFormats]halfKernels{
 }
 
 //go:noescape
+func multiplyPairsAVX512(t *tile)
+
+//go:noescape
+func packPairPanelsAVX512(dst []float32, panelStride int, src []uint16, ldSrc, depth, cols int)
+
+//go:noescape
+func packPairStripsAVX512(dst []float32, panelStride int, src []float32, ldSrc, depth, cols int)
+
+//go:noescape
+func packPairRowsAVX512(dst []float32, ldDst int, src []float32, ldSrc, rows, depth int)
+
+//go:noescape
 func multiplyInt8AVX2(t *quantizedTile)
 
 //go:noescape

@@ -46,6 +46,7 @@ var units = []unit{
 	{"vector", []isa{avx2, avx512}, (*emitter).vectorKernels},
 	{"product", []isa{avx2, avx512}, (*emitter).productKernels},
 	{"half", []isa{avx2, avx512}, (*emitter).halfKernels},
+	{"pairs", []isa{avx512}, (*emitter).pairKernels},
 	{"quantized", []isa{avx2, avx512}, (*emitter).quantizedKernels},
 	{"transform", []isa{avx2, avx512}, (*emitter).transformKernels},
 	{"move", []isa{avx2}, (*emitter).moveKernels},

@@ -13,15 +13,17 @@ const (
 )
 
 func (e *emitter) productKernels() {
-	e.multiply()
+	e.multiply("multiply", false)
 	e.dots(f32)
 	e.packPanels("packPanels", e.vectors*e.lanes)
 }
 
-// A tileEmitter emits the kernel that multiplyGo defines. It needs every register, so it assigns them itself.
+// A tileEmitter emits the kernel that multiplyGo or multiplyPairsGo defines. It needs every register, so it assigns
+// them itself.
 type tileEmitter struct {
 	*emitter
-	t                                  gpr // the tile
+	paired                             bool // whether a step takes two values of depth
+	t                                  gpr  // the tile
 	aRows                              [stripRows]gpr
 	aOffset, aDepth, b, bDepth, n, tmp reg.GPPhysical
 	mask                               op // the lanes of a row's last vector
@@ -29,10 +31,11 @@ type tileEmitter struct {
 	rowsLeft, colsLeft, aStrip, bPanel, cStrip, cTile, aheadEnd mem
 }
 
-func (e *emitter) multiply() {
-	e.function("multiply", "(t *tile)")
+func (e *emitter) multiply(name string, paired bool) {
+	e.function(name, "(t *tile)")
 	m := tileEmitter{
 		emitter: e,
+		paired:  paired,
 		t:       e.Load(e.Param("t"), reg.RDI),
 		aRows:   [...]gpr{reg.R8, reg.R9, reg.R10, reg.R11, reg.R12, reg.R13},
 		aOffset: reg.RSI, aDepth: reg.R14, b: reg.RBX, bDepth: reg.RDX, n: reg.RCX, tmp: reg.RAX,
@@ -138,6 +141,10 @@ func (m *tileEmitter) tile(s shape) {
 	} else {
 		m.MOVQ(m.field("depth"), m.n)
 	}
+	if m.paired {
+		m.INCQ(m.n)
+		m.SHRQ(operand.U8(1), m.n)
+	}
 	if s.rows == stripRows || s.lastMask == nil {
 		m.countDown(m.n, 4, func() { m.steps(s, 4) })
 	}
@@ -146,7 +153,7 @@ func (m *tileEmitter) tile(s shape) {
 }
 
 // stepsLookingAhead emits the first steps of a tile, with the prefetches spread among them so that they never fill
-// the queue of misses. It leaves the number of steps that remain in n.
+// the queue of misses. It leaves the depth that remains in n.
 func (m *tileEmitter) stepsLookingAhead(s shape) {
 	m.ifAbove(m.field("aheads"), 0, func() {
 		entry, loop := m.n, m.newLabel("ahead")
@@ -158,7 +165,11 @@ func (m *tileEmitter) stepsLookingAhead(s shape) {
 		}
 		m.ADDQ(field(entry, "cursor_step"), m.tmp)
 		m.MOVQ(m.tmp, field(entry, "cursor_address"))
-		m.steps(s, stepsPerAhead)
+		if m.paired {
+			m.steps(s, stepsPerAhead/2)
+		} else {
+			m.steps(s, stepsPerAhead)
+		}
 		m.ADDQ(imm(cursorBytes), entry)
 		m.CMPQ(entry, m.aheadEnd)
 		m.JB(loop)
@@ -176,7 +187,11 @@ func (m *tileEmitter) steps(s shape, count int) {
 		for i := range s.rows {
 			m.VBROADCASTSS(indexed(m.aRows[i], m.aOffset, 1), m.aValue())
 			for v := range s.vectors {
-				m.VFMADD231PS(m.bVector(v), m.aValue(), m.sum(i, v))
+				if m.paired {
+					m.dotPairs(m.bVector(v), m.aValue(), m.sum(i, v))
+				} else {
+					m.VFMADD231PS(m.bVector(v), m.aValue(), m.sum(i, v))
+				}
 			}
 			// B streams from the second-level cache, with AVX-512 faster than the hardware fetches it unasked.
 			if m.isa == avx512 && s.rows == stripRows && i < s.vectors {
