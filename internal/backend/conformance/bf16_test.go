@@ -17,7 +17,8 @@ func TestCPURoundsOnlyWhatThePrecisionSays(t *testing.T) {
 		products := func(x, w tensor) tensors {
 			turnedX, turnedW := x.Reshape(k, m).T(), w.Reshape(n, k).T()
 			return tensors{
-				x.MatMul(w), turnedX.MatMul(w), x.MatMul(turnedW).Tanh(), turnedX.MatMul(turnedW).Add(x.MatMul(w.Neg())),
+				x.MatMul(w), turnedX.MatMul(w), x.MatMul(turnedW).Tanh(),
+				turnedX.MatMul(turnedW).Add(x.MatMul(w.Neg())),
 				x.Reshape(2, -1, k).MatMul(w.Reshape(2, k, -1)), x.Slice(1, 1, k).MatMul(turnedW.Slice(0, 1, k)),
 			}
 		}

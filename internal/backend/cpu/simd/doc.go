@@ -1,5 +1,6 @@
 // Package simd is the CPU back end's hot path: a pool of threads, and matrix products, convolutions, attention and
-// vector primitives on float32. A product's weight may be in 16, 8 or 4 bits.
+// vector primitives on float32. A product's weight may be in 16, 8 or 4 bits. On AMD's processors with
+// AVX512_BF16, a product of two bfloat16 operands takes two terms at a time: see [GEMM.AIsBF16].
 //
 // Every kernel has a twin in plain Go that is always compiled. The best instruction set that the machine has is
 // chosen at start-up, and the environment variable KILN_SIMD caps it: see [Level].

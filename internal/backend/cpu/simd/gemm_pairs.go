@@ -16,9 +16,9 @@ type pairKernels struct {
 	packRows   func(dst []float32, ldDst int, src []float32, ldSrc, rows, depth int)
 }
 
-// canPair reports whether the paired method can compute the product.
+// canPair reports whether the paired method can compute the product. With a K of 1 it would save nothing.
 func (g *GEMM) canPair() bool {
-	return active.pairs.multiply != nil && g.AIsBF16 && g.HalfB.Format == BF16 &&
+	return active.pairs.multiply != nil && g.AIsBF16 && g.HalfB.Format == BF16 && g.K > 1 &&
 		(g.A.ColStride == 1 || g.A.RowStride == 1)
 }
 

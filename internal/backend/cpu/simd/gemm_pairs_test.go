@@ -137,12 +137,12 @@ func TestPairedGEMMInSeveralBlocks(t *testing.T) {
 	})
 }
 
-// An infinity or a NaN at the end of an odd depth lies next to the padding, and in memory next to another row or column.
+// An infinity or a NaN at the end of an odd depth lies next to the padding, and to another row or column.
 func TestPairedGEMMKeepsInfinitiesAndNaNsInPlace(t *testing.T) {
 	const m, n = 20, 70
 	p := newTestPool(t, 1)
 	eachPairing(t, func(t *testing.T) {
-		for _, k := range []int{1, 33, 34, maxPairedDepth + 1} {
+		for _, k := range []int{3, 33, 34, maxPairedDepth + 1} {
 			for i := range layout(4) {
 				g := randomGEMM(newRand(3), m, n, k, i/2, i%2, 1, 0)
 				g.A.from(3, k-1)[0], g.A.from(5, 0)[0], g.A.from(m-1, k-1)[0], g.A.from(7, k-1)[0] = inf, -inf, nan, 0

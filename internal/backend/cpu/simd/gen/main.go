@@ -1,5 +1,6 @@
 // Command gen writes package simd's assembly and its Go declarations into the folder that it is given.
-// Each kernel is described once and emitted for both AVX2 and AVX-512. The integer products are also emitted for NEON.
+// Each kernel is described once and emitted for both AVX2 and AVX-512. The integer products are also emitted for NEON,
+// and those of bfloat16 pairs only for AVX-512.
 package main
 
 import (
