@@ -37,8 +37,8 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 // [Offset] and [Places].
 //
 // Its memory is linear in the lengths, apart from any mask. It is one fused call on a GPU, in 16-bit floats or the
-// BF16 precision, and on the CPU in a forward pass with no dropout. With dropout, a float mask must be detached for
-// that.
+// BF16 precision, and on the CPU in a forward pass with no dropout. Prefer a Bool mask in training: under a float
+// one, neither the gradient nor a pass with dropout is fused.
 func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Causal", "Window", "Packed", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
 	o.require(get[*Cache](o, "Cached", nil) != nil || get(o, "Offset", kiln.Tensor{}).IsZero(),
@@ -56,10 +56,15 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	window, sequences := get(o, "Window", 0), get(o, "Packed", kiln.Tensor{})
 	o.require(window >= 0, "the window %d is negative", window)
 	o.require(cache == nil || sequences.IsZero(), "Packed cannot be used with Cached")
+	scale := get(o, "Scale", 1.0)
+	o.require(!math.IsNaN(scale) && !math.IsInf(scale, 0), "the scale %v is not finite", scale)
 	o.check(q)
 	checkHeads(q, k, v)
 	d := ir.Promote(node(q).Float().DType, ir.Promote(node(k).DType, node(v).DType))
 	mask, keys := o.operand(q, "Mask"), k.Dim(-2)
+	if mask != nil && mask.DType.IsInt() {
+		g.Fail("the mask is %v, and must be Bool or a float: for ones and zeros, give mask.NotEqual(0)", mask.Type)
+	}
 	if cache != nil {
 		last := o.positions(k)
 		k, v = cache.extend(k, v, last, places)
@@ -83,7 +88,8 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	in := []*ir.Node{fourAxes(node(q).Cast(d)), fourAxes(node(k).Cast(d)), fourAxes(node(v).Cast(d))}
 	a.Scale = get(o, "Scale", 1/math.Sqrt(float64(q.Dim(-1))))
 	if mask != nil {
-		a.Biased, in = true, append(in, asBias(mask, node(q).Shape.With(rank-1, keys), d))
+		a.Biased, a.OnlyHides = true, mask.DType == ir.Bool
+		in = append(in, asBias(mask, node(q).Shape.With(rank-1, keys), d))
 	}
 	if !places.IsZero() {
 		return tensor(ir.PagedAttention{Scale: a.Scale}.Of(in[0], in[1], in[2], in[3], node(places)))
@@ -94,7 +100,7 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	if a.Dropout > 0 {
 		// A library counts on from the offset that it is given, so the step goes into the key.
 		key, step := bridge.Draw(g)
-		a.Mask = &ir.DropoutMask{Own: a.Biased && in[3].Op != ir.OpDetach}
+		a.Mask = new(ir.DropoutMask)
 		in = append(in, key.Add(step.Scale(0x9e3779b97f4b)), step.Like(0))
 	}
 	attend := a.Of
@@ -147,16 +153,13 @@ func checkHeads(q, k, v kiln.Tensor) {
 
 // asBias returns a mask as what is added to scores of some shape, with four axes.
 func asBias(mask *ir.Node, scores ir.Shape, d ir.DType) *ir.Node {
-	rank, fixed := len(scores), mask.DType == ir.Bool || mask.Op == ir.OpDetach
+	rank := len(scores)
 	mask.Broadcast(scores) // which fails if it cannot
 	if mask.DType == ir.Bool {
 		mask = mask.Select(mask.Builder().Full(d, 0), mask.Builder().Full(d, minusInf))
 	}
 	if mask.Rank() > 3 && rank > 4 {
 		mask = mask.Broadcast(append(scores[:rank-3:rank-3], mask.Shape[mask.Rank()-3:]...))
-	}
-	if fixed {
-		return fourAxes(mask.Cast(d)).Detach()
 	}
 	return fourAxes(mask.Cast(d))
 }

@@ -25,8 +25,22 @@ func CrossEntropy(logits, targets kiln.Tensor, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Reduce", "Weights", "IgnoreIndex", "LabelSmoothing")
 	x := node(logits).Wide()
 	axis := classAxis(logits)
+	if !targets.DType().IsFloat() { // An ignored row may be all -Inf, and still has a gradient of 0.
+		x = x.Mask(node(o.counted(logits, targets).Unsqueeze(axis)))
+	}
 	x = x.Sub(x.Reduce(ir.OpMax, axis).Detach())
 	return classLoss(x, x.Exp().Sum(axis).Log(), targets, o)
+}
+
+// counted checks that there is a label for each row of scores, and returns which are not ignored.
+func (o options) counted(scores, labels kiln.Tensor) kiln.Tensor {
+	axis := classAxis(scores)
+	if want := slices.Delete(scores.Shape(), axis, axis+1); !slices.Equal(labels.Shape(), want) ||
+		labels.DType() == kiln.Bool {
+		scores.Graph().Fail("the scores are %v, so the labels must be integers of shape %v, not %v",
+			node(scores).Type, want, node(labels).Type)
+	}
+	return labels.NotEqual(get(o, "IgnoreIndex", -100))
 }
 
 // NLL is [CrossEntropy] for scores that are log-probabilities already, without [LabelSmoothing].
@@ -66,12 +80,7 @@ func classLoss(scores, normaliser *ir.Node, targets kiln.Tensor, o options) kiln
 		return o.reduce(p.Mul(surprise.Mask(impossible.Not())).Sum(axis).Squeeze(axis), nil)
 	}
 
-	if want := slices.Delete(x.Shape(), axis, axis+1); !slices.Equal(targets.Shape(), want) ||
-		targets.DType() == kiln.Bool {
-		x.Graph().Fail("the scores are %v, so the labels must be integers of shape %v, not %v",
-			scores.Type, want, node(targets).Type)
-	}
-	counted := targets.NotEqual(get(o, "IgnoreIndex", -100))
+	counted := o.counted(x, targets)
 	labels := kiln.Where(counted, targets, 0)
 	bridge.CheckIndex(labels, scores.Dim(axis))
 	counted, labels = counted.Unsqueeze(axis), labels.Unsqueeze(axis)

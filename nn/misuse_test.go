@@ -127,6 +127,8 @@ func TestMisuseOfLayers(t *testing.T) {
 		{"do not fit", f(func(x T) T { return nn.Attention(x, x.Slice(1, 0, 3), x.Slice(1, 0, 3)) })},
 		{"do not fit", f(func(x T) T { return nn.Attention(x.Unsqueeze(0), x.Unsqueeze(1), x.Unsqueeze(1)) })},
 		{"[2 4 5 5]", f(func(x T) T { return nn.Attention(x, x, x, nn.Mask(x)) })},
+		{"must be Bool or a float", f(func(x T) T { return nn.Attention(x, x, x, nn.Mask(x.Cast(kiln.Int64))) })},
+		{"scale NaN is not finite", f(func(x T) T { return nn.Attention(x, x, x, nn.Scale(math.NaN())) })},
 		{"dropout rate 1", f(func(x T) T { return nn.Attention(x, x, x, nn.DropoutRate(1)) })},
 		{"window -1 is negative", f(func(x T) T { return nn.Attention(x, x, x, nn.Window(-1)) })},
 		{"an integer for each position: [2 5]", f(func(x T) T { return nn.Attention(x, x, x, nn.Packed(x)) })},

@@ -49,6 +49,40 @@ func TestAttentionInBlocks(t *testing.T) {
 	})
 }
 
+// A row that sees only padding has scores so far from 0 that their log-sum-exp is their maximum. With queries of 0,
+// the same number added to all of them changes nothing, even by rounding.
+func TestAttentionGradientUnderALargeMask(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		length int
+		opts   []nn.Option
+	}{
+		"plain": {64, nil}, "causal": {64, []nn.Option{nn.Causal()}}, "a window": {2600, []nn.Option{nn.Window(9)}},
+	} {
+		in := arrays{et.Random(1, 1, 1, c.length, 16), et.Random(2, 1, 1, c.length, 16)}
+		under := func(mask float64) kiln.Step {
+			return func(g *kiln.Graph, in ...tensor) tensors {
+				q, bias := g.Full(kiln.Float32, 0, in[0].Shape()...), g.Full(kiln.Float32, mask, c.length)
+				y := nn.Attention(q, in[0], in[1], append(c.opts, nn.Mask(bias))...)
+				return append(kiln.Grad(weighted(tensors{y}), q, in[1], bias), y)
+			}
+		}
+		t.Run(name, func(t *testing.T) {
+			et.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+				if c.length > 64 && eng.GPU() != nil && sim.Active() {
+					t.Skip("it is too large for the simulator")
+				}
+				for precision, tol := range map[kiln.Precision]float64{kiln.FP32: et.TolF32, kiln.BF16: et.TolBF16} {
+					want := et.Run(t, eng, under(0), in, kiln.WithPrecision(precision))
+					for _, mask := range []float64{-1e6, -1e9, -1e30} {
+						compare(t, et.Run(t, eng, under(mask), in, kiln.WithPrecision(precision)), want, tol)
+					}
+				}
+			})
+		})
+	}
+}
+
 // The result is linear in the values, and their gradient in the result's, if all three drop the same weights.
 func TestASecondDerivativeOfAttentionDropsTheSameWeights(t *testing.T) {
 	t.Parallel()

@@ -53,6 +53,9 @@ func TestExactValues(t *testing.T) {
 		{"a product less the scaled maximum", floats(kiln.Float32, 1e12), func(x tensor) tensor {
 			return kiln.Concat(0, x, x).Mul(0.1).Sub(x.Max().Mul(0.1))
 		}, []float64{0, 0}},
+		{"gradient of an ignored row of -Inf", floats(kiln.Float32, -inf, -inf, 3, 3), of(func(x tensor) tensor {
+			return nn.CrossEntropy(x.Reshape(2, 2), x.Graph().Arange(kiln.Int32, 2), nn.IgnoreIndex(0))
+		}), []float64{0, 0, 0.5, -0.5}},
 		{
 			"gradient of a bf16 maximum", floats(kiln.BFloat16, 19, 3),
 			of(func(x tensor) tensor { return x.Square().Max() }), []float64{38, 0},

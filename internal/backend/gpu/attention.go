@@ -60,7 +60,8 @@ func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
 	// With dropout, one pass cannot be cuDNN's without the other, since it keeps the mask to itself.
 	for _, pass := range []bool{backward, backward != (a.Dropout > 0)} {
 		op := b.describeAttention(n, a, pass)
-		if op.Supported(b.device.dnnVersion(), b.device.sm()) != nil || !b.probe(op) {
+		coarse := pass && a.Biased && !a.OnlyHides // the backward pass takes its weights from the log-sum-exp
+		if coarse || op.Supported(b.device.dnnVersion(), b.device.sm()) != nil || !b.probe(op) {
 			return compiler.Claim{}, false
 		}
 	}

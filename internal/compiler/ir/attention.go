@@ -11,18 +11,21 @@ import (
 // Biased, and then a seed and a step, if Dropout is above 0. The second result is each row's log-sum-exp [B, H, T, 1].
 // A row whose scores are all -Inf gives zeros.
 type Attention struct {
-	Scale   float64
-	Causal  bool // a query sees the keys up to its own position, counted from the first
-	Biased  bool
-	Dropout float64
+	Scale  float64
+	Causal bool // a query sees the keys up to its own position, counted from the first
+	Biased bool
+	// OnlyHides promises that the bias is 0 or -Inf. Any other may put a row's scores so far from 0, as padding of -1e9
+	// does, that their log-sum-exp is too coarse to give the weights back.
+	OnlyHides bool
+	Dropout   float64
 	// Mask is needed with dropout.
 	Mask *DropoutMask
 }
 
 // DropoutMask is shared by all the passes of one attention, which must drop the same weights.
 type DropoutMask struct {
-	// Own is set if an expansion may need the mask, as for a bias's gradient or a second derivative. No pass may then
-	// be a library's, which would draw another and keep it to itself.
+	// Own is set once a second derivative needs the mask. No pass may then be a library's, which would draw another
+	// and keep it to itself.
 	Own bool
 }
 
@@ -89,14 +92,19 @@ func (a Attention) Expand(in []*Node) []*Node {
 }
 
 func (a Attention) forward(in []*Node, first *Node) []*Node {
+	p, logSumExp := a.softmax(in, first)
+	return []*Node{byGroup(a.dropped(p, in).Cast(in[2].DType), in[2]), logSumExp}
+}
+
+// softmax returns the weights of some queries, before dropout.
+func (a Attention) softmax(in []*Node, first *Node) (p, logSumExp *Node) {
 	s := a.scores(in, first)
 	peak := s.Reduce(OpMax, 3).Detach()
 	peak = peak.Eq(peak.Scalar(math.Inf(-1))).Select(peak.Scalar(0), peak)
 	e := s.Sub(peak).Exp()
 	sum := e.Sum(3)
 	sum = sum.Not().Select(sum.Scalar(1), sum)
-	p := a.dropped(e.Mul(sum.Scalar(1).Div(sum)), in)
-	return []*Node{byGroup(p.Cast(in[2].DType), in[2]), sum.Log().Add(peak)}
+	return e.Mul(sum.Scalar(1).Div(sum)), sum.Log().Add(peak)
 }
 
 // Grad implements [Differentiable].
@@ -113,7 +121,7 @@ func (a Attention) Grad(in, y, dy []*Node) []*Node {
 }
 
 // AttentionGrad gives the gradients of q, k and v. After the forward inputs come its two results, and then the
-// gradient of the first.
+// gradient of the first. Only a library reads the log-sum-exp.
 type AttentionGrad struct {
 	Forward Attention
 	// Packed joins the three, which have one shape, along the heads.
@@ -126,7 +134,7 @@ func (AttentionGrad) Name() string { return "Attention" }
 // weights returns what the values were weighted by, and the gradient of the scores.
 func (g AttentionGrad) weights(all []*Node, first *Node) (p, ds *Node) {
 	a, in, saved := g.Forward, all[:len(all)-3], all[len(all)-3:]
-	p = a.scores(in, first).Sub(saved[1]).Exp()
+	p, _ = a.softmax(in, first)
 	dp := a.dropped(byGroup(saved[2], in[2].T()).Wide(), in)
 	return a.dropped(p, in), p.Mul(dp.Sub(saved[2].Wide().Mul(saved[0].Wide()).Sum(3)))
 }

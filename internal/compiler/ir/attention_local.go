@@ -68,7 +68,7 @@ func (a LocalAttention) needsBlocks(in []*Node) bool {
 func (a LocalAttention) masked(in []*Node, seen *Node) (Attention, []*Node) {
 	plain, b, d := a.Plain, in[0].b, in[0].DType
 	if !plain.Biased {
-		plain.Biased, in = true, slices.Insert(slices.Clone(in), 3, b.Full(d, 0))
+		plain.Biased, plain.OnlyHides, in = true, true, slices.Insert(slices.Clone(in), 3, b.Full(d, 0))
 	}
 	bias := seen.Select(in[3], b.Full(in[3].DType, math.Inf(-1)))
 	return plain, slices.Replace(slices.Clone(in), 3, 4, bias)

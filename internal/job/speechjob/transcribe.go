@@ -158,7 +158,7 @@ func checkRecording(path string) error {
 	}
 	info, err := os.Stat(path)
 	if err == nil && info.IsDir() {
-		return fmt.Errorf("%s is a folder, and not a recording", job.Quoted(path))
+		return fmt.Errorf("%s: it is a folder, and not a recording", job.Quoted(path))
 	}
 	return withPathFirst(err)
 }

@@ -43,6 +43,8 @@ func attention(c *call) []*ir.Node {
 	present := []*ir.Node{k, v}
 	if bias != nil && bias.DType == ir.Bool {
 		bias = hiding(bias, q)
+	} else if bias != nil {
+		bias = bias.Float()
 	}
 	if bias != nil && bias.Rank() > 0 && bias.Dim(-1) > 1 && bias.Dim(-1) < k.Dim(2) {
 		bias = bias.Pad(-1, 0, k.Dim(2)-bias.Dim(-1), math.Inf(-1))
