@@ -56,8 +56,6 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	window, sequences := get(o, "Window", 0), get(o, "Packed", kiln.Tensor{})
 	o.require(window >= 0, "the window %d is negative", window)
 	o.require(cache == nil || sequences.IsZero(), "Packed cannot be used with Cached")
-	scale := get(o, "Scale", 1.0)
-	o.require(!math.IsNaN(scale) && !math.IsInf(scale, 0), "the scale %v is not finite", scale)
 	o.check(q)
 	checkHeads(q, k, v)
 	d := ir.Promote(node(q).Float().DType, ir.Promote(node(k).DType, node(v).DType))
@@ -87,6 +85,9 @@ func (o options) attend(q, k, v kiln.Tensor) kiln.Tensor {
 	}
 	in := []*ir.Node{fourAxes(node(q).Cast(d)), fourAxes(node(k).Cast(d)), fourAxes(node(v).Cast(d))}
 	a.Scale = get(o, "Scale", 1/math.Sqrt(float64(q.Dim(-1))))
+	if o.has("Scale") && (math.IsNaN(a.Scale) || math.IsInf(a.Scale, 0)) {
+		g.Fail("the scale %v is not finite", a.Scale)
+	}
 	if mask != nil {
 		a.Biased, a.OnlyHides = true, mask.DType == ir.Bool
 		in = append(in, asBias(mask, node(q).Shape.With(rank-1, keys), d))

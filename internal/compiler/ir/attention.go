@@ -131,9 +131,9 @@ type AttentionGrad struct {
 // Name implements [Composite].
 func (AttentionGrad) Name() string { return "Attention" }
 
-// weights returns what the values were weighted by, and the gradient of the scores.
-func (g AttentionGrad) weights(all []*Node, first *Node) (p, ds *Node) {
-	a, in, saved := g.Forward, all[:len(all)-3], all[len(all)-3:]
+// weights returns what the values were weighted by, and the gradient of the scores, from [AttentionGrad]'s inputs.
+func (a Attention) weights(all []*Node, first *Node) (p, ds *Node) {
+	in, saved := all[:len(all)-3], all[len(all)-3:]
 	p, _ = a.softmax(in, first)
 	dp := a.dropped(byGroup(saved[2], in[2].T()).Wide(), in)
 	return a.dropped(p, in), p.Mul(dp.Sub(saved[2].Wide().Mul(saved[0].Wide()).Sum(3)))
@@ -155,7 +155,7 @@ func (g AttentionGrad) Expand(all []*Node) []*Node {
 
 func (g AttentionGrad) backward(all []*Node, first *Node) []*Node {
 	q, k, dy := all[0], all[1], all[len(all)-1]
-	p, ds := g.weights(all, first)
+	p, ds := g.Forward.weights(all, first)
 	p, ds = p.Cast(q.DType), ds.Scale(g.Forward.Scale).Cast(q.DType)
 	return []*Node{byGroup(ds, k), grouped(ds, k).T().MatMul(grouped(q, k)), grouped(p, k).T().MatMul(grouped(dy, k))}
 }
@@ -170,10 +170,10 @@ func (attentionBiasGrad) Name() string { return "Attention" }
 func (g attentionBiasGrad) Expand(all []*Node) []*Node {
 	blocks := g.forward.inBlocks(all[:len(all)-3])
 	if blocks == nil {
-		_, ds := AttentionGrad{Forward: g.forward}.weights(all, nil)
+		_, ds := g.forward.weights(all, nil)
 		return []*Node{ds.SumTo(all[3].Shape).Cast(all[3].DType)}
 	}
-	_, ds := AttentionGrad{Forward: g.forward}.weights(blocks.withSaved(all), blocks.first)
+	_, ds := g.forward.weights(blocks.withSaved(all), blocks.first)
 	return []*Node{blocks.biasGradient(all[3], ds.SumTo(blocks.in[3].Shape))}
 }
 

@@ -59,8 +59,8 @@ func (l *queryBlocks) joined(x *Node) *Node {
 	return x.Reshape(x.Shape[0], x.Shape[1], l.Steps*l.size, x.Shape[4]).Slice(2, 0, l.queries, 1)
 }
 
-// withSaved returns the inputs of the block's gradient, given those of the whole's. Rows of padding get no weight, from
-// a log-sum-exp of +Inf.
+// withSaved returns the inputs of the block's gradient, given those of the whole's. Rows of padding add nothing: their
+// gradient is 0, and a log-sum-exp of +Inf keeps a library's weights for them finite.
 func (l *queryBlocks) withSaved(all []*Node) []*Node {
 	out, logSumExp, dy, d := all[len(all)-3], all[len(all)-2], all[len(all)-1], l.in[0].DType
 	return slices.Concat(l.in, []*Node{l.rows(out.Cast(d), 0), l.rows(logSumExp, math.Inf(1)), l.rows(dy.Cast(d), 0)})
