@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,23 +80,50 @@ func (r reference) randomDecoders(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := r.writeRandom(t, modeltest.Decoders[name], []string{"float32", "bfloat16", "float16"}[i%3])
 			want := r.compareTokens(t, dir, ids, 1+0.3*float64(i%2), true)
-			near(t, "the logits", logits(t, dir, ids), want, tolerance)
+			enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+				near(t, "the logits", logits(t, eng, dir, ids), want, tolerance)
+				near(t, "the logits through the cache", pagedLogits(t, eng, dir, ids), want, tolerance)
+			})
 			modeltest.WriteJSON(t, dir, "config.json", modeltest.Decoders[name])
-			near(t, "the logits, by the older config.json", logits(t, dir, ids), want, tolerance)
+			older := logits(t, enginetest.Open(t, "cpu"), dir, ids)
+			near(t, "the logits, by the older config.json", older, want, tolerance)
 		})
 	}
 }
 
-func logits(t *testing.T, dir string, ids []int32) []float32 {
+func loadDecoder(t *testing.T, eng *kiln.Engine, dir string) *textmodel.Model {
 	ck, err := (&textmodel.Folder{FS: os.DirFS(dir)}).Read(t.Context())
 	check(t, err)
-	eng, model := enginetest.Open(t, "cpu"), textmodel.New(ck, ck.Type)
+	model := textmodel.New(ck, ck.Type)
 	check(t, ck.Load(t.Context(), eng, kiln.Vars(model)))
+	return model
+}
+
+func logits(t *testing.T, eng *kiln.Engine, dir string, ids []int32) []float32 {
+	model := loadDecoder(t, eng, dir)
 	values, err := kiln.Data[float32](enginetest.Run(t, eng, func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
 		return []kiln.Tensor{model.Logits(model.Hidden(textmodel.Rows{IDs: in[0]}))}
 	}, []*kiln.Array{kiln.NewArray(ids, 1, len(ids))})[0])
 	check(t, err)
 	return values
+}
+
+// pagedLogits feeds most tokens as one chunk, and the last one at a time, into shuffled places of a cache.
+func pagedLogits(t *testing.T, eng *kiln.Engine, dir string, ids []int32) (all []float32) {
+	const capacity, single = 256, 10
+	model := loadDecoder(t, eng, dir)
+	places := kiln.NewArray(rand.New(rand.NewPCG(1, 1)).Perm(capacity), 1, capacity).Cast(kiln.Int32)
+	caches := model.NewCaches(capacity)
+	step := eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		return []kiln.Tensor{model.Logits(model.Continue(in[0], in[1], in[2], caches))}
+	})
+	for first, end := 0, len(ids)-single; end <= len(ids); first, end = end, end+1 {
+		tokens, position := kiln.NewArray(ids[first:end], 1, end-first), kiln.NewArray([]int32{int32(first)})
+		values, err := kiln.Data[float32](enginetest.Call(t, step, tokens, position, places)[0])
+		check(t, err)
+		all = append(all, values...)
+	}
+	return all
 }
 
 func (r reference) randomEmbedders(t *testing.T) {
@@ -169,16 +197,18 @@ func (r reference) compareEmbeddings(t *testing.T, model string, texts []string)
 }
 
 func (r reference) compareLabels(t *testing.T, model string, texts []string) {
-	got, err := load(t, model).Classify(t.Context(), texts)
-	check(t, err)
 	want := ask[[]map[string]float32](t, r, "classify", object{"model": model, "texts": texts})
-	for i := range texts {
-		var ours, theirs []float32
-		for _, label := range got[i] {
-			ours, theirs = append(ours, label.Score), append(theirs, want[i][label.Name])
+	enginetest.Compiled(t, func(t *testing.T, eng *kiln.Engine) {
+		got, err := loadOn(t, eng, model, pretrained.Precision(kiln.FP32)).Classify(t.Context(), texts)
+		check(t, err)
+		for i := range texts {
+			var ours, theirs []float32
+			for _, label := range got[i] {
+				ours, theirs = append(ours, label.Score), append(theirs, want[i][label.Name])
+			}
+			near(t, fmt.Sprintf("the labels of %.40q", texts[i]), ours, theirs, tolerance)
 		}
-		near(t, fmt.Sprintf("the labels of %.40q", texts[i]), ours, theirs, tolerance)
-	}
+	})
 }
 
 // compareTokens compares 40 greedy tokens, and returns transformers' logits for the prompt.
