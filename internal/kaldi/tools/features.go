@@ -28,6 +28,7 @@ type featureTool struct {
 	format, warpTable, speakers, durationOut string
 
 	extractor *features.Extractor
+	spectra   *features.HostSpectra // or nil, if the program takes samples
 	program   *kiln.Program
 	filters   map[float64]*kiln.Array // by warp
 }
@@ -132,7 +133,11 @@ func (t *featureTool) run(s *session) (err error) {
 		return err
 	}
 	defer eng.Close()
+	t.spectra = t.extractor.HostSpectra()
 	t.program = eng.Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+		if t.spectra != nil {
+			return []kiln.Tensor{t.extractor.FromSpectra(in[0], in[1], in[2])}
+		}
 		return []kiln.Tensor{t.extractor.Apply(in[0].Mul(features.FullScale), in[1])}
 	}, precision)
 	return t.writeAll(s, recordings, warpOf)
@@ -286,6 +291,18 @@ func (t *featureTool) filtersFor(s *session, warp float64) (_ *kiln.Array, err e
 	return filters, err
 }
 
+// inputs returns the program's for a piece that holds so many frames, of which only the first few may be needed.
+func (t *featureTool) inputs(piece []float32, frames, needed int, filters *kiln.Array) []*kiln.Array {
+	if t.spectra == nil {
+		return []*kiln.Array{kiln.NewArray(piece, 1, len(piece)), filters}
+	}
+	spectra, energies := make([]float32, frames*t.spectra.Frequencies()), make([]float32, frames)
+	t.spectra.Compute(spectra, energies[:min(needed, frames)], piece)
+	return []*kiln.Array{
+		kiln.NewArray(spectra, 1, frames, t.spectra.Frequencies()), kiln.NewArray(energies, 1, frames), filters,
+	}
+}
+
 // compute takes a recording through the program in pieces of one length, so that there is one compile.
 func (t *featureTool) compute(s *session, r recording, warp float64) (*kio.Matrix, error) {
 	const pieceFrames = 128
@@ -313,7 +330,7 @@ func (t *featureTool) compute(s *session, r recording, warp float64) (*kio.Matri
 			}
 			piece[i] = r.samples[at]
 		}
-		out, err := t.program.Run(s.ctx, kiln.NewArray(piece, 1, len(piece)), filters)
+		out, err := t.program.Run(s.ctx, t.inputs(piece, pieceFrames, m.Rows-frame, filters)...)
 		if err != nil {
 			return nil, err
 		}

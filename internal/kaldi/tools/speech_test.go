@@ -10,11 +10,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/audio"
 	"github.com/kiln/kiln/internal/kaldi/kio"
 	"github.com/kiln/kiln/internal/testing/audiotest"
+	"github.com/kiln/kiln/internal/testing/testenv"
 )
 
-// noisy returns tones over noise. Kaldi's own rounding is over 1e-3 in a bin that lies 80 dB under a frame's peak.
+// noisy returns tones over noise, which hides the rounding that differs from Kaldi's: that of resampling, and of a
+// transform whose size is no power of two.
 func noisy(rate int, text string) []float32 {
 	samples, random := audiotest.Tones(rate, text), rand.New(rand.NewPCG(1, 2))
 	for i := range samples {
@@ -66,42 +69,70 @@ func TestFeaturesAreKaldis(t *testing.T) {
 			"--frame-shift=7.5 --window-type=blackman --blackman-coeff=0.4 --subtract-mean scp:wav.scp",
 		"mfcc --vtln-map=ark:warps --utt2spk=ark:utt2spk --vtln-low=150 --vtln-high=7000 scp:wav.scp",
 	} {
-		t.Run(line, func(t *testing.T) {
-			kind, rest, _ := strings.Cut(line, " ")
-			args := func(out string) []string {
-				return words(fmt.Sprintf("compute-%s-feats --dither=0 --write-utt2dur=ark,t:%s.dur %s ark:%[2]s",
-					kind, out, rest))
+		t.Run(line, func(t *testing.T) { compareFeatures(t, line) })
+	}
+}
+
+// Speech has bins so far under a frame's peak that they show every rounding. At 16 kHz, half of these are empty.
+func TestFeaturesOfSpeechAreKaldis(t *testing.T) {
+	kaldiFolder(t)
+	paths, err := filepath.Glob(filepath.Join(testenv.Shared(t, "data", "digits", "audio"), "*-cv.flac"))
+	check(t, err)
+	t.Chdir(t.TempDir())
+	for _, rate := range []int{8000, 16000} {
+		var archive strings.Builder
+		for _, path := range paths {
+			samples, _, err := audio.ReadFile(path, audio.Rate(rate))
+			check(t, err)
+			fmt.Fprintf(&archive, "%s %s", filepath.Base(path), audiotest.WAV(rate, 1, samples))
+		}
+		write(t, "wav.ark", archive.String())
+		for _, line := range []string{
+			"fbank", "fbank --num-mel-bins=40", "fbank --num-mel-bins=80",
+			"mfcc", "mfcc --num-mel-bins=40 --num-ceps=40 --high-freq=-400", "mfcc --num-mel-bins=80",
+			"mfcc --num-mel-bins=80 --window-type=blackman --frame-length=50 --vtln-warp=0.9",
+		} {
+			line = fmt.Sprintf("%s --sample-frequency=%d ark:wav.ark", line, rate)
+			t.Run(line, func(t *testing.T) { compareFeatures(t, line) })
+		}
+	}
+}
+
+// compareFeatures gives kiln and Kaldi a line of the kind of features, their flags and the recordings.
+func compareFeatures(t *testing.T, line string) {
+	kind, rest, _ := strings.Cut(line, " ")
+	args := func(out string) []string {
+		return words(fmt.Sprintf("compute-%s-feats --dither=0 --write-utt2dur=ark,t:%s.dur %s ark:%[2]s",
+			kind, out, rest))
+	}
+	run(t, args("ours")...)
+	runKaldi(t, args("theirs")...)
+	wantSame(t, "the durations", read(t, "ours.dur"), read(t, "theirs.dur"))
+	codec := kio.Matrices
+	if strings.Contains(line, "=htk") {
+		codec = kio.HTK
+		if ours, theirs := read(t, "ours")[:17], read(t, "theirs")[:17]; ours != theirs {
+			t.Errorf("the header is %q, want %q", ours, theirs)
+		}
+	}
+	ours, theirs := readMatrices(t, "ark:ours", codec), readMatrices(t, "ark:theirs", codec)
+	if len(ours) != len(theirs) {
+		t.Fatalf("got %d utterances, want %d", len(ours), len(theirs))
+	}
+	for key, want := range theirs {
+		got := ours[key]
+		if got.Rows != want.Rows || got.Cols != want.Cols {
+			t.Fatalf("%s is %d x %d, want %d x %d", key, got.Rows, got.Cols, want.Rows, want.Cols)
+		}
+		for i, x := range want.Data {
+			tolerance := 1e-3
+			if strings.Contains(line, "log-fbank=false") {
+				tolerance *= float64(x)
 			}
-			run(t, args("ours")...)
-			runKaldi(t, args("theirs")...)
-			wantSame(t, "the durations", read(t, "ours.dur"), read(t, "theirs.dur"))
-			codec := kio.Matrices
-			if strings.Contains(line, "=htk") {
-				codec = kio.HTK
-				if ours, theirs := read(t, "ours")[:17], read(t, "theirs")[:17]; ours != theirs {
-					t.Errorf("the header is %q, want %q", ours, theirs)
-				}
+			if !(math.Abs(float64(got.Data[i]-x)) <= tolerance) {
+				t.Fatalf("%s has %v at [%d, %d], want %v", key, got.Data[i], i/got.Cols, i%got.Cols, x)
 			}
-			ours, theirs := readMatrices(t, "ark:ours", codec), readMatrices(t, "ark:theirs", codec)
-			if len(ours) != len(theirs) {
-				t.Fatalf("got %d utterances, want %d", len(ours), len(theirs))
-			}
-			for key, want := range theirs {
-				got := ours[key]
-				if got.Rows != want.Rows || got.Cols != want.Cols {
-					t.Fatalf("%s is %d x %d, want %d x %d", key, got.Rows, got.Cols, want.Rows, want.Cols)
-				}
-				for i, x := range want.Data {
-					tolerance := 1e-3
-					if strings.Contains(line, "log-fbank=false") {
-						tolerance *= float64(x)
-					}
-					if !(math.Abs(float64(got.Data[i]-x)) <= tolerance) {
-						t.Fatalf("%s has %v at [%d, %d], want %v", key, got.Data[i], i/got.Cols, i%got.Cols, x)
-					}
-				}
-			}
-		})
+		}
 	}
 }
 

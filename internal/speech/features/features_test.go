@@ -2,6 +2,8 @@ package features
 
 import (
 	"math"
+	"math/cmplx"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -30,6 +32,62 @@ func TestFeaturesAreTheSameEverywhereAndInAnyPrecision(t *testing.T) {
 		enginetest.Near(t, "the MFCCs", got[0], want[0], 1e-3)
 		enginetest.Near(t, "the log-mel spectrogram", got[1], want[1], 1e-3)
 	})
+}
+
+// Kaldi's tools take the other path, so this is what holds a step's features to Kaldi's.
+func TestAStepAgreesWithTheHostsSpectra(t *testing.T) {
+	samples, random := audiotest.Tones(16000, "abc defgh"), rand.New(rand.NewPCG(1, 2))
+	for i := range samples {
+		samples[i] = samples[i]/4 + float32(0.05*random.NormFloat64()) + 0.1
+	}
+	for name, change := range map[string]func(*Kaldi){
+		"fbank":        func(*Kaldi) {},
+		"mfcc":         func(k *Kaldi) { *k = MFCC() },
+		"80 bins":      func(k *Kaldi) { k.Bins, k.Energy = 80, true },
+		"8 kHz":        func(k *Kaldi) { k.Rate, k.Bins = 8000, 40 },
+		"late energy":  func(k *Kaldi) { k.Energy, k.RawEnergy, k.Window = true, false, "hamming" },
+		"plain frames": func(k *Kaldi) { k.RemoveDC, k.Preemphasis, k.Window = false, 0, "rectangular" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			k := Fbank()
+			change(&k)
+			k.Dither = 0
+			e, err := k.Extractor()
+			if err != nil {
+				t.Fatal(err)
+			}
+			filters, _ := e.Filters(1)
+			host, frames := e.HostSpectra(), (len(samples)-e.Length)/e.Shift+1
+			spectra, energies := make([]float32, frames*host.Frequencies()), make([]float32, frames)
+			host.Compute(spectra, energies, samples)
+			out := enginetest.Run(t, enginetest.Open(t, "cpu"), func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+				return []kiln.Tensor{e.Apply(in[0].Mul(FullScale), in[3]).Sub(e.FromSpectra(in[1], in[2], in[3]))}
+			}, []*kiln.Array{
+				kiln.NewArray(samples, 1, len(samples)), kiln.NewArray(spectra, 1, frames, host.Frequencies()),
+				kiln.NewArray(energies, 1, frames), filters,
+			})
+			zeros := kiln.NewArray(make([]float32, frames*e.Dim()), 1, frames, e.Dim())
+			enginetest.Near(t, "the difference", out[0], zeros, 1e-3)
+		})
+	}
+}
+
+func TestFFTOfEverySize(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for size := 2; size <= maxFrame; size *= 2 {
+		pairs, got := make([]complex64, size/2), make([]float32, size/2)
+		first, second := random.IntN(size/2), random.IntN(size/2)
+		pairs[first] = 1
+		pairs[second] += 2i
+		newFFT(size).power(got, pairs)
+		for k := range got {
+			turn := func(i int) complex128 { return cmplx.Rect(1, -2*math.Pi*float64(i*k)/float64(size)) }
+			want := math.Pow(cmplx.Abs(turn(2*first)+2*turn(2*second+1)), 2)
+			if !(math.Abs(float64(got[k])-want) < 1e-3) {
+				t.Fatalf("frequency %d of %d has the power %v, want %v", k, size, got[k], want)
+			}
+		}
+	}
 }
 
 func TestAToneIsInItsBin(t *testing.T) {

@@ -97,13 +97,14 @@ func (k Kaldi) Extractor() (*Extractor, error) {
 }
 
 func (k Kaldi) window(length int) ([]float64, error) {
+	blackman := float64(float32(k.Blackman)) // as Kaldi holds it
 	shape := map[string]func(angle float64) float64{
 		"hanning":     func(a float64) float64 { return 0.5 - 0.5*math.Cos(a) },
 		"hamming":     func(a float64) float64 { return 0.54 - 0.46*math.Cos(a) },
 		"povey":       func(a float64) float64 { return math.Pow(0.5-0.5*math.Cos(a), 0.85) },
 		"sine":        func(a float64) float64 { return math.Sin(a / 2) },
 		"rectangular": func(float64) float64 { return 1 },
-		"blackman":    func(a float64) float64 { return k.Blackman - 0.5*math.Cos(a) + (0.5-k.Blackman)*math.Cos(2*a) },
+		"blackman":    func(a float64) float64 { return blackman - 0.5*math.Cos(a) + (0.5-blackman)*math.Cos(2*a) },
 	}[k.Window]
 	if shape == nil {
 		return nil, fmt.Errorf("the window %q is not povey, hamming, hanning, sine, rectangular or blackman", k.Window)
@@ -144,8 +145,9 @@ func (e *Extractor) Dim() int {
 	return e.options.Bins
 }
 
-func toMel(hz float64) float64    { return 1127 * math.Log1p(hz/700) }
-func fromMel(mel float64) float64 { return 700 * math.Expm1(mel/1127) }
+// The filters are made in float32, in Kaldi's order. Exact ones would move an MFCC by up to 1e-3.
+func toMel(hz float32) float32    { return float32(1127 * float32(math.Log(float64(1+hz/700)))) }
+func fromMel(mel float32) float32 { return float32(700 * (float32(math.Exp(float64(mel/1127))) - 1)) }
 
 // Filters returns the mel filters [frequencies, bins] under a VTLN warp, which is 1 for none.
 func (e *Extractor) Filters(warp float64) (*kiln.Array, error) {
@@ -164,31 +166,48 @@ func (e *Extractor) Filters(warp float64) (*kiln.Array, error) {
 		return nil, fmt.Errorf("a warp of %v from %v to %v Hz does not fit the filters from %v to %v Hz",
 			warp, k.VTLNLow, k.VTLNHigh, k.Low, k.High)
 	}
-	edge := func(i int) float64 {
-		mel := toMel(k.Low) + float64(i)*(toMel(k.High)-toMel(k.Low))/float64(k.Bins+1)
-		switch hz := fromMel(mel); {
-		case warp == 1:
+	low, high, step := float32(k.Low), float32(k.High), float32(k.Rate)/float32(e.size)
+	spacing := (toMel(high) - toMel(low)) / float32(k.Bins+1)
+	edge := func(i int) float32 {
+		mel := toMel(low) + float32(float32(i)*spacing)
+		if warp == 1 {
 			return mel
-		case hz < lowKnee:
-			return toMel(k.Low + (hz-k.Low)*(lowKnee/warp-k.Low)/(lowKnee-k.Low))
-		case hz < highKnee:
-			return toMel(hz / warp)
-		default:
-			return toMel(k.High - (k.High-hz)*(k.High-highKnee/warp)/(k.High-highKnee))
 		}
+		return toMel(k.warped(fromMel(mel), float32(warp)))
 	}
 	filters := make([]float32, e.size/2*k.Bins)
 	for bin := range k.Bins {
-		left, centre, right, total := edge(bin), edge(bin+1), edge(bin+2), 0.0
+		left, centre, right, total := edge(bin), edge(bin+1), edge(bin+2), float32(0)
 		for i := range e.size / 2 {
-			weight := triangle(toMel(float64(i)*k.Rate/float64(e.size)), left, centre, right)
-			filters[i*k.Bins+bin], total = float32(weight), total+weight
+			weight := triangle(toMel(float32(i)*step), left, centre, right)
+			filters[i*k.Bins+bin], total = weight, total+weight
 		}
 		if !(total > 0) {
 			return nil, errors.New("a mel bin is so narrow that it holds no frequency; use fewer, or longer frames")
 		}
 	}
 	return kiln.NewArray(filters, e.size/2, k.Bins), nil
+}
+
+// warped divides a frequency by the warp between two knees, and beyond them follows lines to the fixed ends of the
+// filters. None of the options' frequencies may count down from half the rate.
+func (k Kaldi) warped(hz, warp float32) float32 {
+	scale := 1 / warp
+	line := func(end, knee float32) float32 {
+		slope := (float32(scale*knee) - end) / (knee - end)
+		return end + float32(slope*(hz-end))
+	}
+	low, lowKnee := float32(k.Low), float32(float32(k.VTLNLow)*max(warp, 1))
+	high, highKnee := float32(k.High), float32(float32(k.VTLNHigh)*min(warp, 1))
+	switch {
+	case hz < low || hz > high:
+		return hz
+	case hz < lowKnee:
+		return line(low, lowKnee)
+	case hz < highKnee:
+		return scale * hz
+	}
+	return line(high, highKnee)
 }
 
 // Apply maps samples [N, S], on Kaldi's scale, to the features [N, frames, Dim] of each frame that lies wholly in them.
@@ -209,7 +228,17 @@ func (e *Extractor) Apply(samples, filters kiln.Tensor) kiln.Tensor {
 	if !k.RawEnergy {
 		measured = frames.Mul(g.Const(kiln.NewArray(e.window)))
 	}
-	x := power(frames, e.basis)
+	var energies kiln.Tensor
+	if k.Energy {
+		energies = measured.Square().Sum(-1)
+	}
+	return e.FromSpectra(power(frames, e.basis), energies, filters)
+}
+
+// FromSpectra is the last part of [Extractor.Apply]. It takes power spectra [N, frames, frequencies] and, if the
+// features have them, energies [N, frames].
+func (e *Extractor) FromSpectra(spectra, energies, filters kiln.Tensor) kiln.Tensor {
+	g, k, x := spectra.Graph(), e.options, spectra
 	if !k.Power {
 		x = x.Sqrt()
 	}
@@ -223,7 +252,7 @@ func (e *Extractor) Apply(samples, filters kiln.Tensor) kiln.Tensor {
 		first, x = x.Slice(-1, 0, 1), x.Slice(-1, 1, k.Cepstra)
 	}
 	if k.Energy {
-		first = measured.Square().Sum(-1).Maximum(max(epsilon, k.EnergyFloor)).Log().Unsqueeze(-1)
+		first = energies.Maximum(max(epsilon, k.EnergyFloor)).Log().Unsqueeze(-1)
 	}
 	switch {
 	case first.IsZero():

@@ -1,8 +1,9 @@
 // Package features turns samples into the features of speech recognition, as traced ops: Kaldi's filterbanks and
 // MFCCs, and Whisper's log-mel spectrogram.
 //
-// A Fourier transform is one matrix product with the window folded in. It is in FP32 whatever the step's precision,
-// since the weak bins of a frame lie 60 dB or more under its strong ones.
+// In a step, a Fourier transform is one matrix product with the window folded in. It is in FP32 whatever the step's
+// precision, since the weak bins of a frame lie 60 dB or more under its strong ones. Kaldi's tools take the spectra
+// from [HostSpectra] instead, which rounds as Kaldi does.
 package features
 
 import (
@@ -35,6 +36,6 @@ func product(a, b kiln.Tensor) (c kiln.Tensor) {
 }
 
 // triangle is 1 at the centre, and falls to 0 at both edges.
-func triangle(x, left, centre, right float64) float64 {
+func triangle[T float32 | float64](x, left, centre, right T) T {
 	return max(min((x-left)/(centre-left), (right-x)/(right-centre)), 0)
 }
