@@ -5,8 +5,8 @@
 // constant memory. [Stat] gives a recording's length, rate and channels without decoding it.
 //
 // Samples come as one channel, the mean of those stored, at the recording's own rate. [Channel], [Rate] and [Segment]
-// choose otherwise. Full scale is 1, so a 16-bit sample is divided by 32,768. Resampling and floating-point files can
-// go beyond that.
+// choose otherwise. Full scale is 1, so a 16-bit sample is divided by 32,768. Resampling, MP3 and floating-point files
+// can go beyond that.
 //
 // # Errors
 //

@@ -121,7 +121,9 @@ func TestLosslessAgreesWithItsSource(t *testing.T) {
 	})
 }
 
-const mp3Tolerance = 1e-4 // The library cuts its results to 16 bits.
+const mp3Tolerance, soxTolerance = 1e-5, 1e-4 // sox decodes in fixed point.
+
+var mp3Rates = []int{8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000}
 
 func TestMP3AgreesWithFFmpeg(t *testing.T) {
 	for _, c := range []struct {
@@ -132,7 +134,8 @@ func TestMP3AgreesWithFFmpeg(t *testing.T) {
 		{44100, 1, "-write_xing 0"}, {32000, 2, "-b:a 320k"}, {24000, 2, "-b:a 8k"},
 		{22050, 1, "-b:a 32k"}, {22050, 2, "-b:a 80k"}, {22050, 2, "-b:a 144k"}, {22050, 2, "-q:a 0"},
 		{16000, 1, "-b:a 24k"}, {16000, 2, "-q:a 4 -joint_stereo 0"}, {12000, 1, "-b:a 16k"}, {11025, 2, "-b:a 64k"},
-		{11025, 1, "-q:a 3"},
+		{11025, 1, "-q:a 3"}, {22050, 2, "-b:a 160k"}, {12000, 2, "-q:a 5"}, {32000, 1, "-q:a 6"},
+		{8000, 1, "-b:a 8k"}, {8000, 1, "-q:a 2"}, {8000, 2, "-b:a 64k"}, {8000, 2, "-q:a 6"},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			wav := wavFile(voice(2*c.rate+7, c.rate, c.channels), c.rate, c.channels)
@@ -155,16 +158,25 @@ func TestMP3AgreesWithFFmpeg(t *testing.T) {
 
 // At 24 kHz, ffmpeg starts one band two lines lower than LAME and other decoders do.
 func TestMP3At24kHzAgreesWithSox(t *testing.T) {
-	file := convert(t, wavFile(voice(48000, 24000, 1), 24000, 1), "sox in.wav -C 48 out.mp3")
-	want := rawFloats(run(t, filepath.Dir(tempFile(t, "in.mp3", file)), "sox -D in.mp3 -t f32 -"))
-	near(t, decode(t, file)[:len(want)], want, mp3Tolerance)
+	checkWithSox(t, convert(t, wavFile(voice(48000, 24000, 1), 24000, 1), "sox in.wav -C 48 out.mp3"))
+	checkWithSox(t, convert(t, wavFile(voice(48000, 24000, 2), 24000, 2), "lame -t -V 2 in.wav out.mp3"))
+}
+
+// checkWithSox compares each channel, but for the frames that sox drops at the end.
+func checkWithSox(t *testing.T, file []byte) {
+	t.Helper()
+	dir := filepath.Dir(tempFile(t, "in.mp3", file))
+	for channel := range must(NewReader(pipe(file), "")).Info().Channels {
+		want := rawFloats(run(t, dir, fmt.Sprint("sox -D in.mp3 -t f32 - remix ", channel+1)))
+		near(t, decode(t, file, Channel(channel))[:len(want)], want, soxTolerance)
+	}
 }
 
 // Kaldi's recipes read MP3 through sox, whose header then claims a little more than it writes.
 func TestWAVFromAnMP3ThroughSox(t *testing.T) {
 	dir := filepath.Dir(tempFile(t, "in.mp3", tonesMP3()))
 	got := must(readAll(pipe(run(t, dir, "sox in.mp3 -t wav - remix 1"))))
-	near(t, got, rawFloats(run(t, dir, "sox -D in.mp3 -t f32 - remix 1")), mp3Tolerance)
+	near(t, got, rawFloats(run(t, dir, "sox -D in.mp3 -t f32 - remix 1")), soxTolerance)
 }
 
 func TestResamplingAgreesWithSox(t *testing.T) {
@@ -183,8 +195,6 @@ func TestTheAdviceConvertsTheFile(t *testing.T) {
 		"Ogg": "ffmpeg -i in.wav out.opus", "MP4": "ffmpeg -i in.wav out.m4a", "AAC": "ffmpeg -i in.wav out.aac",
 		"WebM": "ffmpeg -i in.wav -c:a mp3 out.mka", "MP2": "ffmpeg -i in.wav out.mp2", "AIFF": "sox in.wav out.aiff",
 		"NIST SPHERE": "sox in.wav out.sph", "WAV that holds GSM": "sox in.wav -e gsm out.wav",
-		"so high a bitrate":  "ffmpeg -i in.wav -ar 22050 -ac 2 -b:a 160k out.mp3",
-		"MP3 at 8 kHz":       "ffmpeg -i in.wav out.mp3",
 		"this is not WAV":    "ffmpeg -i in.wav -ar 16000 -c:a mp3 out.ts",
 		"WAV that holds MP3": "ffmpeg -i in.wav -c:a mp3 out.wav",
 	} {

@@ -68,11 +68,33 @@ func FuzzFLACFrame(f *testing.F) {
 }
 
 func FuzzMP3(f *testing.F) {
-	frames := mp3Frames(tonesMP3()) // Few of them are used, since the library is slow.
+	frames := mp3Frames(tonesMP3())
 	f.Add(slices.Concat(id3Tag(nil), frames[0], frames[1], frames[2]))
 	f.Add(slices.Concat(frames[1], id3v1Tag))
 	f.Add(bytes.Repeat(patched(make([]byte, 52), 0, 0xff, 0xe3, 0x10, 0x60), 4))
-	f.Fuzz(func(t *testing.T, file []byte) {
-		fuzzReader(t, file, 4000) // The library allocates afresh for each frame, which can be as short as 24 bytes.
+	f.Add(invent(8000, 2).file(4))
+	f.Fuzz(func(t *testing.T, file []byte) { fuzzReader(t, file, 8) })
+}
+
+// FuzzMP3Frame reaches the frames that FuzzMP3 seldom finds a run of.
+func FuzzMP3Frame(f *testing.F) {
+	for _, rate := range mp3Rates {
+		m := invent(rate, 2)
+		m.mixed, m.block = true, shortBlock
+		f.Add(m.frame())
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		h, ok := parseMP3Header(data)
+		if !ok || h.layer() != layer3 {
+			return
+		}
+		frame, s := make([]byte, h.frameBytes()), mp3Synthesizer{bands: newMP3Bands(h.rate())}
+		copy(frame, data)
+		for range 3 { // The later ones have a reservoir.
+			samples, _ := s.decode(h, frame, 2)
+			if slices.ContainsFunc(samples, func(x float32) bool { return math.IsNaN(float64(x - x)) }) {
+				t.Fatal("a sample is not finite")
+			}
+		}
 	})
 }

@@ -38,10 +38,10 @@ func openMP3(src *source) (decoder, Info, error) {
 		}
 	}
 	h, _ := parseMP3Header(src.peek(mp3HeaderBytes))
-	d.first = h
-	if err := checkMP3Stream(h); err != nil {
-		return nil, Info{}, err
+	if h.layer() != layer3 {
+		return nil, Info{}, unsupported("MP2")
 	}
+	d.first, d.synth.bands = h, newMP3Bands(h.rate())
 	info := Info{Format: "MP3", Rate: h.rate(), Channels: h.channels(), Samples: unknownLength}
 
 	// Editors cut and join files without changing the summary, so it is believed only if it has the file's size.
@@ -168,7 +168,7 @@ func (d *mp3Decoder) seek(target int64) (int64, error) {
 		} else if err != nil {
 			return 0, err
 		}
-		d.synth.skip(h, frame)
+		d.synth.take(h, frame)
 		d.advance(h)
 	}
 	return d.pos, nil
@@ -179,14 +179,11 @@ func (d *mp3Decoder) read() ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	samples, err := d.synth.decode(h, frame)
+	channels := d.first.channels()
+	samples, err := d.synth.decode(h, frame, channels)
 	if err != nil {
-		return nil, explainMP3Frame(err, d.src.pos, duration(d.pos, h.rate()))
+		return nil, damaged(d.src.pos, "the frame at %v cannot be decoded: %v", duration(d.pos, h.rate()), err)
 	}
 	from, to := d.advance(h)
-	samples = samples[2*from : 2*to]
-	if d.first.channels() == 1 {
-		return mix(samples, 2, allChannels), nil
-	}
-	return samples, nil
+	return samples[channels*int(from) : channels*int(to)], nil
 }

@@ -71,6 +71,15 @@ func TestMP3Layouts(t *testing.T) {
 	near(t, cut[7*1152:], whole[12*1152:], 0)
 }
 
+// A stream keeps the channels of its first frame.
+func TestMP3WhoseChannelsChange(t *testing.T) {
+	const frames, settled = 10, 12 * granuleLines
+	mono, stereo := invent(8000, 1).file(frames), invent(8000, 2).file(frames)
+	near(t, decode(t, slices.Concat(mono, stereo))[settled:], decode(t, stereo)[2*granuleLines:], 0)
+	near(t, decode(t, slices.Concat(stereo, mono), Channel(1))[settled:], decode(t, mono)[2*granuleLines:], 0)
+	checkSegments(t, slices.Concat(stereo, mono, stereo, mono), 8000, 50)
+}
+
 func TestMP3Faults(t *testing.T) {
 	file, frames := tonesMP3(), mp3Frames(tonesMP3())
 	before, after := slices.Concat(frames[:8]...), slices.Concat(frames[9:]...)
@@ -78,23 +87,19 @@ func TestMP3Faults(t *testing.T) {
 		h, _ := parseMP3Header(header)
 		return bytes.Repeat(patched(make([]byte, h.frameBytes()), 0, header...), 5)
 	}
-	// Mixed blocks at a low rate make the library panic.
-	mixed := patched(silent(0xff, 0xf3, 0x48, 0xc0), 9, 0x01, 0xa0)
 	for text, file := range map[string][]byte{
 		"ends inside an ID3 tag": file[:20],
 		"cut short":              file[:len(file)/2],
 		"are damaged":            slices.Concat(before, patched(frames[8], 0, 0), after),
 		"at 0s are damaged":      slices.Concat(frames[0], frames[1][1:], slices.Concat(frames[2:]...)),
 		"cannot be decoded":      slices.Concat(before, patched(frames[8], 8, 0xff, 0xff), after),
-		"the decoder failed":     mixed,
+		"unknown kind of block":  patched(silent(0xff, 0xf3, 0x48, 0xc0), 9, 0x01),
 	} {
 		t.Run(text, func(t *testing.T) { _ = refused(t, file, text) })
 	}
 	for text, file := range map[string][]byte{
-		"MP3 at 8 kHz is not":   silent(0xff, 0xe3, 0x48, 0xc0),
 		"free bitrate":          patched(make([]byte, 2000), 0, 0xff, 0xfb),
 		"MP2 is not":            silent(0xff, 0xfd, 0x90, 0),
-		"intensity stereo":      silent(0xff, 0xfb, 0x90, 0x50),
 		"rate or layer changes": slices.Concat(file, silent(0xff, 0xfb, 0x94, 0)),
 	} {
 		if err := refused(t, file, text); !errors.Is(err, ErrFormat) {
