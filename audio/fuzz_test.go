@@ -73,6 +73,7 @@ func FuzzMP3(f *testing.F) {
 	f.Add(slices.Concat(frames[1], id3v1Tag))
 	f.Add(bytes.Repeat(patched(make([]byte, 52), 0, 0xff, 0xe3, 0x10, 0x60), 4))
 	f.Add(invent(8000, 2).file(4))
+	f.Add(withFreeBitrate(slices.Repeat(frames[1:2], 4)))
 	f.Fuzz(func(t *testing.T, file []byte) { fuzzReader(t, file, 8) })
 }
 

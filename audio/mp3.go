@@ -17,6 +17,7 @@ const (
 type mp3Decoder struct {
 	src   *source
 	first mp3Header
+	free  int // The size of a frame with a free bitrate, before its padding, or 0 if the stream starts with none.
 	synth mp3Synthesizer
 
 	summary mp3Summary // Files that were joined have one each.
@@ -26,18 +27,22 @@ type mp3Decoder struct {
 
 func openMP3(src *source) (decoder, Info, error) {
 	d := &mp3Decoder{src: src}
+	leading, _ := parseMP3Header(src.peek(mp3HeaderBytes))
+	if leading.freeBitrate() {
+		d.first, d.free = leading, freeFrameBytes(src.peek(mp3Run*maxMP3FrameBytes))
+	}
 	if !d.atRun(true) {
-		h, _ := parseMP3Header(src.peek(mp3HeaderBytes))
 		d.skipToRun(src.pos + maxMP3Junk)
 		switch {
 		case d.atRun(false):
-		case h.freeBitrate():
-			return nil, Info{}, unsupported("MP3 with a free bitrate")
+		case leading.freeBitrate():
+			return nil, Info{}, unsupported("MP3 with a free bitrate, but for frames of one size up to %d bytes,",
+				maxMP3FrameBytes)
 		default:
 			return nil, Info{}, errUnknownFormat
 		}
 	}
-	h, _ := parseMP3Header(src.peek(mp3HeaderBytes))
+	h, _ := d.header(src.peek(mp3HeaderBytes))
 	if h.layer() != layer3 {
 		return nil, Info{}, unsupported("MP2")
 	}
@@ -46,7 +51,7 @@ func openMP3(src *source) (decoder, Info, error) {
 
 	// Editors cut and join files without changing the summary, so it is believed only if it has the file's size.
 	const id3v1Bytes = 128
-	s, _ := parseMP3Summary(h, src.peek(h.frameBytes()))
+	s, _ := parseMP3Summary(h, src.peek(d.frameBytes(h)))
 	extra := src.size - src.pos - s.bytes
 	if src.seekable() && s.gapless && s.frames > 0 && (extra == 0 || extra == id3v1Bytes) {
 		start, end, _ := s.kept(h)
@@ -55,9 +60,22 @@ func openMP3(src *source) (decoder, Info, error) {
 	return d, info, nil
 }
 
+// header is [parseMP3Header], but also takes a free bitrate if the size of its frames is known.
+func (d *mp3Decoder) header(data []byte) (h mp3Header, ok bool) {
+	h, ok = parseMP3Header(data)
+	return h, ok || d.free > 0 && h.freeBitrate() && h.sameStream(d.first)
+}
+
+func (d *mp3Decoder) frameBytes(h mp3Header) int {
+	if h.freeBitrate() {
+		return d.free + h.padding()
+	}
+	return h.frameBytes()
+}
+
 // atRun reports whether a summary or a run of frames is next. If short is set, a tag or the file's end may cut the run.
 func (d *mp3Decoder) atRun(short bool) bool {
-	first, ok := parseMP3Header(d.src.peek(mp3HeaderBytes))
+	first, ok := d.header(d.src.peek(mp3HeaderBytes))
 	if !ok {
 		return false
 	}
@@ -66,14 +84,14 @@ func (d *mp3Decoder) atRun(short bool) bool {
 		return true
 	}
 	for i := range mp3Run {
-		h, ok := parseMP3Header(data)
+		h, ok := d.header(data)
 		if !ok || !h.sameStream(first) {
 			return short && (len(data) == 0 || startsWithTag(data))
 		}
-		if len(data) < h.frameBytes() {
+		if len(data) < d.frameBytes(h) {
 			return short && i > 0
 		}
-		data = data[h.frameBytes():]
+		data = data[d.frameBytes(h):]
 	}
 	return true
 }
@@ -91,15 +109,15 @@ func (d *mp3Decoder) peekFrame() (mp3Header, []byte, error) {
 		if err := d.src.skipID3(); err != nil {
 			return 0, nil, err
 		}
-		h, ok := parseMP3Header(d.src.peek(mp3HeaderBytes))
+		h, ok := d.header(d.src.peek(mp3HeaderBytes))
 		if !ok || !h.sameStream(d.first) {
 			if err := d.skipJunk(); err != nil {
 				return 0, nil, err
 			}
 			continue
 		}
-		frame := d.src.peek(h.frameBytes())
-		if len(frame) < h.frameBytes() {
+		frame := d.src.peek(d.frameBytes(h))
+		if len(frame) < d.frameBytes(h) {
 			return 0, nil, d.endOfPart(io.EOF)
 		}
 		summary, ok := parseMP3Summary(h, frame)
@@ -122,11 +140,11 @@ func (d *mp3Decoder) skipJunk() error {
 	if d.src.ended() {
 		return d.endOfPart(io.EOF)
 	}
-	h, _ := parseMP3Header(d.src.peek(mp3HeaderBytes))
+	h, _ := d.header(d.src.peek(mp3HeaderBytes))
 	if !h.sameStream(d.first) {
 		return unsupported("an MP3 whose rate or layer changes, as this one's does at %v,", now)
 	}
-	if _, summary := parseMP3Summary(h, d.src.peek(h.frameBytes())); !summary && !tag {
+	if _, summary := parseMP3Summary(h, d.src.peek(d.frameBytes(h))); !summary && !tag {
 		return damaged(start, "%d bytes at %v are damaged", d.src.pos-start, now)
 	}
 	return nil
@@ -153,7 +171,7 @@ func (d *mp3Decoder) advance(h mp3Header) (from, to int64) {
 	if first < resume {
 		to = min(max(end-first, 0), size)
 	}
-	d.src.skip(int64(h.frameBytes()))
+	d.src.skip(int64(d.frameBytes(h)))
 	d.frames++
 	d.pos += to - from
 	return from, to

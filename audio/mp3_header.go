@@ -7,7 +7,7 @@ type mp3Header uint32
 
 const (
 	mp3HeaderBytes   = 4
-	maxMP3FrameBytes = 2881 // Of layer II. Layer III's have half as many.
+	maxMP3FrameBytes = 2881 // Of layer II, or with a free bitrate. Otherwise layer III's have half as many.
 
 	mpeg25, mpeg2, mpeg1 = 0, 2, 3 // Each version has half the rates of the next.
 	layer2, layer3       = 2, 1
@@ -31,12 +31,40 @@ func parseMP3Header(data []byte) (h mp3Header, ok bool) {
 		return 0, false
 	}
 	h = mp3Header(binary.BigEndian.Uint32(data))
-	return h, h>>21 == 0x7ff && h.version() != 1 && (h.layer() == layer2 || h.layer() == layer3) &&
-		h.bitrateCode() != 0 && h.bitrateCode() != 15 && h.rateCode() != 3
+	return h, h.plausible() && (h.layer() == layer2 || h.layer() == layer3) && h.bitrateCode() != 0
 }
 
+func (h mp3Header) plausible() bool {
+	return h>>21 == 0x7ff && h.version() != 1 && h.bitrateCode() != 15 && h.rateCode() != 3
+}
+
+// freeBitrate reports whether h is of layer III, and leaves its frame's size to be found.
 func (h mp3Header) freeBitrate() bool {
-	return h>>21 == 0x7ff && h.layer() == layer3 && h.bitrateCode() == 0
+	return h.plausible() && h.layer() == layer3 && h.bitrateCode() == 0
+}
+
+// freeFrameBytes returns the size, before padding, at which the header that starts data recurs, or else 0.
+func freeFrameBytes(data []byte) int {
+	first, _ := parseMP3Header(data)
+	recurs := func(size int) bool {
+		h, rest := first, data
+		for i := range mp3Run - 1 {
+			rest = rest[min(size+h.padding(), len(rest)):]
+			if len(rest) == 0 || startsWithTag(rest) {
+				return i > 0
+			}
+			if h, _ = parseMP3Header(rest); !h.freeBitrate() || !h.sameStream(first) {
+				return false
+			}
+		}
+		return true
+	}
+	for size := first.leastFrameBytes(); size < maxMP3FrameBytes; size++ {
+		if recurs(size) {
+			return size
+		}
+	}
+	return 0
 }
 
 func (h mp3Header) sameStream(other mp3Header) bool {

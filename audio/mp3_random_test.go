@@ -32,7 +32,7 @@ type mp3Inventor struct {
 	*rand.Rand
 	rate, channels int
 	mixed          bool
-	// forSox lets an intensity position of MPEG 2 be the highest, which turns intensity off, though ffmpeg ignores that.
+	// forSox lets an intensity position of MPEG 2 be the highest, which turns intensity off. ffmpeg ignores that.
 	// It leaves out what sox differs from the others on: positions of no bits, sound in the highest band, and lines
 	// so faint that its fixed point takes them for silence.
 	forSox bool

@@ -16,6 +16,9 @@ func (h mp3Header) sideInfoBytes() int {
 	return 1 + 8*h.channels()
 }
 
+// leastFrameBytes returns what split needs of any frame of the stream, which may be stereo and have a checksum.
+func (h mp3Header) leastFrameBytes() int { return mp3HeaderBytes + 2 + (h &^ (3 << 6)).sideInfoBytes() }
+
 // split returns a frame's side information, and the main data after it.
 func (h mp3Header) split(frame []byte) (side, main []byte) {
 	start := mp3HeaderBytes

@@ -71,6 +71,29 @@ func TestMP3Layouts(t *testing.T) {
 	near(t, cut[7*1152:], whole[12*1152:], 0)
 }
 
+// withFreeBitrate returns frames of one bitrate, with headers that do not give it.
+func withFreeBitrate(frames [][]byte) (file []byte) {
+	for _, frame := range frames {
+		file = append(file, patched(frame, 2, frame[2]&0x0f)...)
+	}
+	return file
+}
+
+func TestMP3WithAFreeBitrate(t *testing.T) {
+	wav := wavFile(voice(44100, 44100, 2), 44100, 2)
+	frames := mp3Frames(convert(t, wav, "lame -b 128 in.wav out.mp3"))
+	file := withFreeBitrate(frames)
+	want := decode(t, slices.Concat(frames...))
+	near(t, decode(t, slices.Concat(id3Tag(nil), file, id3v1Tag)), want, 0)
+	near(t, decode(t, withFreeBitrate(frames[1:3])), decode(t, slices.Concat(frames[1:3]...)), 0)
+	checkLength(t, file, len(want))
+	checkSegments(t, file, 44100, 3)
+	_ = refused(t, slices.Delete(slices.Clone(file), 5000, 5007), "are damaged")
+	for _, flags := range []string{"-b 400", "-b 21 -m m --resample 8"} { // ffmpeg reads none of these.
+		checkWithSox(t, convert(t, wav, "lame -t --freeformat "+flags+" in.wav out.mp3"))
+	}
+}
+
 // A stream keeps the channels of its first frame.
 func TestMP3WhoseChannelsChange(t *testing.T) {
 	const frames, settled = 10, 12 * granuleLines
