@@ -10,15 +10,15 @@ import (
 const (
 	minChunkRows, minChunkSize = 2048, 1 << 24
 	maxChunks                  = 16
+	largeChunkBytes            = 1 << 30
 	minWidening                = 8 // of a product's rows, for its result to be worth chunks
 )
 
-// chunkScores saves memory, if it is asked to, on the largest product that widens its rows, such as a language model's
-// scores. It takes that product, its loss and their gradients through a chunk of rows at a time.
+// chunkScores saves memory on the largest product that widens its rows, such as a language model's scores. It takes
+// that product, its loss and their gradients through a chunk of rows at a time: small chunks if it is asked to save
+// memory, and otherwise only very large ones, which cost next to nothing.
 func chunkScores(g *ir.Graph, t *Target) *ir.Graph {
-	if t.saving == nil || t.saving.Bytes <= 0 {
-		return g
-	}
+	asked := t.saving != nil && t.saving.Bytes > 0
 	widens := func(n *ir.Node) bool {
 		return n.IsPlainProduct() && n.Rank() == 2 && n.Dim(1) >= minWidening*n.In[0].Dim(1)
 	}
@@ -31,16 +31,23 @@ func chunkScores(g *ir.Graph, t *Target) *ir.Graph {
 		if !widens(n) || n.Size() != largest {
 			continue
 		}
-		count := min(n.Dim(0)/minChunkRows, largest/minChunkSize, maxChunks)
+		most := min(n.Dim(0)/minChunkRows, largest/minChunkSize, maxChunks)
+		unasked := max(min(most, n.Bytes()/largeChunkBytes), 1)
+		count := unasked
+		if asked {
+			count = most
+		}
 		if count < 2 {
 			continue
 		}
 		const tile = 128
 		if chunked := inChunks(g, n, (n.Dim(0)/count+tile-1)/tile*tile); chunked != nil {
-			g, i, saved = chunked, 0, max(saved, n.Bytes()-n.Bytes()/count)
+			g, i, saved = chunked, 0, max(saved, n.Bytes()/unasked-n.Bytes()/count)
 		}
 	}
-	t.saving.Bytes, t.saving.Saved = t.saving.Bytes-int64(saved), int64(saved)
+	if asked {
+		t.saving.Bytes, t.saving.Saved = t.saving.Bytes-int64(saved), int64(saved)
+	}
 	return g
 }
 

@@ -28,15 +28,18 @@ var passes = []pass{
 	{name: "simplify", run: simplify, optional: true},
 	{name: "move views into loops", run: moveViewsIntoLoops, optional: true},
 	{name: "pack attention", run: packAttention, optional: true},
+	{name: "move factors", run: moveFactors, optional: true},
 	{name: "precision", run: applyPrecision},
 	{name: "align products", run: alignProducts, optional: true},
 	{name: "chunk scores", run: chunkScores, optional: true},
 	{name: "simplify again", run: simplify, optional: true},
 	{name: "stage reductions", run: stageReductions, optional: true},
 	{name: "join products", run: joinProducts, optional: true},
+	{name: "join sums", run: joinSums, optional: true},
 	{name: "fold operands", run: foldOperands, optional: true},
 	{name: "hold", run: applyHold},
 	{name: "cache casts", run: cacheCasts, optional: true}, // after hold, so that a cache follows its variable
+	{name: "save memory cheaply", run: saveCheaply, optional: true},
 	{name: "save memory", run: saveMemory, optional: true},
 	{name: "layout", run: satisfyLayouts},
 }
@@ -53,6 +56,7 @@ var stages = []stage{
 	{name: "recompute", run: (*planner).recompute, optional: true},
 	{name: "epilogues", run: (*planner).fuseEpilogues, optional: true},
 	{name: "prologues", run: (*planner).fusePrologues, optional: true},
+	{name: "sum columns in rows", run: (*planner).sumColumnsInRows, optional: true},
 	{name: "place", run: (*planner).place},
 	{name: "schedule", run: (*planner).schedule},
 	{name: "plan memory", run: (*planner).planMemory}, // last: lifetimes depend on the final order

@@ -2,10 +2,32 @@ package compiler
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
+
+// A step that works in more than largeStep bytes saves up to a sixth of them unasked, on values that take only a few
+// passes over memory to compute again, such as activations and norms.
+const largeStep, cheapPasses = 8 << 30, 4
+
+func saveCheaply(g *ir.Graph, t *Target) *ir.Graph {
+	bytes := 0
+	for _, n := range g.Nodes {
+		bytes += n.Size() * n.DType.Size() * btoi(n.Gradient)
+	}
+	if bytes < largeStep {
+		return g
+	}
+	m := newMemoryModel(g, t)
+	peak, _, _ := m.run(0)
+	if peak < largeStep {
+		return g
+	}
+	m.choose(peak-peak/6, cheapPasses)
+	return m.apply(g)
+}
 
 // saveMemory lowers the peak of a step's working memory by as much as it is asked to, by computing again in the
 // backward pass what that would keep from the forward one. It takes first what saves most for its time.
@@ -16,10 +38,14 @@ func saveMemory(g *ir.Graph, t *Target) *ir.Graph {
 	}
 	m := newMemoryModel(g, t)
 	peak, _, time := m.run(0)
-	m.choose(peak - int(request.Bytes))
+	m.choose(peak-int(request.Bytes), math.Inf(1))
 	lower, _, longer := m.run(0)
 	request.Bytes, request.Saved, request.Time = 0, request.Saved+int64(peak-lower), longer/time-1
+	return m.apply(g)
+}
 
+// apply gives the backward pass copies of the values that were dropped.
+func (m *memoryModel) apply(g *ir.Graph) *ir.Graph {
 	redone := map[*ir.Node]bool{} // it is a dropped value, or is computed from one without being stored
 	for _, n := range g.Nodes {
 		if v := m.values[n]; v != nil {
@@ -186,9 +212,10 @@ func (m *memoryModel) run(limit int) (peak int, excess, time float64) {
 	return peak, excess, m.time
 }
 
-// choose drops values until the memory is within a limit, or dropping more would not help. A value's gain changes as
-// others are dropped, so the best is weighed again before it is taken.
-func (m *memoryModel) choose(limit int) {
+// choose drops values until the memory is within a limit, or dropping more would not help. None may take longer than
+// some number of passes over itself. A value's gain changes as others are dropped, so the best is weighed again before
+// it is taken.
+func (m *memoryModel) choose(limit int, passes float64) {
 	type candidate struct {
 		*value
 		gain float64
@@ -198,6 +225,9 @@ func (m *memoryModel) choose(limit int) {
 		v.again = true
 		_, less, longer := m.run(limit)
 		v.again = false
+		if longer-time > passes*float64(v.bytes) {
+			return candidate{v, 0}
+		}
 		return candidate{v, (excess - less) / max(longer-time, 1)}
 	}
 	better := func(a, b candidate) int { return cmp.Compare(b.gain, a.gain) }

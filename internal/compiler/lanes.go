@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+
+	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
 // fillsDevice is how long a step is, in microseconds, that gains nothing from another beside it.
@@ -28,6 +30,14 @@ func (p *planner) lowOccupancy(s *Step) bool {
 	}
 	claim, _ := p.target.claim(s.Call)
 	return claim.LowOccupancy
+}
+
+// undoesSaving reports whether a step, if it ran beside others, would hold a fair part of the memory that was saved.
+func (p *planner) undoesSaving(s *Step) bool {
+	saving := p.target.saving
+	return saving != nil && saving.Saved > 0 && slices.ContainsFunc(s.Storages(), func(x *loop.Storage) bool {
+		return x.Place == loop.Arena && 16*int64(x.Bytes) >= saving.Saved
+	})
 }
 
 // orderByTime sorts the steps by when they could start, if there are several of low occupancy. Those then run side
@@ -123,7 +133,7 @@ func (p *planner) assignLanes() {
 		switch {
 		case s.Collective():
 			s.Lane = lanes
-		case critical[s] || cost >= fillsDevice && !p.lowOccupancy(s):
+		case critical[s] || cost >= fillsDevice && !p.lowOccupancy(s) || p.undoesSaving(s):
 		case urgent[s]:
 			s.Lane = choose(lanes+1, len(free), ready)
 		default:

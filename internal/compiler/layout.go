@@ -208,7 +208,7 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 	g = g.Rewrite(func(_ *ir.Rewriter, old *ir.Node, in []*ir.Node) *ir.Node {
 		switch old.Op {
 		case ir.OpMatMul:
-			for i, x := range in[:2] {
+			for i, x := range ir.ProductOf(old.Attr.(ir.MatMul), in).Matrices() {
 				// Copying under the view lets the operand's transpose share the copy.
 				if x.Op == ir.OpView && !ls.of(x).exact && x.Size() == x.In[0].Size() {
 					x = x.Builder().Clone(x, relaid(x.In[0], ir.Range(x.In[0].Rank())))

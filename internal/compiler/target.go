@@ -1,6 +1,8 @@
 package compiler
 
 import (
+	"slices"
+
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/compiler/ir"
 )
@@ -21,6 +23,10 @@ type Target struct {
 	HalfRight bool
 	// Bias is set if its matrix product can add a row to each of its result's.
 	Bias bool
+	// Terms is the most 16-bit products that it can add together as it makes them.
+	Terms int
+	// Parts, if above 0, is how many partial sums of each column suit a kernel that goes through rows.
+	Parts int
 	// InRegisters is set if what a call passes to its epilogue, or gets from its prologue, needs no memory.
 	InRegisters bool
 	// VectorBytes, if above 0, is the size that pixels must reach, and rows be a multiple of, for fast library calls.
@@ -68,7 +74,11 @@ func ProductClaim(n *ir.Node) (Claim, bool) {
 	if n.Op != ir.OpMatMul {
 		return Claim{}, false
 	}
-	return Claim{Flops: 2 * float64(n.Size()) * float64(n.In[0].Dim(-1))}, true
+	inner := 0
+	for term := range slices.Chunk(ir.ProductOf(n.Attr.(ir.MatMul), n.In).Matrices(), 2) {
+		inner += term[0].Dim(-1)
+	}
+	return Claim{Flops: 2 * float64(n.Size()) * float64(inner)}, true
 }
 
 // ConvClaim is the claim of a kernel that wants all three of a convolution's tensors channels-last.

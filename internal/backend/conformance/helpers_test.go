@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/kiln/kiln"
@@ -52,6 +53,34 @@ func compare(t et.T, got, want arrays, tolerance float64) {
 		}
 		et.Near(t, fmt.Sprint("result ", i), got[i], want[i], tolerance)
 	}
+}
+
+// compareInNorm holds results whose elements may be far below 1 to a share of their norm, as well as each element to
+// the tolerance of bfloat16.
+func compareInNorm(t et.T, got, want arrays, share float64) {
+	t.Helper()
+	for i := range want {
+		var errors, norm float64
+		wanted := et.Floats(t, want[i])
+		scale := 4 * math.Sqrt(sumOfSquares(wanted)/float64(len(wanted)))
+		for j, x := range et.Floats(t, got[i]) {
+			off := math.Abs(x - wanted[j])
+			if !(off <= et.TolBF16*(scale+math.Abs(wanted[j]))) {
+				t.Fatalf("result %d: element %d of %v is %v, want %v", i, j, want[i].Shape(), x, wanted[j])
+			}
+			errors, norm = errors+off*off, norm+wanted[j]*wanted[j]
+		}
+		if !(errors <= share*share*norm) {
+			t.Fatalf("result %d is off by %v of its norm", i, math.Sqrt(errors/norm))
+		}
+	}
+}
+
+func sumOfSquares(values []float64) (sum float64) {
+	for _, x := range values {
+		sum += x * x
+	}
+	return sum
 }
 
 // conform holds a formula on each compiling back end to the reference.

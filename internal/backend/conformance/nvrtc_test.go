@@ -184,7 +184,7 @@ func TestTiledKernelsCompile(t *testing.T) {
 				Rows: s.Call.Dim(0), Columns: s.Call.Dim(1), Result: s.Out[0].Buffer, Stored: !s.ResultInRegisters,
 				Epilogue: s.Epilogue,
 			},
-			Inner: s.In[0].Shape[1], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed,
+			Inner: s.In[0].Shape[1:], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed,
 			BAlongK: s.In[1].Matrix().Transposed,
 		}
 		k, _, _, ok := p.Generate(p.Tiles(target)[0], target)
@@ -222,7 +222,7 @@ func TestDecodingKernelsCompile(t *testing.T) {
 			{Batch: 32, Heads: 8, Queries: 100, Width: 32, Element: ir.BF16, Place: ir.I32, Bias: []int{2048, 0, 0}},
 		} {
 			d.Groups, d.Keys, d.Scale, d.Q, d.K, d.V = 8, 2048, 0.125, along, along, along
-			compilesInRegisters(t, d.Generate(codegen.Target{Multiprocessors: 132}), sm)
+			compilesInRegisters(t, d.Generate(codegen.Target{Multiprocessors: 132, Cluster: map[int]int{90: 8}[sm]}), sm)
 		}
 	})
 	for _, size := range [][2]int{{1, 2048}, {1, 8192}, {4, 928}} {
@@ -231,7 +231,8 @@ func TestDecodingKernelsCompile(t *testing.T) {
 		compilesInRegisters(t, k, 90)
 		weight := ir.Quantized{Rows: 500, Columns: x.Inner, Bits: 8 - x.Inner/8192*4, Group: 32}
 		weight.WideScales = x.Rows > 1
-		k, _ = codegen.Quantized{FewRows: x, Weights: []ir.Quantized{weight, weight}}.Generate()
+		k, _ = codegen.Quantized{FewRows: x, Weights: []ir.Quantized{weight, weight}}.Generate(
+			codegen.Target{Multiprocessors: 8})
 		compilesInRegisters(t, k, 75)
 	}
 }

@@ -212,3 +212,27 @@ func TestProductsOfTheSameRows(t *testing.T) {
 		}
 	})
 }
+
+// An adapter joins its layer's product, and the gradients of their input become one product too.
+func TestSumsOfProducts(t *testing.T) {
+	et.Open(t, "cuda")
+	onEveryTile(t, func(t *testing.T) {
+		f := formula(func(in ...tensor) tensors {
+			x, scale := in[0], 1/math.Sqrt(1000)
+			adapter := x.MatMul(in[2].Mul(scale).T()).MatMul(in[3].Mul(0.1).T()).Mul(1.5)
+			y := x.MatMul(in[1].Mul(scale).T()).Add(in[4]).Add(adapter)
+			return tensors{y.Tanh().Mul(x.MatMul(in[5].Mul(scale).T()))}
+		})
+		in := arrays{
+			et.Random(1, 3, 370, 1000), et.Random(2, 1096, 1000), et.Random(3, 16, 1000), et.Random(4, 1096, 16),
+			et.Random(5, 1096), et.Random(6, 1096, 1000),
+		}
+		step := formula(f.withGradients).step
+		var dump strings.Builder
+		got := et.Run(t, et.Open(t, "cuda"), step, in, kiln.WithPrecision(kiln.BF16), kiln.Dump(&dump))
+		compareInNorm(t, got, et.Run(t, et.Open(t, "cpu"), step, in), 0.01)
+		if strings.Contains(dump.String(), "wgmma") && !strings.Contains(dump.String(), "left2") {
+			t.Errorf("no kernel adds three products:\n%s", &dump)
+		}
+	})
+}

@@ -53,7 +53,8 @@ func attentionStrides(shape ir.Shape, strides []int) cudnn.Strides {
 
 func (b *builder) claimAttention(n *ir.Node) (compiler.Claim, bool) {
 	a, backward, ok := attentionOf(n)
-	if !ok || a.Dropout > 0 && a.Mask.Own || !b.computedIn(n).IsHalf() || b.device.dnnVersion() == 0 ||
+	_, ours := b.claimFlashDropout(n)
+	if !ok || ours || a.Dropout > 0 && a.Mask.Own || !b.computedIn(n).IsHalf() || b.device.dnnVersion() == 0 ||
 		a.Biased && n.In[3].Shape[3] != n.In[1].Shape[2] {
 		return compiler.Claim{}, false
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/internal/compiler/loop"
 	"github.com/kiln/kiln/internal/nv/cublaslt"
 	"github.com/kiln/kiln/internal/nv/cudnn"
+	"github.com/kiln/kiln/internal/nv/driver"
 	"github.com/kiln/kiln/internal/nv/kcache"
 )
 
@@ -71,15 +72,23 @@ func (b *builder) target() compiler.Target {
 		Claim: b.claim, Accept: b.accept, Prepare: b.prepare,
 		BF16: b.device.sm() >= 80, F16: true, Bias: true, InRegisters: true, Bundles: true,
 		VectorBytes: vectorBytes, Lanes: lanes, FlopsPerByte: 130,
+		Terms: b.tiledTerms(), Parts: codegen.Resident * b.device.info.Multiprocessors,
 	}
 }
 
 func (b *builder) codeTarget() codegen.Target {
-	return codegen.Target{
+	target := codegen.Target{
 		Multiprocessors: b.device.info.Multiprocessors, SharedMemory: b.device.info.SharedMemory,
 		Deterministic: b.opts.Tuning == backend.Deterministic,
 	}
+	if b.hopper() {
+		target.Cluster = 8
+	}
+	return target
 }
+
+// hopper reports whether kernels can use all that compute capability 9.0 has: wgmma, the copy engine and clusters.
+func (b *builder) hopper() bool { return b.device.sm() == 90 && driver.HasTensorMaps() }
 
 // prepare chooses or writes the code for every step. Kernels compile while calls are tuned.
 func (b *builder) prepare(steps []*compiler.Step) error {

@@ -140,6 +140,9 @@ func (b *builder) gather(c *contest, tuning map[kcache.Key]bool) error {
 		for _, candidate := range candidates {
 			candidate.by, c.candidates = im.name, append(c.candidates, candidate)
 		}
+		if im.untimed && c.candidates != nil {
+			break
+		}
 	}
 	switch {
 	case c.candidates != nil:

@@ -43,9 +43,34 @@ func blasMatrix(o compiler.Operand) cublaslt.Matrix {
 	}
 }
 
-// blasProduct returns cuBLASLt's algorithms for a product. Its matrices are column-major, so it computes the transpose.
-func (b *builder) blasProduct(s *compiler.Step, saved []byte) (candidates []*candidate, err error) {
+// blasProduct returns cuBLASLt's algorithms for a product. In a sum of products, each is added to those before it.
+func (b *builder) blasProduct(s *compiler.Step, saved []byte) ([]*candidate, error) {
 	p := s.Product()
+	candidates, err := b.blasTerm(s, p, 0)
+	for pair := range slices.Chunk(p.More, 2) {
+		more, err := b.blasTerm(s, ir.Product[compiler.Operand]{A: pair[0], B: pair[1]}, 1)
+		if len(more) == 0 {
+			return nil, err
+		}
+		for i, c := range candidates {
+			candidates[i] = inTurn(c, more[min(i, len(more)-1)])
+		}
+	}
+	// What is saved is a place in the library's list, so it cannot name an algorithm that the library would refuse.
+	for i, c := range candidates {
+		c.saved = func() []byte { return []byte{byte(i)} }
+	}
+	if len(saved) == 1 && int(saved[0]) < len(candidates) {
+		return candidates[saved[0]:][:1], nil
+	}
+	return candidates, err
+}
+
+// blasTerm returns the algorithms that add a product to beta times a step's result. The library's matrices are
+// column-major, so it computes the transpose.
+func (b *builder) blasTerm(
+	s *compiler.Step, p ir.Product[compiler.Operand], beta float64,
+) (candidates []*candidate, _ error) {
 	left, right := p.A.Matrix(), p.B.Matrix()
 	g := cublaslt.Gemm{
 		M: int64(right.Cols), N: int64(left.Rows), K: int64(left.Cols), Batch: left.Batch,
@@ -64,10 +89,9 @@ func (b *builder) blasProduct(s *compiler.Step, saved []byte) (candidates []*can
 	if err != nil {
 		return nil, err
 	}
-	// What is saved is a place in the library's list, so it cannot name an algorithm that the library would refuse.
-	for i, algorithm := range plan.algorithms {
+	for _, algorithm := range plan.algorithms {
 		candidates = append(candidates, &candidate{
-			scratch: int(algorithm.Workspace), saved: func() []byte { return []byte{byte(i)} },
+			scratch: int(algorithm.Workspace),
 			launch: func(q *queue) error {
 				handle, err := q.raw.BLAS()
 				if err != nil {
@@ -75,14 +99,11 @@ func (b *builder) blasProduct(s *compiler.Step, saved []byte) (candidates []*can
 				}
 				return plan.Run(cublaslt.Handle(handle), q.handle(), algorithm, cublaslt.Operands{
 					A: q.operand(p.B), B: q.operand(p.A), D: q.operand(s.Out[0]), Bias: q.operand(p.Bias),
-					Alpha: 1, AlphaAddr: q.operand(p.Alpha), BetaAddr: q.operand(p.Beta),
+					Alpha: 1, Beta: beta, AlphaAddr: q.operand(p.Alpha), BetaAddr: q.operand(p.Beta),
 					Workspace: q.scratch, WorkspaceSize: algorithm.Workspace,
 				})
 			},
 		})
-	}
-	if len(saved) == 1 && int(saved[0]) < len(candidates) {
-		return candidates[saved[0]:][:1], nil
 	}
 	return candidates, nil
 }

@@ -108,7 +108,9 @@ func (b *builder) expansion(s *compiler.Step, _ []byte) ([]*candidate, error) {
 		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(strides[b], strides[a]) })
 		g.Outputs = append(g.Outputs, y.Cast(s.Out[i].Buffer.DType).Permute(order...))
 	}
-	plan, err := b.compileNested(g.Collect(), b.target())
+	target := b.target()
+	target.Terms = 0 // or a sum of products would be joined again
+	plan, err := b.compileNested(g.Collect(), target)
 	if err != nil {
 		return nil, err
 	}

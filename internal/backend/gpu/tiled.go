@@ -14,11 +14,18 @@ import (
 // worthTiling is the least number of multiplications in a product for which a kernel of our own is worth compiling.
 const worthTiling = 1 << 24
 
+// tiledTerms returns the most products that our own kernel adds together, or 0 if there is no such kernel.
+func (b *builder) tiledTerms() int {
+	if !b.hopper() || b.opts.Tuning != backend.Measured {
+		return 0
+	}
+	return 8
+}
+
 func (b *builder) claimTiled(n *ir.Node) (compiler.Claim, bool) {
 	claim, ok := compiler.ProductClaim(n)
-	return claim, ok && b.device.sm() == 90 && b.opts.Tuning == backend.Measured && driver.HasTensorMaps() &&
-		n.In[0].DType.IsHalf() && n.Size() == n.Dim(-2)*n.Dim(-1) && min(n.Dim(-2), n.Dim(-1)) > 1 &&
-		n.Size()*n.In[0].Dim(-1) >= worthTiling
+	return claim, ok && b.tiledTerms() > 0 && n.In[0].DType.IsHalf() && n.Size() == n.Dim(-2)*n.Dim(-1) &&
+		min(n.Dim(-2), n.Dim(-1)) > 1 && claim.Flops >= 2*worthTiling
 }
 
 func finishOf(s *compiler.Step) codegen.Finish {
@@ -32,22 +39,29 @@ func finishOf(s *compiler.Step) codegen.Finish {
 // tiled returns our own product, with each size of tile that may be the best.
 func (b *builder) tiled(s *compiler.Step, saved []byte) (candidates []*candidate, _ error) {
 	p := s.Product()
-	left, right := p.A.Matrix(), p.B.Matrix()
-	if left.Leading%8 != 0 || right.Leading%8 != 0 || min(alignment(p.A), alignment(p.B)) < vectorBytes ||
-		p.Alpha.Offset+p.Beta.Offset != 0 {
-		return nil, nil
-	}
+	matrices := p.Matrices()
 	product := codegen.Tiled{
-		Finish: finishOf(s), Inner: left.Cols, Element: p.A.Buffer.DType,
-		AAlongK: !left.Transposed, BAlongK: right.Transposed, Bias: p.Bias.Buffer != nil,
+		Finish: finishOf(s), Element: p.A.Buffer.DType,
+		AAlongK: !p.A.Matrix().Transposed, BAlongK: p.B.Matrix().Transposed, Bias: p.Bias.Buffer != nil,
+	}
+	for i, o := range matrices {
+		m := o.Matrix()
+		if m.Leading%8 != 0 || alignment(o) < vectorBytes || m.Transposed != matrices[i%2].Matrix().Transposed ||
+			p.Alpha.Offset+p.Beta.Offset != 0 {
+			return nil, nil
+		}
+		if i%2 == 0 {
+			product.Inner = append(product.Inner, m.Cols)
+		}
 	}
 	operands := func(q *queue) error {
-		for _, o := range []compiler.Operand{p.A, p.B} {
+		for _, o := range matrices {
 			m := o.Matrix()
 			if m.Transposed {
 				m.Rows, m.Cols = m.Cols, m.Rows
 			}
-			if err := q.args.TensorMap(q.operand(o), m.Rows, m.Cols, 2*m.Leading); err != nil {
+			rows := driver.Axis{Length: m.Rows, Pitch: 2 * m.Leading}
+			if err := q.args.TensorMap(q.operand(o), m.Cols, rows); err != nil {
 				return err
 			}
 		}

@@ -50,7 +50,7 @@ func (b *builder) claimQuantized(n *ir.Node) (compiler.Claim, bool) {
 
 func (b *builder) quantized(s *compiler.Step, _ []byte) ([]*candidate, error) {
 	q := codegen.Quantized{FewRows: b.fewRows(s), Weights: quantizedWeights(s.Call)}
-	return b.fewRowsCandidates(s, q.Generate), nil
+	return b.fewRowsCandidates(s, func() (codegen.Kernel, bool) { return q.Generate(b.codeTarget()) }), nil
 }
 
 // fewRows describes a call's first operand. The others are its weights.

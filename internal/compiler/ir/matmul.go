@@ -6,19 +6,28 @@ import "slices"
 type MatMul struct {
 	// Wide keeps the result in float32 under the bf16 precision. It marks the gradient of a weight.
 	Wide bool
-	// Bias and Accumulate say which operands follow the two matrices. Only the compiler sets them.
+	// More, Bias and Accumulate say which operands follow the two matrices. Only the compiler sets them.
+	More             int
 	Bias, Accumulate bool
 }
 
 // Product names the operands of a MatMul, which is Alpha*A·B + Beta*C + Bias. Bias is a row, and Alpha and Beta are
 // scalars. Those that it lacks are zero values.
-type Product[T any] struct{ A, B, Bias, C, Alpha, Beta T }
+type Product[T any] struct {
+	A, B T
+	// More has further pairs of matrices, whose products are added to A·B.
+	More                 []T
+	Bias, C, Alpha, Beta T
+}
+
+// Matrices returns all the pairs that are multiplied.
+func (p Product[T]) Matrices() []T { return append([]T{p.A, p.B}, p.More...) }
 
 // ProductOf names a product's operands, given in the order of its node's inputs.
 func ProductOf[T any](m MatMul, in []T) Product[T] {
-	p := Product[T]{A: in[0], B: in[1]}
+	p := Product[T]{A: in[0], B: in[1], More: in[2 : 2+m.More]}
 	if m.Bias {
-		p.Bias = in[2]
+		p.Bias = in[2+m.More]
 	}
 	if rest := in[max(len(in)-3, 0):]; m.Accumulate {
 		p.C, p.Alpha, p.Beta = rest[0], rest[1], rest[2]
@@ -28,8 +37,8 @@ func ProductOf[T any](m MatMul, in []T) Product[T] {
 
 // AddProduct makes the node of a product with all its operands.
 func (b *Builder) AddProduct(t Type, m MatMul, p Product[*Node]) *Node {
-	m.Bias, m.Accumulate = p.Bias != nil, p.C != nil
-	in := []*Node{p.A, p.B, p.Bias, p.C, p.Alpha, p.Beta}
+	m.More, m.Bias, m.Accumulate = len(p.More), p.Bias != nil, p.C != nil
+	in := append(p.Matrices(), p.Bias, p.C, p.Alpha, p.Beta)
 	return b.Add(OpMatMul, t, m, slices.DeleteFunc(in, func(n *Node) bool { return n == nil })...)
 }
 
@@ -40,6 +49,12 @@ func (MatMul) Name() string { return "MatMul" }
 func (m MatMul) Expand(in []*Node) []*Node {
 	p := ProductOf(m, in)
 	y := p.A.Wide().Unsqueeze(-1).Mul(p.B.Wide().Unsqueeze(-3)).Sum(-2).Squeeze(-2)
+	if m.More > 0 { // each of which the libraries may take alone
+		y = p.A.MatMul(p.B).Wide()
+		for term := range slices.Chunk(p.More, 2) {
+			y = y.Add(term[0].MatMul(term[1]))
+		}
+	}
 	if m.Accumulate {
 		y = y.Mul(p.Alpha).Add(p.C.Mul(p.Beta))
 	}
@@ -52,7 +67,7 @@ func (m MatMul) Expand(in []*Node) []*Node {
 // IsPlainProduct reports whether n is a product of two matrices and no more.
 func (n *Node) IsPlainProduct() bool {
 	m, ok := n.Attr.(MatMul)
-	return ok && !m.Bias && !m.Accumulate
+	return ok && m.More == 0 && !m.Bias && !m.Accumulate
 }
 
 // MatMul multiplies matrices as NumPy's matmul does: leading axes broadcast, and a vector stands for one row on

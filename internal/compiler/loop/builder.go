@@ -83,21 +83,6 @@ func (k *Kernel) Prune(wanted func(*Buffer) bool) *Kernel {
 	return out
 }
 
-// ReducingFrom returns the kernel with each of its reductions taking its values from a buffer, at an index.
-func (k *Kernel) ReducingFrom(buffers []*Buffer, at Index) *Kernel {
-	out, to := &Kernel{Dims: k.Dims, Reduced: k.Reduced}, make([]int, len(k.Code))
-	for i, in := range k.Code {
-		in = in.moved(to)
-		if in.Kind == Reduce {
-			in.Args = []int{len(out.Code)}
-			out.Code = append(out.Code, Instr{Kind: Load, DType: in.DType, Buffer: buffers[0], Index: at})
-			buffers = buffers[1:]
-		}
-		to[i], out.Code = len(out.Code), append(out.Code, in)
-	}
-	return out
-}
-
 // Copy returns a kernel that copies one buffer to another.
 func Copy(dst, src *Buffer) *Kernel {
 	at := Index{Steps: []int{1}}

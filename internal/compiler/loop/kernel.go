@@ -64,6 +64,9 @@ type Instr struct {
 	Buffer *Buffer
 	Index  Index
 	Stream int
+	// Parts, if above 0, makes a Store one of partial sums. Its buffer has so many rows, which it fills so that they add
+	// up to the sum of the values at each Index.
+	Parts int
 }
 
 // Operands returns every instruction whose value this one needs.
@@ -210,7 +213,7 @@ func (k *Kernel) InPlace(written, read *Buffer) bool {
 				break
 			}
 			if load.Kind == Load && load.Buffer == read &&
-				(store.Index.Terms != nil || !load.Index.Equal(store.Index)) {
+				(store.Index.Terms != nil || store.Parts > 0 || !load.Index.Equal(store.Index)) {
 				return false
 			}
 		}

@@ -42,6 +42,9 @@ func (k *Kernel) String() string {
 		case Store:
 			fmt.Fprintf(&w, "%s %v[%s]",
 				map[bool]string{false: "store", true: "add to"}[in.Op == ir.OpAdd], in.Buffer, at)
+			if in.Parts > 0 {
+				fmt.Fprintf(&w, " in %d parts, the sum of", in.Parts)
+			}
 		}
 		for _, a := range in.Args {
 			fmt.Fprint(&w, " v", a)

@@ -22,24 +22,28 @@ const (
 // HasTensorMaps reports whether the driver can describe a matrix to the copy engine of compute capability 9.0.
 func HasTensorMaps() bool { return cuTensorMapEncodeTiled.Found() }
 
-// TensorMap adds a CUtensorMap of a matrix of 16-bit elements, which is copied in boxes of 64 by 64 with a 128-byte
-// swizzle. What lies outside it reads as zeros. Its address and its pitch, in bytes, must be multiples of 16.
-func (a *Args) TensorMap(address uintptr, rows, columns, pitch int) error {
+// Axis is one of a tensor's: its length, and the distance between its neighbours in bytes.
+type Axis struct{ Length, Pitch int }
+
+// TensorMap adds a CUtensorMap of 16-bit elements, in rows of so many columns along up to four more axes. It is copied
+// in boxes of 64 columns by 64 along the first axis, with a 128-byte swizzle. What lies outside it reads as zeros. Its
+// address and its pitches must be multiples of 16.
+func (a *Args) TensorMap(address uintptr, columns int, axes ...Axis) error {
 	if !HasTensorMaps() {
 		return errors.New("the driver has no tensor maps")
 	}
 	encoded := raw.Make(4 * tensorMapBytes) // which is long enough to be aligned to 64
 	shape := &struct {
-		dims       [2]uint64
-		pitch      uint64
-		box, steps [2]uint32
-	}{
-		[2]uint64{uint64(columns), uint64(rows)}, uint64(pitch),
-		[2]uint32{tensorMapSwizzleSpan, tensorMapSwizzleSpan}, [2]uint32{1, 1},
+		dims, pitches [5]uint64
+		box, steps    [5]uint32
+	}{box: [5]uint32{tensorMapSwizzleSpan, tensorMapSwizzleSpan, 1, 1, 1}, steps: [5]uint32{1, 1, 1, 1, 1}}
+	shape.dims[0] = uint64(columns)
+	for i, axis := range axes {
+		shape.dims[i+1], shape.pitches[i] = uint64(axis.Length), uint64(axis.Pitch)
 	}
 	defer runtime.KeepAlive(shape)
-	status := cuTensorMapEncodeTiled.Call(uintptr(unsafe.Pointer(&encoded[0])), tensorMapUint16, 2, address,
-		uintptr(unsafe.Pointer(&shape.dims)), uintptr(unsafe.Pointer(&shape.pitch)),
+	status := cuTensorMapEncodeTiled.Call(uintptr(unsafe.Pointer(&encoded[0])), tensorMapUint16, uintptr(1+len(axes)),
+		address, uintptr(unsafe.Pointer(&shape.dims)), uintptr(unsafe.Pointer(&shape.pitches)),
 		uintptr(unsafe.Pointer(&shape.box)), uintptr(unsafe.Pointer(&shape.steps)),
 		0, tensorMapSwizzle128, tensorMapPromote256, 0)
 	a.Bytes(encoded[:tensorMapBytes])

@@ -45,14 +45,26 @@ template <class P> struct Attention {
     return x;
   }
 
+  // prefetchFirst brings the warp's first chunk into the L2 cache while the kernel before still runs. That may yet change
+  // the bias, which is only a hint here.
+  DEV void prefetchFirst(const E* k, const E* v, const E* bias) const {
+    const int key = firstKey(0) + lane;
+    if (key >= P::Keys) return;
+    float x = 0;
+    if (P::Biased) convert(x, E{*(const volatile u16*)(bias + batch * P::BiasBatch + key)});
+    if (x != none) FOR(line, (D + 63) / 64) prefetch(k + key * P::KRow + 64 * line), prefetch(v + key * P::VRow + 64 * line);
+  }
+
   // join combines partial results, each of all the rows, and gives use each element with its row's peak and sum.
-  template <int Parts, class Use> DEV void join(const float* parts, Use use) const {
+  template <int Parts, class Find, class Use> DEV void join(Find find, Use use) const {
+    const float* parts[Parts];
+    FOR(j, Parts) parts[j] = find(j);
     for (int i = threadIdx.x; i < Rows * D; i += Warps * 32) {
-      const float* row = parts + i / D * Pitch;
+      const int row = i / D * Pitch;
       float peak = none, sum = 0, x = 0;
-      FOR(j, Parts) peak = k_max(peak, row[j * Rows * Pitch + D]);
+      FOR(j, Parts) peak = k_max(peak, parts[j][row + D]);
       FOR(j, Parts) {
-        const float* part = row + j * Rows * Pitch;
+        const float* part = parts[j] + row;
         const float share = __expf(part[D] - (peak == none ? 0 : peak));
         sum = fmaf(part[D + 1], share, sum), x = fmaf(part[i % D], share, x);
       }
@@ -64,6 +76,8 @@ template <class P> struct Attention {
                float* scratch, u32* counters) {
     __shared__ float parts[Few ? Warps * Rows * Pitch : 1];
     __shared__ u32 visible[Turns][Warps];
+    k += batch * P::KBatch + group * P::KHead, v += batch * P::VBatch + group * P::VHead;
+    if (Few && P::Capacity == 0 /*HINT*/) prefetchFirst(k, v, bias);
     begin();
     Words queries[Halves][D / 32];
     FOR(h, Halves) FOR(c, D / 32) {
@@ -75,7 +89,6 @@ template <class P> struct Attention {
       FOR(row, (P::BiasHead || P::BiasRow ? Rows : 1)) seen |= biasAt(bias, row, firstKey(turn) + lane) != none;
       visible[turn][warp] = __ballot_sync(~0u, seen);
     }
-    k += batch * P::KBatch + group * P::KHead, v += batch * P::VBatch + group * P::VHead;
 
     float o[D / 8][4] = {}, peak[2] = {none, none}, sum[2] = {};
     _Pragma("unroll 1") for (int turn = 0; turn < Turns; turn++) {
@@ -154,13 +167,24 @@ template <class P> struct Attention {
       convert(result(row)[d], sum == 0 ? 0 : x / sum);
       if (d == 0) keep(row, peak, sum);
     };
-    if (P::Splits == 1) return join<Warps>(parts, finish);
-    scratch += (i64)(blockIdx.x / P::Splits) * P::Splits * Rows * Pitch;
-    join<Warps>(parts, [&](int row, int d, float x, float peak, float sum) {
-      float* to = scratch + (split * Rows + row) * Pitch;
-      to[d] = x;
-      if (d == 0) to[D] = peak, to[D + 1] = sum;
-    });
-    if (last(counters + blockIdx.x / P::Splits, P::Splits, visible)) join<P::Splits>(scratch, finish);
+    const auto ofWarp = [&](int j) { return parts + j * Rows * Pitch; };
+    if (P::Splits == 1) return join<Warps>(ofWarp, finish);
+    const auto putAside = [&](float* to) {
+      join<Warps>(ofWarp, [&](int row, int d, float x, float peak, float sum) {
+        to[row * Pitch + d] = x;
+        if (d == 0) to[row * Pitch + D] = peak, to[row * Pitch + D + 1] = sum;
+      });
+    };
+#ifdef CLUSTERED
+    __shared__ float own[Rows * Pitch];
+    putAside(own);
+    meetCluster();
+    if (split == 0) join<P::Splits>([&](int j) { return inBlock(j, own); }, finish);
+    leaveCluster();
+#else
+    const auto ofSplit = [&](int j) { return scratch + (i64)(blockIdx.x - split + j) * Rows * Pitch; };
+    putAside(ofSplit(split));
+    if (last(counters + blockIdx.x / P::Splits, P::Splits, visible)) join<P::Splits>(ofSplit, finish);
+#endif
   }
 };

@@ -45,7 +45,10 @@ func (d Attention) Generate(target Target) Kernel {
 		splits = ceilDiv(rows, 16*warps)
 	}
 	out := Kernel{Blocks: groups * splits, Threads: 32 * warps}
-	if splits > 1 && d.Decodes() {
+	var before, attributes string
+	if splits > 1 && d.Decodes() && splits <= target.Cluster {
+		before, attributes = clusterPrelude+"#define CLUSTERED\n", fmt.Sprintf("__cluster_dims__(%d, 1, 1) ", splits)
+	} else if splits > 1 && d.Decodes() {
 		out.Scratch, out.Counters = 4*out.Blocks*rows*(d.Width+2), groups
 	}
 	resident := 2
@@ -57,7 +60,7 @@ func (d Attention) Generate(target Target) Kernel {
 		strides += fmt.Sprintf("  static constexpr i64 %sBatch = %d, %[1]sHead = %[3]d, %[1]sRow = %[4]d;\n",
 			[]string{"Q", "K", "V", "Bias"}[i], along[0], along[1], along[2])
 	}
-	out.Source = attentionPrelude + fmt.Sprintf(`
+	out.Source = before + attentionPrelude + fmt.Sprintf(`
 struct P {
   typedef %s Element;
   typedef %s Place;
@@ -66,7 +69,7 @@ struct P {
   static constexpr bool Biased = %t;
   static constexpr float Scale = %s;
 %s};
-extern "C" __global__ void __launch_bounds__(%d, %d) %s(const %[1]s* q, const %[1]s* k, const %[1]s* v,
+extern "C" __global__ void `+attributes+`__launch_bounds__(%d, %d) %s(const %[1]s* q, const %[1]s* k, const %[1]s* v,
     const %[1]s* bias, const %[2]s* places, %[1]s* out, float* stats, float* scratch, u32* counters) {
   Attention<P>().run(q, k, v, bias, places, out, stats, scratch, counters);
 }

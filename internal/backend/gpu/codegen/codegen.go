@@ -5,6 +5,7 @@
 package codegen
 
 import (
+	"cmp"
 	"embed"
 	"fmt"
 	"hash/crc32"
@@ -51,6 +52,7 @@ const Entry = "fused"
 type Target struct {
 	Multiprocessors int
 	SharedMemory    int // the most that a block can have
+	Cluster         int // the most blocks that can share their shared memory, or 0
 	Deterministic   bool
 }
 
@@ -70,6 +72,7 @@ type Kernel struct {
 func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	var out Kernel
 	var functions, calls strings.Builder
+	var declarations, attributes string
 	names, shared, together := map[string]string{}, 8, 1
 	for _, k := range kernels {
 		w := newWriter(k, newTiling(k, target, len(kernels) > 1))
@@ -88,10 +91,18 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 			}
 			args = append(args, fmt.Sprintf("(%s*)m%d", storedType[b.DType], slices.Index(out.Buffers, b)))
 		}
-		out.Blocks, out.Threads = out.Blocks+w.columns*w.splits, w.threads
+		out.Blocks, out.Threads = out.Blocks+cmp.Or(w.parts, w.columns*w.splits), w.threads
+		out.Shared = max(out.Shared, w.keptBytes)
+		if w.parts > 0 {
+			together = Resident
+		}
+		if w.kept > 0 {
+			declarations, attributes = w.keptDeclarations()
+			together = max(keptBlocks*keptThreads/w.threads, 2)
+		}
 		out.Scratch, shared = out.Scratch+w.scratch, max(shared, w.shared)
 		if w.scratch > 0 {
-			out.Counters, together = out.Counters+w.columns, resident
+			out.Counters, together = out.Counters+w.columns, Resident
 		}
 		fmt.Fprintf(&calls, "  if (blockIdx.x < %du) return %s(%s);\n",
 			out.Blocks, names[body], strings.Join(args, ", "))
@@ -104,10 +115,10 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	for i := range out.Buffers {
 		fmt.Fprintf(&params, "void* m%d, ", i)
 	}
-	out.Source = fmt.Sprintf(`%sextern "C" __global__ void __launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
+	out.Source = declarations + fmt.Sprintf(`%sextern "C" __global__ void %s__launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
   __shared__ double shared[%d];
   begin();
 %s}
-`, &functions, bounds, Entry, &params, shared/8, &calls)
+`, &functions, attributes, bounds, Entry, &params, shared/8, &calls)
 	return out
 }

@@ -123,28 +123,3 @@ func (e epilogue) instructions(kind loop.Kind) []int {
 func (e epilogue) reduces(dims []int) bool {
 	return !slices.ContainsFunc(dims, func(d int) bool { return !e.Reduced[d] })
 }
-
-// tail returns the kernel that ends the epilogue's reductions, and stores all that follows from them. It takes, for
-// each reduction, a buffer with so many partial results for each of that one's.
-func (e epilogue) tail(parts int) (_ *loop.Kernel, partials []*loop.Buffer) {
-	kept := e.Select(false)
-	dims, at := slices.Clone(e.Dims), loop.Index{Steps: make([]int, len(e.Dims))}
-	for d := range dims {
-		if e.Reduced[d] {
-			dims[d] = 1
-		}
-	}
-	dims[0] = parts
-	copy(at.Steps, ir.Shape(dims).Strides())
-	k := &loop.Kernel{Dims: dims, Reduced: e.Reduced, Code: slices.Clone(e.Code)}
-	perPoint := e.Varies(e.Select(true))
-	for i, in := range e.Code {
-		switch {
-		case in.Kind == loop.Reduce:
-			partials = append(partials, &loop.Buffer{DType: in.DType, Len: parts * e.Extent(kept)})
-		case in.Kind == loop.Store && perPoint[i]:
-			k.Code[i].Buffer = nil
-		}
-	}
-	return k.ReducingFrom(partials, at).Prune(func(b *loop.Buffer) bool { return b != nil }).Simplify(), partials
-}

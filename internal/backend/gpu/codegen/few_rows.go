@@ -62,7 +62,7 @@ func (v FewRows) prologue(out *Kernel) (p prologueCode, ok bool) {
 // start puts the statement that fetches the weights before the wait for the last kernel, if it can.
 func (v FewRows) start(fetch string) string {
 	if v.Early {
-		return "  " + fetch + "\n  begin();\n"
+		return "  launchNext();\n  " + fetch + "\n  begin();\n"
 	}
 	return "  begin();\n  " + fetch + "\n"
 }

@@ -34,6 +34,9 @@ func (w *writer) row(i int) string {
 }
 
 func (w *writer) ref(i int) string {
+	if value, ok := w.assumed[i]; ok {
+		return strconv.FormatBool(value)
+	}
 	switch in := &w.Code[i]; {
 	case in.Kind == loop.Const:
 		return literal(in.DType, in.Const)
@@ -64,6 +67,9 @@ func (w *writer) values(roots []int) {
 }
 
 func (w *writer) value(i int, in *loop.Instr) {
+	if _, ok := w.assumed[i]; ok {
+		return
+	}
 	points := fmt.Sprintf("FOR(u, %d)", w.depth(i))
 	each := fmt.Sprintf("%s FOR(l, %d)", points, w.width(i))
 	switch in.Kind {
@@ -83,7 +89,9 @@ func (w *writer) value(i int, in *loop.Instr) {
 			w.line("%s %s = 0;", each, w.ref(i))
 			guard = fmt.Sprintf("if (%s) ", w.ref(in.Args[0]))
 		}
-		if w.packed(in) {
+		if _, kept := w.keptAt[i]; kept {
+			w.line("%s load(%s, %s.e);", points, w.row(i), w.keptSlot(i))
+		} else if w.packed(in) {
 			w.line("%s %sload(%s, %s + (%s));", points, guard, w.row(i), w.pointer(in), w.address(in.Index, false))
 		} else {
 			w.line("%s %sconvert(%s, %s[%s]);", each, guard, w.ref(i), w.pointer(in), w.address(in.Index, true))
@@ -121,6 +129,8 @@ func (w *writer) stores(stores []int, condition string) {
 			lanes = w.lanes
 		}
 		switch each := fmt.Sprintf("%s FOR(l, %d)", points, lanes); {
+		case in.Parts > 0:
+			w.line("%s FOR(l, %d) sums%d[u][l] += %s;", points, w.lanes, i, value)
 		case in.Op == ir.OpAdd && w.serial:
 			w.line("%s %s[%s] += %s;", each, to, w.address(in.Index, true), value)
 		case in.Op == ir.OpAdd && in.Buffer.DType == ir.F32 && w.lanes == 4 && w.packed(in):
@@ -223,7 +233,7 @@ func (w *writer) expression(in *loop.Instr) string {
 		if heldType[from] == "float" && !strings.HasPrefix(name, "k_") {
 			name += "f"
 			if in.Op == ir.OpExp {
-				name = "__expf" // within a few units in the last place, at a quarter of the cost
+				name = "k_exp"
 			}
 		}
 		text = fmt.Sprintf("%s(%s)", name, strings.Join(args, ", "))

@@ -16,12 +16,19 @@ typedef signed char i8;
 struct bf16 { unsigned short bits; };
 struct f16 { unsigned short bits; };
 
+// launchNext lets the next kernel start. Called before begin, it has a run of short kernels all start together.
+DEV void launchNext() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // A kernel may be launched while the one before it still runs. It waits here, before it touches memory.
 DEV void begin() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  launchNext();
 }
 
 // pair rounds two floats to bfloat16, the first into the low half.
@@ -106,6 +113,12 @@ template <int V> DEV void store(bf16* to, const float (&x)[V]) {
   *(Pack<u32, V / 2>*)to = p;
 }
 
+// copyPack moves a Pack as whole words, where it has any, so that its elements take no register each.
+template <class X> DEV void copyPack(X& to, const void* from) {
+  if constexpr (sizeof(X) % 4 == 0) *(Pack<u32, sizeof(X) / 4>*)&to = *(const Pack<u32, sizeof(X) / 4>*)from;
+  else to = *(const X*)from;
+}
+
 // fetchOnce is a load of 16 bytes that no other thread wants. It stays where it is written, however far off its use.
 template <class X> DEV void fetchOnce(X& x, const void* from) {
 #ifdef __CUDA_ARCH__
@@ -117,12 +130,18 @@ template <class X> DEV void fetchOnce(X& x, const void* from) {
 #endif
 }
 
+DEV void prefetch(const void* p) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(p));
+#endif
+}
+
 template <class X> DEV void add_atomically(X* to, X x) { atomicAdd(to, x); }
 DEV void add_atomically(i64* to, i64 x) { atomicAdd((u64*)to, (u64)x); }
 // One at a time, a warp's four additions would each touch every sector of its 512 bytes.
 DEV void add_atomically(float* to, const float (&x)[4]) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
-  asm volatile("red.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
                : "memory");
 #else
   FOR(l, 4) atomicAdd(to + l, x[l]);
@@ -142,6 +161,15 @@ template <class I> DEV I k_rem(I a, I b) { return b == 0 || b == -1 ? 0 : a % b;
 DEV float k_abs(float a) { return fabsf(a); }
 DEV float k_div(float a, float b) { return a / b; }
 DEV float k_rem(float a, float b) { return fmodf(a, b); }
+// k_exp is within a few units in the last place, at a fifth of expf's cost. As a square, it keeps its subnormals.
+DEV float k_exp(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 0.7213475204f));
+  return x * x;
+#else
+  return __expf(x);
+#endif
+}
 DEV float k_sigmoid(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %1; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "=f"(x) : "f"(x * -1.442695041f));
@@ -155,8 +183,7 @@ DEV double k_div(double a, double b) { return a / b; }
 DEV double k_rem(double a, double b) { return fmod(a, b); }
 DEV double k_sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
-// philox gives the uniform values at indexes 4*block to 4*block+3, as ir.Philox does.
-DEV void philox(float* out, i64 seed, i64 step, u32 stream, i64 block) {
+DEV void philoxWords(u32 (&out)[4], i64 seed, i64 step, u32 stream, i64 block) {
   u32 c0 = (u32)block, c1 = (u32)(block >> 32) ^ stream << 12, c2 = (u32)step, c3 = (u32)(step >> 32);
   u32 k0 = (u32)seed, k1 = (u32)(seed >> 32);
   FOR(round, 10) {
@@ -164,7 +191,14 @@ DEV void philox(float* out, i64 seed, i64 step, u32 stream, i64 block) {
     c0 = (u32)(b >> 32) ^ c1 ^ k0, c1 = (u32)b, c2 = (u32)(a >> 32) ^ c3 ^ k1, c3 = (u32)a;
     k0 += 0x9E3779B9u, k1 += 0xBB67AE85u;
   }
-  out[0] = (c0 >> 8) * 0x1p-24f, out[1] = (c1 >> 8) * 0x1p-24f, out[2] = (c2 >> 8) * 0x1p-24f, out[3] = (c3 >> 8) * 0x1p-24f;
+  out[0] = c0, out[1] = c1, out[2] = c2, out[3] = c3;
+}
+
+// philox gives the uniform values at indexes 4*block to 4*block+3, as ir.Philox does.
+DEV void philox(float* out, i64 seed, i64 step, u32 stream, i64 block) {
+  u32 words[4];
+  philoxWords(words, seed, step, stream, block);
+  FOR(i, 4) out[i] = (words[i] >> 8) * 0x1p-24f;
 }
 
 DEV float uniform(i64 seed, i64 step, u32 stream, i64 index) {

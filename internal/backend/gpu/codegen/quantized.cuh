@@ -1,7 +1,7 @@
 
 // A few rows times a matrix of 8 or 4 bits, at the speed of memory. ir.Quantized gives the layout.
 //
-// A block makes half a panel of the columns of P::Own rows. It rounds those rows to 8 bits, in runs of 32, and then
+// A block makes P::Halves half panels of the columns of P::Own rows. It rounds those rows to 8 bits, in runs of 32, and then
 // multiplies integers. Four threads share a run, each with four of the matrix's rows.
 
 // dot adds the products of four unsigned bytes by four signed ones.
@@ -21,25 +21,25 @@ template <class P> struct Quantized {
     Runs = P::K / 32, Words = P::Bits, Slots = 64, // a run has as many words as an element has bits
     Turns = (Runs + Slots - 1) / Slots, Held = Turns < 16 / Words ? Turns : 16 / Words,
   };
-  const int block; // among those of its matrix
-  const int half = block / P::Chunks, firstRow = block % P::Chunks * P::Own, slot = threadIdx.x / 4;
-  Pack<u32, 4> codes[Held][Words];
-  Pack<S, 4> scales[Held];
+  const int block, width; // among those of its matrix; that one's rows
+  const int firstHalf = block / P::Chunks * P::Halves, firstRow = block % P::Chunks * P::Own, slot = threadIdx.x / 4;
+  Pack<u32, 4> codes[P::Halves][Held][Words];
+  Pack<S, 4> scales[P::Halves][Held];
 
   // fetch loads the thread's part of the matrix, for the turns from one on.
   DEV void fetch(const u8* allCodes, const S* allScales, int turn) {
-    const int lane = half % 2 * 16 + threadIdx.x % 4 * 4;
-    FOR(t, Held) {
+    FOR(h, P::Halves) FOR(t, Held) {
+      const int half = min(firstHalf + h, (width - 1) / 16), lane = half % 2 * 16 + threadIdx.x % 4 * 4;
       const i64 run = (i64)(half / 2) * Runs + min((turn + t) * Slots + slot, Runs - 1);
-      FOR(j, Words) fetchOnce(codes[t][j], allCodes + ((run * Words + j) * 32 + lane) * 4);
-      scales[t] = *(const Pack<S, 4>*)(allScales + run / (P::Group / 32) * 32 + lane);
+      FOR(j, Words) fetchOnce(codes[h][t][j], allCodes + ((run * Words + j) * 32 + lane) * 4);
+      scales[h][t] = *(const Pack<S, 4>*)(allScales + run / (P::Group / 32) * 32 + lane);
     }
   }
 
   // multiply writes the block's part of the matrix's columns of the result, which start at y.
-  DEV void multiply(const E* x, const u8* allCodes, const S* allScales, E* y, int width) {
+  DEV void multiply(const E* x, const u8* allCodes, const S* allScales, E* y) {
     __shared__ Pack<u32, 4> rounded[P::Own][2][Runs];
-    __shared__ float steps[P::Own][Runs], sums[8][P::Own][16];
+    __shared__ float steps[P::Own][Runs], sums[8][P::Own][P::Halves * 16];
     __shared__ int offsets[P::Own][Runs];
     for (int first = 0; first < P::Own * Runs; first += Slots) {
       const int i = min(first + slot, P::Own * Runs - 1), r = i / Runs, run = i % Runs, part = threadIdx.x % 4;
@@ -61,7 +61,7 @@ template <class P> struct Quantized {
     }
     __syncthreads();
 
-    float s[P::Own][4] = {};
+    float s[P::Own][P::Halves * 4] = {};
     _Pragma("unroll 1") for (int turn = 0; turn < Turns; turn += Held) {
       if (turn > 0) fetch(allCodes, allScales, turn);
       FOR(t, Held) {
@@ -69,28 +69,28 @@ template <class P> struct Quantized {
         if (run >= Runs) continue;
         FOR(r, P::Own) {
           const Pack<u32, 4> a[2] = {rounded[r][0][run], rounded[r][1][run]};
-          FOR(c, 4) {
+          FOR(h, P::Halves) FOR(c, 4) {
             int sum = offsets[r][run];
             FOR(j, 8) {
-              const u32 word = codes[t][j * Words / 8].e[c];
+              const u32 word = codes[h][t][j * Words / 8].e[c];
               sum = dot(P::Bits == 8 ? word : word >> j % 2 * 4 & 0x0f0f0f0f, a[j / 4].e[j % 4], sum);
             }
             float scale;
-            convert(scale, scales[t].e[c]);
-            s[r][c] = fmaf((float)sum, scale * steps[r][run], s[r][c]);
+            convert(scale, scales[h][t].e[c]);
+            s[r][4 * h + c] = fmaf((float)sum, scale * steps[r][run], s[r][4 * h + c]);
           }
         }
       }
     }
-    FOR(r, P::Own) FOR(c, 4) {
+    FOR(r, P::Own) FOR(c, P::Halves * 4) {
       FOR(level, 3) s[r][c] += __shfl_xor_sync(~0u, s[r][c], 4 << level);
-      if (threadIdx.x % 32 < 4) sums[threadIdx.x / 32][r][threadIdx.x % 4 * 4 + c] = s[r][c];
+      if (threadIdx.x % 32 < 4) sums[threadIdx.x / 32][r][c / 4 * 16 + threadIdx.x % 4 * 4 + c % 4] = s[r][c];
     }
     __syncthreads();
-    const int r = threadIdx.x / 16, column = half * 16 + threadIdx.x % 16;
+    const int r = threadIdx.x / (P::Halves * 16), own = threadIdx.x % (P::Halves * 16), column = firstHalf * 16 + own;
     if (r >= P::Own || firstRow + r >= P::Rows || column >= width) return;
     float sum = 0;
-    FOR(warp, 8) sum += sums[warp][r][threadIdx.x % 16];
+    FOR(warp, 8) sum += sums[warp][r][own];
     convert(y[(i64)(firstRow + r) * P::Width + column], sum);
   }
 };

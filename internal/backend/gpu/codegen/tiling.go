@@ -26,13 +26,19 @@ type tiling struct {
 	splits  int // blocks across the inner ones
 	unroll  int // inner points that a thread has in flight at once
 	serial  bool
+
+	parts int // if above 0, the blocks, which take the columns in turn and leave partial sums
+	kept  int // vectors of a long row that each block keeps in shared memory from pass to pass; its splits are a cluster
 }
 
 const (
 	blockThreads = 256
-	// resident is how many blocks of a split reduction each multiprocessor gets. They are all the blocks there are,
-	// so they must fit at once, whatever registers they need.
-	resident = 2
+	// The blocks that keep long rows are small, so that many fit, and a thread reads few vectors at once.
+	keptThreads, keptBlocks, keptInFlight = 128, 5, 2
+	reservedShared                        = 2 << 10 // bytes of a block's shared memory, for its reductions and the driver
+	// Resident is how many blocks of a split reduction, or of partial sums, each multiprocessor gets. They are all the
+	// blocks there are, so they must fit at once, whatever registers they need.
+	Resident = 2
 )
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -56,6 +62,9 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 	if last >= 0 && (!t.serial || !t.rows) {
 		t.lanes = chooseLanes(k, target)
 	}
+	if sums := k.PartialSums(); sums != nil {
+		t.parts, t.lanes = k.Code[sums[0]].Parts, min(t.lanes, 4)
+	}
 	t.outerCount, t.innerCount = k.Extent(t.outer), k.Extent(t.inner)
 	if t.rows {
 		t.innerCount /= t.lanes
@@ -70,6 +79,8 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 	inFlight := min(max(48/(max(streams, 1)*t.lanes), 1), 4)
 	switch {
 	case t.serial || len(t.inner) == 0:
+	case t.parts > 0:
+		t.tileSummedRows(k)
 	case t.rows:
 		t.tileRows(k, target, bundled, inFlight)
 	case k.Reduces():
@@ -82,7 +93,7 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 		t.team, t.unroll = blockThreads/across, inFlight
 		t.teams, t.splits = across, ceilDiv(t.innerCount, t.team*t.unroll)
 	}
-	if t.splits > 1 && k.Reduces() { // with so few blocks, each thread must ask for more at a time
+	if t.splits > 1 && k.Reduces() && t.kept == 0 { // with so few blocks, each thread must ask for more at a time
 		t.unroll = min(max(80/(max(streams, 1)*t.lanes), 1), 8, ceilDiv(t.innerCount, t.splits*t.team))
 	}
 	if t.teams == 0 {
@@ -133,6 +144,10 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 	if k.Revisits() && !bundled && t.innerCount > 4*blockThreads {
 		t.threads = min(ceilPow2(ceilDiv(t.innerCount, 4)), 512)
 		t.team = t.threads
+		t.keepRow(k, target)
+		if t.kept > 0 {
+			inFlight = keptInFlight
+		}
 	}
 	each := ceilDiv(t.innerCount, t.team)
 	t.unroll = min(each, inFlight)
@@ -142,6 +157,53 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 	if !k.Revisits() {
 		t.split(ceilDiv(t.outerCount, t.threads/t.team), target)
 	}
+}
+
+// revisited returns the loads along a kernel's rows that come before a reduction, and are needed again after it.
+func revisited(k *loop.Kernel) []int {
+	inner, stages := k.Varies(k.Select(true)), k.Stages()
+	isReduce := func(i int) bool { return k.Code[i].Kind == loop.Reduce }
+	first := k.Needs(k.Where(func(i int, _ *loop.Instr) bool { return isReduce(i) && stages[i] == 1 }), nil)
+	again := k.Needs(k.Where(func(i int, _ *loop.Instr) bool { return inner[i] && stages[i] > 0 }), isReduce)
+	return k.Where(func(i int, in *loop.Instr) bool {
+		return in.Kind == loop.Load && first[i] && again[i] && inner[i] && len(in.Operands()) == 0 &&
+			in.Index.Step(len(k.Dims)-1) == 1 && 2*in.Buffer.Len > k.Size()
+	})
+}
+
+// keepRow keeps a row that is too long for registers in shared memory, since the rows in flight would not all stay in
+// the L2 cache. Several blocks must fit on a multiprocessor, so that some compute while others load and store.
+func (t *tiling) keepRow(k *loop.Kernel, target Target) {
+	bytes := 0
+	for _, i := range revisited(k) {
+		bytes += t.lanes * k.Code[i].Buffer.DType.Size()
+	}
+	if bytes == 0 || t.innerCount*t.lanes <= 32*t.threads {
+		return
+	}
+	for splits, threads := 1, keptThreads; threads <= 512; {
+		turn := threads * keptInFlight
+		kept := t.innerCount/(splits*turn)*turn + min(t.innerCount%(splits*turn), turn)
+		if kept*bytes+reservedShared <= target.SharedMemory/max(keptBlocks*keptThreads/threads, 2) {
+			t.threads, t.team, t.splits, t.kept = threads, threads, splits, kept
+			return
+		}
+		if splits < target.Cluster {
+			splits *= 2
+		} else {
+			threads *= 4
+		}
+	}
+}
+
+// tileSummedRows gives a thread few enough of a row's elements for their sums to stay in registers.
+func (t *tiling) tileSummedRows(k *loop.Kernel) {
+	most := 16
+	if len(k.PartialSums()) > 2 {
+		most = 12
+	}
+	t.team = min(max(ceilPow2(ceilDiv(t.innerCount*t.lanes, most)), min(32, ceilPow2(t.innerCount))), blockThreads)
+	t.unroll = ceilDiv(t.innerCount, t.team)
 }
 
 func (t *tiling) tileColumns(target Target, inFlight int) {
@@ -157,7 +219,7 @@ func (t *tiling) tileColumns(target Target, inFlight int) {
 
 // split shares the inner points among several blocks, if that is what it takes to fill the GPU.
 func (t *tiling) split(columns int, target Target) {
-	t.splits = max(min(resident*target.Multiprocessors/columns, t.innerCount/(8*t.team)), 1)
+	t.splits = max(min(Resident*target.Multiprocessors/columns, t.innerCount/(8*t.team)), 1)
 }
 
 // straight reports whether a thread has all its inner points in flight at once, and so needs no loop.

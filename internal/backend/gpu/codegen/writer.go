@@ -23,13 +23,16 @@ type writer struct {
 	written           []bool // in the current scope
 	index             string // the type of an address
 	buffers           []*loop.Buffer
-	scratch, shared   int // bytes
+	scratch, shared   int         // bytes
+	keptAt            map[int]int // for each load that waits in shared memory, where
+	keptBytes         int
+	assumed           map[int]bool // the values of conditions, in the current scope
 	// If set, every block writes its own copy of this, and only the first writes the rest.
 	shares *loop.Buffer
 }
 
 func newWriter(k *loop.Kernel, t tiling) *writer {
-	w := &writer{Kernel: k, tiling: t, written: make([]bool, len(k.Code)), index: "int"}
+	w := &writer{Kernel: k, tiling: t, written: make([]bool, len(k.Code)), index: "int", keptAt: map[int]int{}}
 	w.isInner, w.isVector = k.Varies(w.inner), make([]bool, len(k.Code))
 	if w.lanes > 1 {
 		w.isVector = k.Varies([]int{len(k.Dims) - 1})
@@ -54,7 +57,20 @@ func (w *writer) line(format string, args ...any) {
 
 // function returns the parameters and the body.
 func (w *writer) function() string {
-	w.place()
+	if w.parts > 0 {
+		w.rowsWithSums()
+	} else {
+		w.place("block")
+		w.passes()
+	}
+	return fmt.Sprintf("(u32 block, void* shared, u8* scratch, u32* counters%s) {\n%s}\n", w.parameters(), &w.text)
+}
+
+// passes writes all the work on one outer point.
+func (w *writer) passes() {
+	if w.kept > 0 && !w.straight() {
+		w.keepRow()
+	}
 	stages := w.Stages()
 	stores := func(inner bool) []int {
 		return w.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Store && w.isInner[i] == inner })
@@ -88,10 +104,17 @@ func (w *writer) function() string {
 		}) {
 			w.line("if (s != 0) return;")
 		}
-		w.line("if (t != 0 || !live) return;")
+		first := "t == 0 && live"
+		if w.kept > 0 {
+			first += " && s == 0"
+		}
+		w.line("if (%s) {", first)
 		w.stores(outer, "")
+		w.line("}")
 	}
-	return fmt.Sprintf("(u32 block, void* shared, u8* scratch, u32* counters%s) {\n%s}\n", w.parameters(), &w.text)
+	if w.kept > 0 && w.splits > 1 {
+		w.line("leaveCluster();")
+	}
 }
 
 // parameters declares the buffers, each after a comma.
@@ -105,13 +128,17 @@ func (w *writer) parameters() (text string) {
 func (w *writer) unsigned() string { return map[string]string{"int": "u32", "i64": "u64"}[w.index] }
 
 // place finds the thread's outer point. One past the end takes the last point, so that it can go through barriers.
-func (w *writer) place() {
+func (w *writer) place(block string) {
 	member, team := fmt.Sprint("threadIdx.x / ", w.teams), fmt.Sprint("threadIdx.x % ", w.teams)
 	if w.rows {
 		member, team = fmt.Sprint("threadIdx.x % ", w.team), fmt.Sprint("threadIdx.x / ", w.team)
 	}
-	w.line("const u32 t = %s, column = block %% %du;", member, w.columns)
-	w.line("const %s s = block / %du;", w.unsigned(), w.columns)
+	column, split := fmt.Sprint(block, " % ", w.columns), fmt.Sprint(block, " / ", w.columns)
+	if w.kept > 0 { // a cluster's blocks are neighbours
+		column, split = fmt.Sprint(block, " / ", w.splits), fmt.Sprint(block, " % ", w.splits)
+	}
+	w.line("const u32 t = %s, column = %s;", member, column)
+	w.line("const %s s = %s;", w.unsigned(), split)
 	w.line("%s p = (%[1]s)column * %d + %s;", w.unsigned(), w.teams, team)
 	if w.team*w.teams < w.threads {
 		w.line("if (t >= %d) return;", w.team)
@@ -167,6 +194,13 @@ func (w *writer) innerPoints() {
 		w.unroll, w.unsigned(), w.team, inside, w.innerCount-1, counters)
 }
 
+// innerLoop opens the loop over the thread's inner points.
+func (w *writer) innerLoop() {
+	w.line("for (%s at = s * %d + t; at < %d; at += %d) {",
+		w.unsigned(), w.team*w.unroll, w.innerCount, w.splits*w.team*w.unroll)
+	w.innerPoints()
+}
+
 // pass goes once over the inner points.
 func (w *writer) pass(reductions, stores []int) {
 	roots := slices.Clone(stores)
@@ -181,21 +215,26 @@ func (w *writer) pass(reductions, stores []int) {
 	}
 	outside := slices.Clone(w.written)
 	if !w.straight() {
-		w.line("for (%s at = s * %d + t; at < %d; at += %d) {",
-			w.unsigned(), w.team*w.unroll, w.innerCount, w.splits*w.team*w.unroll)
-		w.innerPoints()
+		w.innerLoop()
 	}
-	w.values(slices.DeleteFunc(roots, func(i int) bool { return w.Code[i].Kind == loop.Store }))
-	for _, i := range reductions {
-		w.accumulate(i)
-	}
-	w.stores(stores, "live && on[u]")
+	roots = slices.DeleteFunc(roots, func(i int) bool { return w.Code[i].Kind == loop.Store })
+	w.unswitched(needed, func() {
+		w.values(roots)
+		for _, i := range reductions {
+			w.accumulate(i)
+		}
+		w.stores(stores, "live && on[u]")
+	})
 	if !w.straight() {
 		w.line("}")
 		w.written = outside
 	}
 	w.combine(reductions)
-	if w.splits > 1 && len(reductions) > 0 {
+	switch {
+	case w.splits == 1 || len(reductions) == 0:
+	case w.kept > 0:
+		w.combineCluster(reductions)
+	default:
 		w.combineSplits(reductions)
 	}
 }
