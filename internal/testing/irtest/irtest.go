@@ -75,6 +75,11 @@ func Near(tb testing.TB, what string, got, want []float64, tolerance float64) {
 // place in memory.
 func RunKernel(k *loop.Kernel, at func(b *loop.Buffer, index int) *float64) {
 	kept, reduced := k.Select(false), k.Select(true)
+	for _, i := range k.PartialSums() { // all of which go to the first part
+		for index := range k.Code[i].Buffer.Len {
+			*at(k.Code[i].Buffer, index) = 0
+		}
+	}
 	for outer := range k.Extent(kept) {
 		r := &row{Kernel: k, at: at, totals: map[int]float64{}}
 		for inner := range k.Extent(reduced) {
@@ -91,7 +96,7 @@ func RunKernel(k *loop.Kernel, at func(b *loop.Buffer, index int) *float64) {
 				}
 				to, value := at(in.Buffer, p.index(in.Index)), p.value(in.Args[0])
 				stores = append(stores, func() {
-					if in.Op == ir.OpAdd {
+					if in.Op == ir.OpAdd || in.Parts > 0 {
 						value += *to
 					}
 					*to = value
