@@ -64,6 +64,10 @@ func TestFeaturesAreKaldis(t *testing.T) {
 			"--vtln-warp=1.1 --min-duration=0.1 --output-format=htk scp:wav.scp",
 		"fbank --sample-frequency=8000 --allow-downsample --window-type=rectangular scp:wav.scp",
 		"fbank --sample-frequency=17000 --allow-upsample --high-freq=7000 --window-type=hanning scp:wav.scp",
+		"fbank --num-mel-bins=128 ark:wav.ark", // in these four, some bins hold no frequency
+		"fbank --num-mel-bins=500 --use-log-fbank=false ark:wav.ark",
+		"fbank --num-mel-bins=80 --vtln-warp=1.2 --frame-length=16 ark:wav.ark",
+		"mfcc --num-mel-bins=128 ark:wav.ark",
 		"mfcc ark:wav.ark",
 		"mfcc --use-energy=false --htk-compat --num-mel-bins=40 --num-ceps=40 --cepstral-lifter=0 --frame-length=20 " +
 			"--frame-shift=7.5 --window-type=blackman --blackman-coeff=0.4 --subtract-mean scp:wav.scp",
@@ -88,7 +92,8 @@ func TestFeaturesOfSpeechAreKaldis(t *testing.T) {
 		}
 		write(t, "wav.ark", archive.String())
 		for _, line := range []string{
-			"fbank", "fbank --num-mel-bins=40", "fbank --num-mel-bins=80",
+			"fbank", "fbank --num-mel-bins=40", "fbank --num-mel-bins=80", "fbank --num-mel-bins=96",
+			"fbank --num-mel-bins=128", "fbank --num-mel-bins=80 --vtln-warp=1.2",
 			"mfcc", "mfcc --num-mel-bins=40 --num-ceps=40 --high-freq=-400", "mfcc --num-mel-bins=80",
 			"mfcc --num-mel-bins=80 --window-type=blackman --frame-length=50 --vtln-warp=0.9",
 		} {
@@ -136,6 +141,15 @@ func compareFeatures(t *testing.T, line string) {
 	}
 }
 
+func TestAnEmptyBinHasTheFloor(t *testing.T) {
+	makeRecordings(t)
+	run(t, "compute-fbank-feats", "--num-mel-bins=128", "ark:wav.ark", "ark:feats")
+	m := readMatrices(t, "ark:feats", kio.Matrices)["long"]
+	if got, want := m.Row(0)[3], math.Log(0x1p-23); !(math.Abs(float64(got)-want) < 1e-5) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestDitherHasItsDeviation(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "wav.ark", "silence "+string(audiotest.WAV(16000, 1, make([]float32, 32000))))
@@ -154,7 +168,6 @@ func TestSpeechToolsRefuse(t *testing.T) {
 	write(t, "cut.ark", read(t, "wav.ark")[:1000])
 	write(t, "text.scp", "one utt2spk\n")
 	for line, want := range map[string]string{
-		"compute-fbank-feats --num-mel-bins=500 scp:wav.scp ark:out":     "holds no frequency",
 		"compute-fbank-feats --frame-length=1e9 scp:wav.scp ark:out":     "to 8192",
 		"compute-fbank-feats --high-freq=9000 scp:wav.scp ark:out":       "between 0 and 8000 Hz",
 		"compute-fbank-feats --window-type=round scp:wav.scp ark:out":    `"round" is not`,

@@ -1,7 +1,6 @@
 package features
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"math/bits"
@@ -149,7 +148,8 @@ func (e *Extractor) Dim() int {
 func toMel(hz float32) float32    { return float32(1127 * float32(math.Log(float64(1+hz/700)))) }
 func fromMel(mel float32) float32 { return float32(700 * (float32(math.Exp(float64(mel/1127))) - 1)) }
 
-// Filters returns the mel filters [frequencies, bins] under a VTLN warp, which is 1 for none.
+// Filters returns the mel filters [frequencies, bins] under a VTLN warp, which is 1 for none. As in Kaldi, one that is
+// too narrow to hold a frequency is all zeros.
 func (e *Extractor) Filters(warp float64) (*kiln.Array, error) {
 	k, nyquist := e.options, e.options.Rate/2
 	if k.High <= 0 {
@@ -177,13 +177,11 @@ func (e *Extractor) Filters(warp float64) (*kiln.Array, error) {
 	}
 	filters := make([]float32, e.size/2*k.Bins)
 	for bin := range k.Bins {
-		left, centre, right, total := edge(bin), edge(bin+1), edge(bin+2), float32(0)
+		left, centre, right := edge(bin), edge(bin+1), edge(bin+2)
 		for i := range e.size / 2 {
-			weight := triangle(toMel(float32(i)*step), left, centre, right)
-			filters[i*k.Bins+bin], total = weight, total+weight
-		}
-		if !(total > 0) {
-			return nil, errors.New("a mel bin is so narrow that it holds no frequency; use fewer, or longer frames")
+			if mel := toMel(float32(i) * step); left < mel && mel < right { // edges may round to the same value
+				filters[i*k.Bins+bin] = triangle(mel, left, centre, right)
+			}
 		}
 	}
 	return kiln.NewArray(filters, e.size/2, k.Bins), nil
