@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -41,9 +42,18 @@ func damaged(pos int64, format string, args ...any) error {
 	return &convertible{cause: errorAt(pos, format, args...).Error(), advice: "to keep what can be read"}
 }
 
+// soundLost is [damaged] for a fault that ffmpeg leaves out, with nothing in its place.
+func soundLost(pos int64, format string, args ...any) error {
+	const advice = "to keep what can be read, though all later times will move"
+	return &convertible{cause: errorAt(pos, format, args...).Error(), advice: advice}
+}
+
 func cutShort(pos, have, want int64, rate int) error {
-	return damaged(pos, "the file is cut short: it holds %v of the %v that its header gives",
-		duration(have, rate), duration(want, rate))
+	held, given := duration(have, rate), duration(want, rate)
+	if h, g := held.Round(time.Millisecond), given.Round(time.Millisecond); h != g {
+		held, given = h, g
+	}
+	return damaged(pos, "the file is cut short: it holds %v of the %v that its header gives", held, given)
 }
 
 func errorAt(pos int64, format string, args ...any) error {

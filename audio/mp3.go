@@ -31,8 +31,9 @@ func openMP3(src *source) (decoder, Info, error) {
 	if leading.freeBitrate() {
 		d.first, d.free = leading, freeFrameBytes(src.peek(mp3Run*maxMP3FrameBytes))
 	}
+	var lead mp3Lead
 	if !d.atRun(true) {
-		d.skipToRun(src.pos + maxMP3Junk)
+		lead = d.skipLead()
 		switch {
 		case d.atRun(false):
 		case leading.freeBitrate():
@@ -45,6 +46,9 @@ func openMP3(src *source) (decoder, Info, error) {
 	h, _ := d.header(src.peek(mp3HeaderBytes))
 	if h.layer() != layer3 {
 		return nil, Info{}, unsupported("MP2")
+	}
+	if lead.size > 0 && d.lostFrames(lead, h) {
+		return nil, Info{}, soundLost(lead.start, "%d bytes at 0s are damaged", lead.size)
 	}
 	d.first, d.synth.bands = h, newMP3Bands(h.rate())
 	info := Info{Format: "MP3", Rate: h.rate(), Channels: h.channels(), Samples: unknownLength}
@@ -145,7 +149,7 @@ func (d *mp3Decoder) skipJunk() error {
 		return unsupported("an MP3 whose rate or layer changes, as this one's does at %v,", now)
 	}
 	if _, summary := parseMP3Summary(h, d.src.peek(d.frameBytes(h))); !summary && !tag {
-		return damaged(start, "%d bytes at %v are damaged", d.src.pos-start, now)
+		return soundLost(start, "%d bytes at %v are damaged", d.src.pos-start, now)
 	}
 	return nil
 }
@@ -200,7 +204,7 @@ func (d *mp3Decoder) read() ([]float32, error) {
 	channels := d.first.channels()
 	samples, err := d.synth.decode(h, frame, channels)
 	if err != nil {
-		return nil, damaged(d.src.pos, "the frame at %v cannot be decoded: %v", duration(d.pos, h.rate()), err)
+		return nil, soundLost(d.src.pos, "the frame at %v cannot be decoded: %v", duration(d.pos, h.rate()), err)
 	}
 	from, to := d.advance(h)
 	return samples[channels*int(from) : channels*int(to)], nil

@@ -3,6 +3,7 @@ package audio
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -113,6 +114,8 @@ func TestMP3Faults(t *testing.T) {
 	for text, file := range map[string][]byte{
 		"ends inside an ID3 tag": file[:20],
 		"cut short":              file[:len(file)/2],
+		"209ms of the 549ms":     slices.Concat(frames[:9]...),
+		"later times will move":  slices.Concat(before, make([]byte, 99), after),
 		"are damaged":            slices.Concat(before, patched(frames[8], 0, 0), after),
 		"at 0s are damaged":      slices.Concat(frames[0], frames[1][1:], slices.Concat(frames[2:]...)),
 		"cannot be decoded":      slices.Concat(before, patched(frames[8], 8, 0xff, 0xff), after),
@@ -129,4 +132,50 @@ func TestMP3Faults(t *testing.T) {
 			t.Errorf("%v does not match ErrFormat", err)
 		}
 	}
+}
+
+// eachMP3Encoding gives a test the frames of three seconds, of which the first is a summary.
+func eachMP3Encoding(t *testing.T, test func(t *testing.T, frames [][]byte)) {
+	wav := wavFile(voice(3*44100, 44100, 2), 44100, 2)
+	for _, command := range []string{
+		"ffmpeg -i in.wav -ar 8000 -ac 1 -b:a 32k", "ffmpeg -i in.wav -ar 8000 -ac 1 -q:a 4",
+		"ffmpeg -i in.wav -b:a 128k", "ffmpeg -i in.wav -q:a 4", "ffmpeg -i in.wav -b:a 64k -reservoir 0",
+	} {
+		t.Run(command, func(t *testing.T) { test(t, mp3Frames(convert(t, wav, command+" out.mp3"))) })
+	}
+}
+
+func TestDamageAtTheStartOfAnMP3(t *testing.T) {
+	eachMP3Encoding(t, func(t *testing.T, frames [][]byte) {
+		tag := id3Tag(make([]byte, 35))
+		for _, file := range [][]byte{slices.Concat(frames...), slices.Concat(frames[1:]...)} {
+			file = slices.Concat(tag, file)
+			for _, at := range []int{0, len(tag), len(tag) + 5} {
+				for _, size := range []int{1024, 2000, 4096} {
+					_ = refused(t, patched(file, at, make([]byte, size)...), "bytes at 0s are damaged")
+				}
+				_ = refused(t, patched(file, at, bytes.Repeat([]byte("junk"), 500)...), "bytes at 0s are damaged")
+			}
+		}
+		// Without the summary, the encoder's delay would be taken for sound.
+		text := fmt.Sprintf("byte %d: %d bytes at 0s are damaged", len(tag), len(frames[0]))
+		_ = refused(t, slices.Concat(tag, patched(slices.Concat(frames...), 0, make([]byte, 70)...)), text)
+	})
+}
+
+func TestWhatMayComeBeforeAnMP3(t *testing.T) {
+	eachMP3Encoding(t, func(t *testing.T, frames [][]byte) {
+		bare := slices.Concat(frames[1:]...)
+		want, ape := decode(t, bare), append([]byte("APETAGEX"), bytes.Repeat([]byte("text"), 999)...)
+		for _, lead := range [][]byte{make([]byte, 7), make([]byte, 5000), ape, append([]byte{0}, id3Tag(ape)...)} {
+			near(t, decode(t, slices.Concat(id3Tag(nil), lead, bare)), want, 0)
+		}
+		for i, frame := range frames[:len(frames)/2] {
+			rest := slices.Concat(frames[i+1:]...)
+			h, _ := parseMP3Header(rest)
+			for _, cut := range []int{1, 2, 4, len(frame) / 2, len(frame) - 1} {
+				checkLength(t, slices.Concat(frame[cut:], rest), (len(frames)-i-1)*h.samples())
+			}
+		}
+	})
 }
