@@ -53,10 +53,29 @@ func (o *Optimizer) Flush(g *kiln.Graph) kiln.Tensor {
 	return calls.Greater(0)
 }
 
+// Weigh gives the next call a weight other than 1 in the mean that [Accumulate] takes. With the number of tokens that a
+// loss is the mean of, several small batches make the update that one large one would. It fits train.Task.BeforeUpdate.
+func (o *Optimizer) Weigh(weight kiln.Tensor) {
+	g := weight.Graph()
+	o.check(g)
+	if weight.Rank() != 0 {
+		g.Fail("the weight has shape %v, and must be a scalar", weight.Shape())
+	}
+	if o.config.every > 1 {
+		g.Assign(o.state["next_extra_weight"], weight.Detach().Cast(kiln.Float64).Sub(1))
+	}
+}
+
 // accumulate adds gradients to those of the calls since the last update and, if one is due, makes it by their means.
 // Those calls may have been other programs', with gradients for other parameters.
 func (o *Optimizer) accumulate(g *kiln.Graph, grads []kiln.Tensor, calls, due kiln.Tensor) {
 	g.Assign(o.state["calls"], kiln.Where(due, 0, calls))
+	heavier := g.Read(o.state["next_extra_weight"])
+	extra := heavier.Add(o.state["extra_weight"])
+	g.Assign(o.state["next_extra_weight"], g.Full(kiln.Float64, 0))
+	g.Assign(o.state["extra_weight"], kiln.Where(due, 0, extra))
+	weight, total := heavier.Add(1), extra.Add(calls)
+	total = kiln.Where(total.Greater(0), total, 1)
 	given := make([]kiln.Tensor, len(grads))
 	for i, m := range o.members {
 		sum := g.Read(m.slots["accumulated"])
@@ -64,11 +83,11 @@ func (o *Optimizer) accumulate(g *kiln.Graph, grads []kiln.Tensor, calls, due ki
 			given[i] = g.Read(m.pending)
 			g.Assign(m.pending, given[i].And(due.Not()))
 		} else {
-			sum = grads[i].Add(sum)
+			sum = grads[i].Mul(weight.Cast(sum.DType())).Add(sum)
 			g.Assign(m.pending, due.Not())
 		}
 		g.Assign(m.slots["accumulated"], kiln.Where(due, 0, sum))
-		grads[i] = sum.Div(calls.Maximum(1))
+		grads[i] = sum.Div(total.Cast(sum.DType()))
 	}
 	o.update(g, grads, due, given)
 }

@@ -73,6 +73,11 @@ func newOptimizer(r rule, vars *kiln.VarSet, rate float64, opts []Option) *Optim
 	}
 	if o.config.every > 1 {
 		o.state["calls"] = kiln.NewBuffer(kiln.Int64, kiln.Init{})
+		// By how much the weights of those calls together, and that of the next, are above 1 each.
+		for _, name := range []string{"extra_weight", "next_extra_weight"} {
+			o.state[name] = kiln.NewBuffer(kiln.Float64, kiln.Init{})
+			bridge.Optional(o.state[name])
+		}
 	}
 	if o.config.scaling {
 		o.state["loss_scale"] = kiln.NewBuffer(kiln.Float32, kiln.Constant(firstScale))

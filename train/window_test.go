@@ -33,6 +33,24 @@ func TestAnEpochsShortWindowIsAnUpdate(t *testing.T) {
 	})
 }
 
+// Batches of 3, 3 and 1 examples make the update of one batch of 7, on any number of workers.
+func TestWeighedWindowsEqualOneBatch(t *testing.T) {
+	for workers := 1; workers <= 2; workers++ {
+		engines := []*kiln.Engine{enginetest.Open(t, "cpu"), enginetest.Open(t, "cpu")}[:workers]
+		err := dist.Run(t.Context(), engines, func(ctx context.Context, g *dist.Group) error {
+			task, w := linearTask(optim.Accumulate(4))
+			task.BeforeUpdate = task.Optimizer.(*optim.Optimizer).Weigh
+			_, err := train.Fit(ctx, engines[g.Rank()], task, batches(3, 1, 2, 3, 4, 5, 6, 14), train.Workers(g),
+				train.Epochs(2))
+			wantNear(t, "the weight", valueOf(t, engines[g.Rank()], w), -10.0)
+			return err
+		}, dist.Logger(nil))
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestWorkersFinishTheirWindows(t *testing.T) {
 	for _, every := range []int{1, 2} {
 		engines := []*kiln.Engine{enginetest.Open(t, "cpu"), enginetest.Open(t, "cpu")}

@@ -111,8 +111,10 @@ func (e *Engine) compileToFit(ctx context.Context, c *Step, g *ir.Graph, opts ba
 	}
 	working, _ := c.exe.Memory()
 	if err == nil && opts.MemoryLimit > 0 && variables+working > opts.MemoryLimit {
-		return tooLarge(variables, working, variables+working-opts.MemoryLimit, variables > opts.MemoryLimit,
-			"its limit")
+		if variables > opts.MemoryLimit { // so nothing was tried, and it may need less to work in
+			working = 0
+		}
+		return tooLarge(variables, working, variables+working-opts.MemoryLimit, working == 0, "its limit")
 	}
 	if working < first {
 		c.Note = fmt.Sprintf("to fit in memory, the step computes some values twice or in chunks: it works in %d MiB "+

@@ -248,7 +248,8 @@ func taskOf(m *speech.Model, rate float64, opts ...optim.Option) train.Task {
 	recipe := m.Recipe()
 	isVector := func(_ string, v *kiln.Var) bool { return len(v.Shape()) < 2 }
 	opts = append(opts, optim.ClipNorm(1), optim.WeightDecay(recipe.Decay), optim.Group(isVector, optim.WeightDecay(0)))
-	return train.Task{Model: recipe.Trained, Loss: m.Loss, Optimizer: optim.NewAdamW(recipe.Trained, rate, opts...)}
+	opt := optim.NewAdamW(recipe.Trained, rate, opts...)
+	return train.Task{Model: recipe.Trained, Loss: m.Loss, Optimizer: opt, BeforeUpdate: opt.Weigh}
 }
 
 // transcripts scores some of the cv data. A sharded model is copied to an engine of its own for that.

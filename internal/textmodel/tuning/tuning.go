@@ -160,7 +160,7 @@ func (t *Tuning) Fit(
 		loop = append(loop, train.Validate(t.Held.batches(batch, false, sharing > 1)))
 	}
 	opt := optim.NewAdamW(t.Trained, rate, append(opts, optim.WeightDecay(0), optim.ClipNorm(1))...)
-	task := train.Task{Model: t.Trained, Loss: t.loss(t.model), Optimizer: opt}
+	task := train.Task{Model: t.Trained, Loss: t.loss(t.model), Optimizer: opt, BeforeUpdate: opt.Weigh}
 	defer func() { _ = eng.Release(opt.State()) }() // an engine that fails here fails its next call too
 	return train.Fit(ctx, eng, task, t.Data.batches(batch, true, sharing > 1), loop...)
 }
