@@ -78,6 +78,31 @@ func BenchmarkSegment(b *testing.B) {
 	}
 }
 
+// BenchmarkEverySegment reads a whole MP3 in utterances, in a random order. With an index, its speed should not depend
+// on the length.
+func BenchmarkEverySegment(b *testing.B) {
+	minute := convert(b, wavFile(voice(60*22050, 22050, 1), 22050, 1), "ffmpeg -i in.wav -b:a 128k out.mp3")
+	for _, minutes := range []int{6, 60} {
+		for _, indexed := range []bool{false, true} {
+			b.Run(fmt.Sprintf("minutes=%d/indexed=%v", minutes, indexed), func(b *testing.B) {
+				path, rng := tempFile(b, "in.mp3", bytes.Repeat(minute, minutes)), rand.New(rand.NewPCG(1, 1))
+				for b.Loop() {
+					var index Option
+					if indexed {
+						index = Indexed(new(Index))
+					}
+					for _, i := range rng.Perm(20 * minutes) {
+						start := time.Duration(i) * 3 * time.Second
+						_, _, err := ReadFile(path, Segment(start, start+3*time.Second), index)
+						must(0, err)
+					}
+				}
+				reportSpeed(b, time.Duration(minutes)*time.Minute)
+			})
+		}
+	}
+}
+
 // BenchmarkStream shows how time and memory grow with a recording's length.
 func BenchmarkStream(b *testing.B) {
 	for _, format := range []string{"wav", "flac", "mp3"} {

@@ -18,5 +18,5 @@
 // # Goroutines
 //
 // A Reader is for one goroutine at a time, and starts none. Any number can read the same file at once. Returned slices
-// are the caller's, and no argument is kept or changed, but for the slice that [Reader.Read] fills.
+// are the caller's, and no argument is kept or changed, but for an [Index] and the slice that [Reader.Read] fills.
 package audio

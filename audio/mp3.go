@@ -23,6 +23,7 @@ type mp3Decoder struct {
 	summary mp3Summary // Files that were joined have one each.
 	frames  int64      // Those since the summary.
 	pos     int64
+	marks   *markTable // Nil without an Index.
 }
 
 func openMP3(src *source) (decoder, Info, error) {
@@ -183,7 +184,15 @@ func (d *mp3Decoder) advance(h mp3Header) (from, to int64) {
 
 // seek counts frames without decoding them, since nothing in the format gives a frame's time exactly.
 func (d *mp3Decoder) seek(target int64) (int64, error) {
-	for d.pos+int64(d.first.samples()) <= target-mp3Overlap {
+	last := target - mp3Overlap - int64(d.first.samples()) // Where the last frame that is not decoded may start.
+	if d.marks != nil {
+		d.resume(last)
+	}
+	for marked := d.src.pos; d.pos <= last; {
+		if d.marks != nil && d.src.pos >= marked+d.marks.spacing {
+			d.marks.add(d.mark())
+			marked = d.src.pos
+		}
 		h, frame, err := d.peekFrame()
 		if errors.Is(err, io.EOF) {
 			break

@@ -59,7 +59,7 @@ func freeFrameBytes(data []byte) int {
 		}
 		return true
 	}
-	for size := first.leastFrameBytes(); size < maxMP3FrameBytes; size++ {
+	for size := first.leastFrameBytes() + 1; size < maxMP3FrameBytes; size++ { // With a byte of main data.
 		if recurs(size) {
 			return size
 		}

@@ -12,6 +12,7 @@ type config struct {
 	rate       int // Zero for the recording's own.
 	channel    int
 	start, end time.Duration
+	index      *Index // Nil for none.
 }
 
 const allChannels = -1

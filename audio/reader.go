@@ -81,6 +81,9 @@ func (r *Reader) open() (err error) {
 	if err != nil {
 		return err
 	}
+	if d, ok := r.decoder.(*mp3Decoder); ok {
+		d.marks = r.config.index.tableFor(r.src)
+	}
 	c := &r.config
 	if c.channel >= r.info.Channels {
 		return fmt.Errorf("there is no channel %d: it has %d, counted from 0", c.channel, r.info.Channels)

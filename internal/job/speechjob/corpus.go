@@ -48,9 +48,10 @@ type utterance struct {
 }
 
 type recording struct {
-	name kio.Name
-	info audio.Info
-	err  error // why it cannot be read
+	name  kio.Name
+	info  audio.Info
+	index audio.Index
+	err   error // why it cannot be read
 }
 
 // open reads a Kaldi folder or a manifest, and the header of each recording. The corpus must be closed.
@@ -201,7 +202,7 @@ func (u *utterance) explain(err error) error {
 
 // read opens the utterance's audio for the length of a call.
 func (u *utterance) read(rate int, use func(*audio.Reader) error) error {
-	opts := []audio.Option{audio.Rate(rate), audio.Segment(u.start, u.end)}
+	opts := []audio.Option{audio.Rate(rate), audio.Segment(u.start, u.end), audio.Indexed(&u.recording.index)}
 	if u.channel >= 0 {
 		opts = append(opts, audio.Channel(u.channel))
 	}
