@@ -11,6 +11,8 @@ const (
 	maxMP3Junk = 1 << 20
 	// mp3Run is how many frames in a row show that a header is not an accident of other data.
 	mp3Run = 4
+	// id3v1Bytes is the size of the tag that starts with "TAG".
+	id3v1Bytes = 128
 )
 
 // An mp3Decoder finds a stream's frames, among its tags, and trims what the encoder added to the recording.
@@ -34,7 +36,7 @@ func openMP3(src *source) (decoder, Info, error) {
 	}
 	var lead mp3Lead
 	if !d.atRun(true) {
-		lead = d.skipLead()
+		lead = d.skipLead(src.pos + maxMP3Junk)
 		switch {
 		case d.atRun(false):
 		case leading.freeBitrate():
@@ -48,14 +50,13 @@ func openMP3(src *source) (decoder, Info, error) {
 	if h.layer() != layer3 {
 		return nil, Info{}, unsupported("MP2")
 	}
-	if lead.size > 0 && d.lostFrames(lead, h) {
+	if d.lostFrames(lead, h) {
 		return nil, Info{}, soundLost(lead.start, "%d bytes at 0s are damaged", lead.size)
 	}
 	d.first, d.synth.bands = h, newMP3Bands(h.rate())
 	info := Info{Format: "MP3", Rate: h.rate(), Channels: h.channels(), Samples: unknownLength}
 
 	// Editors cut and join files without changing the summary, so it is believed only if it has the file's size.
-	const id3v1Bytes = 128
 	s, _ := parseMP3Summary(h, src.peek(d.frameBytes(h)))
 	extra := src.size - src.pos - s.bytes
 	if src.seekable() && s.gapless && s.frames > 0 && (extra == 0 || extra == id3v1Bytes) {
@@ -141,7 +142,12 @@ func (d *mp3Decoder) peekFrame() (mp3Header, []byte, error) {
 // Anywhere else, they stand where sound has been lost.
 func (d *mp3Decoder) skipJunk() error {
 	start, now, tag := d.src.pos, duration(d.pos, d.first.rate()), d.src.atTag()
-	d.skipToRun(math.MaxInt64)
+	fileEnded := d.src.at("TAG") && !d.src.at("TAG+") // The other tags' sizes are not read.
+	if fileEnded {
+		d.src.skip(id3v1Bytes)
+		_ = d.src.skipID3() // It fails only at the end.
+	}
+	lead := d.skipLead(math.MaxInt64)
 	if d.src.ended() {
 		return d.endOfPart(io.EOF)
 	}
@@ -149,7 +155,8 @@ func (d *mp3Decoder) skipJunk() error {
 	if !h.sameStream(d.first) {
 		return unsupported("an MP3 whose rate or layer changes, as this one's does at %v,", now)
 	}
-	if _, summary := parseMP3Summary(h, d.src.peek(d.frameBytes(h))); !summary && !tag {
+	_, summary := parseMP3Summary(h, d.src.peek(d.frameBytes(h)))
+	if !summary && !tag || fileEnded && d.lostFrames(lead, h) {
 		return soundLost(start, "%d bytes at %v are damaged", d.src.pos-start, now)
 	}
 	return nil

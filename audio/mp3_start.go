@@ -10,9 +10,9 @@ type mp3Lead struct {
 	head        mp3Header // Its first bytes, which need not be a header.
 }
 
-// skipLead moves to the first run of frames, if there is one near.
-func (d *mp3Decoder) skipLead() mp3Lead {
-	lead, limit := mp3Lead{start: d.src.pos}, d.src.pos+maxMP3Junk
+// skipLead moves to the first run of frames, or gives up at a byte.
+func (d *mp3Decoder) skipLead(limit int64) mp3Lead {
+	lead := mp3Lead{start: d.src.pos}
 	lead.head, _ = parseMP3Header(d.src.peek(mp3HeaderBytes))
 	for d.src.pos < limit && d.src.at("\x00") {
 		data := d.src.peek(maxMP3FrameBytes)
@@ -28,7 +28,7 @@ func (d *mp3Decoder) skipLead() mp3Lead {
 // encoder's first frame, or the end of the frame that a stream was cut in. The run that h starts is next.
 func (d *mp3Decoder) lostFrames(lead mp3Lead, h mp3Header) bool {
 	frame := d.src.peek(d.frameBytes(h))
-	if _, summary := parseMP3Summary(h, frame); summary {
+	if _, summary := parseMP3Summary(h, frame); summary || lead.size == 0 {
 		return false
 	}
 	side, _ := h.split(frame)

@@ -157,6 +157,9 @@ func TestDamageAtTheStartOfAnMP3(t *testing.T) {
 				_ = refused(t, patched(file, at, bytes.Repeat([]byte("junk"), 500)...), "bytes at 0s are damaged")
 			}
 		}
+		first := slices.Concat(slices.Concat(frames...), id3v1Tag, tag)
+		_ = refused(t, slices.Concat(first, patched(slices.Concat(frames...), 0, make([]byte, 2000)...)), "are damaged")
+
 		// Without the summary, the encoder's delay would be taken for sound.
 		text := fmt.Sprintf("byte %d: %d bytes at 0s are damaged", len(tag), len(frames[0]))
 		_ = refused(t, slices.Concat(tag, patched(slices.Concat(frames...), 0, make([]byte, 70)...)), text)
@@ -170,6 +173,7 @@ func TestWhatMayComeBeforeAnMP3(t *testing.T) {
 		for _, lead := range [][]byte{make([]byte, 7), make([]byte, 5000), ape, append([]byte{0}, id3Tag(ape)...)} {
 			near(t, decode(t, slices.Concat(id3Tag(nil), lead, bare)), want, 0)
 		}
+		checkLength(t, slices.Concat(bare, id3v1Tag, id3Tag(ape), make([]byte, 999), bare), 2*len(want))
 		for i, frame := range frames[:len(frames)/2] {
 			rest := slices.Concat(frames[i+1:]...)
 			h, _ := parseMP3Header(rest)
