@@ -144,8 +144,8 @@ func joinSums(g *ir.Graph, t *Target) *ir.Graph {
 	})
 }
 
-// joinsWith reports whether n is a 16-bit product that one kernel can add to some others: its operands lie as theirs do,
-// in rows of whole vectors.
+// joinsWith reports whether n is a 16-bit product that one kernel can add to some others: its operands lie as theirs
+// do, in rows of whole vectors.
 func joinsWith(n *ir.Node, others []*ir.Node) bool {
 	if !n.IsPlainProduct() || n.Rank() != 2 || !n.DType.IsHalf() || n.Dim(1)%8 != 0 || n.In[0].Dim(1)%8 != 0 {
 		return false

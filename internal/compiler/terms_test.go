@@ -70,7 +70,8 @@ func TestSumsOfProductsAreJoined(t *testing.T) {
 				x := s.data(shape...)
 				return x.Lt(x.Scalar(0)).Cast(ir.BF16)
 			}
-			g := s.finish(c.build(s, func() *ir.Node { return signs(2, side/2, 8).MatMul(signs(side, 8).T()).Wide() })...)
+			product := func() *ir.Node { return signs(2, side/2, 8).MatMul(signs(side, 8).T()).Wide() }
+			g := s.finish(c.build(s, product)...)
 			joined := joinSums(g, &Target{Terms: 3})
 			if got := count(joined, isOp(ir.OpMatMul)); got != c.products || joined.Verify() != nil {
 				t.Errorf("there are %d products, want %d:\n%v", got, c.products, joined)

@@ -173,7 +173,8 @@ func TestFlashKernelsCompile(t *testing.T) {
 	for i, c := range flashCases[1:] {
 		f := codegen.Flash{
 			Batch: c.batch, Heads: c.heads, Groups: c.groups, Queries: c.queries, Keys: c.keys, Scale: 0.125,
-			Element: []ir.DType{ir.BF16, ir.F16}[i%2], Causal: c.causal, Biased: c.masked, Dropout: 0.1 * float64(i/2%2),
+			Element: []ir.DType{ir.BF16, ir.F16}[i%2], Causal: c.causal, Biased: c.masked,
+			Dropout: 0.1 * float64(i/2%2),
 		}
 		strides := []int{1 << 20, 64, 1024}
 		backward := f.Backward(strides, strides, false, codegen.Target{Multiprocessors: 132})

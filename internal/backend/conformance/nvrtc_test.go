@@ -98,7 +98,9 @@ func TestKernelsCompile(t *testing.T) {
 	}
 	onEachGPU(t, 75, func(t *testing.T, sm int) {
 		for _, s := range plan.Steps {
-			compiles(t, codegen.Generate(s.Kernels, codegen.Target{Multiprocessors: 132, Deterministic: sm == 75}), sm)
+			compiles(t, codegen.Generate(s.Kernels, codegen.Target{
+				Multiprocessors: 132, SharedMemory: 227 << 10, Cluster: map[int]int{90: 8}[sm], Deterministic: sm == 75,
+			}), sm)
 		}
 	})
 }
@@ -187,12 +189,14 @@ func TestTiledKernelsCompile(t *testing.T) {
 			Inner: s.In[0].Shape[1:], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed,
 			BAlongK: s.In[1].Matrix().Transposed,
 		}
-		k, _, _, ok := p.Generate(p.Tiles(target)[0], target)
+		code, ok := p.Generate(p.Tiles(target)[0], target)
 		if !ok || (s.Epilogue == nil) != strings.Contains(name, "none") {
 			t.Errorf("%s does not fit:\n%v", name, plan)
 			return
 		}
-		compilesInRegisters(t, k, 90)
+		for _, k := range code.Products {
+			compilesInRegisters(t, k, 90)
+		}
 	})
 }
 
@@ -222,7 +226,8 @@ func TestDecodingKernelsCompile(t *testing.T) {
 			{Batch: 32, Heads: 8, Queries: 100, Width: 32, Element: ir.BF16, Place: ir.I32, Bias: []int{2048, 0, 0}},
 		} {
 			d.Groups, d.Keys, d.Scale, d.Q, d.K, d.V = 8, 2048, 0.125, along, along, along
-			compilesInRegisters(t, d.Generate(codegen.Target{Multiprocessors: 132, Cluster: map[int]int{90: 8}[sm]}), sm)
+			target := codegen.Target{Multiprocessors: 132, Cluster: map[int]int{90: 8}[sm]}
+			compilesInRegisters(t, d.Generate(target), sm)
 		}
 	})
 	for _, size := range [][2]int{{1, 2048}, {1, 8192}, {4, 928}} {

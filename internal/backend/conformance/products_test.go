@@ -26,6 +26,9 @@ var epilogues = map[string]func(y, other, row tensor) tensors{
 		return tensors{z, z.Cast(kiln.Float32).Mean(0).Mul(4), z.Max(0)}
 	},
 	"a total": func(y, _, _ tensor) tensors { return tensors{y.Cast(kiln.Float32).Square().Mean().Sqrt()} },
+	"distances from the first row": func(y, _, _ tensor) tensors {
+		return tensors{y, y.Cast(kiln.Float32).Sub(y.Slice(0, 0, 1)).Square().Mean(0)}
+	},
 	"rotation": func(y, _, _ tensor) tensors {
 		return tensors{nn.Rotate(y.Reshape(2, y.Dim(0)/2, -1, 16).Transpose(1, 2), 100).Transpose(1, 2)}
 	},
@@ -234,5 +237,24 @@ func TestSumsOfProducts(t *testing.T) {
 		if strings.Contains(dump.String(), "wgmma") && !strings.Contains(dump.String(), "left2") {
 			t.Errorf("no kernel adds three products:\n%s", &dump)
 		}
+	})
+}
+
+// Convolutions of one tap are products, with the sums of a batch norm and of its gradient as their epilogues.
+func TestPointwiseConvolutions(t *testing.T) {
+	et.Open(t, "cuda")
+	onEveryTile(t, func(t *testing.T) {
+		model := nn.Sequential{
+			nn.NewConv2d(3, 72, 3, nn.Padding(1)), nn.NewConv2d(72, 64, 1, nn.NoBias()), nn.NewBatchNorm(64), nn.Tanh,
+			nn.NewConv2d(64, 200, 1, nn.NoBias()), nn.NewBatchNorm(200), nn.Tanh, nn.NewConv2d(200, 24, 1),
+		}
+		step := func(_ *kiln.Graph, in ...tensor) tensors {
+			y := model.Forward(in[0])
+			weights := kiln.Vars(model).Filter(func(name string, _ *kiln.Var) bool { return name != "0.bias" }).Params()
+			return append(kiln.Grad(y.Square().Mean(), weights), y)
+		}
+		in := arrays{et.Random(1, 9, 3, 65, 63)}
+		got := et.Run(t, et.Open(t, "cuda"), step, in, kiln.Training(), kiln.WithPrecision(kiln.BF16))
+		compareInNorm(t, got, et.Run(t, et.Open(t, "cpu"), step, in, kiln.Training()), 0.01)
 	})
 }

@@ -64,8 +64,8 @@ type Instr struct {
 	Buffer *Buffer
 	Index  Index
 	Stream int
-	// Parts, if above 0, makes a Store one of partial sums. Its buffer has so many rows, which it fills so that they add
-	// up to the sum of the values at each Index.
+	// Parts, if above 0, makes a Store one of partial sums. Its buffer has so many rows, which it fills so that they
+	// add up to the sum of the values at each Index.
 	Parts int
 }
 

@@ -29,7 +29,9 @@ func (k *Kernel) SplitColumnSums(parts int) (head, tail *Kernel, partials []*Buf
 	for i, in := range k.Code {
 		switch {
 		case in.Kind == Reduce:
-			head.Code[i] = Instr{Kind: Store, DType: in.DType, Args: in.Args, Buffer: next[0], Index: column, Parts: parts}
+			head.Code[i] = Instr{
+				Kind: Store, DType: in.DType, Args: in.Args, Buffer: next[0], Index: column, Parts: parts,
+			}
 			next = next[1:]
 		case in.Kind == Store && !perPoint[i]:
 			head.Code[i].Buffer = nil

@@ -77,7 +77,7 @@ template <class P> struct Attention {
     __shared__ float parts[Few ? Warps * Rows * Pitch : 1];
     __shared__ u32 visible[Turns][Warps];
     k += batch * P::KBatch + group * P::KHead, v += batch * P::VBatch + group * P::VHead;
-    if (Few && P::Capacity == 0 /*HINT*/) prefetchFirst(k, v, bias);
+    if (Few && P::Capacity == 0) prefetchFirst(k, v, bias);
     begin();
     Words queries[Halves][D / 32];
     FOR(h, Halves) FOR(c, D / 32) {

@@ -115,7 +115,8 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	for i := range out.Buffers {
 		fmt.Fprintf(&params, "void* m%d, ", i)
 	}
-	out.Source = declarations + fmt.Sprintf(`%sextern "C" __global__ void %s__launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
+	out.Source = declarations + fmt.Sprintf(`%s
+extern "C" __global__ void %s__launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
   __shared__ double shared[%d];
   begin();
 %s}

@@ -24,10 +24,12 @@ type epilogue struct {
 	sums          *loop.Buffer // which it loads the product's as
 	rows, columns []int        // dimensions
 	width         int
+	// readsFirstRow is set if it loads that from the stored result, as the pivot of a batch norm's sums.
+	readsFirstRow bool
 }
 
 // kernel returns the finish as one kernel, or false unless each of its points is an element of the product, and reads
-// no row but its own.
+// no row but its own and the first.
 func (f Finish) kernel() (e epilogue, ok bool) {
 	e.sums, e.width = f.Result, f.Columns
 	at := loop.Index{Steps: []int{f.Columns, 1}}
@@ -72,6 +74,12 @@ func (f Finish) kernel() (e epilogue, ok bool) {
 			e.rows = append(e.rows, d)
 		} else {
 			e.columns = append(e.columns, d)
+		}
+	}
+	for i, in := range e.Code {
+		_, most := in.Index.Range(e.Dims)
+		if in.Buffer == e.sums && f.Stored && f.C == nil && f.Rows > 1 && len(in.Operands()) == 0 && most < f.Columns {
+			e.Code[i].Buffer, e.readsFirstRow = result, true
 		}
 	}
 	return e, e.columns != nil && !slices.ContainsFunc(e.Code, func(in loop.Instr) bool {

@@ -85,8 +85,8 @@ func (f Flash) Backward(result, gradient []int, packed bool, target Target) [3]K
 		row *= 3
 	}
 	head := f.source(
-		fmt.Sprintf("int Stages = %d, Shared = %d, Joined = %d, Blocks = %d, Section = %d", stages, shared, joined, blocks,
-			f.section(units, 8*FlashWidth*f.Queries*joined)),
+		fmt.Sprintf("int Stages = %d, Shared = %d, Joined = %d, Blocks = %d, Section = %d",
+			stages, shared, joined, blocks, f.section(units, 8*FlashWidth*f.Queries*joined)),
 		fmt.Sprintf("i64 Scratch = %d, QueryPitch = %d, KeyPitch = %d", scratch, f.Heads*row, f.Groups*row),
 		fmt.Sprintf("i64 OBatch = %d, OHead = %d, ORow = %d", result[0], result[1], result[2]),
 		fmt.Sprintf("i64 DyBatch = %d, DyHead = %d, DyRow = %d", gradient[0], gradient[1], gradient[2]))

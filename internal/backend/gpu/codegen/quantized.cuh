@@ -70,11 +70,13 @@ template <class P> struct Quantized {
         FOR(r, P::Own) {
           const Pack<u32, 4> a[2] = {rounded[r][0][run], rounded[r][1][run]};
           FOR(h, P::Halves) FOR(c, 4) {
-            int sum = offsets[r][run];
+            int sum = offsets[r][run], high = 0; // the upper four bits are taken where they lie
             FOR(j, 8) {
-              const u32 word = codes[h][t][j * Words / 8].e[c];
-              sum = dot(P::Bits == 8 ? word : word >> j % 2 * 4 & 0x0f0f0f0f, a[j / 4].e[j % 4], sum);
+              const u32 word = codes[h][t][j * Words / 8].e[c], x = a[j / 4].e[j % 4];
+              if (P::Bits == 4 && j % 2 == 1) high = dot(word & 0xf0f0f0f0, x, high);
+              else sum = dot(P::Bits == 8 ? word : word & 0x0f0f0f0f, x, sum);
             }
+            sum += high >> 4;
             float scale;
             convert(scale, scales[h][t].e[c]);
             s[r][4 * h + c] = fmaf((float)sum, scale * steps[r][run], s[r][4 * h + c]);
@@ -82,9 +84,21 @@ template <class P> struct Quantized {
         }
       }
     }
-    FOR(r, P::Own) FOR(c, P::Halves * 4) {
-      FOR(level, 3) s[r][c] += __shfl_xor_sync(~0u, s[r][c], 4 << level);
-      if (threadIdx.x % 32 < 4) sums[threadIdx.x / 32][r][c / 4 * 16 + threadIdx.x % 4 * 4 + c % 4] = s[r][c];
+    FOR(r, P::Own) { // lanes swap halves of their sums until each has one
+      int first = 0;
+      FOR(level, 3) {
+        const int left = P::Halves * 2 >> level, bit = 16 >> level;
+        const bool upper = threadIdx.x & bit;
+        FOR(c, P::Halves * 2) if (c < left) {
+          const float low = s[r][c], high = s[r][c + left];
+          s[r][c] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, bit);
+        }
+        if (left == 0) s[r][0] += __shfl_xor_sync(~0u, s[r][0], bit);
+        first += upper * left;
+      }
+      if (P::Halves > 1 || threadIdx.x % 8 < 4) FOR(c, (P::Halves + 1) / 2) {
+        sums[threadIdx.x / 32][r][(first + c) / 4 * 16 + threadIdx.x % 4 * 4 + (first + c) % 4] = s[r][c];
+      }
     }
     __syncthreads();
     const int r = threadIdx.x / (P::Halves * 16), own = threadIdx.x % (P::Halves * 16), column = firstHalf * 16 + own;

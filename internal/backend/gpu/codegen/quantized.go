@@ -64,8 +64,8 @@ extern "C" __global__ void __launch_bounds__(%d, 2) %s(const %[1]s* x, %[13]s%[1
 	return out, true
 }
 
-// halves returns how many half panels a block takes, up to some number. Every block prepares the rows for itself, so
-// it takes what its registers hold, while there are blocks for every multiprocessor.
+// halves returns how many half panels a block takes, a power of two up to most. Every block prepares the rows for
+// itself, so it takes what its registers hold, while there are blocks for every multiprocessor.
 func (q Quantized) halves(most int, target Target) int {
 	const slots, registers = 64, 16 // runs that a block has in hand; a thread's vectors of 16 bytes
 	all := 0
@@ -73,5 +73,5 @@ func (q Quantized) halves(most int, target Target) int {
 		all += ceilDiv(w.Rows, ir.PanelRows/2)
 	}
 	held := ceilDiv(q.Inner/32, slots) * q.Weights[0].Bits
-	return max(min(most, registers/held, all/target.Multiprocessors), 1)
+	return ceilPow2(max(min(most, registers/held, all/target.Multiprocessors), 1)+1) / 2
 }

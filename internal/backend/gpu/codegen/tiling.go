@@ -28,14 +28,14 @@ type tiling struct {
 	serial  bool
 
 	parts int // if above 0, the blocks, which take the columns in turn and leave partial sums
-	kept  int // vectors of a long row that each block keeps in shared memory from pass to pass; its splits are a cluster
+	kept  int // vectors of a long row that a block keeps in shared memory; the splits are then a cluster
 }
 
 const (
 	blockThreads = 256
 	// The blocks that keep long rows are small, so that many fit, and a thread reads few vectors at once.
 	keptThreads, keptBlocks, keptInFlight = 128, 5, 2
-	reservedShared                        = 2 << 10 // bytes of a block's shared memory, for its reductions and the driver
+	reservedShared                        = 2 << 10 // bytes, for a block's reductions and the driver
 	// Resident is how many blocks of a split reduction, or of partial sums, each multiprocessor gets. They are all the
 	// blocks there are, so they must fit at once, whatever registers they need.
 	Resident = 2
@@ -124,6 +124,9 @@ func chooseLanes(k *loop.Kernel, target Target) int {
 			lanes = max(lanes, 4)
 		}
 	}
+	if (k.Dims[last] == 16 || k.Dims[last] == 32) && !k.Reduces() && !k.Scatters() && dividesAlongLast(k) {
+		lanes = k.Dims[last]
+	}
 	if k.Scatters() && k.Code[len(k.Code)-1].Op == ir.OpAdd { // the widest atomic addition
 		lanes = min(lanes, 4)
 	}
@@ -134,6 +137,15 @@ func chooseLanes(k *loop.Kernel, target Target) int {
 		lanes /= 2
 	}
 	return lanes
+}
+
+// dividesAlongLast reports whether a kernel takes the position along its last dimension apart, as one does that
+// gathers a window's taps. If a thread has all of that dimension, the parts are constants.
+func dividesAlongLast(k *loop.Kernel) bool {
+	along, across := k.Varies([]int{len(k.Dims) - 1}), k.Varies(ir.Range(len(k.Dims)-1))
+	return len(k.Where(func(i int, in *loop.Instr) bool {
+		return in.Kind == loop.Compute && in.Op == ir.OpDiv && in.DType.IsInt() && along[i] && !across[i]
+	})) > 0
 }
 
 func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight int) {
