@@ -244,9 +244,11 @@ func TestSumsOfProducts(t *testing.T) {
 func TestPointwiseConvolutions(t *testing.T) {
 	et.Open(t, "cuda")
 	onEveryTile(t, func(t *testing.T) {
+		// About 0, tanh's slope is even, and the gradient of the first norm's bias would cancel down to its rounding.
+		tanh := nn.Func(func(x tensor) tensor { return x.Add(0.5).Tanh() })
 		model := nn.Sequential{
-			nn.NewConv2d(3, 72, 3, nn.Padding(1)), nn.NewConv2d(72, 64, 1, nn.NoBias()), nn.NewBatchNorm(64), nn.Tanh,
-			nn.NewConv2d(64, 200, 1, nn.NoBias()), nn.NewBatchNorm(200), nn.Tanh, nn.NewConv2d(200, 24, 1),
+			nn.NewConv2d(3, 72, 3, nn.Padding(1)), nn.NewConv2d(72, 64, 1, nn.NoBias()), nn.NewBatchNorm(64), tanh,
+			nn.NewConv2d(64, 200, 1, nn.NoBias()), nn.NewBatchNorm(200), tanh, nn.NewConv2d(200, 24, 1),
 		}
 		step := func(_ *kiln.Graph, in ...tensor) tensors {
 			y := model.Forward(in[0])
