@@ -47,6 +47,9 @@ func blasMatrix(o compiler.Operand) cublaslt.Matrix {
 func (b *builder) blasProduct(s *compiler.Step, saved []byte) ([]*candidate, error) {
 	p := s.Product()
 	candidates, err := b.blasTerm(s, p, 0)
+	if len(candidates) == 0 {
+		return nil, err
+	}
 	for pair := range slices.Chunk(p.More, 2) {
 		more, err := b.blasTerm(s, ir.Product[compiler.Operand]{A: pair[0], B: pair[1]}, 1)
 		if len(more) == 0 {
@@ -63,7 +66,7 @@ func (b *builder) blasProduct(s *compiler.Step, saved []byte) ([]*candidate, err
 	if len(saved) == 1 && int(saved[0]) < len(candidates) {
 		return candidates[saved[0]:][:1], nil
 	}
-	return candidates, err
+	return candidates, nil
 }
 
 // blasTerm returns the algorithms that add a product to beta times a step's result. The library's matrices are
