@@ -19,11 +19,7 @@ func (p *planner) sumColumnsInRows() error {
 	if p.target.Parts == 0 {
 		return nil
 	}
-	a := newAccess()
-	for i, s := range p.Steps {
-		s.index = i
-		a.note(s)
-	}
+	a := p.numberSteps()
 	for _, s := range p.Steps {
 		if !s.single() {
 			continue

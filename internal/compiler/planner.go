@@ -83,6 +83,16 @@ func (a access) note(s *Step) {
 	}
 }
 
+// numberSteps gives each step its place in the plan, and returns which of them read and write each buffer.
+func (p *planner) numberSteps() access {
+	a := newAccess()
+	for i, s := range p.Steps {
+		s.index = i
+		a.note(s)
+	}
+	return a
+}
+
 // link rebuilds the dependencies that come from the flow of values.
 func (p *planner) link() access {
 	a := newAccess()

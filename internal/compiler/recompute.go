@@ -9,11 +9,7 @@ import (
 // recompute has a kernel work a value out again, rather than load it from the kernel just before, where that moves
 // fewer bytes. It is so when the two read the same tensors anyway, as the passes of a normalisation's gradient do.
 func (p *planner) recompute() error {
-	a, kept := newAccess(), map[*loop.Buffer]bool{}
-	for i, s := range p.Steps {
-		s.index = i
-		a.note(s)
-	}
+	a, kept := p.numberSteps(), map[*loop.Buffer]bool{}
 	for _, u := range p.updates {
 		kept[u.value] = true
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/kiln/kiln/internal/backend/gpu"
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
 	"github.com/kiln/kiln/internal/compiler/ir"
-	"github.com/kiln/kiln/internal/nv/sim"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 	"github.com/kiln/kiln/nn"
 )
@@ -64,10 +63,7 @@ func widened(in arrays) (wide arrays) {
 }
 
 func needFlash(t *testing.T) {
-	et.Open(t, "cuda")
-	if sim.Active() {
-		t.Skip("the simulator has no wgmma")
-	}
+	needWGMMA(t)
 	t.Cleanup(gpu.Prefer("flash", 0))
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln"
+	"github.com/kiln/kiln/internal/nv/sim"
 	et "github.com/kiln/kiln/internal/testing/enginetest"
 )
 
@@ -55,20 +56,27 @@ func compare(t et.T, got, want arrays, tolerance float64) {
 	}
 }
 
+func needWGMMA(t *testing.T) {
+	et.Open(t, "cuda")
+	if sim.Active() {
+		t.Skip("the simulator has no wgmma")
+	}
+}
+
 // compareInNorm holds results whose elements may be far below 1 to a share of their norm, as well as each element to
 // the tolerance of bfloat16.
 func compareInNorm(t et.T, got, want arrays, share float64) {
 	t.Helper()
 	for i := range want {
-		var errors, norm float64
 		wanted := et.Floats(t, want[i])
-		scale := 4 * math.Sqrt(sumOfSquares(wanted)/float64(len(wanted)))
+		errors, norm := 0.0, sumOfSquares(wanted)
+		scale := 4 * math.Sqrt(norm/float64(len(wanted)))
 		for j, x := range et.Floats(t, got[i]) {
 			off := math.Abs(x - wanted[j])
 			if !(off <= et.TolBF16*(scale+math.Abs(wanted[j]))) {
 				t.Fatalf("result %d: element %d of %v is %v, want %v", i, j, want[i].Shape(), x, wanted[j])
 			}
-			errors, norm = errors+off*off, norm+wanted[j]*wanted[j]
+			errors += off * off
 		}
 		if !(errors <= share*share*norm) {
 			t.Fatalf("result %d is off by %v of its norm", i, math.Sqrt(errors/norm))

@@ -78,9 +78,7 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 
 // onEveryTile runs a body for each of the tiled product's candidates, with no tuner to prefer another.
 func onEveryTile(t *testing.T, body func(t *testing.T)) {
-	if sim.Active() {
-		t.Skip("the simulator has no wgmma")
-	}
+	needWGMMA(t)
 	t.Setenv(kcache.DirVar, t.TempDir())
 	for choice := range 2 {
 		t.Run(fmt.Sprint("tile ", choice), func(t *testing.T) {
@@ -91,7 +89,6 @@ func onEveryTile(t *testing.T, body func(t *testing.T)) {
 }
 
 func TestTiledProducts(t *testing.T) {
-	et.Open(t, "cuda")
 	onEveryTile(t, func(t *testing.T) {
 		tiledProducts(func(name string, step kiln.Step, in arrays) {
 			t.Run(name, func(t *testing.T) {
@@ -105,7 +102,6 @@ func TestTiledProducts(t *testing.T) {
 
 // Training has products with a bias, with float32 results, and with the update as their epilogue.
 func TestTrainingOnTiledProducts(t *testing.T) {
-	et.Open(t, "cuda")
 	onEveryTile(t, func(t *testing.T) {
 		for _, open := range []func(*kiln.VarSet) *optim.Optimizer{
 			func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.5, optim.Momentum(0.9)) },
@@ -218,7 +214,6 @@ func TestProductsOfTheSameRows(t *testing.T) {
 
 // An adapter joins its layer's product, and the gradients of their input become one product too.
 func TestSumsOfProducts(t *testing.T) {
-	et.Open(t, "cuda")
 	onEveryTile(t, func(t *testing.T) {
 		f := formula(func(in ...tensor) tensors {
 			x, scale := in[0], 1/math.Sqrt(1000)
@@ -242,7 +237,6 @@ func TestSumsOfProducts(t *testing.T) {
 
 // Convolutions of one tap are products, with the sums of a batch norm and of its gradient as their epilogues.
 func TestPointwiseConvolutions(t *testing.T) {
-	et.Open(t, "cuda")
 	onEveryTile(t, func(t *testing.T) {
 		// About 0, tanh's slope is even, and the gradient of the first norm's bias would cancel down to its rounding.
 		tanh := nn.Func(func(x tensor) tensor { return x.Add(0.5).Tanh() })

@@ -49,7 +49,7 @@ func (w *writer) prefetchRows() {
 	w.innerPoints()
 	for i := range w.Code {
 		in := &w.Code[i]
-		if in.Kind == loop.Load && len(in.Operands()) == 0 && w.packed(in) && 2*in.Buffer.Len > w.Size() {
+		if isStreamed(w.Kernel, in) && w.packed(in) {
 			w.line("FOR(u, %d) prefetch(%s + (%s + %d));",
 				w.unroll, w.pointer(in), w.address(in.Index, false), ahead*in.Index.Step(w.outer[0]))
 		}

@@ -14,11 +14,10 @@ type tiledWriter struct {
 	tile     Tile
 }
 
-// streamed returns the loads of tensors that are about as large as the result, and so come from memory.
+// streamed returns the loads that come from memory for each row.
 func (w tiledWriter) streamed() []int {
 	return w.Where(func(i int, in *loop.Instr) bool {
-		return in.Kind == loop.Load && in.Buffer != w.epilogue.sums && len(in.Operands()) == 0 && w.packed(in) &&
-			w.isInner[i] && 2*in.Buffer.Len > w.Size()
+		return isStreamed(w.Kernel, in) && in.Buffer != w.epilogue.sums && w.packed(in) && w.isInner[i]
 	})
 }
 

@@ -171,6 +171,12 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 	}
 }
 
+// isStreamed reports whether an instruction is a plain load of a tensor about as large as its kernel, which so comes
+// from memory.
+func isStreamed(k *loop.Kernel, in *loop.Instr) bool {
+	return in.Kind == loop.Load && len(in.Operands()) == 0 && 2*in.Buffer.Len > k.Size()
+}
+
 // revisited returns the loads along a kernel's rows that come before a reduction, and are needed again after it.
 func revisited(k *loop.Kernel) []int {
 	inner, stages := k.Varies(k.Select(true)), k.Stages()
@@ -178,8 +184,7 @@ func revisited(k *loop.Kernel) []int {
 	first := k.Needs(k.Where(func(i int, _ *loop.Instr) bool { return isReduce(i) && stages[i] == 1 }), nil)
 	again := k.Needs(k.Where(func(i int, _ *loop.Instr) bool { return inner[i] && stages[i] > 0 }), isReduce)
 	return k.Where(func(i int, in *loop.Instr) bool {
-		return in.Kind == loop.Load && first[i] && again[i] && inner[i] && len(in.Operands()) == 0 &&
-			in.Index.Step(len(k.Dims)-1) == 1 && 2*in.Buffer.Len > k.Size()
+		return isStreamed(k, in) && first[i] && again[i] && inner[i] && in.Index.Step(len(k.Dims)-1) == 1
 	})
 }
 
