@@ -24,6 +24,7 @@ type pass struct {
 var passes = []pass{
 	{name: "trim loops", run: trimLoops, optional: true},
 	{name: "expand", run: expand},
+	{name: "spell out taps", run: spellOutTaps, optional: true},
 	{name: "widen images", run: widenImages, optional: true},
 	{name: "simplify", run: simplify, optional: true},
 	{name: "move views into loops", run: moveViewsIntoLoops, optional: true},

@@ -94,6 +94,14 @@ func TestEachPassRewritesAndKeepsTheResult(t *testing.T) {
 			func(n *ir.Node) bool { return len(n.Results) == 2 }, 1, 0},
 		{"expand", func(s *sketch) *ir.Node { return s.data(2, 0).MatMul(s.data(0, 3)).Detach().Exp() },
 			func(n *ir.Node) bool { return n.Op == ir.OpMatMul || n.Op == ir.OpDetach }, 2, 0},
+		{"spell out taps", func(s *sketch) *ir.Node {
+			w := ir.Windows{
+				In: []int{9}, Size: []int{3}, Stride: []int{2}, Dilation: []int{2}, Before: []int{1}, After: []int{1},
+			}
+			x := s.data(2, 2, 9)
+			y := ir.Conv{Windows: w, Groups: 1, Result: ir.ConvOutput}.Of(x, s.data(4, 2, 3))
+			return ir.Conv{Windows: w, Groups: 1, Result: ir.ConvWeight}.Of(x, y.Scale(0.1))
+		}, isOp(ir.OpComposite), 2, 0},
 		{"widen images", func(s *sketch) *ir.Node {
 			pair := func(n int) []int { return []int{n, n} }
 			w := ir.Windows{

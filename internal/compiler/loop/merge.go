@@ -104,7 +104,7 @@ func align(a, b *Kernel, keptOnly bool) (_, _ *Kernel, ok bool) {
 const (
 	maxCode       = 512
 	maxBuffers    = 48
-	maxReductions = 8
+	maxReductions = 12
 	// A kernel that revisits its rows gives each to one block of threads, which is too little for a few long ones.
 	longRow, enoughRows = 1 << 16, 64
 )
