@@ -24,8 +24,9 @@ const (
 	maxPrologueBlocks = 8        // that it would take as a kernel of its own
 )
 
-// prologueCode is what a prologue adds to a kernel. The call leaves x pointing at the rows.
-type prologueCode struct{ function, parameters, call string }
+// prologueCode is what a prologue adds to a kernel. The call leaves x pointing at the rows. The prefetch brings its
+// small variables, such as a norm's weight, into the L2 cache.
+type prologueCode struct{ function, parameters, prefetch, call string }
 
 // prologue returns the code, unless the prologue is too large, and gives the kernel its buffers.
 func (v FewRows) prologue(out *Kernel) (p prologueCode, ok bool) {
@@ -47,6 +48,11 @@ func (v FewRows) prologue(out *Kernel) (p prologueCode, ok bool) {
 		}
 		args += fmt.Sprint(", b", i)
 		p.parameters += fmt.Sprintf("%s* b%d, ", storedType[b.DType], i)
+		if b.Storage.Place == loop.Variable && b.Bytes() <= 128*blockThreads {
+			p.prefetch += fmt.Sprintf(
+				"  if (blockIdx.x == 0 && threadIdx.x < %d) prefetch((u8*)b%d + 128 * threadIdx.x);\n",
+				ceilDiv(b.Bytes(), 128), i)
+		}
 	}
 	out.Buffers = slices.DeleteFunc(w.buffers, func(b *loop.Buffer) bool { return b == v.Input })
 	p.call = fmt.Sprintf(`  __shared__ double shared[%d];
@@ -60,9 +66,10 @@ func (v FewRows) prologue(out *Kernel) (p prologueCode, ok bool) {
 }
 
 // start puts the statement that fetches the weights before the wait for the last kernel, if it can.
-func (v FewRows) start(fetch string) string {
+func (v FewRows) start(p prologueCode, fetch string) string {
+	first := fmt.Sprintf("  assume(threadIdx.x < %d);\n%s", blockThreads, p.prefetch)
 	if v.Early {
-		return "  launchNext();\n  " + fetch + "\n  begin();\n"
+		return first + "  launchNext();\n  " + fetch + "\n  begin();\n"
 	}
-	return "  begin();\n  " + fetch + "\n"
+	return first + "  begin();\n  " + fetch + "\n"
 }

@@ -31,6 +31,12 @@ DEV void begin() {
   launchNext();
 }
 
+DEV void assume(bool fact) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(fact);
+#endif
+}
+
 // pair rounds two floats to bfloat16, the first into the low half.
 DEV u32 pair(float low, float high) {
 #ifdef AMPERE

@@ -14,6 +14,14 @@ DEV int dot(u32 a, u32 b, int sum) {
   return sum;
 }
 
+DEV u32 lowBytes(const u32 (&x)[4]) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(__byte_perm(x[0], x[1], 0x40), __byte_perm(x[2], x[3], 0x40), 0x5410);
+#else
+  return (x[0] & 255) | (x[1] & 255) << 8 | (x[2] & 255) << 16 | x[3] << 24;
+#endif
+}
+
 template <class P> struct Quantized {
   typedef typename P::Element E;
   typedef typename P::Scale S;
@@ -41,23 +49,32 @@ template <class P> struct Quantized {
     __shared__ Pack<u32, 4> rounded[P::Own][2][Runs];
     __shared__ float steps[P::Own][Runs], sums[8][P::Own][P::Halves * 16];
     __shared__ int offsets[P::Own][Runs];
-    for (int first = 0; first < P::Own * Runs; first += Slots) {
-      const int i = min(first + slot, P::Own * Runs - 1), r = i / Runs, run = i % Runs, part = threadIdx.x % 4;
-      float a[8], peak = 0;
-      load(a, x + (i64)min(firstRow + r, P::Rows - 1) * P::K + run * 32 + part * 8);
-      FOR(l, 8) peak = k_max(peak, fabsf(a[l]));
-      FOR(level, 2) peak = k_max(peak, __shfl_xor_sync(~0u, peak, 1 << level));
-      const float factor = peak > 1e-30f ? 127 / peak : 0;
-      u32 words[2] = {};
-      int total = 0;
-      FOR(l, 8) {
-        const int code = (int)rintf(a[l] * factor);
-        words[l / 4] |= (u32)(code & 255) << l % 4 * 8, total += code;
+    constexpr int All = P::Own * Runs, Together = All > 3 * Slots ? 4 : (All + Slots - 1) / Slots;
+    for (int first = 0; first < All; first += Together * Slots) {
+      const int part = threadIdx.x % 4;
+      float a[Together][8], peak[Together] = {}, factor[Together];
+      FOR(u, Together) {
+        const int i = min(first + u * Slots + slot, All - 1);
+        load(a[u], x + (i64)min(firstRow + i / Runs, P::Rows - 1) * P::K + i % Runs * 32 + part * 8);
+        FOR(l, 8) peak[u] = k_max(peak[u], fabsf(a[u][l]));
       }
-      FOR(level, 2) total += __shfl_xor_sync(~0u, total, 1 << level);
-      if (first + slot > i) continue;
-      FOR(j, 2) rounded[r][part / 2][run].e[part % 2 * 2 + j] = words[j];
-      if (part == 0) steps[r][run] = peak / 127, offsets[r][run] = -total * (1 << (P::Bits - 1));
+      FOR(level, 2) FOR(u, Together) peak[u] = k_max(peak[u], __shfl_xor_sync(~0u, peak[u], 1 << level));
+      FOR(u, Together) factor[u] = peak[u] > 1e-30f ? 127 / peak[u] : 0;
+      u32 words[Together][2];
+      int total[Together] = {};
+      FOR(u, Together) FOR(j, 2) {
+        u32 code[4]; // in the lowest byte, where the sum leaves it rounded
+        FOR(l, 4) code[l] = __float_as_uint(a[u][4 * j + l] * factor[u] + 0x1.8p23f);
+        words[u][j] = lowBytes(code), total[u] = dot(0x01010101, words[u][j], total[u]);
+      }
+      FOR(level, 2) FOR(u, Together) total[u] += __shfl_xor_sync(~0u, total[u], 1 << level);
+      FOR(u, Together) {
+        const int i = first + u * Slots + slot, r = i / Runs, run = i % Runs;
+        if (i >= All) continue;
+        FOR(j, 2) rounded[r][part / 2][run].e[part % 2 * 2 + j] = words[u][j];
+        const float step = peak[u] * (1.f / 127) + (peak[u] - peak[u]); // NaN, if the codes mean nothing
+        if (part == 0) steps[r][run] = step, offsets[r][run] = -total[u] * (1 << (P::Bits - 1));
+      }
     }
     __syncthreads();
 

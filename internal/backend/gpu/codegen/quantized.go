@@ -60,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(%d, 2) %s(const %[1]s* x, %[13]s%[1
 }
 `, storedType[q.Element], q.Rows, q.Inner, width, q.Weights[0].Bits, q.Weights[0].Group, own, chunks, halves,
 		p.function, blockThreads, Entry, &weights, p.parameters, &choices,
-		q.start("product.fetch(codes, scales, 0);"), p.call)
+		q.start(p, "product.fetch(codes, scales, 0);"), p.call)
 	return out, true
 }
 

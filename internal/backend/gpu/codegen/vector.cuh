@@ -38,7 +38,10 @@ template <class P> struct Vector {
       // Lanes swap halves of their sums until each has one, and the rest of the warp then adds to that.
       FOR(level, 5) {
         const int left = P::Own >> (level + 1), bit = 16 >> level;
-        FOR(c, left) s[c] = (lane & bit ? s[c + left] : s[c]) + __shfl_xor_sync(~0u, lane & bit ? s[c] : s[c + left], bit);
+        FOR(c, P::Own / 2) if (c < left) {
+          const float low = s[c], high = s[c + left]; // a choice between the two places would index the registers
+          s[c] = (lane & bit ? high : low) + __shfl_xor_sync(~0u, lane & bit ? low : high, bit);
+        }
         if (left == 0) s[0] += __shfl_xor_sync(~0u, s[0], bit);
       }
       if (lane % (32 / P::Own) == 0) sums[r][threadIdx.x / P::Team * P::Own + lane / (32 / P::Own)][threadIdx.x / 32 % Warps] = s[0];

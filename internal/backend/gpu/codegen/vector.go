@@ -61,6 +61,6 @@ extern "C" __global__ void __launch_bounds__(%d, 2) %s(const %[1]s* x, %[12]s%[1
 %s%s  product.multiply(x, y + before + column, width - column);
 }
 `, element, v.Rows, v.Inner, width, team, parts, own, columns, p.function, blockThreads, Entry, &weights, p.parameters,
-		&choices, v.start("product.fetch(w + (i64)column * P::K, width - column);"), p.call)
+		&choices, v.start(p, "product.fetch(w + (i64)column * P::K, width - column);"), p.call)
 	return out, true
 }

@@ -89,6 +89,11 @@ func (w *writer) passes() {
 	if passes > 0 && w.straight() {
 		w.line("%s at = s * %d + t;", w.unsigned(), w.team*w.unroll)
 		w.innerPoints()
+		if w.shares != nil { // a prologue has few other warps to run while it waits for a later pass's loads
+			w.values(w.Where(func(_ int, in *loop.Instr) bool {
+				return in.Kind == loop.Load && len(in.Operands()) == 0
+			}))
+		}
 	}
 	for pass := range passes {
 		reductions := w.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Reduce && stages[i] == pass+1 })
