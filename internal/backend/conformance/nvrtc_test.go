@@ -200,6 +200,30 @@ func TestTiledKernelsCompile(t *testing.T) {
 	})
 }
 
+func TestGatheringKernelsCompile(t *testing.T) {
+	needNVRTC(t)
+	target := codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10}
+	for rank := 1; rank <= 3; rank++ {
+		each := func(n int) []int { return slices.Repeat([]int{n}, rank) }
+		taps := codegen.Taps{
+			Out: each(23), First: each(-1), Size: each(3), Stride: each(2), Dilation: each(1), Flipped: rank == 2,
+		}
+		p := codegen.Tiled{
+			Finish: codegen.Finish{
+				Rows: 50 * ir.Shape(taps.Out).Size(), Columns: 200, Stored: true,
+				Result: &loop.Buffer{DType: ir.BF16, Storage: &loop.Storage{}},
+			},
+			Inner: []int{72}, Element: ir.BF16, AAlongK: true, BAlongK: !taps.Flipped, Taps: taps,
+		}
+		code, ok := p.Generate(p.Tiles(target)[0], target)
+		if !ok {
+			t.Fatalf("%+v has no kernel", p)
+		}
+		compilesInRegisters(t, code.Products[0], 90)
+	}
+	compilesInRegisters(t, codegen.Transposition{Rows: 1001, Columns: 70, From: 72, To: 1004}.Generate(), 90)
+}
+
 func compilesInRegisters(t *testing.T, k codegen.Kernel, sm int) {
 	t.Helper()
 	source := k.For(sm)

@@ -42,6 +42,8 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 	i := 0
 	for _, size := range [][3]int{
 		{256, 256, 256}, {200, 208, 520}, {1096, 1104, 72}, {40, 1040, 1000}, {3600, 3600, 136},
+		{2900, 3088, 776}, // whose epilogues hide behind the multiplying
+		{17100, 208, 72},  // whose blocks keep to their columns
 	} {
 		for _, name := range slices.Sorted(maps.Keys(epilogues)) {
 			m, n, k := size[0], size[1], size[2]
@@ -76,20 +78,20 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 	}
 }
 
-// onEveryTile runs a body for each of the tiled product's candidates, with no tuner to prefer another.
-func onEveryTile(t *testing.T, body func(t *testing.T)) {
+// onEveryTile runs a body for each candidate of one of the tiled implementations, with no tuner to prefer another.
+func onEveryTile(t *testing.T, implementation string, body func(t *testing.T)) {
 	needWGMMA(t)
 	t.Setenv(kcache.DirVar, t.TempDir())
 	for choice := range 2 {
 		t.Run(fmt.Sprint("tile ", choice), func(t *testing.T) {
-			t.Cleanup(gpu.Prefer("tiled", choice))
+			t.Cleanup(gpu.Prefer(implementation, choice))
 			body(t)
 		})
 	}
 }
 
 func TestTiledProducts(t *testing.T) {
-	onEveryTile(t, func(t *testing.T) {
+	onEveryTile(t, "tiled", func(t *testing.T) {
 		tiledProducts(func(name string, step kiln.Step, in arrays) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -102,7 +104,7 @@ func TestTiledProducts(t *testing.T) {
 
 // Training has products with a bias, with float32 results, and with the update as their epilogue.
 func TestTrainingOnTiledProducts(t *testing.T) {
-	onEveryTile(t, func(t *testing.T) {
+	onEveryTile(t, "tiled", func(t *testing.T) {
 		for _, open := range []func(*kiln.VarSet) *optim.Optimizer{
 			func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.5, optim.Momentum(0.9)) },
 			func(v *kiln.VarSet) *optim.Optimizer { return optim.NewSGD(v, 0.5, optim.ClipNorm(0.1)) },
@@ -214,7 +216,7 @@ func TestProductsOfTheSameRows(t *testing.T) {
 
 // An adapter joins its layer's product, and the gradients of their input become one product too.
 func TestSumsOfProducts(t *testing.T) {
-	onEveryTile(t, func(t *testing.T) {
+	onEveryTile(t, "tiled", func(t *testing.T) {
 		f := formula(func(in ...tensor) tensors {
 			x, scale := in[0], 1/math.Sqrt(1000)
 			adapter := x.MatMul(in[2].Mul(scale).T()).MatMul(in[3].Mul(0.1).T()).Mul(1.5)
@@ -235,22 +237,24 @@ func TestSumsOfProducts(t *testing.T) {
 	})
 }
 
-// Convolutions of one tap are products, with the sums of a batch norm and of its gradient as their epilogues.
-func TestPointwiseConvolutions(t *testing.T) {
-	onEveryTile(t, func(t *testing.T) {
-		// About 0, tanh's slope is even, and the gradient of the first norm's bias would cancel down to its rounding.
-		tanh := nn.Func(func(x tensor) tensor { return x.Add(0.5).Tanh() })
-		model := nn.Sequential{
-			nn.NewConv2d(3, 72, 3, nn.Padding(1)), nn.NewConv2d(72, 64, 1, nn.NoBias()), nn.NewBatchNorm(64), tanh,
-			nn.NewConv2d(64, 200, 1, nn.NoBias()), nn.NewBatchNorm(200), tanh, nn.NewConv2d(200, 24, 1),
-		}
-		step := func(_ *kiln.Graph, in ...tensor) tensors {
-			y := model.Forward(in[0])
-			weights := kiln.Vars(model).Filter(func(name string, _ *kiln.Var) bool { return name != "0.bias" }).Params()
-			return append(kiln.Grad(y.Square().Mean(), weights), y)
-		}
-		in := arrays{et.Random(1, 9, 3, 65, 63)}
-		got := et.Run(t, et.Open(t, "cuda"), step, in, kiln.Training(), kiln.WithPrecision(kiln.BF16))
-		compareInNorm(t, got, et.Run(t, et.Open(t, "cpu"), step, in, kiln.Training()), 0.01)
-	})
+// A weight's gradient in tf32 may be made from a transposed copy of whichever operand is smaller.
+func TestProductsOfTransposedCopies(t *testing.T) {
+	needWGMMA(t)
+	t.Cleanup(gpu.Prefer("transposed", 0))
+	layer := nn.NewLinear(1100, 1500)
+	opt, in := optim.NewSGD(kiln.Vars(layer), 0.5, optim.Momentum(0.9)), arrays{et.Random(1, 2057, 1100)}
+	step := func(_ *kiln.Graph, in ...tensor) tensors {
+		y := layer.Forward(in[0])
+		opt.Minimize(y.Square().Mean(0).Sum().Mul(0.1))
+		return tensors{y, in[0].Slice(1, 4, 1097).T().MatMul(y)}
+	}
+	var dump strings.Builder
+	got := et.Open(t, "cuda").Compile(step, kiln.Training(), kiln.WithPrecision(kiln.TF32), kiln.Dump(&dump))
+	want := et.Open(t, "cpu").Compile(step, kiln.Training())
+	for range 3 {
+		compareInNorm(t, et.Call(t, got, in...), et.Call(t, want, in...), 0.003)
+	}
+	if strings.Count(dump.String(), "tile[64][65]") != 2 {
+		t.Errorf("the two products have not one copy each:\n%s", &dump)
+	}
 }

@@ -148,7 +148,7 @@ func (b *builder) gather(c *contest, tuning map[kcache.Key]bool) error {
 	case c.candidates != nil:
 		c.recalled = len(by) > 0 && len(c.candidates) == 1 && !c.candidates[0].anew
 		if c.fusion != nil && c.key != nil && !c.recalled {
-			b.kernels(c.fusion.Kernel.Kernels) // so that it compiles meanwhile
+			b.compileApart(c.fusion)
 		}
 	case len(by) > 0 && (string(by) != apart || c.fusion == nil): // and it has nothing now, so start afresh
 		return b.gather(c, tuning)
@@ -219,6 +219,16 @@ func (b *builder) pick(c *contest) error {
 		c.winner = sound[best]
 	}
 	return nil
+}
+
+// compileApart starts to compile our kernels for [builder.unfused], which would otherwise wait for each in turn.
+func (b *builder) compileApart(f *compiler.Fusion) {
+	b.kernels(f.Kernel.Kernels)
+	for _, im := range implementations() {
+		if im.epilogue && im.takes(b, f.Call) && len(b.recall(b.keyOf(f.Call))) == 0 {
+			_, _ = im.candidates(b, f.Call, nil) // it is asked again
+		}
+	}
 }
 
 // unfused returns the best way to run a fusion's call and kernel one after the other.

@@ -46,12 +46,12 @@ func blasMatrix(o compiler.Operand) cublaslt.Matrix {
 // blasProduct returns cuBLASLt's algorithms for a product. In a sum of products, each is added to those before it.
 func (b *builder) blasProduct(s *compiler.Step, saved []byte) ([]*candidate, error) {
 	p := s.Product()
-	candidates, err := b.blasTerm(s, p, 0)
+	candidates, err := b.blasTerm(s, p, 0, 0)
 	if len(candidates) == 0 {
 		return nil, err
 	}
 	for pair := range slices.Chunk(p.More, 2) {
-		more, err := b.blasTerm(s, ir.Product[compiler.Operand]{A: pair[0], B: pair[1]}, 1)
+		more, err := b.blasTerm(s, ir.Product[compiler.Operand]{A: pair[0], B: pair[1]}, 1, 0)
 		if len(more) == 0 {
 			return nil, err
 		}
@@ -59,20 +59,25 @@ func (b *builder) blasProduct(s *compiler.Step, saved []byte) ([]*candidate, err
 			candidates[i] = inTurn(c, more[min(i, len(more)-1)])
 		}
 	}
-	// What is saved is a place in the library's list, so it cannot name an algorithm that the library would refuse.
+	return byPlace(candidates, saved), nil
+}
+
+// byPlace has candidates saved as places in the library's list, which cannot name an algorithm that it would refuse. It
+// returns the saved one, or else all.
+func byPlace(candidates []*candidate, saved []byte) []*candidate {
 	for i, c := range candidates {
 		c.saved = func() []byte { return []byte{byte(i)} }
 	}
 	if len(saved) == 1 && int(saved[0]) < len(candidates) {
-		return candidates[saved[0]:][:1], nil
+		return candidates[saved[0]:][:1]
 	}
-	return candidates, nil
+	return candidates
 }
 
-// blasTerm returns the algorithms that add a product to beta times a step's result. The library's matrices are
-// column-major, so it computes the transpose.
+// blasTerm returns the algorithms that add a product to beta times a step's result, and leave the first used bytes of
+// scratch memory alone. The library's matrices are column-major, so it computes the transpose.
 func (b *builder) blasTerm(
-	s *compiler.Step, p ir.Product[compiler.Operand], beta float64,
+	s *compiler.Step, p ir.Product[compiler.Operand], beta float64, used int,
 ) (candidates []*candidate, _ error) {
 	left, right := p.A.Matrix(), p.B.Matrix()
 	g := cublaslt.Gemm{
@@ -94,7 +99,7 @@ func (b *builder) blasTerm(
 	}
 	for _, algorithm := range plan.algorithms {
 		candidates = append(candidates, &candidate{
-			scratch: int(algorithm.Workspace),
+			scratch: used + int(algorithm.Workspace),
 			launch: func(q *queue) error {
 				handle, err := q.raw.BLAS()
 				if err != nil {
@@ -103,7 +108,7 @@ func (b *builder) blasTerm(
 				return plan.Run(cublaslt.Handle(handle), q.handle(), algorithm, cublaslt.Operands{
 					A: q.operand(p.B), B: q.operand(p.A), D: q.operand(s.Out[0]), Bias: q.operand(p.Bias),
 					Alpha: 1, Beta: beta, AlphaAddr: q.operand(p.Alpha), BetaAddr: q.operand(p.Beta),
-					Workspace: q.scratch, WorkspaceSize: algorithm.Workspace,
+					Workspace: q.scratch + uintptr(used), WorkspaceSize: algorithm.Workspace,
 				})
 			},
 		})

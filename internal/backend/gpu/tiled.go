@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
@@ -26,41 +25,11 @@ func (b *builder) tiledTerms() int {
 func (b *builder) claimTiled(n *ir.Node) (compiler.Claim, bool) {
 	claim, ok := compiler.ProductClaim(n)
 	ok = ok && n.In[0].DType.IsHalf() && n.Size() == n.Dim(-2)*n.Dim(-1) && min(n.Dim(-2), n.Dim(-1)) > 1
-	if c, isConv := n.Attr.(ir.Conv); isConv && isPointwise(c) && b.computedIn(n).IsHalf() {
-		claim = compiler.ConvClaim(n)
-		ok = n.In[0].Dim(1)%8 == 0 && n.In[1].Dim(1)%8 == 0 && n.Results[0].Shape[1]%8 == 0
-	}
 	return claim, ok && b.tiledTerms() > 0 && claim.Flops >= 2*worthTiling
 }
 
-// isPointwise reports whether a convolution's result or its input's gradient is a product of pixels by a matrix.
-func isPointwise(c ir.Conv) bool {
-	return c.Groups == 1 && c.Result != ir.ConvWeight && slices.Max(slices.Concat(c.Size, c.Stride, []int{1})) == 1 &&
-		slices.Max(slices.Concat(c.Before, c.After, []int{0})) == 0
-}
-
-// productOf returns the operands of a product, or of a pointwise convolution as one.
-func productOf(s *compiler.Step) ir.Product[compiler.Operand] {
-	c, ok := s.Call.Attr.(ir.Conv)
-	if !ok {
-		return s.Product()
-	}
-	matrix := func(o compiler.Operand) compiler.Operand { // whose channels are last
-		o.Shape, o.Strides = ir.Shape{o.Shape.Size() / o.Shape[1], o.Shape[1]}, []int{o.Shape[1], 1}
-		return o
-	}
-	if c.Result == ir.ConvInput {
-		return ir.Product[compiler.Operand]{A: matrix(s.In[1]), B: matrix(s.In[0])}
-	}
-	w := matrix(s.In[1])
-	slices.Reverse(w.Shape)
-	slices.Reverse(w.Strides)
-	return ir.Product[compiler.Operand]{A: matrix(s.In[0]), B: w}
-}
-
 // describeTiled returns a step's product, or false if its operands do not lie as the kernel needs.
-func describeTiled(s *compiler.Step) (product codegen.Tiled, ok bool) {
-	p := productOf(s)
+func describeTiled(s *compiler.Step, p ir.Product[compiler.Operand]) (product codegen.Tiled, ok bool) {
 	left, right, matrices := p.A.Matrix(), p.B.Matrix(), p.Matrices()
 	product = codegen.Tiled{
 		Finish: codegen.Finish{
@@ -81,15 +50,17 @@ func describeTiled(s *compiler.Step) (product codegen.Tiled, ok bool) {
 	return product, p.Alpha.Offset+p.Beta.Offset == 0
 }
 
-// tiled returns our own product, with each size of tile that may be the best.
-func (b *builder) tiled(s *compiler.Step, saved []byte) (candidates []*candidate, _ error) {
-	product, ok := describeTiled(s)
+func (b *builder) tiled(s *compiler.Step, saved []byte) ([]*candidate, error) {
+	return b.tiledProduct(s, s.Product(), saved), nil
+}
+
+func (b *builder) tiledProduct(s *compiler.Step, p ir.Product[compiler.Operand], saved []byte) []*candidate {
+	product, ok := describeTiled(s, p)
 	if !ok {
-		return nil, nil
+		return nil
 	}
-	p := productOf(s)
 	matrices := p.Matrices()
-	operands := func(q *queue) error {
+	return b.tiles(product, saved, func(q *queue) error {
 		for _, o := range matrices {
 			m := o.Matrix()
 			if m.Transposed {
@@ -102,7 +73,11 @@ func (b *builder) tiled(s *compiler.Step, saved []byte) (candidates []*candidate
 		}
 		q.args.Pointer(q.operand(p.Bias))
 		return nil
-	}
+	})
+}
+
+// tiles returns our own product with each size of tile that may be the best. operands adds its first arguments.
+func (b *builder) tiles(product codegen.Tiled, saved []byte, operands func(q *queue) error) (candidates []*candidate) {
 	for _, tile := range product.Tiles(b.codeTarget()) {
 		name := fmt.Append(nil, tile)
 		if saved != nil && string(saved) != string(name) {
@@ -124,7 +99,7 @@ func (b *builder) tiled(s *compiler.Step, saved []byte) (candidates []*candidate
 		c.saved = func() []byte { return name }
 		candidates = append(candidates, c)
 	}
-	return candidates, nil
+	return candidates
 }
 
 // giveScratch places buffers of a candidate's own after the rest of its scratch memory.

@@ -289,7 +289,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) fused(
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
   if (group == 3) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (threadIdx.x == 384) feed(shared, scratch, q, k, v, dy);
+    if (__shfl_sync(~0u, threadIdx.x / 32, 0) == 12 && elected()) feed(shared, scratch, q, k, v, dy);
   } else if (group == 2) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 96;");
     queryGradients(shared, scratch);

@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) fused(
   }
   __syncthreads();
   begin();
-  if (threadIdx.x == 0) fetch(0, 0);
+  if (warp == 0 && elected()) fetch(0, 0);
   const Draws draws(seed, step);
   if (Drops && threadIdx.x < 64) ofColumn(shared.places, threadIdx.x) = draws.ofPlace(threadIdx.x);
   for (int i = warp; P::Biased && i < 2 * KeyBlocks; i += 8) {
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) fused(
   if (Drops || P::Biased) __syncthreads();
   const int all = P::Causal ? min(shared.blocks, first / 64 + 2) : shared.blocks;
   const int mine = P::Causal ? min(all, row / 64 + 1) : all;
-  for (int block = 1; threadIdx.x == 0 && block < min(all, P::Stages); block++) fetch(block, block);
+  if (warp == 0 && elected()) for (int block = 1; block < min(all, P::Stages); block++) fetch(block, block);
   __syncwarp();
 
   Operand queries, weights;
@@ -117,7 +117,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) fused(
     settle(s), settle(o);
     releaseByWarp(empty + 8 * slot);
     if (block > 0) { // the stage before this one is seldom still in use
-      if (threadIdx.x == 0 && block - 1 + P::Stages < all) {
+      if (warp == 0 && block - 1 + P::Stages < all && elected()) {
         await(empty + 8 * behind.slot, behind.parity);
         fetch(block - 1 + P::Stages, behind.slot);
       }

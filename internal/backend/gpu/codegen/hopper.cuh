@@ -13,6 +13,13 @@ extern __shared__ __align__(1024) u8 ring[];
 
 DEV u32 sharedAddress(const void* p) { return (u32)__cvta_generic_to_shared(p); }
 
+// elected is true in one lane of a warp. Unlike a test of the lane, it spares each copy a loop over those that pass.
+DEV bool elected() {
+  u32 is;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is));
+  return is;
+}
+
 DEV void initBarrier(u32 barrier, int count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count));
 }

@@ -1,12 +1,9 @@
 
 // A 16-bit matrix product on wgmma and the copy engine, for sm_90a, whose result goes through an epilogue.
 //
-// Each multiprocessor keeps one block, which takes tiles of P::TileRows by P::TileColumns in turn. One thread copies
-// the operands into a ring of stages, in boxes of 64 by 64. Two warpgroups take alternate tiles, so that one multiplies
-// while the other runs its epilogue. The blocks of a cluster have the same columns, and share the copying of B.
-
-// A Term is one of the products that are added together, with its number of steps of 64 along K.
-struct Term { const TensorMap *a, *b; int steps; };
+// Each multiprocessor keeps one block, which takes tiles of P::TileRows by P::TileColumns in turn. A thread for each
+// operand copies it into a ring of stages, in boxes of 64 by 64. Two warpgroups take alternate tiles, so that one
+// multiplies while the other runs its epilogue. The blocks of a cluster have the same columns, and share the copying of B.
 
 template <class P> struct Tile {
   typedef typename P::Result Result;
@@ -14,21 +11,20 @@ template <class P> struct Tile {
     Halves = P::TileRows / 64, Boxes = P::TileColumns / 64, Stage = (Halves + Boxes) * Box,
     Steps = P::Steps, Down = (P::Rows + P::TileRows * P::Cluster - 1) / (P::TileRows * P::Cluster),
     Across = (P::Columns + P::TileColumns - 1) / P::TileColumns,
-    Band = 16 / P::Cluster, // tiles go down a band before they go across, so that those in flight share their operands
-    Pitch = P::TileColumns * sizeof(Result),
+    Band = P::Band, Pitch = P::TileColumns * sizeof(Result),
+    // In shared memory, the stages are followed by the staged rows, the epilogue's loads, and the stages' barriers.
+    Staging = P::Stages * Stage, Slots = Staging + 8 * 16 * Pitch, Barriers = Slots + P::Fetched,
   };
   float sums[Halves][P::TileColumns / 2];
   u32 pairs[Halves][P::TileColumns / 4]; // the same, once they are rounded to 16 bits
   u8* staging;     // the warp's, for 16 rows of the result
   int row, column; // the first of the tile's
-  int number;      // among all tiles
 
   DEV void locate(int turn) {
     const int band = turn / (Band * Across), rest = turn % (Band * Across);
     const int height = Down % Band == 0 || band < Down / Band ? (int)Band : Down % Band;
     row = ((band * Band + rest % height) * P::Cluster + blockIdx.x % P::Cluster) * P::TileRows;
     column = rest / height * P::TileColumns;
-    number = turn * P::Cluster + blockIdx.x % P::Cluster;
   }
 
   // first returns the first of the warp's 16 rows in one half of the tile.
@@ -80,6 +76,28 @@ template <class P> struct Tile {
   }
 };
 
+// fetchPack starts to copy V elements to the thread's part of a slot, at some offset in shared memory.
+template <int V, class S> DEV void fetchPack(int slot, const S* from) {
+  constexpr int size = V * sizeof(S), piece = size < 16 ? size : 16;
+  FOR(i, size / piece) {
+    const u32 to = sharedAddress(ring) + slot + (256 * i + threadIdx.x) * piece;
+    if constexpr (piece < 16) asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(piece) : "memory");
+    else asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"((const u8*)from + 16 * i) : "memory");
+  }
+}
+DEV void commitFetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending> DEV void awaitFetches() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
+
+// readPack gives the elements that fetchPack copied.
+template <class S, int V, class X> DEV void readPack(X (&x)[V], int slot) {
+  constexpr int size = V * sizeof(S), piece = size < 16 ? size : 16;
+  Pack<S, V> all;
+  FOR(i, size / piece) {
+    copyPack(((Pack<u32, piece / 4>*)&all)[i], ring + slot + (256 * i + threadIdx.x) * piece);
+  }
+  load(x, all.e);
+}
+
 // copy fetches the box of an operand at some rows or columns, and some step along K.
 template <bool AlongK, int Blocks> DEV void copy(u32 to, const TensorMap& map, u32 barrier, int at, int step) {
   const int x = AlongK ? 64 * step : at, y = AlongK ? at : 64 * step;
@@ -93,18 +111,30 @@ template <bool AlongK, int Blocks> DEV void copy(u32 to, const TensorMap& map, u
   }
 }
 
+// A Term is one of the products that are added together, with its number of steps of 64 along K.
+struct Term {
+  const TensorMap *a, *b;
+  int steps;
+  template <bool AlongK> DEV void copyLeft(u32 to, u32 barrier, int row, int step) const {
+    copy<AlongK, 1>(to, *a, barrier, row, step);
+  }
+  template <bool AlongK, int Blocks> DEV void copyRight(u32 to, u32 barrier, int column, int step) const {
+    copy<AlongK, Blocks>(to, *b, barrier, column, step);
+  }
+};
+
 template <class P> DEV void meet() {
   __syncwarp();
   if (P::Cluster > 1) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
   else __syncthreads();
 }
 
-// multiply calls ahead with each tile before its sums are made, and then finish.
-template <class P, int Terms, class Ahead, class Finish>
-DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish) {
+// multiply calls ahead with each tile before its sums are made, and then finish. Last it calls end, with the block's
+// first tile.
+template <class P, class Term, int Terms, class Ahead, class Finish, class End>
+DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish, End end) {
   typedef Tile<P> T;
-  const u32 stages = sharedAddress(ring), full = stages + P::Stages * T::Stage + 8 * 16 * T::Pitch;
-  const u32 empty = full + 8 * P::Stages;
+  const u32 stages = sharedAddress(ring), full = stages + T::Barriers, empty = full + 8 * P::Stages;
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0), lane = threadIdx.x % 32;
   const int start = blockIdx.x / P::Cluster, stride = gridDim.x / P::Cluster, turns = T::Down * T::Across;
   if (threadIdx.x == 0) {
@@ -119,23 +149,30 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish) {
   T tile;
   if (group == 2) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-    for (int turn = start, s = 0, parity = 1; threadIdx.x == 256 && turn < turns; turn += stride) {
-      tile.locate(turn);
-      FOR(t, Terms) _Pragma("unroll 1") for (int step = 0; step < terms[t].steps; step++) {
-        await(empty + 8 * s, parity);
-        const u32 barrier = full + 8 * s, to = stages + s * T::Stage;
-        expect(barrier, T::Stage);
-        FOR(i, T::Halves) copy<P::AAlongK, 1>(to + i * Box, *terms[t].a, barrier, tile.row + 64 * i, step);
-        FOR(i, T::Boxes / P::Cluster) {
-          const int box = i * P::Cluster + blockIdx.x % P::Cluster;
-          copy<P::BAlongK, P::Cluster>(to + (T::Halves + box) * Box, *terms[t].b, barrier, tile.column + 64 * box, step);
+    const auto eachStage = [&](auto fill) {
+      Cursor<P::Stages> at;
+      for (int turn = start; turn < turns; turn += stride) {
+        tile.locate(turn);
+        FOR(t, Terms) _Pragma("unroll 1") for (int step = 0; step < terms[t].steps; step++, at.advance()) {
+          await(empty + 8 * at.slot, at.parity ^ 1);
+          fill(terms[t], stages + at.slot * T::Stage, full + 8 * at.slot, step);
         }
-        if (++s == P::Stages) s = 0, parity ^= 1;
       }
-    }
+    };
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32 % 4, 0);
+    if (warp == 0 && elected()) eachStage([&](const Term& term, u32 to, u32 barrier, int step) {
+      expect(barrier, T::Stage);
+      FOR(i, T::Halves) term.template copyLeft<P::AAlongK>(to + i * Box, barrier, tile.row + 64 * i, step);
+    });
+    if (warp == 1 && elected()) eachStage([&](const Term& term, u32 to, u32 barrier, int step) {
+      FOR(i, T::Boxes / P::Cluster) {
+        const int box = i * P::Cluster + blockIdx.x % P::Cluster;
+        term.template copyRight<P::BAlongK, P::Cluster>(to + (T::Halves + box) * Box, barrier, tile.column + 64 * box, step);
+      }
+    });
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-    tile.staging = ring + P::Stages * T::Stage + threadIdx.x / 32 * 16 * T::Pitch;
+    tile.staging = ring + T::Staging + threadIdx.x / 32 * 16 * T::Pitch;
     const auto release = [&](int s) {
       if (P::Cluster == 1 && lane == 0) {
         arrive(empty + 8 * s);
@@ -150,11 +187,12 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish) {
       ahead(tile);
       FOR(half, T::Halves) FOR(j, P::TileColumns / 2) tile.sums[half][j] = 0; // which ends the last tile's use of registers
       FOR(half, T::Halves) settle(tile.sums[half]);
-      int s = (i64)i * T::Steps % P::Stages, parity = (i64)i * T::Steps / P::Stages % 2, before = 0;
+      Cursor<P::Stages> at{int((i64)i * T::Steps % P::Stages), int((i64)i * T::Steps / P::Stages % 2)};
+      int before = 0;
       if (i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
       _Pragma("unroll 1") for (int step = 0; step < T::Steps; step++) {
-        await(full + 8 * s, parity);
-        const u32 boxes = stages + s * T::Stage;
+        await(full + 8 * at.slot, at.parity);
+        const u32 boxes = stages + at.slot * T::Stage;
         beginProducts();
         FOR(part, 4) FOR(half, T::Halves) {
           P::mma(tile.sums[half], describe<P::AAlongK>(boxes, half, part), describe<P::BAlongK>(boxes, T::Halves, part));
@@ -162,8 +200,8 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish) {
         commitProducts();
         awaitProducts<1>();
         if (step > 0) release(before);
-        before = s;
-        if (++s == P::Stages) s = 0, parity ^= 1;
+        before = at.slot;
+        at.advance();
       }
       if (start + (i + 1) * stride < turns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
       awaitProducts<0>();
@@ -171,6 +209,8 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish) {
       release(before);
       finish(tile);
     }
+    tile.locate(start);
+    end(tile);
   }
   if (P::Cluster > 1) meet<P>(); // a block's memory must last while the other signals it
 }

@@ -26,15 +26,21 @@ type Tiled struct {
 	// AAlongK and BAlongK are set if an operand's neighbouring elements are those that are summed over.
 	AAlongK, BAlongK bool
 	Bias             bool
+	// Taps, for a convolution, says where A's rows lie in an image. Inner is then the channels of one tap.
+	Taps Taps
 }
 
 // Tile is the part of the result that a warpgroup makes at a time, and the number of blocks that share their B.
 type Tile struct{ Rows, Columns, Cluster int }
 
 const (
-	tiledThreads = 384
-	boxBytes     = 64 * 64 * 2
-	maxStages    = 8
+	tiledThreads    = 384
+	epilogueThreads = 256
+	boxBytes        = 64 * 64 * 2
+	enoughStages    = 4
+	maxStages       = 8
+	// A block's epilogues hide behind its multiplying if it takes so many turns, of so many steps along K.
+	hidingTurns, hidingSteps = 4, 12
 )
 
 // Tiles returns the tiles that are worth trying, the likely best first. Small ones are for a product that has too few
@@ -64,6 +70,34 @@ type TiledCode struct {
 	Partials []*loop.Buffer
 }
 
+// tileOrder is how the blocks share the tiles. A cluster takes one tile for each of its blocks in a turn.
+type tileOrder struct {
+	clusters int
+	each     int // turns that a cluster takes, at least
+	band     int // turns go down so many before they go across, so that those in flight share their operands
+	// carries is set if a warp carries its reductions from tile to tile. It has so many parts, each with its number.
+	carries bool
+	parts   int
+	part    string
+}
+
+// order prefers, where there are sums of columns, that each block keeps to the same ones.
+func (p Tiled) order(tile Tile, target Target, reduces, total bool) tileOrder {
+	down, across := ceilDiv(p.Rows, tile.Rows*tile.Cluster), ceilDiv(p.Columns, tile.Columns)
+	o := tileOrder{clusters: min(down*across, target.Multiprocessors/tile.Cluster), band: 16 / tile.Cluster}
+	o.each = down * across / o.clusters
+	switch sharing := o.clusters / across; {
+	case total:
+		o.carries, o.parts, o.part = true, 8*o.clusters*tile.Cluster, "blockIdx.x * 8 + threadIdx.x / 32"
+	case reduces && down > 2*sharing && 20*sharing*across >= 19*o.clusters:
+		o.clusters, o.band, o.carries, o.parts = sharing*across, 1, true, 8*sharing*tile.Cluster
+		o.part = "tile.row / P::TileRows * 8 + threadIdx.x / 32"
+	default:
+		o.parts, o.part = 4*down*tile.Cluster, "tile.row / P::TileRows * 4 + threadIdx.x / 32 % 4"
+	}
+	return o
+}
+
 // Generate returns the code, unless the epilogue does not fit.
 func (p Tiled) Generate(tile Tile, target Target) (code TiledCode, ok bool) {
 	e, ok := p.kernel()
@@ -76,19 +110,16 @@ func (p Tiled) Generate(tile Tile, target Target) (code TiledCode, ok bool) {
 		first.Finish = Finish{Rows: min(p.Rows, 64), Columns: p.Columns, Result: p.Result, Stored: true}
 		code, _ = first.Generate(Tile{64, 64, 1}, target)
 	}
-	turns := ceilDiv(p.Rows, tile.Rows*tile.Cluster) * ceilDiv(p.Columns, tile.Columns)
 	w := tiledWriter{epilogue: e, tile: tile}
 	w.writer = newWriter(e.Kernel, tiling{outer: e.columns, inner: e.rows, lanes: lanes, unroll: 1})
-	w.unroll = w.inFlight()
 	total := e.reduces(e.columns)
+	order := p.order(tile, target, e.Reduces(), total)
 	switch perRow := e.Varies(e.rows); {
 	case !e.Reduces() && !slices.ContainsFunc(e.instructions(loop.Store), func(i int) bool { return !perRow[i] }):
 	case !e.reduces(e.rows) || !total && len(e.Select(true)) > len(e.rows):
 		return code, false
-	case total:
-		code.Tail, code.Partials = e.Tail(4 * turns * tile.Cluster)
 	default:
-		code.Tail, code.Partials = e.Tail(4 * tile.Cluster * ceilDiv(p.Rows, tile.Rows*tile.Cluster))
+		code.Tail, code.Partials = e.Tail(order.parts)
 	}
 	if slices.ContainsFunc(code.Partials, func(b *loop.Buffer) bool { return b.DType != ir.F32 }) {
 		return code, false
@@ -96,49 +127,52 @@ func (p Tiled) Generate(tile Tile, target Target) (code TiledCode, ok bool) {
 	w.buffers = append(slices.DeleteFunc(w.buffers, func(b *loop.Buffer) bool { return b == e.sums }),
 		code.Partials...)
 
-	var maps, terms []string
-	steps := 0
-	for i, inner := range p.Inner {
-		for _, side := range []string{"left", "right"} {
-			maps = append(maps, fmt.Sprint("const __grid_constant__ TensorMap ", side, i))
-		}
-		terms = append(terms, fmt.Sprintf("{&left%d, &right%[1]d, %d}", i, ceilDiv(inner, 64)))
-		steps += ceilDiv(inner, 64)
-	}
-	w.fetcher()
-	w.line("const Term terms[] = {%s};", strings.Join(terms, ", "))
-	w.line("multiply<P>(terms, [&](const Tile<P>& tile) {")
-	w.prefetch()
-	w.line("fetch(tile, 0, threadIdx.x %% 32 / %d);", tile.Columns/lanes)
-	w.line("}, [&](Tile<P>& tile) {")
-	if p.Bias {
-		w.line("tile.add(bias);")
-	}
-	w.line("tile.round();")
-	w.finish(code.Partials, total)
-	w.line("});")
+	maps, terms, steps := p.terms()
+	stage, staging := (tile.Rows+tile.Columns)/64*boxBytes+16, 8*16*tile.Columns*e.sums.DType.Size()
+	spare := target.SharedMemory - staging
+	w.planLoads(steps >= hidingSteps && order.each >= hidingTurns, spare-min(steps+1, enoughStages)*stage)
+	fetched := w.slots * w.slotBytes()
+	stages := min((spare-fetched)/stage, maxStages)
+	w.line("const %s;", terms)
+	w.body(p.Bias, order.carries, func() { w.storeSums(code.Partials, total, order.part) })
 
-	stage, staging := (tile.Rows+tile.Columns)/64*boxBytes, 8*16*tile.Columns*e.sums.DType.Size()
-	stages := min((target.SharedMemory-staging)/(stage+16), maxStages)
 	out := Kernel{
-		Blocks: min(turns, target.Multiprocessors/tile.Cluster) * tile.Cluster, Threads: tiledThreads,
-		Shared: stages*(stage+16) + staging, Buffers: w.buffers, Specific: true,
+		Blocks: order.clusters * tile.Cluster, Threads: tiledThreads,
+		Shared: stages*stage + staging + fetched, Buffers: w.buffers, Specific: true,
 	}
-	out.Source = hopperPrelude + tiledPrelude + fmt.Sprintf(`
+	out.Source = hopperPrelude + tiledPrelude + p.Taps.source() + fmt.Sprintf(`
 struct P {
   typedef %s Element;
   typedef %s Result;
   static constexpr int Rows = %d, Columns = %d, Steps = %d, TileRows = %d, TileColumns = %d, Cluster = %d, Stages = %d;
+  static constexpr int Band = %d, Fetched = %d;
   static constexpr bool AAlongK = %t, BAlongK = %t;
 %s};
-extern "C" __global__ void __cluster_dims__(%[8]d, 1, 1) __launch_bounds__(%[13]d, 1) %s(
-    %[15]s, const %[1]s* bias%[16]s, u8*, u32*) {
+extern "C" __global__ void __cluster_dims__(%[8]d, 1, 1) __launch_bounds__(%[15]d, 1) %s(
+    %[17]s, const %[1]s* bias%[18]s, u8*, u32*) {
 %s}
 `, storedType[p.Element], storedType[e.sums.DType], p.Rows, p.Columns, steps, tile.Rows, tile.Columns, tile.Cluster,
-		stages, p.AAlongK, p.BAlongK, p.mma(tile), tiledThreads, Entry, strings.Join(maps, ", "), w.parameters(),
+		stages, order.band, fetched, p.AAlongK, p.BAlongK, p.mma(tile), tiledThreads, Entry, maps, w.parameters(),
 		&w.text)
 	code.Products = append(code.Products, out)
 	return code, stages >= 2
+}
+
+// terms returns the parameters for the operands, the declaration of the terms that read them, and their steps along K.
+func (p Tiled) terms() (parameters, declaration string, steps int) {
+	var maps, terms []string
+	for i, inner := range p.Inner {
+		for _, side := range []string{"left", "right"} {
+			maps = append(maps, fmt.Sprint("const __grid_constant__ TensorMap ", side, i))
+		}
+		own := ceilDiv(inner, 64) * ir.Shape(p.Taps.Size).Size()
+		terms, steps = append(terms, fmt.Sprintf("{&left%d, &right%[1]d, %d}", i, own)), steps+own
+	}
+	kind := "Term"
+	if p.Taps.Size != nil {
+		kind = "ConvTerm<W>"
+	}
+	return strings.Join(maps, ", "), fmt.Sprintf("%s terms[] = {%s}", kind, strings.Join(terms, ", ")), steps
 }
 
 // mma returns the function that adds 64 rows by 16 of A, times B, to the sums.
