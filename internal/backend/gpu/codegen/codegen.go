@@ -68,6 +68,9 @@ type Kernel struct {
 	Specific        bool // it has instructions that later GPUs lack
 }
 
+// A kernel of up to briefBlocks takes less time than starting the next one does, so it starts that before it waits.
+const briefBlocks = 16
+
 // Generate returns one kernel that does the work of one or more, each on its own range of blocks.
 func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	var out Kernel
@@ -111,6 +114,10 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	if together > 1 {
 		bounds += fmt.Sprint(", ", together)
 	}
+	start := "begin();"
+	if out.Blocks <= briefBlocks {
+		start = "launchNext(); begin();"
+	}
 	var params strings.Builder
 	for i := range out.Buffers {
 		fmt.Fprintf(&params, "void* m%d, ", i)
@@ -118,8 +125,8 @@ func Generate(kernels []*loop.Kernel, target Target) Kernel {
 	out.Source = declarations + fmt.Sprintf(`%s
 extern "C" __global__ void %s__launch_bounds__(%s) %s(%su8* scratch, u32* counters) {
   __shared__ double shared[%d];
-  begin();
+  %s
 %s}
-`, &functions, attributes, bounds, Entry, &params, shared/8, &calls)
+`, &functions, attributes, bounds, Entry, &params, shared/8, start, &calls)
 	return out
 }
