@@ -15,10 +15,7 @@ func widenImages(g *ir.Graph, t *Target) *ir.Graph {
 		if !ok || c.Groups != 1 || c.Result == ir.ConvInput {
 			return nil
 		}
-		x, vector := in[0], t.VectorBytes/in[0].DType.Size()
-		if x.DType == ir.F32 && old.Precision == ir.PrecisionBF16 {
-			vector *= 2
-		}
+		x, vector := in[0], t.VectorBytes/old.Precision.Narrow(in[0].DType).Size()
 		if x.Shape[1] >= vector {
 			return nil
 		}

@@ -79,10 +79,7 @@ func isLoop(n *ir.Node) bool {
 
 // castMatMul returns a product in its precision. With wide, a float32 result is never rounded.
 func castMatMul(old *ir.Node, in []*ir.Node, t *Target, wide bool) *ir.Node {
-	d := old.DType
-	if d == ir.F32 && old.Precision == ir.PrecisionBF16 {
-		d = ir.BF16
-	}
+	d := old.Precision.Narrow(old.DType)
 	a, b := t.operand(in[0], d), t.operand(in[1], d)
 	if t.HalfRight {
 		b = unwidened(t.operand(unwidened(in[1]), d))
@@ -103,10 +100,7 @@ func castComposite(r *ir.Rewriter, old *ir.Node, in []*ir.Node, t *Target) *ir.N
 	if claim.Narrow == nil {
 		return nil
 	}
-	d := in[claim.Narrow[0]].DType
-	if d == ir.F32 && old.Precision == ir.PrecisionBF16 {
-		d = ir.BF16
-	}
+	d := old.Precision.Narrow(in[claim.Narrow[0]].DType)
 	for _, i := range claim.Narrow {
 		in[i] = t.operand(in[i], d)
 	}

@@ -21,10 +21,7 @@ func spellOutTaps(g *ir.Graph, t *Target) *ir.Graph {
 		if w.Shape[1:].Size() > fewTaps {
 			return nil
 		}
-		d := y.DType
-		if d == ir.F32 && old.Precision == ir.PrecisionBF16 {
-			d = ir.BF16
-		}
+		d := old.Precision.Narrow(y.DType)
 		rounded := func(x *ir.Node) *ir.Node { return x.Cast(d).Cast(ir.F32) }
 		last := ir.ChannelsLast(len(y.Shape))
 		shape := slices.Concat(y.Shape[:1], y.Shape[2:], y.Shape[1:2])

@@ -68,8 +68,7 @@ func viewOf(r *ir.Rewriter, old, base *ir.Node) *ir.Node {
 }
 
 func inBF16(n *ir.Node) bool {
-	return n.IsPlainProduct() && n.Rank() == 2 &&
-		(n.DType == ir.BF16 || n.DType == ir.F32 && n.Precision == ir.PrecisionBF16)
+	return n.IsPlainProduct() && n.Rank() == 2 && n.Precision.Narrow(n.DType) == ir.BF16
 }
 
 // factorOf takes a large tensor apart into another and an ordinary constant that it is multiplied by, or returns nil.

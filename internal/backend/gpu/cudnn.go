@@ -29,10 +29,7 @@ func (d *device) dnnVersion() int {
 
 // computedIn returns the type that a composite's narrow inputs have once the precision is applied.
 func (b *builder) computedIn(n *ir.Node) ir.DType {
-	d := n.In[0].DType
-	if d == ir.F32 && n.Precision == ir.PrecisionBF16 {
-		d = ir.BF16
-	}
+	d := n.Precision.Narrow(n.In[0].DType)
 	if d == ir.BF16 && b.device.sm() < 80 {
 		return ir.F32
 	}

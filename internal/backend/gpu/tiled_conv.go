@@ -9,7 +9,8 @@ import (
 	"github.com/kiln/kiln/internal/nv/driver"
 )
 
-// leastGathered is the size in bytes below which some drivers' maps of an image read outside it.
+// leastGathered is the size in bytes of the least image that is gathered. Drivers up to CUDA 13.1 encode smaller ones'
+// maps with a fault, which is known to show only on GPUs later than Hopper.
 const leastGathered = 128 << 10
 
 // claimTiledConv takes a 16-bit convolution's result, or its input's gradient, as a product of pixels by the weight.

@@ -35,7 +35,7 @@ func (a Activation) logit(x *Node) (p []float64, limit float64) {
 		return []float64{1}, math.Inf(1)
 	case a == GELUTanh:
 		return []float64{slope, slope * 0.044715}, math.Inf(1)
-	case x.DType == BF16 || x.DType == F32 && x.b.Site.Precision == PrecisionBF16:
+	case x.b.Site.Precision.Narrow(x.DType) == BF16:
 		// This fit is within 7e-5 of GELU, which bfloat16 cannot tell apart, at a third of the error function's cost.
 		return []float64{1.59482015, 0.0744944223, -8.44939098e-4, 5.56863398e-6}, 30.25
 	}

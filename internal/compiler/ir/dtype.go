@@ -179,6 +179,14 @@ const (
 	PrecisionBF16
 )
 
+// Narrow returns the type that a product reads an operand of type d in.
+func (p Precision) Narrow(d DType) DType {
+	if d == F32 && p == PrecisionBF16 {
+		return BF16
+	}
+	return d
+}
+
 func (p Precision) String() string {
 	if p > PrecisionBF16 {
 		return "invalid"

@@ -78,6 +78,9 @@ func (in *Instr) Operands() []int {
 	return operands
 }
 
+// IsPlainLoad reports whether it is a load that needs no other instruction, and so can be made at any time.
+func (in *Instr) IsPlainLoad() bool { return in.Kind == Load && len(in.Operands()) == 0 }
+
 // Kernel is a nest of loops, outermost first, around its code. No dimension has length 1.
 //
 // At each point its stores come after all its loads. So it may write a buffer over one that it reads, if it uses the

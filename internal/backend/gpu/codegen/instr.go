@@ -57,8 +57,7 @@ func (w *writer) values(roots []int) {
 	for _, loadsOnly := range []bool{true, false} {
 		for i := range w.Code {
 			in := &w.Code[i]
-			if needed[i] && !w.written[i] && in.Kind != loop.Const &&
-				(!loadsOnly || in.Kind == loop.Load && len(in.Operands()) == 0) {
+			if needed[i] && !w.written[i] && in.Kind != loop.Const && (!loadsOnly || in.IsPlainLoad()) {
 				w.declare(i)
 				w.value(i, in)
 			}

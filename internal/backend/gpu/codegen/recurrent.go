@@ -115,7 +115,7 @@ func (p Recurrent) Generate(target Target) (out Kernel, ok bool) {
 		"on[u] = r + u * %[3]d < %[2]d && i0[u] < %[4]d; if (!on[u]) i0[u] = 0; }",
 		w.unroll, own, stride, p.Rows)
 	w.values(k.Where(func(_ int, in *loop.Instr) bool {
-		return in.Kind == loop.Load && in.Buffer != p.Result && len(in.Operands()) == 0
+		return in.IsPlainLoad() && in.Buffer != p.Result
 	}))
 	w.line("product.multiply();")
 	w.line("if (!live || !on[0]) return;")

@@ -75,10 +75,10 @@ type tileOrder struct {
 	clusters int
 	each     int // turns that a cluster takes, at least
 	band     int // turns go down so many before they go across, so that those in flight share their operands
-	// carries is set if a warp carries its reductions from tile to tile. It has so many parts, each with its number.
+	// carries is set if a warp carries its reductions from tile to tile.
 	carries bool
-	parts   int
-	part    string
+	parts   int    // partial results of each reduction
+	part    string // the expression for a warp's place among them
 }
 
 // order prefers, where there are sums of columns, that each block keeps to the same ones.

@@ -16,7 +16,7 @@ func (w tiledWriter) fetched() (loads []int, bytes int) {
 	const mostBytes = 64
 	for i := range w.Code {
 		in := &w.Code[i]
-		if in.Kind != loop.Load || in.Buffer == w.epilogue.sums || len(in.Operands()) > 0 || !w.packed(in) {
+		if !in.IsPlainLoad() || in.Buffer == w.epilogue.sums || !w.packed(in) {
 			continue
 		}
 		if more := w.lanes * in.Buffer.DType.Size(); w.isInner[i] && bytes+more <= mostBytes {

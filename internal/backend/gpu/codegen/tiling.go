@@ -174,7 +174,7 @@ func (t *tiling) tileRows(k *loop.Kernel, target Target, bundled bool, inFlight 
 // isStreamed reports whether an instruction is a plain load of a tensor about as large as its kernel, which so comes
 // from memory.
 func isStreamed(k *loop.Kernel, in *loop.Instr) bool {
-	return in.Kind == loop.Load && len(in.Operands()) == 0 && 2*in.Buffer.Len > k.Size()
+	return in.IsPlainLoad() && 2*in.Buffer.Len > k.Size()
 }
 
 // revisited returns the loads along a kernel's rows that come before a reduction, and are needed again after it.

@@ -90,9 +90,7 @@ func (w *writer) passes() {
 		w.line("%s at = s * %d + t;", w.unsigned(), w.team*w.unroll)
 		w.innerPoints()
 		if w.shares != nil { // a prologue has few other warps to run while it waits for a later pass's loads
-			w.values(w.Where(func(_ int, in *loop.Instr) bool {
-				return in.Kind == loop.Load && len(in.Operands()) == 0
-			}))
+			w.values(w.Where(func(_ int, in *loop.Instr) bool { return in.IsPlainLoad() }))
 		}
 	}
 	for pass := range passes {
