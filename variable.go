@@ -1,11 +1,8 @@
 package kiln
 
 import (
-	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -105,83 +102,4 @@ func (v *Var) describe() string {
 		return *name
 	}
 	return v.ir.Name
-}
-
-// Init gives a variable its first value. The zero Init gives zeros.
-//
-// Random values come from the engine's [Seed] and the order in which the engine meets its variables, so the same
-// code gives the same weights on every device.
-type Init struct {
-	constant float64
-	draw     func(*rand.Rand) float64
-	array    *Array
-	hasArray bool
-	source   *Var   // a clone starts from its original's value
-	zeroed   [2]int // a range of elements
-}
-
-// Constant sets every element to x.
-func Constant(x float64) Init { return Init{constant: x} }
-
-// Uniform draws each element evenly from lo up to hi.
-func Uniform(lo, hi float64) Init {
-	return Init{draw: func(r *rand.Rand) float64 { return lo + (hi-lo)*r.Float64() }}
-}
-
-// Normal draws each element from a normal distribution.
-func Normal(mean, deviation float64) Init {
-	return Init{draw: func(r *rand.Rand) float64 { return mean + deviation*r.NormFloat64() }}
-}
-
-// Values takes the elements of an array, in row-major order. A host array must not change while the variable is in
-// use; one on a device, or still on its way, is read now.
-func Values(a *Array) Init {
-	if a != nil && (a.engine != nil || a.run != nil) {
-		a = a.Cast(a.DType()) // reading it later would need an engine's lock, which is held by then
-	}
-	return Init{array: a, hasArray: true}
-}
-
-// data returns the first value of a variable of type t, or nil for zeros.
-func (init Init) data(t ir.Type, seed, ordinal uint64) ([]byte, error) {
-	switch {
-	case init.hasArray:
-		data, err := init.array.bytes(context.Background())
-		return ir.ConvertData(data, init.array.typ.DType, t.DType), err
-	case init.draw == nil && init.constant == 0:
-		return nil, nil
-	}
-	data := raw.Make(t.Bytes())
-	inChunks(t.Shape.Size(), func(chunk, from, to int) {
-		random := rand.New(rand.NewPCG(mix(seed), mix(ordinal<<32|uint64(chunk))))
-		x := init.constant
-		for i := from; i < to; i++ {
-			if init.draw != nil {
-				x = init.draw(random)
-			}
-			if i < init.zeroed[0] || i >= init.zeroed[1] {
-				t.DType.Put(data, i, ir.ScalarOf(t.DType, x))
-			}
-		}
-	})
-	return data, nil
-}
-
-// mix spreads nearby seeds apart, by the finaliser of SplitMix64.
-func mix(x uint64) uint64 {
-	x += 0x9e3779b97f4a7c15
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
-}
-
-// inChunks divides n elements into chunks of a fixed size, so that results do not depend on the number of
-// processors, and fills them side by side.
-func inChunks(n int, fill func(chunk, from, to int)) {
-	const size = 1 << 18
-	var chunks sync.WaitGroup
-	for from := 0; from < n; from += size {
-		chunks.Go(func() { fill(from/size, from, min(from+size, n)) })
-	}
-	chunks.Wait()
 }

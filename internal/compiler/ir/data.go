@@ -69,6 +69,16 @@ func ConvertInto(dst, src []byte, from, to DType) int {
 		for i, h := range raw.As[uint16](src) {
 			out[i] = half.FromBF16(h)
 		}
+	case from == F64 && to == F32:
+		out := raw.As[float32](dst)
+		for i, x := range raw.As[float64](src) {
+			out[i] = float32(x)
+		}
+	case from == F64 && to == BF16:
+		out := raw.As[uint16](dst)
+		for i, x := range raw.As[float64](src) {
+			out[i] = half.ToBF16(float32(x))
+		}
 	default:
 		for i := range n {
 			to.Put(dst, i, from.Get(src, i).Convert(from, to))
