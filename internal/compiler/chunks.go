@@ -19,16 +19,13 @@ const (
 // memory, and otherwise only very large ones, which cost next to nothing.
 func chunkScores(g *ir.Graph, t *Target) *ir.Graph {
 	asked := t.saving != nil && t.saving.Bytes > 0
-	widens := func(n *ir.Node) bool {
-		return n.IsPlainProduct() && n.Rank() == 2 && n.Dim(1) >= minWidening*n.In[0].Dim(1)
-	}
 	largest, saved := 0, 0
 	for _, n := range g.Nodes {
-		largest = max(largest, n.Size()*btoi(widens(n)))
+		largest = max(largest, n.Size()*btoi(widens(n) || isErrors(n)))
 	}
 	for i := 0; i < len(g.Nodes); i++ {
 		n := g.Nodes[i]
-		if !widens(n) || n.Size() != largest {
+		if !widens(n) && !isErrors(n) || n.Size() != largest {
 			continue
 		}
 		most := min(n.Dim(0)/minChunkRows, largest/minChunkSize, maxChunks)
@@ -49,6 +46,19 @@ func chunkScores(g *ir.Graph, t *Target) *ir.Graph {
 		t.saving.Bytes, t.saving.Saved = t.saving.Bytes-int64(saved), int64(saved)
 	}
 	return g
+}
+
+func widens(n *ir.Node) bool {
+	return n.IsPlainProduct() && n.Rank() == 2 && n.Dim(1) >= minWidening*n.In[0].Dim(1)
+}
+
+// isErrors reports whether n is the wide result of a product that is joined to its loss.
+func isErrors(n *ir.Node) bool {
+	if n.Op != ir.OpResult {
+		return false
+	}
+	_, joined := n.In[0].Attr.(ir.ProductLoss)
+	return joined && n.Attr == 1
 }
 
 // role is how a node follows from a product that is taken in chunks.
@@ -72,7 +82,11 @@ type chunker struct {
 // inChunks returns the graph with a product, and what follows from it row by row, done in chunks of so many rows. It
 // returns nil if a result as large as the product's would still be needed whole.
 func inChunks(g *ir.Graph, product *ir.Node, size int) *ir.Graph {
-	c := chunker{rows: product.Dim(0), wide: product.Size() / 2, roles: map[*ir.Node]role{product: rowwise}}
+	c := chunker{rows: product.Dim(0), wide: product.Size() / 2, roles: map[*ir.Node]role{}}
+	if isErrors(product) {
+		product = product.In[0]
+	}
+	c.roles[product] = rowwise
 	members := []*ir.Node{product}
 	for _, n := range g.Nodes[slices.Index(g.Nodes, product)+1:] {
 		c.roles[n] = c.roleOf(n)
@@ -104,6 +118,7 @@ func inChunks(g *ir.Graph, product *ir.Node, size int) *ir.Graph {
 		}
 		r.Site = old.Site
 		switch all, role := parts[old], c.roles[old]; {
+		case old.Op == ir.OpComposite:
 		case role == rowwise || role == narrowed:
 			return ir.Concat(0, all...).Reshape(old.Shape...)
 		case role == summed && old.Op == ir.OpReduce: // a running sum would be fused with a chunk, and hold that up
@@ -116,7 +131,7 @@ func inChunks(g *ir.Graph, product *ir.Node, size int) *ir.Graph {
 }
 
 func (c chunker) staysInChunks(n *ir.Node) bool {
-	return c.roles[n] == transposed || c.roles[n] == rowwise && n.Size() >= c.wide
+	return (c.roles[n] == transposed || c.roles[n] == rowwise) && n.Size() >= c.wide
 }
 
 // lead returns how many of a node's first axes count the rows, or 0 if none do.
@@ -138,6 +153,8 @@ func (c chunker) roleOf(n *ir.Node) role {
 	case most == independent:
 		return independent
 	case most >= narrowed:
+	case n.Op == ir.OpResult:
+		return rowwise
 	case n.IsPlainProduct() && n.Rank() == 2:
 		left, right := c.roles[n.In[0]], c.roles[n.In[1]]
 		if left == rowwise && right == independent {
@@ -147,7 +164,7 @@ func (c chunker) roleOf(n *ir.Node) role {
 			return summed
 		}
 	case most == transposed:
-	case n.Rank() == 2 && n.IsTranspose() && c.staysInChunks(n.In[0]) && c.lead(n.In[0]) == 1:
+	case n.Rank() == 2 && n.IsTranspose() && c.lead(n.In[0]) == 1:
 		return transposed
 	case c.sumsRows(n):
 		return summed
@@ -249,6 +266,15 @@ func (c chunker) addChunk(r *ir.Rewriter, members []*ir.Node, parts map[*ir.Node
 			if first > 0 {
 				part = last(n).Add(part)
 			}
+		case n.Op == ir.OpComposite:
+			in := []*ir.Node{rowsOf(n.In[0]), rowsOf(n.In[1]), rowsOf(n.In[2])}
+			for _, x := range n.In[len(in):] {
+				in = append(in, r.New(x))
+			}
+			losses, _, _ := n.Attr.(ir.ProductLoss).Of(in...)
+			part = losses.In[0]
+		case n.Op == ir.OpResult:
+			part = last(n.In[0]).Result(n.Attr.(int))
 		case n.Op == ir.OpMatMul:
 			part = r.Add(n.Op, ir.Type{DType: n.DType, Shape: shape(n, rows)}, n.Attr, rowsOf(n.In[0]), r.New(n.In[1]))
 		default:

@@ -31,6 +31,7 @@ var passes = []pass{
 	{name: "pack attention", run: packAttention, optional: true},
 	{name: "move factors", run: moveFactors, optional: true},
 	{name: "precision", run: applyPrecision},
+	{name: "join losses", run: joinLosses, optional: true},
 	{name: "align products", run: alignProducts, optional: true},
 	{name: "chunk scores", run: chunkScores, optional: true},
 	{name: "simplify again", run: simplify, optional: true},

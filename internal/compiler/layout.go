@@ -214,7 +214,7 @@ func satisfyLayouts(g *ir.Graph, t *Target) *ir.Graph {
 					x = x.Builder().Clone(x, relaid(x.In[0], ir.Range(x.In[0].Rank())))
 					in[i] = x
 				}
-				if l := ls.of(x); !l.exact || !(Operand{Shape: x.Shape, Strides: l.strides}).isMatrix() {
+				if l := ls.of(x); !l.exact || !(Operand{Shape: x.Shape, Strides: l.strides}).IsMatrix() {
 					order := ir.Range(x.Rank())
 					if rows, cols := x.Rank()-2, x.Rank()-1; l.strides[rows] == 1 && magnitude(l.strides[cols]) > 1 {
 						order[rows], order[cols] = cols, rows

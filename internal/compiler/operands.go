@@ -58,7 +58,7 @@ func (f *folder) bias(old *ir.Node) *ir.Node {
 	if old.Op == ir.OpCast && f.usedOnce(old.In[0]) {
 		sum = old.In[0]
 	}
-	if sum.Op != ir.OpAdd || !isRow(sum.In[1]) {
+	if sum.Op != ir.OpAdd || !repeatsRow(sum.In[1]) || sum.In[1].In[0].Op != ir.OpVar {
 		return nil
 	}
 	product := sum.In[0]
@@ -74,11 +74,11 @@ func (f *folder) bias(old *ir.Node) *ir.Node {
 	return f.with(product, ir.Product[*ir.Node]{Bias: f.New(sum.In[1].In[0]).Cast(old.DType)}).Reshape(old.Shape...)
 }
 
-// isRow reports whether n is the whole of a variable of one axis, repeated along all but n's last.
-func isRow(n *ir.Node) bool {
+// repeatsRow reports whether n is the whole of a vector, repeated along all but n's last axis.
+func repeatsRow(n *ir.Node) bool {
 	v, ok := n.Attr.(ir.View)
 	last := n.Rank() - 1
-	return ok && last > 0 && n.In[0].Op == ir.OpVar && n.In[0].Shape.Equal(n.Shape[last:]) && v.Walks[last].Step == 1 &&
+	return ok && last > 0 && n.In[0].Shape.Equal(n.Shape[last:]) && v.Walks[last].Step == 1 &&
 		!slices.ContainsFunc(v.Walks[:last], func(w ir.Walk) bool { return w.Step != 0 })
 }
 

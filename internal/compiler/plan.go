@@ -72,7 +72,8 @@ func (o Operand) Matrix() Matrix {
 	return m
 }
 
-func (o Operand) isMatrix() bool {
+// IsMatrix reports whether the operand lies as a batch of matrices does.
+func (o Operand) IsMatrix() bool {
 	_, ok := o.matrix()
 	return ok
 }

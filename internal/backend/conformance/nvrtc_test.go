@@ -157,7 +157,12 @@ func planOf(t *testing.T, step kiln.Step, in arrays, accept func(*compiler.Step)
 		}
 		return nil
 	}).Prepare(t.Context(), in...) //nolint:errcheck // The trace is all that is wanted.
-	target := compiler.Target{Claim: compiler.ProductClaim, BF16: true, F16: true, InRegisters: true, Lanes: 1}
+	target := compiler.Target{BF16: true, F16: true, InRegisters: true, Lanes: 1}
+	target.Claim = func(n *ir.Node) (compiler.Claim, bool) {
+		claim, ok := compiler.ProductClaim(n)
+		_, isLoss := n.Attr.(ir.ProductLoss)
+		return claim, ok || isLoss
+	}
 	target.Accept = func(fusions []compiler.Fusion) (accepted []bool, _ error) {
 		for _, f := range fusions {
 			accepted = append(accepted, accept(f.Joined))

@@ -37,6 +37,7 @@ func implementations() []implementation {
 		{name: "integer", claim: claimAny[ir.IntegerMatMul], candidates: (*builder).integerMatMul, untimed: true},
 		{name: "decode", claim: (*builder).claimDecode, candidates: (*builder).ownAttention, untimed: true},
 		{name: "flash dropout", claim: (*builder).claimFlashDropout, candidates: (*builder).flash, untimed: true},
+		{name: "loss", claim: (*builder).claimLoss, candidates: (*builder).loss, untimed: true},
 		{name: "cuBLASLt", claim: claimProduct, candidates: (*builder).blasProduct},
 		{name: "transposed", claim: (*builder).claimTransposed, candidates: (*builder).transposedProduct},
 		{name: "tiled", claim: (*builder).claimTiled, epilogue: true, candidates: (*builder).tiled},

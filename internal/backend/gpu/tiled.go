@@ -59,8 +59,14 @@ func (b *builder) tiledProduct(s *compiler.Step, p ir.Product[compiler.Operand],
 	if !ok {
 		return nil
 	}
-	matrices := p.Matrices()
-	return b.tiles(product, saved, func(q *queue) error {
+	return b.tiles(product, saved, matricesThen(p.Matrices(), p.Bias))
+}
+
+// matricesThen returns a lead for [builder.generated] that passes tensor maps of some 16-bit matrices, and then the
+// addresses of other operands.
+func matricesThen(matrices []compiler.Operand, others ...compiler.Operand) func(q *queue) error {
+	rest := addresses(others...)
+	return func(q *queue) error {
 		for _, o := range matrices {
 			m := o.Matrix()
 			if m.Transposed {
@@ -71,9 +77,8 @@ func (b *builder) tiledProduct(s *compiler.Step, p ir.Product[compiler.Operand],
 				return err
 			}
 		}
-		q.args.Pointer(q.operand(p.Bias))
-		return nil
-	})
+		return rest(q)
+	}
 }
 
 // tiles returns our own product with each size of tile that may be the best. operands adds its first arguments.

@@ -7,7 +7,7 @@ typedef u32 Operand[4][4]; // a thread's part of a left operand
 typedef float Sums[32];    // and of a result: at 4 * j + 2 * h + e, its warp's row lane / 4 + 8 * h, and column(j) + e
 
 constexpr int QueryBlocks = (P::Queries + 63) / 64;
-constexpr float Log2E = 1.44269504089f, Exponent = P::Scale * Log2E;
+constexpr float Exponent = P::Scale * Log2E;
 constexpr bool Drops = P::Threshold > 0;
 
 // ByColumn has a number for each column of some Sums, in the order in which the lanes of a quad load them.
@@ -16,8 +16,6 @@ template <class X> DEV X& ofColumn(Pack<X, 4> (&all)[4][4], int c) { return all[
 
 DEV int laneIndex() { return threadIdx.x % 32; }
 DEV int column(int j) { return 8 * j + laneIndex() % 4 * 2; }
-DEV float minusInfinity() { return __uint_as_float(0xff800000u); }
-DEV float power(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 
 // fetchBox copies 64 rows of one head. Those past the end are zeros.
 DEV void fetchBox(u32 to, const TensorMap& map, u32 barrier, int batch, int head, int row) {

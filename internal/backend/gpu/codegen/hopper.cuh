@@ -11,6 +11,10 @@ enum { Box = 8192 }; // bytes
 
 extern __shared__ __align__(1024) u8 ring[];
 
+constexpr float Log2E = 1.44269504089f;
+DEV float minusInfinity() { return __uint_as_float(0xff800000u); }
+DEV float power(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+
 DEV u32 sharedAddress(const void* p) { return (u32)__cvta_generic_to_shared(p); }
 
 // elected is true in one lane of a warp. Unlike a test of the lane, it spares each copy a loop over those that pass.

@@ -30,7 +30,7 @@ template <class P> struct Tile {
   // first returns the first of the warp's 16 rows in one half of the tile.
   DEV int first(int half) const { return row + 64 * half + threadIdx.x / 32 % 4 * 16; }
 
-  DEV void add(const typename P::Element* bias) {
+  template <class S> DEV void add(const S* bias) {
     FOR(j, P::TileColumns / 8) {
       float b[2];
       load(b, bias + min(column + 8 * j + (int)threadIdx.x % 4 * 2, P::Columns - 2));

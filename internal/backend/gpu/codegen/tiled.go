@@ -128,34 +128,61 @@ func (p Tiled) Generate(tile Tile, target Target) (code TiledCode, ok bool) {
 		code.Partials...)
 
 	maps, terms, steps := p.terms()
-	stage, staging := (tile.Rows+tile.Columns)/64*boxBytes+16, 8*16*tile.Columns*e.sums.DType.Size()
-	spare := target.SharedMemory - staging
-	w.planLoads(steps >= hidingSteps && order.each >= hidingTurns, spare-min(steps+1, enoughStages)*stage)
-	fetched := w.slots * w.slotBytes()
-	stages := min((spare-fetched)/stage, maxStages)
+	room := tile.room(e.sums.DType, 0, target)
+	w.planLoads(steps >= hidingSteps && order.each >= hidingTurns, room.spare(min(steps+1, enoughStages), target))
+	room = tile.room(e.sums.DType, w.slots*w.slotBytes(), target)
 	w.line("const %s;", terms)
 	w.body(p.Bias, order.carries, func() { w.storeSums(code.Partials, total, order.part) })
 
 	out := Kernel{
 		Blocks: order.clusters * tile.Cluster, Threads: tiledThreads,
-		Shared: stages*stage + staging + fetched, Buffers: w.buffers, Specific: true,
+		Shared: room.bytes(), Buffers: w.buffers, Specific: true,
 	}
-	out.Source = hopperPrelude + tiledPrelude + p.Taps.source() + fmt.Sprintf(`
+	out.Source = hopperPrelude + tiledPrelude + p.Taps.source() + p.constants(tile, steps, order, room, "") + fmt.Sprintf(`
+extern "C" __global__ void __cluster_dims__(P::Cluster, 1, 1) __launch_bounds__(%d, 1) %s(
+    %s, const P::Element* bias%s, u8*, u32*) {
+%s}
+`, tiledThreads, Entry, maps, w.parameters(), &w.text)
+	code.Products = append(code.Products, out)
+	return code, room.stages >= 2
+}
+
+// tileRoom is how a block uses its shared memory, in bytes: for stages of the operands, for staging results of some
+// type, and for an epilogue's loads.
+type tileRoom struct {
+	result                          ir.DType
+	stages, stage, staging, fetched int
+}
+
+func (t Tile) room(result ir.DType, fetched int, target Target) tileRoom {
+	r := tileRoom{
+		result: result, stage: (t.Rows+t.Columns)/64*boxBytes + 16, staging: 8 * 16 * t.Columns * result.Size(),
+		fetched: fetched,
+	}
+	r.stages = min(r.spare(0, target)/r.stage, maxStages)
+	return r
+}
+
+func (r tileRoom) bytes() int { return r.stages*r.stage + r.staging + r.fetched }
+
+// spare returns what would be left with so many stages.
+func (r tileRoom) spare(stages int, target Target) int {
+	r.stages = stages
+	return target.SharedMemory - r.bytes()
+}
+
+// constants returns the struct P that tiled.cuh takes, with some more members.
+func (p Tiled) constants(tile Tile, steps int, order tileOrder, room tileRoom, more string) string {
+	return fmt.Sprintf(`
 struct P {
   typedef %s Element;
   typedef %s Result;
   static constexpr int Rows = %d, Columns = %d, Steps = %d, TileRows = %d, TileColumns = %d, Cluster = %d, Stages = %d;
   static constexpr int Band = %d, Fetched = %d;
-  static constexpr bool AAlongK = %t, BAlongK = %t;
+  static constexpr bool AAlongK = %t, BAlongK = %t;%s
 %s};
-extern "C" __global__ void __cluster_dims__(%[8]d, 1, 1) __launch_bounds__(%[15]d, 1) %s(
-    %[17]s, const %[1]s* bias%[18]s, u8*, u32*) {
-%s}
-`, storedType[p.Element], storedType[e.sums.DType], p.Rows, p.Columns, steps, tile.Rows, tile.Columns, tile.Cluster,
-		stages, order.band, fetched, p.AAlongK, p.BAlongK, p.mma(tile), tiledThreads, Entry, maps, w.parameters(),
-		&w.text)
-	code.Products = append(code.Products, out)
-	return code, stages >= 2
+`, storedType[p.Element], storedType[room.result], p.Rows, p.Columns, steps, tile.Rows, tile.Columns, tile.Cluster,
+		room.stages, order.band, room.fetched, p.AAlongK, p.BAlongK, more, p.mma(tile))
 }
 
 // terms returns the parameters for the operands, the declaration of the terms that read them, and their steps along K.
