@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kiln/kiln/internal/backend"
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
@@ -23,6 +24,8 @@ type builder struct {
 	opts    backend.Options
 	updated map[*ir.Var]bool
 	loop    *ir.Scan // whose body is being compiled, if any
+	// exchanges is set if the step has collectives, whose kernels run beside the others.
+	exchanges bool
 
 	functions map[string]*function // by source
 	turns     chan struct{}        // one for each thread that compiles
@@ -46,6 +49,10 @@ func (d *device) Compile(ctx context.Context, g *ir.Graph, opts backend.Options)
 	for _, u := range g.Updates {
 		b.updated[u.Var] = true
 	}
+	b.exchanges = slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool {
+		_, is := n.Attr.(*backend.Collective)
+		return is
+	})
 	e.plan, err = compiler.Compile(ctx, g, b.target(), opts)
 	for _, f := range b.functions {
 		<-f.compiled

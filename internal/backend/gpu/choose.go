@@ -271,12 +271,17 @@ func (b *builder) keyOf(s *compiler.Step) kcache.Key {
 	for _, k := range []*loop.Kernel{s.Prologue, s.Epilogue} {
 		text = append(text, ';')
 		if k != nil {
-			code := codegen.Generate([]*loop.Kernel{k}, b.codeTarget())
+			alike := *k // layers differ in the streams of their dropout
+			alike.Code = slices.Clone(k.Code)
+			for i := range alike.Code {
+				alike.Code[i].Stream = 0
+			}
+			code := codegen.Generate([]*loop.Kernel{&alike}, b.codeTarget())
 			text = fmt.Append(text, code.Source,
 				slices.Index(code.Buffers, s.In[0].Buffer), slices.Index(code.Buffers, s.Out[0].Buffer))
 		}
 	}
-	settings := fmt.Sprint(blas, dnn, b.opts.Tuning, b.opts.Workspace, b.opts.Unfused, codegen.Version())
+	settings := fmt.Sprint(blas, dnn, b.opts.Tuning, b.opts.Workspace, b.opts.Unfused, b.exchanges, codegen.Version())
 	return kcache.NewKey("choice", settings, b.device.info.Name, string(text))
 }
 

@@ -85,7 +85,7 @@ func (b *builder) blasTerm(
 		TransA: right.Transposed, TransB: left.Transposed,
 		A: blasMatrix(p.B), B: blasMatrix(p.A), D: blasMatrix(s.Out[0]), DeviceScalars: p.C.Buffer != nil,
 		MaxWorkspace:  min(cmp.Or(b.opts.Workspace, blasWorkspace), blasWorkspace),
-		Deterministic: b.opts.Tuning == backend.Deterministic,
+		Deterministic: b.opts.Tuning == backend.Deterministic, FixedOrder: !b.exchanges,
 	}
 	if p.A.Buffer.DType == ir.F32 && s.Call.Precision != ir.PrecisionFP32 && b.device.sm() >= 80 {
 		g.Compute = cublaslt.ComputeTF32

@@ -3,6 +3,7 @@ package cublaslt
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 )
 
@@ -43,14 +44,28 @@ type heuristicResult struct {
 func (p *Plan) Algorithms(h Handle, n int) ([]Algorithm, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	algos, err := p.algorithms(h, max(n, 1))
+	algos, err := p.algorithms(h, max(n, 1), p.gemm.MaxWorkspace)
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", p.gemm, err)
+	}
+	if !p.gemm.FixedOrder || !slices.ContainsFunc(algos, Algorithm.drawsTiles) {
+		return algos, nil
+	}
+	fixed, _ := p.algorithms(h, len(algos), 0) // if that fails, nothing is replaced
+	fixed = slices.DeleteFunc(fixed, func(a Algorithm) bool { return slices.Contains(algos, a) })
+	for i, a := range algos {
+		if a.drawsTiles() && len(fixed) > 0 {
+			algos[i], fixed = fixed[0], fixed[1:]
+		}
 	}
 	return algos, nil
 }
 
-func (p *Plan) algorithms(h Handle, n int) ([]Algorithm, error) {
+// drawsTiles reports whether the workspace is only a counter. Given none, the library offers the same kernels with a
+// fixed order.
+func (a Algorithm) drawsTiles() bool { return a.Workspace == 4 }
+
+func (p *Plan) algorithms(h Handle, n int, workspace int64) ([]Algorithm, error) {
 	if p.desc == 0 {
 		return nil, errDestroyed
 	}
@@ -65,7 +80,7 @@ func (p *Plan) algorithms(h Handle, n int) ([]Algorithm, error) {
 	g := p.gemm
 	err := errors.Join(
 		p.setBias(somewhere),
-		set(ltPrefSet, pref, prefMaxWorkspace, g.MaxWorkspace),
+		set(ltPrefSet, pref, prefMaxWorkspace, workspace),
 		set(ltPrefSet, pref, prefAlignA, g.A.alignment(g.Batch)),
 		set(ltPrefSet, pref, prefAlignB, g.B.alignment(g.Batch)),
 		set(ltPrefSet, pref, prefAlignC, g.C.alignment(g.Batch)),

@@ -54,6 +54,9 @@ type Gemm struct {
 
 	MaxWorkspace  int64 // bytes that an algorithm may ask for
 	Deterministic bool  // split K only where the parts are summed afterwards, in the compute type
+	// FixedOrder prefers kernels that share out their tiles in advance to those that draw them from a counter. Clearing
+	// that takes some microseconds, which pays only where other work holds some of the multiprocessors for long.
+	FixedOrder bool
 }
 
 func (g Gemm) String() string {
