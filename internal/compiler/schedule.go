@@ -18,7 +18,8 @@ const BundleBuffers = 320
 // schedule puts the steps in order, bundles small kernels, and gives each step a lane.
 //
 // The order is that of the trace, except that a step which takes no more memory than it frees goes as soon as what
-// follows it can too. That is what moves each layer's update next to its gradient, while both are in the cache.
+// follows it can too. That is what moves each layer's update next to its gradient, while both are in the cache,
+// and a total goes at once for the same reason.
 // A sum over workers goes as early as it can, and what waits for one no earlier than it must, so that others
 // overlap it.
 func (p *planner) schedule() error {
@@ -87,8 +88,8 @@ func (q *readyQueue) class(s *Step) int {
 		return 0
 	case q.bundles && s.tiny() && len(s.succs) == 0 && !slices.ContainsFunc(s.reads, large):
 		return 3 // these wait for each other, to go as one
-	case q.fused && (!s.follows() || q.target.Lanes == 1) && !s.Collective() && s.growth(q.unread) <= 0 &&
-		(len(s.succs) == 0 || slices.ContainsFunc(s.succs, last)):
+	case !q.fused || s.follows() && q.target.Lanes > 1 || s.Collective():
+	case s.growth(q.unread) <= 0 && (len(s.succs) == 0 || slices.ContainsFunc(s.succs, last)) || s.totals():
 		return 1
 	}
 	return 2
@@ -148,6 +149,12 @@ func (s *Step) follows() bool { return slices.ContainsFunc(s.preds, (*Step).sums
 
 func (s *Step) tiny() bool {
 	return s.single() && s.Kernels[0].Size() <= tinyKernel
+}
+
+// totals reports whether the step only reduces something large to a number, as for a gradient's norm.
+func (s *Step) totals() bool {
+	return s.single() && slices.ContainsFunc(s.reads, large) &&
+		!slices.ContainsFunc(s.writes, func(b *loop.Buffer) bool { return b.Len > 1 })
 }
 
 // large reports whether a buffer is too big to keep in the arena while a tiny step waits to be bundled.
