@@ -119,8 +119,8 @@ func (c crossEntropy) apply(r *ir.Rewriter, padding int) (losses, errors, factor
 	return ir.ProductLoss{Classes: c.product.Dim(1)}.Of(in...)
 }
 
-// joinLoss returns the graph with one loss joined to its product, given the gradient of its scores. It returns nil if that
-// is no such gradient, if the target has no call for it, or if anything else needs the scores.
+// joinLoss returns the graph with one loss joined to its product, given the gradient of its scores. It returns nil if
+// that is no such gradient, if the target has no call for it, or if anything else needs the scores.
 func joinLoss(g *ir.Graph, gradient *ir.Node, t *Target) *ir.Graph {
 	c, ok := matchCrossEntropy(gradient)
 	if !ok {

@@ -181,7 +181,8 @@ func TestTiledKernelsCompile(t *testing.T) {
 	needNVRTC(t)
 	target := codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10}
 	tiledProducts(func(name string, step kiln.Step, in arrays) {
-		if !strings.Contains(name, "1096") {
+		large := strings.Contains(name, "2900") && strings.Contains(name, "GELU") // which has three warpgroups
+		if !strings.Contains(name, "1096") && !large {
 			return
 		}
 		plan := planOf(t, step, in, func(s *compiler.Step) bool { return s.Prologue == nil })
@@ -194,7 +195,11 @@ func TestTiledKernelsCompile(t *testing.T) {
 			Inner: s.In[0].Shape[1:], Element: s.Call.DType, AAlongK: !s.In[0].Matrix().Transposed,
 			BAlongK: s.In[1].Matrix().Transposed,
 		}
-		code, ok := p.Generate(p.Tiles(target)[0], target)
+		tiles := p.Tiles(target)
+		if large {
+			slices.Reverse(tiles)
+		}
+		code, ok := p.Generate(tiles[0], target)
 		if !ok || (s.Epilogue == nil) != strings.Contains(name, "none") {
 			t.Errorf("%s does not fit:\n%v", name, plan)
 			return

@@ -25,6 +25,10 @@ var epilogues = map[string]func(y, other, row tensor) tensors{
 		z := y.Mul(other.Sigmoid())
 		return tensors{z, z.Cast(kiln.Float32).Mean(0).Mul(4), z.Max(0)}
 	},
+	"row sums": func(y, other, row tensor) tensors {
+		z := y.Mul(other).Add(row).Cast(kiln.Float32)
+		return tensors{z.Tanh(), z.Mean(1).Mul(4), z.Max(1)}
+	},
 	"a total": func(y, _, _ tensor) tensors { return tensors{y.Cast(kiln.Float32).Square().Mean().Sqrt()} },
 	"distances from the first row": func(y, _, _ tensor) tensors {
 		return tensors{y, y.Cast(kiln.Float32).Sub(y.Slice(0, 0, 1)).Square().Mean(0)}
@@ -82,7 +86,7 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 func onEveryTile(t *testing.T, implementation string, body func(t *testing.T)) {
 	needWGMMA(t)
 	t.Setenv(kcache.DirVar, t.TempDir())
-	for choice := range 2 {
+	for choice := range map[string]int{"tiled": 3, "tiled convolution": 2}[implementation] {
 		t.Run(fmt.Sprint("tile ", choice), func(t *testing.T) {
 			t.Cleanup(gpu.Prefer(implementation, choice))
 			body(t)

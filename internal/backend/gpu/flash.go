@@ -100,7 +100,8 @@ func headsThen(mapped []compiler.Operand, others ...compiler.Operand) func(q *qu
 				}
 				return driver.Axis{Length: o.Shape[i], Pitch: 2 * o.Strides[i]}
 			}
-			if err := q.args.TensorMap(q.operand(o), o.Shape[3], axis(2), axis(1), axis(0)); err != nil {
+			err := q.args.TensorMap(q.operand(o), codegen.BoxRows, o.Shape[3], axis(2), axis(1), axis(0))
+			if err != nil {
 				return err
 			}
 		}

@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"cmp"
+
 	"github.com/kiln/kiln/internal/backend/gpu/codegen"
 	"github.com/kiln/kiln/internal/compiler"
 	"github.com/kiln/kiln/internal/compiler/ir"
@@ -30,8 +32,11 @@ func (b *builder) loss(s *compiler.Step, _ []byte) ([]*candidate, error) {
 		Classes: s.Call.Attr.(ir.ProductLoss).Classes, Bias: bias.Buffer != nil,
 		AAlongK: !rows.Matrix().Transposed, BAlongK: weights.Matrix().Transposed,
 	}.Generate(b.codeTarget())
+	operands, errors, rest := matricesThen([]compiler.Operand{rows, weights}), s.Out[1], addresses(labels, floors, bias)
 	return []*candidate{inTurn(
-		b.generated(k[0], matricesThen([]compiler.Operand{rows, weights}, labels, floors, bias, s.Out[1])),
-		b.generated(k[1], addresses(labels, floors, s.Out[0], s.Out[1], s.Out[2])),
+		b.generated(k[0], func(q *queue) error {
+			return cmp.Or(operands(q), mapMatrix(q, errors, codegen.LossBoxRows), rest(q))
+		}),
+		b.generated(k[1], addresses(labels, floors, s.Out[0], errors, s.Out[2])),
 	)}, nil
 }

@@ -68,17 +68,20 @@ func matricesThen(matrices []compiler.Operand, others ...compiler.Operand) func(
 	rest := addresses(others...)
 	return func(q *queue) error {
 		for _, o := range matrices {
-			m := o.Matrix()
-			if m.Transposed {
-				m.Rows, m.Cols = m.Cols, m.Rows
-			}
-			rows := driver.Axis{Length: m.Rows, Pitch: 2 * m.Leading}
-			if err := q.args.TensorMap(q.operand(o), m.Cols, rows); err != nil {
+			if err := mapMatrix(q, o, codegen.BoxRows); err != nil {
 				return err
 			}
 		}
 		return rest(q)
 	}
+}
+
+func mapMatrix(q *queue, o compiler.Operand, boxRows int) error {
+	m := o.Matrix()
+	if m.Transposed {
+		m.Rows, m.Cols = m.Cols, m.Rows
+	}
+	return q.args.TensorMap(q.operand(o), boxRows, m.Cols, driver.Axis{Length: m.Rows, Pitch: 2 * m.Leading})
 }
 
 // tiles returns our own product with each size of tile that may be the best. operands adds its first arguments.

@@ -84,7 +84,7 @@ func (b *builder) tiledConv(s *compiler.Step, saved []byte) ([]*candidate, error
 		if err := q.args.ImageMap(q.operand(image), image.Shape[0], image.Shape[1], walks...); err != nil {
 			return err
 		}
-		err := q.args.TensorMap(q.operand(weight), weight.Shape[1], outputs, along)
+		err := q.args.TensorMap(q.operand(weight), codegen.BoxRows, weight.Shape[1], outputs, along)
 		q.args.Pointer(0) // no bias
 		return err
 	}), nil

@@ -5,8 +5,8 @@ package ir
 //
 // Its inputs are the rows [M, K], their labels [M, 1], a floor [M, 1] that is at most each row's greatest score, the
 // weights [K, N] and, optionally, a bias [N]. Its results are the losses [M, 1], and the scores' gradient as errors
-// [M, N] that are still to be multiplied by a factor [M, 1]. How a gradient is split between the two is left to the back
-// end, which can so write the errors before it knows a row's sum. A row whose label is no class has zeros in all three.
+// [M, N] that are still to be multiplied by a factor [M, 1]. How a gradient is split between the two is left to the
+// back end, which can so write the errors before it knows a row's sum. A row whose label is no class has only zeros.
 type ProductLoss struct {
 	Classes int // any further columns are padding, and their errors are 0
 }

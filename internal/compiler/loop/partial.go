@@ -40,14 +40,14 @@ func (k *Kernel) SplitColumnSums(parts int) (head, tail *Kernel, partials []*Buf
 	return head.Prune(func(b *Buffer) bool { return b != nil }), tail, partials
 }
 
-// Tail returns the kernel that ends the reductions of k's first dimensions, and stores all that follows from them. It
-// takes, for each reduction, a new buffer with so many partial results for each of that one's.
+// Tail returns the kernel that ends the reductions of k's first or last dimensions, and stores all that follows from
+// them. It takes, for each reduction, a new buffer that has so many partial results in place of those dimensions.
 func (k *Kernel) Tail(parts int) (_ *Kernel, partials []*Buffer) {
 	dims := slices.Clone(k.Dims)
 	for _, d := range k.Select(true) {
 		dims[d] = 1
 	}
-	dims[0] = parts
+	dims[k.Select(true)[0]] = parts
 	at, perPoint := Index{Steps: ir.Shape(dims).Strides()}, k.Varies(k.Select(true))
 	tail, to := &Kernel{Dims: dims, Reduced: k.Reduced}, make([]int, len(k.Code))
 	for i, in := range k.Code {

@@ -29,9 +29,9 @@ func HasTensorMaps() bool { return cuTensorMapEncodeTiled.Found() }
 type Axis struct{ Length, Pitch int }
 
 // TensorMap adds a CUtensorMap of 16-bit elements, in rows of so many columns along up to four more axes. It is copied
-// in boxes of 64 columns by 64 along the first axis, with a 128-byte swizzle. What lies outside it reads as zeros. Its
-// address and its pitches must be multiples of 16.
-func (a *Args) TensorMap(address uintptr, columns int, axes ...Axis) error {
+// in boxes of 64 columns by boxRows along the first axis, with a 128-byte swizzle. What lies outside it reads as zeros,
+// and is not written. Its address and its pitches must be multiples of 16.
+func (a *Args) TensorMap(address uintptr, boxRows, columns int, axes ...Axis) error {
 	if !HasTensorMaps() {
 		return errors.New("the driver has no tensor maps")
 	}
@@ -39,7 +39,7 @@ func (a *Args) TensorMap(address uintptr, columns int, axes ...Axis) error {
 	shape := &struct {
 		dims, pitches [5]uint64
 		box, steps    [5]uint32
-	}{box: [5]uint32{tensorMapSwizzleSpan, tensorMapSwizzleSpan, 1, 1, 1}, steps: [5]uint32{1, 1, 1, 1, 1}}
+	}{box: [5]uint32{tensorMapSwizzleSpan, uint32(boxRows), 1, 1, 1}, steps: [5]uint32{1, 1, 1, 1, 1}}
 	shape.dims[0] = uint64(columns)
 	for i, axis := range axes {
 		shape.dims[i+1], shape.pitches[i] = uint64(axis.Length), uint64(axis.Pitch)

@@ -1,22 +1,31 @@
 
-// A long row waits in shared memory from one pass to the next.
+// Copies from memory to shared memory that a thread does not wait for.
 
-extern __shared__ uint4 keptRow[];
-
-// copyLater starts to copy a Pack there from memory. It has come when awaitCopies returns.
+// copyLater starts to copy a Pack. It has come when awaitCopies returns.
 template <class X> DEV void copyLater(X& to, const void* from) {
 #ifdef AMPERE
+  const u32 at = __cvta_generic_to_shared(&to);
   if constexpr (sizeof(X) % 16 == 0) {
     FOR(i, sizeof(X) / 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                                        ::"r"((u32)__cvta_generic_to_shared(&to) + 16 * i), "l"((const u8*)from + 16 * i) : "memory");
+                                        ::"r"(at + 16 * i), "l"((const u8*)from + 16 * i) : "memory");
+    return;
+  } else if constexpr (sizeof(X) == 4 || sizeof(X) == 8) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(at), "l"(from), "n"(sizeof(X)) : "memory");
     return;
   }
 #endif
   copyPack(to, from);
 }
 
-DEV void awaitCopies() {
+// commitCopies ends a group of copies, and awaitCopies waits for all groups but the last few.
+DEV void commitCopies() {
 #ifdef AMPERE
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int Pending> DEV void awaitCopies() {
+#ifdef AMPERE
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }

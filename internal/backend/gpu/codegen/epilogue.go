@@ -131,3 +131,30 @@ func (e epilogue) instructions(kind loop.Kind) []int {
 func (e epilogue) reduces(dims []int) bool {
 	return !slices.ContainsFunc(dims, func(d int) bool { return !e.Reduced[d] })
 }
+
+// sumKind is what an epilogue's reductions give a result for.
+type sumKind int
+
+const (
+	noSums sumKind = iota
+	columnSums
+	rowSums
+	totalSums
+)
+
+// sumsOf returns the kind of the reductions, or false unless they are of whole rows or columns, and each store goes
+// with either the elements or the reductions.
+func (e epilogue) sumsOf() (_ sumKind, ok bool) {
+	byRow, byColumn, reduced := e.Varies(e.rows), e.Varies(e.columns), len(e.Select(true))
+	anyStore := func(is func(i int) bool) bool { return slices.ContainsFunc(e.instructions(loop.Store), is) }
+	switch {
+	case reduced == 0:
+		return noSums, !anyStore(func(i int) bool { return !byRow[i] })
+	case reduced == len(e.Dims):
+		return totalSums, !anyStore(func(i int) bool { return !byRow[i] && byColumn[i] })
+	case e.reduces(e.rows):
+		return columnSums, reduced == len(e.rows)
+	}
+	return rowSums, e.reduces(e.columns) && reduced == len(e.columns) &&
+		!anyStore(func(i int) bool { return !byRow[i] && byColumn[i] })
+}

@@ -23,9 +23,6 @@ DEV void fetchBox(u32 to, const TensorMap& map, u32 barrier, int batch, int head
                ::"r"(to), "l"(&map), "r"(barrier), "r"(0), "r"(row), "r"(head), "r"(batch) : "memory");
 }
 
-// swizzled returns where a box has 16 bytes of a row.
-DEV u32 swizzled(int row, int place) { return row * 128 + (place ^ row % 8) * 16; }
-
 // own returns the lane's address for moving one part of an operand, in boxes that hold 16 rows for each warp.
 DEV u32 own(u32 boxes, int part) {
   return boxes + swizzled(threadIdx.x / 32 * 16 + laneIndex() % 16, laneIndex() / 16) ^ 32 * part;

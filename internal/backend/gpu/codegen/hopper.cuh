@@ -40,11 +40,22 @@ DEV void await(u32 barrier, u32 parity) {
                ::"r"(barrier), "r"(parity) : "memory");
 }
 
+// passed tells whether await would return at once.
+DEV bool passed(u32 barrier, u32 parity) {
+  u32 has;
+  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+               : "=r"(has) : "r"(barrier), "r"(parity) : "memory");
+  return has;
+}
+
 // A Cursor goes round a ring of N slots. Its parity is that of the barriers' phase.
 template <int N> struct Cursor {
   int slot = 0, parity = 0;
   DEV void advance() { if (++slot == N) slot = 0, parity ^= 1; }
 };
+
+// swizzled returns where a box has 16 bytes of a row.
+DEV u32 swizzled(int row, int place) { return row * 128 + (place ^ row % 8) * 16; }
 
 // describe returns wgmma's descriptor of 16 elements along K, from one of a stage's boxes on. Groups of 8 lines are
 // 1024 bytes apart, and where the lines go across K, the next 64 elements are in the next box.

@@ -46,35 +46,42 @@ DEV void exponentiate(float* s, int row, int column, int label, float floor, Scr
   }
 }
 
-extern "C" __global__ void __cluster_dims__(P::Cluster, 1, 1) __launch_bounds__(384, 1) fused(
-    const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, const int* labels,
-    const float* floors, const float* bias, bf16* errors, Scratch* scratch, u32*) {
+// send has the copy engine write the warp's 16 rows of one half, which it stages in boxes of 16 by 64. That takes less of
+// shared memory's bandwidth from the products than reading them back would.
+DEV void send(const T& tile, int half, const TensorMap& to) {
+  const u32 boxes = sharedAddress(tile.staging), r = threadIdx.x % 16;
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  __syncwarp();
+  FOR(j, P::TileColumns / 16) {
+    const u32 *x = tile.pairs[half] + 4 * j, place = 2 * j + threadIdx.x % 32 / 16;
+    storeMatrices(boxes + place / 8 * 2048 + swizzled(r, place % 8), {x[0], x[1], x[2], x[3]});
+  }
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncwarp();
+  if (elected()) {
+    FOR(i, T::Boxes) asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
+                                  ::"l"(&to), "r"(boxes + 2048 * i), "r"(tile.column + 64 * i), "r"(tile.first(half))
+                                  : "memory");
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+  }
+}
+
+extern "C" __global__ void __cluster_dims__(P::Cluster, 1, 1) __launch_bounds__(128 * P::Groups + 128, 1) fused(
+    const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right,
+    const __grid_constant__ TensorMap errors, const int* labels, const float* floors, const float* bias,
+    Scratch* scratch, u32*) {
   const Term terms[] = {{&left, &right, P::Steps}};
   const int lane = threadIdx.x % 32;
-  int label[T::Halves][2];
-  float floor[T::Halves][2];
-  multiply<P>(terms, [&](const T& tile) {
-    FOR(half, T::Halves) FOR(h, 2) {
-      const int row = tile.first(half) + lane / 4 + 8 * h;
-      label[half][h] = row < P::Rows ? labels[row] : -1, floor[half][h] = floors[min(row, P::Rows - 1)];
-    }
-  }, [&](T& tile) {
+  multiply<P>(terms, [](const T&) {}, [&](T& tile) {
     if (P::Biased) tile.add(bias);
     FOR(half, T::Halves) FOR(h, 2) {
-      exponentiate(tile.sums[half] + 2 * h, tile.first(half) + lane / 4 + 8 * h, tile.column, label[half][h],
-                   finite(floor[half][h]), scratch);
+      const int row = tile.first(half) + lane / 4 + 8 * h;
+      float* s = tile.sums[half] + 2 * h;
+      exponentiate(s, row, tile.column, row < P::Rows ? labels[row] : -1, finite(floors[min(row, P::Rows - 1)]), scratch);
+      FOR(j, P::TileColumns / 8) tile.pairs[half][2 * j + h] = opaque(pair(s[4 * j], s[4 * j + 1]));
     }
-    tile.round();
-    FOR(half, T::Halves) {
-      constexpr int Places = T::Pitch / 16;
-      tile.stage(half);
-      FOR(i, Places / 2) {
-        const int r = (32 * i + lane) / Places, row = tile.first(half) + r, column = tile.column + lane % Places * 8;
-        const uint4 x = *(const uint4*)tile.at(r, lane % Places);
-        if (row < P::Rows && column < P::Columns) *(uint4*)(errors + (i64)row * P::Columns + column) = x;
-      }
-    }
-  }, [](const T&) {});
+    FOR(half, T::Halves) send(tile, half, errors);
+  }, [](const T&) { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); });
 }
 
 #else

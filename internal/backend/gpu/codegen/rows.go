@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	//go:embed kept.cuh
-	keptPrelude string
+	//go:embed copies.cuh
+	copiesPrelude string
 	//go:embed cluster.cuh
 	clusterPrelude string
 )
@@ -69,7 +69,7 @@ func (w *writer) keepRow() {
 		}
 	}
 	w.line("}")
-	w.line("awaitCopies();")
+	w.line("commitCopies(), awaitCopies<0>();")
 }
 
 // keptSlot returns the vector in shared memory that a load has at the point u.
@@ -81,10 +81,11 @@ func (w *writer) keptSlot(load int) string {
 
 // keptDeclarations returns what a kernel that keeps its rows needs before it, and among its attributes.
 func (w *writer) keptDeclarations() (before, attributes string) {
+	const keptRow = "extern __shared__ uint4 keptRow[];\n"
 	if w.splits == 1 {
-		return keptPrelude, ""
+		return copiesPrelude + keptRow, ""
 	}
-	return keptPrelude + clusterPrelude, fmt.Sprintf("__cluster_dims__(%d, 1, 1) ", w.splits)
+	return copiesPrelude + keptRow + clusterPrelude, fmt.Sprintf("__cluster_dims__(%d, 1, 1) ", w.splits)
 }
 
 // combineCluster gives all the blocks that share a row the results for the whole of it.

@@ -2,8 +2,12 @@
 // A 16-bit matrix product on wgmma and the copy engine, for sm_90a, whose result goes through an epilogue.
 //
 // Each multiprocessor keeps one block, which takes tiles of P::TileRows by P::TileColumns in turn. A thread for each
-// operand copies it into a ring of stages, in boxes of 64 by 64. Two warpgroups take alternate tiles, so that one
-// multiplies while the other runs its epilogue. The blocks of a cluster have the same columns, and share the copying of B.
+// operand copies it into a ring of stages, in boxes of 64 by 64. P::Groups warpgroups take the tiles in turn, so that
+// one multiplies while the others run their epilogues. The blocks of a cluster have the same columns, and share the copying
+// of B.
+
+// opaque has a value computed here, and not where it is used.
+DEV u32 opaque(u32 x) { asm volatile("" : "+r"(x)); return x; }
 
 template <class P> struct Tile {
   typedef typename P::Result Result;
@@ -13,7 +17,7 @@ template <class P> struct Tile {
     Across = (P::Columns + P::TileColumns - 1) / P::TileColumns,
     Band = P::Band, Pitch = P::TileColumns * sizeof(Result),
     // In shared memory, the stages are followed by the staged rows, the epilogue's loads, and the stages' barriers.
-    Staging = P::Stages * Stage, Slots = Staging + 8 * 16 * Pitch, Barriers = Slots + P::Fetched,
+    Staging = P::Stages * Stage, Slots = Staging + P::Groups * 64 * Pitch, Barriers = Slots + P::Fetched,
   };
   float sums[Halves][P::TileColumns / 2];
   u32 pairs[Halves][P::TileColumns / 4]; // the same, once they are rounded to 16 bits
@@ -46,8 +50,7 @@ template <class P> struct Tile {
   // round frees half of the sums' registers for the epilogue.
   DEV void round() {
     if constexpr (sizeof(Result) == 2) FOR(half, Halves) FOR(i, P::TileColumns / 4) {
-      pairs[half][i] = pack(Result(), sums[half][2 * i], sums[half][2 * i + 1]);
-      asm volatile("" : "+r"(pairs[half][i]));
+      pairs[half][i] = opaque(pack(Result(), sums[half][2 * i], sums[half][2 * i + 1]));
     }
   }
 
@@ -74,29 +77,24 @@ template <class P> struct Tile {
   template <int V> DEV void read(float (&x)[V], int r, int c) const {
     load(x, (const Result*)at(r, (u32)c % P::TileColumns / V));
   }
+
+  // fetch starts to copy V elements to the thread's part of a slot, at some offset in shared memory. They lie there in
+  // pieces of up to 16 bytes.
+  template <class S, int V> using Piece = Pack<u32, V * sizeof(S) < 16 ? V * sizeof(S) / 4 : 4>;
+  template <class X> static DEV X& piece(int slot, int i) { return ((X*)(ring + slot))[128 * P::Groups * i + threadIdx.x]; }
+  template <int V, class S> static DEV void fetch(int slot, const S* from) {
+    typedef Piece<S, V> X;
+    FOR(i, V * sizeof(S) / sizeof(X)) copyLater(piece<X>(slot, i), (const X*)from + i);
+  }
+
+  // fetched gives the elements that fetch copied.
+  template <class S, int V, class Y> static DEV void fetched(Y (&y)[V], int slot) {
+    typedef Piece<S, V> X;
+    Pack<S, V> all;
+    FOR(i, sizeof(all) / sizeof(X)) ((X*)&all)[i] = piece<X>(slot, i);
+    load(y, all.e);
+  }
 };
-
-// fetchPack starts to copy V elements to the thread's part of a slot, at some offset in shared memory.
-template <int V, class S> DEV void fetchPack(int slot, const S* from) {
-  constexpr int size = V * sizeof(S), piece = size < 16 ? size : 16;
-  FOR(i, size / piece) {
-    const u32 to = sharedAddress(ring) + slot + (256 * i + threadIdx.x) * piece;
-    if constexpr (piece < 16) asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(piece) : "memory");
-    else asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"((const u8*)from + 16 * i) : "memory");
-  }
-}
-DEV void commitFetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int Pending> DEV void awaitFetches() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
-
-// readPack gives the elements that fetchPack copied.
-template <class S, int V, class X> DEV void readPack(X (&x)[V], int slot) {
-  constexpr int size = V * sizeof(S), piece = size < 16 ? size : 16;
-  Pack<S, V> all;
-  FOR(i, size / piece) {
-    copyPack(((Pack<u32, piece / 4>*)&all)[i], ring + slot + (256 * i + threadIdx.x) * piece);
-  }
-  load(x, all.e);
-}
 
 // copy fetches the box of an operand at some rows or columns, and some step along K.
 template <bool AlongK, int Blocks> DEV void copy(u32 to, const TensorMap& map, u32 barrier, int at, int step) {
@@ -123,31 +121,28 @@ struct Term {
   }
 };
 
-template <class P> DEV void meet() {
-  __syncwarp();
-  if (P::Cluster > 1) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  else __syncthreads();
-}
-
 // multiply calls ahead with each tile before its sums are made, and then finish. Last it calls end, with the block's
 // first tile.
 template <class P, class Term, int Terms, class Ahead, class Finish, class End>
 DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish, End end) {
   typedef Tile<P> T;
-  const u32 stages = sharedAddress(ring), full = stages + T::Barriers, empty = full + 8 * P::Stages;
+  // The shuffle keeps the address in a register. Otherwise it is found anew for each step, which holds up the products.
+  const u32 stages = __shfl_sync(~0u, opaque(sharedAddress(ring)), 0);
+  const u32 full = stages + T::Barriers, empty = full + 8 * P::Stages;
   const int group = __shfl_sync(~0u, threadIdx.x / 128, 0), lane = threadIdx.x % 32;
   const int start = blockIdx.x / P::Cluster, stride = gridDim.x / P::Cluster, turns = T::Down * T::Across;
   if (threadIdx.x == 0) {
     FOR(s, P::Stages) initBarrier(full + 8 * s, 1), initBarrier(empty + 8 * s, 4 * P::Cluster);
     publishBarriers();
   }
-  if (threadIdx.x == 256) FOR(t, Terms) {
+  if (threadIdx.x == 128 * P::Groups) FOR(t, Terms) {
     asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(terms[t].a), "l"(terms[t].b));
   }
-  meet<P>();
+  if (P::Cluster > 1) meetCluster();
+  else __syncthreads();
   begin();
   T tile;
-  if (group == 2) {
+  if (group == P::Groups) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     const auto eachStage = [&](auto fill) {
       Cursor<P::Stages> at;
@@ -171,7 +166,7 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish, End en
       }
     });
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(480 / P::Groups));
     tile.staging = ring + T::Staging + threadIdx.x / 32 * 16 * T::Pitch;
     const auto release = [&](int s) {
       if (P::Cluster == 1 && lane == 0) {
@@ -181,18 +176,23 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish, End en
                      ::"r"(empty + 8 * s), "r"(lane) : "memory");
       }
     };
-    // Named barrier 1 + g lets warpgroup g multiply. The other arrives there when it has issued its own tile.
-    for (int i = group; start + i * stride < turns; i += 2) {
+    // Named barrier 1 + g lets warpgroup g multiply. The one before it arrives there when it has issued its own tile.
+    const int next = (group + 1) % P::Groups;
+    for (int i = group; start + i * stride < turns; i += P::Groups) {
       tile.locate(start + i * stride);
       ahead(tile);
       FOR(half, T::Halves) FOR(j, P::TileColumns / 2) tile.sums[half][j] = 0; // which ends the last tile's use of registers
       FOR(half, T::Halves) settle(tile.sums[half]);
       Cursor<P::Stages> at{int((i64)i * T::Steps % P::Stages), int((i64)i * T::Steps / P::Stages % 2)};
       int before = 0;
+      bool ready = false; // the stage in hand, which is asked after a step ahead
       if (i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
       _Pragma("unroll 1") for (int step = 0; step < T::Steps; step++) {
-        await(full + 8 * at.slot, at.parity);
-        const u32 boxes = stages + at.slot * T::Stage;
+        const int slot = at.slot;
+        if (!ready) await(full + 8 * slot, at.parity);
+        at.advance();
+        ready = passed(full + 8 * at.slot, at.parity);
+        const u32 boxes = stages + slot * T::Stage;
         beginProducts();
         FOR(part, 4) FOR(half, T::Halves) {
           P::mma(tile.sums[half], describe<P::AAlongK>(boxes, half, part), describe<P::BAlongK>(boxes, T::Halves, part));
@@ -200,10 +200,9 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish, End en
         commitProducts();
         awaitProducts<1>();
         if (step > 0) release(before);
-        before = at.slot;
-        at.advance();
+        before = slot;
       }
-      if (start + (i + 1) * stride < turns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+      if (start + (i + 1) * stride < turns) asm volatile("bar.arrive %0, 256;" ::"r"(1 + next) : "memory");
       awaitProducts<0>();
       FOR(half, T::Halves) settle(tile.sums[half]);
       release(before);
@@ -212,5 +211,5 @@ DEV void multiply(const Term (&terms)[Terms], Ahead ahead, Finish finish, End en
     tile.locate(start);
     end(tile);
   }
-  if (P::Cluster > 1) meet<P>(); // a block's memory must last while the other signals it
+  if (P::Cluster > 1) meetCluster(); // a block's memory must last while the other signals it
 }

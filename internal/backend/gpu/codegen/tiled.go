@@ -17,6 +17,8 @@ var (
 	tiledPrelude string
 )
 
+func tiledPreludes() string { return copiesPrelude + clusterPrelude + hopperPrelude + tiledPrelude }
+
 // Tiled is a product of two 16-bit matrices, or a sum of such, on the tensor cores of compute capability 9.0, with its
 // epilogue inside. tiled.cuh describes the kernel.
 type Tiled struct {
@@ -30,15 +32,19 @@ type Tiled struct {
 	Taps Taps
 }
 
-// Tile is the part of the result that a warpgroup makes at a time, and the number of blocks that share their B.
-type Tile struct{ Rows, Columns, Cluster int }
+// Tile is the part of the result that a warpgroup makes at a time, the number of blocks that share their B, and the
+// warpgroups in each that take tiles. With three an epilogue may take twice as long unseen, but has fewer registers.
+type Tile struct{ Rows, Columns, Cluster, Groups int }
+
+func (t Tile) threads() int { return 128 * (t.Groups + 1) }
+
+// BoxRows is how many rows of an operand the copy engine fetches at a time.
+const BoxRows = 64
 
 const (
-	tiledThreads    = 384
-	epilogueThreads = 256
-	boxBytes        = 64 * 64 * 2
-	enoughStages    = 4
-	maxStages       = 8
+	boxBytes     = 64 * 64 * 2
+	enoughStages = 4
+	maxStages    = 8
 	// A block's epilogues hide behind its multiplying if it takes so many turns, of so many steps along K.
 	hidingTurns, hidingSteps = 4, 12
 )
@@ -46,18 +52,34 @@ const (
 // Tiles returns the tiles that are worth trying, the likely best first. Small ones are for a product that has too few
 // large ones to give every multiprocessor several.
 func (p Tiled) Tiles(target Target) []Tile {
+	tiles := p.sizes(target)
+	if first := tiles[0]; p.computes() && p.Rows*p.Columns > 2*target.Multiprocessors*first.Rows*first.Columns {
+		first.Groups = 3
+		tiles = append(tiles, first)
+	}
+	return tiles
+}
+
+// computes reports whether the epilogue may take longer for its arithmetic than for its memory.
+func (p Tiled) computes() bool {
+	return p.Epilogue != nil && slices.ContainsFunc(p.Epilogue.Code, func(in loop.Instr) bool {
+		return in.Kind == loop.Random || in.Kind == loop.Compute && in.Op.Info().Cost >= ir.OpExp.Info().Cost
+	}) && p.Result.DType.IsHalf()
+}
+
+func (p Tiled) sizes(target Target) []Tile {
 	count := ceilDiv(p.Rows, 128) * ceilDiv(p.Columns, 128)
 	switch {
 	case count >= 2*target.Multiprocessors && p.Columns <= 64:
-		return []Tile{{128, 64, 1}}
+		return []Tile{{128, 64, 1, 2}}
 	case count >= 6*target.Multiprocessors && p.Rows > 128:
-		return []Tile{{128, 128, 2}}
+		return []Tile{{128, 128, 2, 2}}
 	case 2*count > target.Multiprocessors && p.Rows > 128:
-		return []Tile{{128, 128, 2}, {64, 128, 2}}
+		return []Tile{{128, 128, 2, 2}, {64, 128, 2, 2}}
 	case p.Rows > 64:
-		return []Tile{{64, 64, 1}, {64, 128, 2}}
+		return []Tile{{64, 64, 1, 2}, {64, 128, 2, 2}}
 	}
-	return []Tile{{64, 64, 1}}
+	return []Tile{{64, 64, 1, 2}}
 }
 
 // TiledCode is what runs a [Tiled], in this order.
@@ -82,16 +104,20 @@ type tileOrder struct {
 }
 
 // order prefers, where there are sums of columns, that each block keeps to the same ones.
-func (p Tiled) order(tile Tile, target Target, reduces, total bool) tileOrder {
+func (p Tiled) order(tile Tile, target Target, sums sumKind) tileOrder {
 	down, across := ceilDiv(p.Rows, tile.Rows*tile.Cluster), ceilDiv(p.Columns, tile.Columns)
+	warps := 4 * tile.Groups
 	o := tileOrder{clusters: min(down*across, target.Multiprocessors/tile.Cluster), band: 16 / tile.Cluster}
 	o.each = down * across / o.clusters
 	switch sharing := o.clusters / across; {
-	case total:
-		o.carries, o.parts, o.part = true, 8*o.clusters*tile.Cluster, "blockIdx.x * 8 + threadIdx.x / 32"
-	case reduces && down > 2*sharing && 20*sharing*across >= 19*o.clusters:
-		o.clusters, o.band, o.carries, o.parts = sharing*across, 1, true, 8*sharing*tile.Cluster
-		o.part = "tile.row / P::TileRows * 8 + threadIdx.x / 32"
+	case sums == rowSums:
+		o.parts, o.part = across, "tile.column / P::TileColumns"
+	case sums == totalSums:
+		o.carries, o.parts = true, warps*o.clusters*tile.Cluster
+		o.part = "blockIdx.x * 4 * P::Groups + threadIdx.x / 32"
+	case sums == columnSums && down > 2*sharing && 20*sharing*across >= 19*o.clusters:
+		o.clusters, o.band, o.carries, o.parts = sharing*across, 1, true, warps*sharing*tile.Cluster
+		o.part = "tile.row / P::TileRows * 4 * P::Groups + threadIdx.x / 32"
 	default:
 		o.parts, o.part = 4*down*tile.Cluster, "tile.row / P::TileRows * 4 + threadIdx.x / 32 % 4"
 	}
@@ -108,17 +134,16 @@ func (p Tiled) Generate(tile Tile, target Target) (code TiledCode, ok bool) {
 	if e.readsFirstRow {
 		first := p
 		first.Finish = Finish{Rows: min(p.Rows, 64), Columns: p.Columns, Result: p.Result, Stored: true}
-		code, _ = first.Generate(Tile{64, 64, 1}, target)
+		code, _ = first.Generate(Tile{64, 64, 1, 2}, target)
 	}
 	w := tiledWriter{epilogue: e, tile: tile}
 	w.writer = newWriter(e.Kernel, tiling{outer: e.columns, inner: e.rows, lanes: lanes, unroll: 1})
-	total := e.reduces(e.columns)
-	order := p.order(tile, target, e.Reduces(), total)
-	switch perRow := e.Varies(e.rows); {
-	case !e.Reduces() && !slices.ContainsFunc(e.instructions(loop.Store), func(i int) bool { return !perRow[i] }):
-	case !e.reduces(e.rows) || !total && len(e.Select(true)) > len(e.rows):
+	w.sums, ok = e.sumsOf()
+	if !ok {
 		return code, false
-	default:
+	}
+	order := p.order(tile, target, w.sums)
+	if w.sums != noSums {
 		code.Tail, code.Partials = e.Tail(order.parts)
 	}
 	if slices.ContainsFunc(code.Partials, func(b *loop.Buffer) bool { return b.DType != ir.F32 }) {
@@ -132,17 +157,18 @@ func (p Tiled) Generate(tile Tile, target Target) (code TiledCode, ok bool) {
 	w.planLoads(steps >= hidingSteps && order.each >= hidingTurns, room.spare(min(steps+1, enoughStages), target))
 	room = tile.room(e.sums.DType, w.slots*w.slotBytes(), target)
 	w.line("const %s;", terms)
-	w.body(p.Bias, order.carries, func() { w.storeSums(code.Partials, total, order.part) })
+	w.partials = code.Partials
+	w.body(p.Bias, order)
 
 	out := Kernel{
-		Blocks: order.clusters * tile.Cluster, Threads: tiledThreads,
+		Blocks: order.clusters * tile.Cluster, Threads: tile.threads(),
 		Shared: room.bytes(), Buffers: w.buffers, Specific: true,
 	}
-	out.Source = hopperPrelude + tiledPrelude + p.Taps.source() + p.constants(tile, steps, order, room, "") + fmt.Sprintf(`
+	out.Source = tiledPreludes() + p.Taps.source() + p.constants(tile, steps, order, room, "") + fmt.Sprintf(`
 extern "C" __global__ void __cluster_dims__(P::Cluster, 1, 1) __launch_bounds__(%d, 1) %s(
     %s, const P::Element* bias%s, u8*, u32*) {
 %s}
-`, tiledThreads, Entry, maps, w.parameters(), &w.text)
+`, tile.threads(), Entry, maps, w.parameters(), &w.text)
 	code.Products = append(code.Products, out)
 	return code, room.stages >= 2
 }
@@ -156,7 +182,7 @@ type tileRoom struct {
 
 func (t Tile) room(result ir.DType, fetched int, target Target) tileRoom {
 	r := tileRoom{
-		result: result, stage: (t.Rows+t.Columns)/64*boxBytes + 16, staging: 8 * 16 * t.Columns * result.Size(),
+		result: result, stage: (t.Rows+t.Columns)/64*boxBytes + 16, staging: 64 * t.Groups * t.Columns * result.Size(),
 		fetched: fetched,
 	}
 	r.stages = min(r.spare(0, target)/r.stage, maxStages)
@@ -178,11 +204,11 @@ struct P {
   typedef %s Element;
   typedef %s Result;
   static constexpr int Rows = %d, Columns = %d, Steps = %d, TileRows = %d, TileColumns = %d, Cluster = %d, Stages = %d;
-  static constexpr int Band = %d, Fetched = %d;
+  static constexpr int Groups = %d, Band = %d, Fetched = %d;
   static constexpr bool AAlongK = %t, BAlongK = %t;%s
 %s};
 `, storedType[p.Element], storedType[room.result], p.Rows, p.Columns, steps, tile.Rows, tile.Columns, tile.Cluster,
-		room.stages, order.band, room.fetched, p.AAlongK, p.BAlongK, more, p.mma(tile))
+		room.stages, tile.Groups, order.band, room.fetched, p.AAlongK, p.BAlongK, more, p.mma(tile))
 }
 
 // terms returns the parameters for the operands, the declaration of the terms that read them, and their steps along K.

@@ -12,33 +12,45 @@ type tiledWriter struct {
 	*writer
 	epilogue epilogue
 	tile     Tile
-	slots    int // the turns whose loads wait in shared memory, or 0 if one turn's wait in registers
+	sums     sumKind
+	partials []*loop.Buffer // one for each reduction
+	slots    int            // the turns whose loads wait in shared memory, or 0 if one turn's wait in registers
 }
 
-// body calls multiply. If carries is set, the reductions go on from tile to tile, and are stored at the end.
-func (w tiledWriter) body(bias, carries bool, storeSums func()) {
+// body calls multiply.
+func (w tiledWriter) body(bias bool, order tileOrder) {
 	w.line("typedef Tile<P> T;")
 	w.fetcher()
-	if carries {
+	if order.carries {
 		w.startSums()
 	}
 	w.line("multiply<P>(terms, [&](const T& tile) {")
-	w.fetchFirst()
+	late := w.slots == 0 && w.tile.Groups > 2 // there are no registers to spare until the sums are rounded
+	if !late {
+		w.fetchFirst()
+	}
 	w.line("}, [&](T& tile) {")
 	if bias {
 		w.line("tile.add(bias);")
 	}
 	w.line("tile.round();")
+	if late {
+		w.fetchFirst()
+	}
 	w.column()
-	if carries {
-		w.finish()
+	switch {
+	case order.carries:
+		w.finish(order.part)
 		w.line("}, [&](const T& tile) {")
 		w.column()
-		storeSums()
-	} else {
+		w.storeSums(order.part)
+	case w.sums == columnSums:
 		w.startSums()
-		w.finish()
-		storeSums()
+		w.finish(order.part)
+		w.storeSums(order.part)
+		w.line("}, [](const T&) {")
+	default:
+		w.finish(order.part)
 		w.line("}, [](const T&) {")
 	}
 	w.line("});")
@@ -96,10 +108,13 @@ func (w tiledWriter) startSums() {
 }
 
 // finish runs the epilogue on a tile.
-func (w tiledWriter) finish() {
+func (w tiledWriter) finish(part string) {
 	e, across := w.epilogue, w.tile.Columns/w.lanes
 	reductions := e.instructions(loop.Reduce)
-	stores := slices.DeleteFunc(e.instructions(loop.Store), func(i int) bool { return !w.isInner[i] })
+	byColumn := e.Varies(e.columns)
+	stores := slices.DeleteFunc(e.instructions(loop.Store), func(i int) bool {
+		return !w.isInner[i] || w.sums == rowSums && !byColumn[i] // which are the tail's
+	})
 	var reduced []int
 	for _, i := range reductions {
 		reduced = append(reduced, w.Code[i].Args[0])
@@ -121,19 +136,36 @@ func (w tiledWriter) finish() {
 		}
 	}
 	w.values(reduced)
-	for _, i := range reductions {
-		w.accumulate(i)
+	for j, i := range reductions {
+		if w.sums == rowSums {
+			w.storeRowSums(i, w.partials[j], part)
+		} else {
+			w.accumulate(i)
+		}
 	}
 	w.stores(stores, "on[u]")
 	w.line("}}")
 }
 
-// storeSums writes the warp's sums as one of the partial ones: of all its elements if total is set, or of each column.
-func (w tiledWriter) storeSums(partials []*loop.Buffer, total bool, part string) {
+// storeRowSums reduces each of a turn's rows as far as the tile goes, and writes that as one of the partial results.
+func (w tiledWriter) storeRowSums(reduction int, partial *loop.Buffer, part string) {
+	in, across := &w.Code[reduction], w.tile.Columns/w.lanes
+	w.line("FOR(u, %d) {", w.unroll)
+	w.line("float x[] = {%s};", literal(in.DType, in.Op.Identity(in.DType)))
+	w.line("if (live) FOR(l, %d) x[0] = %v::of(x[0], %s);", w.lanes, in.Op, w.ref(in.Args[0]))
+	w.line("along<%v, %d>(x, nullptr);", in.Op, across)
+	w.line("const i64 row = tile.first(half) + at + u * %d;", 32/across)
+	w.line("if (on[u] && threadIdx.x %% %d == 0) %s[row * T::Across + %s] = x[0];",
+		across, w.pointer(&loop.Instr{Buffer: partial}), part)
+	w.line("}")
+}
+
+// storeSums writes the warp's sums, of all its elements or of each column, as one of the partial ones.
+func (w tiledWriter) storeSums(part string) {
 	across := w.tile.Columns / w.lanes
 	for j, i := range w.epilogue.instructions(loop.Reduce) {
-		to, op := w.pointer(&loop.Instr{Buffer: partials[j]}), w.Code[i].Op
-		if total {
+		to, op := w.pointer(&loop.Instr{Buffer: w.partials[j]}), w.Code[i].Op
+		if w.sums == totalSums {
 			w.line("along<%v, 32>(v%d[0], nullptr);", op, i)
 			w.line("if (threadIdx.x %% 32 == 0) %s[%s] = v%d[0][0];", to, part, i)
 			continue

@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/internal/compiler/loop"
 )
 
-// An epilogue's loads are started ahead of their use. Where the other warpgroup's multiplying hides the epilogue, one
+// An epilogue's loads are started ahead of their use. Where another warpgroup's multiplying hides the epilogue, one
 // turn ahead is enough, and registers leave shared memory's bandwidth to the operands. Elsewhere the loads are what
 // takes the time, and as many are in flight as shared memory holds.
 
@@ -35,7 +35,7 @@ func (w *tiledWriter) planLoads(hidden bool, spare int) {
 	switch {
 	case loads != nil && !hidden && !slices.ContainsFunc(loads, cached) && spare >= w.slotBytes():
 		w.slots = min(spare/w.slotBytes(), w.turns())
-	case bytes > 32 || len(all)*w.lanes > 24:
+	case bytes > 32 || len(all)*w.lanes > 24 || bytes > 16 && w.tile.Groups > 2:
 		w.unroll = 2
 	default:
 		w.unroll = 4
@@ -45,7 +45,7 @@ func (w *tiledWriter) planLoads(hidden bool, spare int) {
 // slotBytes returns the shared memory that the loads of one turn take.
 func (w tiledWriter) slotBytes() int {
 	_, bytes := w.fetched()
-	return epilogueThreads * w.unroll * bytes
+	return 128 * w.tile.Groups * w.unroll * bytes
 }
 
 // eachFetched calls f with each of those loads, and where it waits for the turn and the row u.
@@ -53,7 +53,7 @@ func (w tiledWriter) eachFetched(f func(i int, in *loop.Instr, place string)) {
 	loads, _ := w.fetched()
 	offset := 0
 	for _, i := range loads {
-		place, bytes := fmt.Sprintf("next%d[u]", i), epilogueThreads*w.lanes*w.Code[i].Buffer.DType.Size()
+		place, bytes := fmt.Sprintf("next%d[u]", i), 128*w.tile.Groups*w.lanes*w.Code[i].Buffer.DType.Size()
 		if w.slots > 0 {
 			place = fmt.Sprintf("T::Slots + turn %% %d * %d + %d + u * %d", w.slots, w.slotBytes(), offset, bytes)
 		}
@@ -64,7 +64,7 @@ func (w tiledWriter) eachFetched(f func(i int, in *loop.Instr, place string)) {
 
 // fetcher declares the function that starts a turn's loads.
 func (w tiledWriter) fetcher() {
-	start, end := fmt.Sprintf("fetchPack<%d>", w.lanes), "commitFetches();"
+	start, end := fmt.Sprintf("T::fetch<%d>", w.lanes), "commitCopies();"
 	if w.slots == 0 {
 		start, end = "copyPack", `asm volatile("" ::: "memory");` // so that they stay ahead of the stores
 		w.eachFetched(func(i int, in *loop.Instr, _ string) {
@@ -90,12 +90,12 @@ func (w tiledWriter) fetchFirst() {
 // useFetched takes a turn's loads from where they wait, and starts those that will wait there next.
 func (w tiledWriter) useFetched() {
 	if w.slots > 0 {
-		w.line("awaitFetches<%d>();", w.slots-1)
+		w.line("awaitCopies<%d>();", w.slots-1)
 	}
 	w.eachFetched(func(i int, in *loop.Instr, place string) {
 		w.declare(i)
 		if w.slots > 0 {
-			w.line("FOR(u, %d) readPack<%s>(%s, %s);", w.unroll, storedType[in.Buffer.DType], w.row(i), place)
+			w.line("FOR(u, %d) T::fetched<%s>(%s, %s);", w.unroll, storedType[in.Buffer.DType], w.row(i), place)
 		} else {
 			w.line("FOR(u, %d) load(%s, %s.e);", w.unroll, w.row(i), place)
 		}
