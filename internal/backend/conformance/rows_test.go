@@ -64,3 +64,29 @@ func TestLongRows(t *testing.T) {
 		})
 	}
 }
+
+// On a GPU, a warp takes a patch of a large kernel whose tensors lie in different orders.
+func TestTransposingKernels(t *testing.T) {
+	t.Parallel()
+	for _, shape := range [][3]int{{12, 196, 512}, {9, 333, 351}, {1, 40, 27002}} {
+		in := arrays{
+			et.Random(1, shape[:]...), et.Random(2, shape[0], shape[2], shape[1]).Cast(kiln.BFloat16),
+			et.Random(3, shape[2]),
+		}
+		for name, f := range map[string]func(x tensor) tensors{
+			"elements":    func(x tensor) tensors { return tensors{x, x.Transpose(1, 2).Tanh()} },
+			"rows":        func(x tensor) tensors { return tensors{x.Mean(2)} },
+			"columns":     func(x tensor) tensors { return tensors{x, x.Max(1)} },
+			"all rows":    func(x tensor) tensors { return tensors{x.Mean(0, 2)} },
+			"all columns": func(x tensor) tensors { return tensors{x.Mean(0, 1)} },
+		} {
+			t.Run(fmt.Sprint(shape, " ", name), func(t *testing.T) {
+				t.Parallel()
+				step := func(_ *kiln.Graph, in ...tensor) tensors {
+					return f(in[0].Add(in[1].Transpose(1, 2)).Add(in[2]))
+				}
+				compare(t, et.Run(t, et.Open(t, "cuda"), step, in), et.Run(t, et.Open(t, "cpu"), step, in), et.TolF32)
+			})
+		}
+	}
+}

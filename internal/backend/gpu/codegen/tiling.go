@@ -47,14 +47,14 @@ func ceilPow2(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 	t := tiling{lanes: 1, threads: blockThreads, team: 1, splits: 1, unroll: 1, inner: k.Select(true)}
-	last := len(k.Dims) - 1
+	last, patch := len(k.Dims)-1, transposes(k)
 	switch {
 	case k.Scatters() && target.Deterministic: // one thread takes, in order, all the points that could collide
 		store := k.Code[len(k.Code)-1]
 		t.serial, t.inner = true, slices.DeleteFunc(ir.Range(len(k.Dims)), func(d int) bool {
 			return store.Index.Step(d) != 0
 		})
-	case t.inner == nil && sharesParameters(k):
+	case t.inner == nil && (patch || sharesParameters(k)):
 		t.inner = ir.Range(last)
 	}
 	t.outer = slices.DeleteFunc(ir.Range(len(k.Dims)), func(d int) bool { return slices.Contains(t.inner, d) })
@@ -81,6 +81,8 @@ func newTiling(k *loop.Kernel, target Target, bundled bool) tiling {
 	case t.serial || len(t.inner) == 0:
 	case t.parts > 0:
 		t.tileSummedRows(k)
+	case patch && !k.Revisits() && t.rows != slices.Contains(t.inner, last-1):
+		t.tilePatches(k, target, inFlight)
 	case t.rows:
 		t.tileRows(k, target, bundled, inFlight)
 	case k.Reduces():
@@ -112,6 +114,35 @@ func sharesParameters(k *loop.Kernel) bool {
 	}
 	along, across := k.Varies([]int{last}), k.Varies(ir.Range(last))
 	return len(k.Where(func(i int, in *loop.Instr) bool { return in.Kind == loop.Load && along[i] && !across[i] })) > 0
+}
+
+// transposes reports whether a large kernel reads or writes a tensor that lies along its last dimension but one.
+func transposes(k *loop.Kernel) bool {
+	last := len(k.Dims) - 1
+	if last < 1 || k.Size() < 1<<20 || min(k.Dims[last-1], k.Dims[last]) < 32 || k.Scatters() {
+		return false
+	}
+	return slices.ContainsFunc(k.Code, func(in loop.Instr) bool {
+		return in.Buffer != nil && 2*in.Buffer.Len > k.Size() && in.Index.Step(last-1) == 1 && in.Index.Step(last) >= 32
+	})
+}
+
+// tilePatches gives each warp a patch of the last two dimensions, of which one is inner. Were it a line along either, the
+// accesses along the other would each go to a line of the cache of their own.
+func (t *tiling) tilePatches(k *loop.Kernel, target Target, inFlight int) {
+	across := 4 // vectors along the last dimension
+	if t.lanes < 4 {
+		across = 8
+	}
+	t.team = blockThreads / across
+	if t.rows {
+		t.team = across
+	}
+	t.unroll = min(ceilDiv(t.innerCount, t.team), inFlight)
+	t.splits = ceilDiv(t.innerCount, t.team*t.unroll)
+	if k.Reduces() {
+		t.split(ceilDiv(t.outerCount, blockThreads/t.team), target)
+	}
 }
 
 // chooseLanes makes the accesses of the largest tensors 16 bytes wide, if the kernel has the threads to spare.
