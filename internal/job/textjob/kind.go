@@ -66,6 +66,9 @@ func (*Kind) Describe(ctx context.Context, w io.Writer, dir string, _ io.Reader)
 		return err
 	}
 	fmt.Fprintf(w, "format\ttext model, %s\ncontext\t%d tokens\n", ck.Config.Type, ck.Config.Context())
+	if ck.Bits() > 0 {
+		fmt.Fprintf(w, "quantized\tint%d\n", ck.Bits())
+	}
 	for i, label := range ck.Config.Labels {
 		fmt.Fprintf(w, "class\t%d\t%q\n", i, label)
 	}
