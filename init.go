@@ -2,6 +2,8 @@ package kiln
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -17,6 +19,8 @@ import (
 type Init struct {
 	constant float64
 	draw     func(*rand.PCG, []float64)
+	toWhole  func(float64) float64 // rounds a draw for an integer type
+	invalid  error
 	array    *Array
 	hasArray bool
 	source   *Var   // a clone starts from its original's value
@@ -26,18 +30,25 @@ type Init struct {
 // Constant sets every element to x.
 func Constant(x float64) Init { return Init{constant: x} }
 
-// Uniform draws each element evenly from lo up to hi.
+// Uniform draws each element evenly from lo up to hi. Integers are rounded down.
 func Uniform(lo, hi float64) Init {
-	return Init{draw: func(source *rand.PCG, out []float64) {
+	if !(lo <= hi && hi-lo <= math.MaxFloat64) {
+		return Init{invalid: fmt.Errorf("kiln.Uniform(%v, %v) needs finite bounds, the lower first", lo, hi)}
+	}
+	return Init{toWhole: math.Floor, draw: func(source *rand.PCG, out []float64) {
 		for i := range out { // as Rand.Float64 does, without its call through an interface
 			out[i] = lo + (hi-lo)*(float64(int64(source.Uint64()<<11>>11))/(1<<53))
 		}
 	}}
 }
 
-// Normal draws each element from a normal distribution.
+// Normal draws each element from a normal distribution. Integers are rounded to the nearest.
 func Normal(mean, deviation float64) Init {
-	return Init{draw: func(source *rand.PCG, out []float64) {
+	if !(deviation >= 0 && math.Abs(mean)+deviation <= math.MaxFloat64) {
+		return Init{invalid: fmt.Errorf("kiln.Normal(%v, %v) needs finite numbers, and a deviation of at least 0",
+			mean, deviation)}
+	}
+	return Init{toWhole: math.Round, draw: func(source *rand.PCG, out []float64) {
 		r := rand.New(source)
 		for i := range out {
 			out[i] = mean + deviation*r.NormFloat64()
@@ -70,6 +81,9 @@ func (init Init) data(t ir.Type, seed, ordinal uint64) ([]byte, error) {
 			block = block[:min(len(block), to-from)]
 			if init.draw != nil {
 				init.draw(source, block)
+				for i := 0; !t.DType.IsFloat() && i < len(block); i++ {
+					block[i] = init.toWhole(block[i])
+				}
 			}
 			ir.ConvertInto(data[from*size:], raw.Bytes(block), ir.F64, t.DType)
 		}

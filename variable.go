@@ -44,6 +44,8 @@ func NewBuffer(d DType, init Init, shape ...int) *Var {
 		v.err = err
 	case !v.ir.DType.Valid():
 		v.err = fmt.Errorf("%d is not an element type", d)
+	case init.invalid != nil && v.typ.Shape.Size() > 0:
+		v.err = init.invalid
 	case init.hasArray && init.array.check() != nil:
 		v.err = init.array.check()
 	case init.hasArray && init.array.typ.Shape.Size() != v.typ.Shape.Size():
