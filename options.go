@@ -59,8 +59,8 @@ func Eager() CompileOption {
 // result, fails the run with a [*DataError] that names it. It is slow.
 func Checked() CompileOption { return compileOption(func(c *compileConfig) { c.checked = true }) }
 
-// Plain compiles without fusing or tuning. It gives the same results, to rounding, more slowly: a way to rule the
-// compiler out.
+// Plain compiles without fusing, tuning or saving memory. It gives the same results, to rounding, more slowly: a way to
+// rule the compiler out.
 func Plain() CompileOption {
 	return compileOption(func(c *compileConfig) {
 		c.backend.Unfused = true
@@ -100,8 +100,9 @@ func WorkspaceLimit(bytes int64) CompileOption {
 }
 
 // MemoryLimit caps the bytes that a program takes on its device, for its variables and to work in. A step that is over
-// that, as one that does not fit the device, computes again in its backward pass what is cheapest to, and the engine
-// logs the cost. If that is not enough, its run fails with the memory that it needs.
+// that, as one that does not fit the device, takes a language model's scores in chunks, and computes again in its
+// backward pass what is cheapest to. The engine logs the cost. If that is not enough, the run fails with the memory
+// that it needs.
 func MemoryLimit(bytes int64) CompileOption {
 	return compileOption(func(c *compileConfig) { c.backend.MemoryLimit = max(bytes, 1) })
 }

@@ -126,3 +126,54 @@ func TestAStepThatCannotFitItsLimitSaysWhatItNeeds(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAStepFitsInWhatItsRefusalNames(t *testing.T) {
+	head, in := nn.NewLinear(8, 1001), []*kiln.Array{enginetest.Random(1, 4096, 8), enginetest.Indexes(2, 1001, 4096)}
+	prepare := func(mib int64) error {
+		return enginetest.Open(t, "cpu").Compile(func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+			return kiln.Grad(nn.CrossEntropy(head.Forward(in[0]), in[1]), in[0], kiln.Vars(head))
+		}, kiln.WithPrecision(kiln.BF16), kiln.MemoryLimit(mib<<20)).Prepare(t.Context(), in...)
+	}
+	var variables, working int64
+	_, needs, _ := strings.Cut(fmt.Sprint(prepare(4)), "needs ")
+	if _, err := fmt.Sscanf(needs, "%d MiB for its weights and other variables and %d", &variables, &working); err != nil {
+		t.Fatalf("%q: %v", needs, err)
+	}
+	for mib := variables + working; mib < 2*working; mib += 3 {
+		if err := prepare(mib); err != nil {
+			t.Errorf("it needs %d + %d MiB, but under a limit of %d: %v", variables, working, mib, err)
+		}
+	}
+}
+
+// PyTorch's users give a language model's scores as [batch, classes, tokens].
+func TestTransposedScoresGoInChunks(t *testing.T) {
+	const batch, length, classes, limit = 2, 2048, 8195, 100 << 20
+	head := nn.NewLinear(8, classes)
+	in := []*kiln.Array{enginetest.Random(1, batch, length, 8), enginetest.Indexes(2, classes, batch, length)}
+	step := func(transposed bool) kiln.Step {
+		return func(_ *kiln.Graph, in ...kiln.Tensor) []kiln.Tensor {
+			scores, labels := head.Forward(in[0]).Transpose(1, 2), in[1]
+			if !transposed {
+				scores, labels = scores.Transpose(1, 2).Flatten(0, 1), labels.Reshape(-1)
+			}
+			losses := nn.CrossEntropy(scores, labels, nn.ReduceNone())
+			return append(kiln.Grad(losses.Sum(), in[0]), losses.Add(labels).Reshape(batch, length))
+		}
+	}
+	want := enginetest.Run(t, enginetest.Open(t, "cpu"), step(false), in)
+	p := enginetest.Open(t, "cpu").Compile(step(true), kiln.MemoryLimit(limit))
+	for i, got := range enginetest.Call(t, p, in...) {
+		enginetest.Near(t, fmt.Sprint("result ", i), got, want[i], enginetest.TolF32)
+	}
+
+	labels := make([]int32, batch*length)
+	labels[length+5] = classes
+	out, err := p.Run(t.Context(), in[0], kiln.NewArray(labels, batch, length))
+	if err == nil {
+		_, err = kiln.Data[float32](out[0])
+	}
+	if err == nil || !strings.Contains(err.Error(), "at [1 5]") {
+		t.Errorf("a label that is no class gives %v", err)
+	}
+}

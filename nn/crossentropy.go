@@ -23,6 +23,15 @@ func LabelSmoothing(share float64) Option { return option("LabelSmoothing", shar
 // Its options are [Weights], [IgnoreIndex], [LabelSmoothing], [ReduceSum] and [ReduceNone].
 func CrossEntropy(logits, targets kiln.Tensor, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Reduce", "Weights", "IgnoreIndex", "LabelSmoothing")
+	if rows := untransposed(node(logits)); rows != nil && !targets.DType().IsFloat() {
+		// The first check is the one reported, and this one knows a label's place.
+		bridge.CheckIndex(kiln.Where(o.counted(logits, targets), targets, 0), logits.Dim(1))
+		loss := CrossEntropy(tensor(rows), targets.Reshape(-1), opts...)
+		if loss.Rank() > 0 {
+			return loss.Reshape(targets.Shape()...)
+		}
+		return loss
+	}
 	x := node(logits).Wide()
 	axis := classAxis(logits)
 	if !targets.DType().IsFloat() { // An ignored row may be all -Inf, and still has a gradient of 0.
@@ -30,6 +39,16 @@ func CrossEntropy(logits, targets kiln.Tensor, opts ...Option) kiln.Tensor {
 	}
 	x = x.Sub(x.Reduce(ir.OpMax, axis).Detach())
 	return classLoss(x, x.Exp().Sum(axis).Log(), targets, o)
+}
+
+// untransposed returns scores [N, C, ...] as rows of C, if their classes were last until a transpose, or else nil. The
+// compiler can take such rows in chunks, and join them to their product.
+func untransposed(scores *ir.Node) *ir.Node {
+	v, ok := scores.Attr.(ir.View)
+	if !ok || scores.Rank() < 3 || scores.Size() == 0 || v.Walks[1] != (ir.Walk{Axis: len(v.Start) - 1, Step: 1}) {
+		return nil
+	}
+	return scores.Permute(append(slices.Delete(ir.Range(scores.Rank()), 1, 2), 1)...).Reshape(-1, scores.Dim(1))
 }
 
 // counted checks that there is a label for each row of scores, and returns which are not ignored.

@@ -38,7 +38,7 @@ func saveMemory(g *ir.Graph, t *Target) *ir.Graph {
 	}
 	m := newMemoryModel(g, t)
 	peak, _, time := m.run(0)
-	m.choose(peak-int(request.Bytes), math.Inf(1))
+	m.choose(max(peak-int(request.Bytes), 0), math.Inf(1))
 	lower, _, longer := m.run(0)
 	request.Bytes, request.Saved, request.Time = 0, request.Saved+int64(peak-lower), longer/time-1
 	return m.apply(g)

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/kiln/kiln/cuda"
@@ -108,6 +109,10 @@ func (e *Engine) compileToFit(ctx context.Context, c *Step, g *ir.Graph, opts ba
 			over, variables, err = e.excess(ctx, c, opts.MemoryLimit)
 		}
 		hopeful = opts.Saving.Saved >= asked
+	}
+	if err == nil && over > 0 && opts.Saving != nil { // so that a refusal names the least that would do
+		opts.Saving = &backend.Saving{Bytes: math.MaxInt64}
+		err = e.recompile(ctx, c, g, opts)
 	}
 	working, _ := c.exe.Memory()
 	if err == nil && opts.MemoryLimit > 0 && variables+working > opts.MemoryLimit {
