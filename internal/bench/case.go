@@ -71,7 +71,10 @@ func Expand(names []string) (cases []string) {
 func Parse(name string) (Case, error) {
 	kind, precision, found := strings.Cut(name, ":")
 	w, known := workloads[kind]
-	if !found || !known {
+	if known && !found {
+		return Case{}, fmt.Errorf("the case %q needs a precision, as in %[1]s:bf16 or %[1]s:fp32", name)
+	}
+	if !known {
 		names := strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")
 		return Case{}, fmt.Errorf(
 			"unknown case %q: give classic, modern, or a workload (%s) and a precision, as in dnn:tf32", name, names)

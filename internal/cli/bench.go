@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"path/filepath"
 	"strings"
 	"time"
@@ -39,8 +40,8 @@ func (*benchCommand) Help() string {
 }
 
 func (c *benchCommand) Validate() error {
-	if c.Scale != nil && !(*c.Scale > 0) {
-		return fmt.Errorf("--scale is %v, and must be more than 0", *c.Scale)
+	if c.Scale != nil && !(*c.Scale > 0 && *c.Scale <= math.MaxFloat64) {
+		return fmt.Errorf("--scale is %v, and must be more than 0, and finite", *c.Scale)
 	}
 	c.Cases = bench.Expand(c.Cases)
 	for _, name := range c.Cases {

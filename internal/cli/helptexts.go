@@ -5,8 +5,9 @@ var helpTexts = map[string]string{
 	"bench_device": "Where to compute: auto, cpu, cuda or cuda:N (default: auto).",
 	"bench_profile": "After timing each case, profile ten more steps: print the table, and write a trace that " +
 		"Perfetto opens. With several cases, each one's name is added to the file's.",
-	"bench_cases": "The cases to time, or the sets classic and modern (default: classic on a GPU).",
-	"demo_time":   "How long to train, as in 10s or 5m (default: 25s on the CPU, 30s on a GPU).",
+	"bench_cases": "The cases to time, such as resnet50:bf16 or llama:bf16, or the sets classic and modern " +
+		"(default: classic on a GPU; dnn:fp32 and cnn:fp32 on the CPU).",
+	"demo_time": "How long to train, as in 10s or 5m (default: 25s on the CPU, 30s on a GPU).",
 	"demo_seed": "Seeds the first weights, the batches and the sample. Training follows the clock, so two runs " +
 		"still differ.",
 	"demo_dir":   "A folder of text files, at any depth (default: the Go toolchain's source, or some of kiln's own).",

@@ -98,12 +98,12 @@ func refuseGGUF(name string) error {
 		"give --quantize int8 or int4", name, WeightsFile)
 }
 
-// logProgress reports the start of each large download, and how far it is every few seconds.
+// logProgress reports the start and the end of each large download, and how far it is every few seconds.
 func logProgress(log *slog.Logger) func(hub.Progress) {
 	const large, interval = 1 << 20, 3 * time.Second
 	logged := map[string]time.Time{}
 	return func(p hub.Progress) {
-		if p.Size < large && !p.Waiting || time.Since(logged[p.File]) < interval {
+		if p.Size < large && !p.Waiting || p.Done != p.Size && time.Since(logged[p.File]) < interval {
 			return
 		}
 		logged[p.File] = time.Now()
