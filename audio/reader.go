@@ -48,8 +48,8 @@ func Open(path string, options ...Option) (*Reader, error) {
 }
 
 // NewReader reads the header of the recording that is the rest of in. If in can seek, a [Segment] is reached that way.
-// Errors call the recording by name, which may be empty. Their advice takes a name for the path of the recording's
-// file, unless in is standard input or a pipe.
+// Errors call the recording by name, which may be empty. One that suggests a command to convert the recording uses
+// the name as its path, unless in is standard input or a pipe.
 func NewReader(in io.Reader, name string, options ...Option) (*Reader, error) {
 	c, err := newConfig(options)
 	if err != nil {

@@ -33,7 +33,7 @@ type FileReport struct {
 	// The numbers of images that were not plain.
 	Turned      int // set upright by their orientation
 	Transparent int // laid on white
-	OtherKinds  int // other than PNG and JPEG files that end in .png, .jpg or .jpeg
+	OtherKinds  int // in a format other than PNG or JPEG, or with a name that does not end as theirs do
 }
 
 // labelled is one image: its pixels or, if those are not kept, the path of its file.

@@ -16,7 +16,8 @@ import (
 	"github.com/kiln/kiln/internal/raw"
 )
 
-// Sharding says how long a step has the whole of a sharded weight.
+// Sharding is a way for ranks to split weights and their optimizer's state between them. Either way a rank keeps only
+// its share between steps. [ShardState] is the faster, and [ShardWeights] takes less memory during a step.
 type Sharding uint8
 
 // The ways of sharding.

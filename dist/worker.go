@@ -25,8 +25,8 @@ var errWorkerLeft = errors.New("the worker has left its master")
 // Exchange adds the worker's change to the master, and takes the result.
 func (w *Worker) Exchange(ctx context.Context) error { return w.apply(ctx, share.Exchange, nil) }
 
-// Blend is [Worker.Exchange] for a share of the worker's change to the parameters, over 0 and up to 1. The rest stays
-// on top of the result, as its change.
+// Blend is [Worker.Exchange] for a share of the worker's change to the parameters, over 0 and up to 1. The worker then
+// has the master's parameters plus the rest of its change, which counts towards the next exchange.
 //
 // Where the loss is steep, each of n workers corrects the same error within a few steps, so the sum of their changes
 // overshoots n times. With a share of 1/n it does not: a worker's next steps take back what has become needless, and

@@ -81,8 +81,8 @@ func (n *Network) check() error {
 
 func (n *Network) layers() layers.Chain { return layers.Bind(n.stored, n.Weights) }
 
-// NeedsStreams reports whether [Train] takes utterances in order even without the option [Streams], given the values of
-// its [Penalties].
+// NeedsStreams reports whether [Train] cannot shuffle frames, because it would train a component that needs them in
+// order, such as an LSTM. It then acts as with the option [Streams]. The arguments are those of [Penalties].
 func (n *Network) NeedsStreams(l1, l2 float64) bool {
 	if n.check() != nil {
 		return false

@@ -36,9 +36,9 @@ func DropoutRate(p float64) Option { return option("DropoutRate", p) }
 // no key gives zeros. Its options are [Causal], [Window], [Packed], [Mask], [Scale], [DropoutRate], and [Cached] with
 // [Offset] and [Places].
 //
-// Its memory is linear in the lengths, apart from any mask. It is one fused call on a GPU, in 16-bit floats or the
-// BF16 precision, and on the CPU in a forward pass with no dropout. Prefer a Bool mask in training: under a float
-// one, neither the gradient nor a pass with dropout is fused.
+// Its memory is linear in the lengths, apart from any mask. It is fastest on a GPU in 16-bit floats or the BF16
+// precision, and on the CPU in a forward pass with no dropout. To train on a GPU, prefer a Bool mask: under a float
+// one, the gradient and any pass with dropout take a much slower way.
 func Attention(q, k, v kiln.Tensor, opts ...Option) kiln.Tensor {
 	o := parse(opts, "Causal", "Window", "Packed", "Mask", "Scale", "DropoutRate", "Cached", "Offset", "Places")
 	o.require(get[*Cache](o, "Cached", nil) != nil || get(o, "Offset", kiln.Tensor{}).IsZero(),

@@ -25,7 +25,7 @@ func NewCache(d kiln.DType, batch, keyHeads, capacity, width int) *Cache {
 }
 
 // Places lets sequences come and go in one [Cache] with a batch of 1, as a server's do. The integers [N, S] say where
-// along its capacity each sequence keeps its first S positions. Those past a sequence's last key may be any place.
+// along its capacity each sequence keeps its first S positions. Entries past a sequence's last key are ignored.
 // Sequences may share places that none of them writes. The zero Tensor is none.
 func Places(places kiln.Tensor) Option { return option("Places", places) }
 

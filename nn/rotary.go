@@ -30,9 +30,9 @@ func Rotate(x kiln.Tensor, base float64, opts ...Option) kiln.Tensor {
 	return rotate(x, speeds, o.positions(x))
 }
 
-// Stretch slows rotary positions down. Given the positions that a pair of features takes for one turn, by returns how
-// many times longer it should take. A constant is linear scaling; Llama 3 stretches only the long waves.
-func Stretch(by func(wavelength float64) float64) Option { return option("Stretch", by) }
+// Stretch slows rotary positions down. The function gets a pair of features' wavelength, in positions, and returns
+// what to multiply that by. A constant is linear scaling; Llama 3 stretches only the long waves.
+func Stretch(factor func(wavelength float64) float64) Option { return option("Stretch", factor) }
 
 // rotarySpeeds returns the radians by which each pair of x's features turns from one position to the next.
 func rotarySpeeds(x kiln.Tensor, base float64) []float64 {

@@ -27,9 +27,9 @@ func OutputNames(names ...string) ExportOption {
 }
 
 // DynamicAxis names the axis that a negative length stands for, in place of "batch" for -1, "axis2" for -2 and so on.
-// If most is not 0, the function is traced only at lengths below it, as one with a table of positions needs.
-func DynamicAxis(length int, name string, most int) ExportOption {
-	return ExportOption{func(e *exporter) { e.described[length] = emit.Axis{Name: name, Most: most} }}
+// If limit is not 0, the function is traced only at lengths below it, as one with a table of positions needs.
+func DynamicAxis(negative int, name string, limit int) ExportOption {
+	return ExportOption{func(e *exporter) { e.described[negative] = emit.Axis{Name: name, Most: limit} }}
 }
 
 // Export writes a function, traced in inference mode, as an ONNX model of opset 18. vars must hold every variable

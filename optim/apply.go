@@ -53,8 +53,9 @@ func (o *Optimizer) Flush(g *kiln.Graph) kiln.Tensor {
 	return calls.Greater(0)
 }
 
-// Weigh gives the next call a weight other than 1 in the mean that [Accumulate] takes. With the number of tokens that a
-// loss is the mean of, several small batches make the update that one large one would. It fits train.Task.BeforeUpdate.
+// Weigh gives the next gradients that the optimizer gets a weight other than 1, in the mean that [Accumulate] takes.
+// With the number of tokens that a loss is the mean of, several small batches make the update that one large one would.
+// It fits train.Task.BeforeUpdate.
 func (o *Optimizer) Weigh(weight kiln.Tensor) {
 	g := weight.Graph()
 	o.check(g)

@@ -150,7 +150,7 @@ func (m *Model) Precision() kiln.Precision { return m.precision }
 // Tokenizer returns the model's tokenizer.
 func (m *Model) Tokenizer() *tokenizer.Tokenizer { return m.tokenizer }
 
-// Labels returns the classes of the model's head, or nil if it has none. A model that scores pairs has one.
+// Labels returns the classes of the model's head, or nil if it has none. One that scores pairs has one class.
 func (m *Model) Labels() []string { return slices.Clone(m.net.Config.Labels) }
 
 // Context returns the most tokens that the model takes: the length to which texts are cut or, for a model that

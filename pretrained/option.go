@@ -172,7 +172,7 @@ func Language(code string) Option {
 }
 
 // Timestamps has a Whisper cut even a recording of under 30 s into timed segments, which may change its words. Other
-// models always do.
+// recognisers always give timed segments.
 func Timestamps() Option {
 	return option("Timestamps", nil, func(c *config) { c.speech.Timestamps = true })
 }

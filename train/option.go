@@ -178,8 +178,8 @@ func SyncEvery(steps int) Option {
 // bit for bit.
 //
 // Each of n workers gives 1/n of its change at an exchange and keeps the rest for the next: see [dist.Worker.Blend].
-// At the end of its shard it gives all that is left, and rank 0 takes its last 16 batches after that, alone. So each
-// epoch's model has every step in it. Checkpoints inside an epoch hold what is kept.
+// At the end of its shard it gives all that is left. Rank 0 holds back its last 16 batches until all have done so, and
+// so each epoch's model has every step in it. A checkpoint inside an epoch includes the changes not yet given.
 func Async(m *dist.Master) Option {
 	return option("Async", optset.NotNil(m != nil), func(c *config) { c.master = m })
 }
