@@ -136,7 +136,8 @@ func TestAStepFitsInWhatItsRefusalNames(t *testing.T) {
 	}
 	var variables, working int64
 	_, needs, _ := strings.Cut(fmt.Sprint(prepare(4)), "needs ")
-	if _, err := fmt.Sscanf(needs, "%d MiB for its weights and other variables and %d", &variables, &working); err != nil {
+	_, err := fmt.Sscanf(needs, "%d MiB for its weights and other variables and %d", &variables, &working)
+	if err != nil {
 		t.Fatalf("%q: %v", needs, err)
 	}
 	for mib := variables + working; mib < 2*working; mib += 3 {

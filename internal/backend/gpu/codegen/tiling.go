@@ -127,8 +127,8 @@ func transposes(k *loop.Kernel) bool {
 	})
 }
 
-// tilePatches gives each warp a patch of the last two dimensions, of which one is inner. Were it a line along either, the
-// accesses along the other would each go to a line of the cache of their own.
+// tilePatches gives each warp a patch of the last two dimensions, of which one is inner. Were it a line along either,
+// the accesses along the other would each go to a line of the cache of their own.
 func (t *tiling) tilePatches(k *loop.Kernel, target Target, inFlight int) {
 	across := 4 // vectors along the last dimension
 	if t.lanes < 4 {
