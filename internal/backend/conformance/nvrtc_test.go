@@ -180,12 +180,12 @@ func planOf(t *testing.T, step kiln.Step, in arrays, accept func(*compiler.Step)
 func TestTiledKernelsCompile(t *testing.T) {
 	needNVRTC(t)
 	target := codegen.Target{Multiprocessors: 132, SharedMemory: 227 << 10}
-	tiledProducts(func(name string, step kiln.Step, in arrays) {
+	tiledProducts(func(name string, step kiln.Step, inputs func() arrays) {
 		large := strings.Contains(name, "2900") && strings.Contains(name, "GELU") // which has three warpgroups
 		if !strings.Contains(name, "1096") && !large {
 			return
 		}
-		plan := planOf(t, step, in, func(s *compiler.Step) bool { return s.Prologue == nil })
+		plan := planOf(t, step, inputs(), func(s *compiler.Step) bool { return s.Prologue == nil })
 		s := plan.Steps[slices.IndexFunc(plan.Steps, func(s *compiler.Step) bool { return s.Call != nil })]
 		p := codegen.Tiled{
 			Finish: codegen.Finish{

@@ -42,7 +42,7 @@ var epilogues = map[string]func(y, other, row tensor) tensors{
 }
 
 // tiledProducts calls f with each way that the operands can lie, on whole and ragged tiles of every size.
-func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
+func tiledProducts(f func(name string, step kiln.Step, inputs func() arrays)) {
 	i := 0
 	for _, size := range [][3]int{
 		{256, 256, 256}, {200, 208, 520}, {1096, 1104, 72}, {40, 1040, 1000}, {3600, 3600, 136},
@@ -57,8 +57,9 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 					rows, columns = columns, rows
 				}
 				values, _ := kiln.Data[float32](et.Random(seed, rows, columns))
+				root := float32(math.Pow(float64(k), 0.25))
 				for j := range values {
-					values[j] /= float32(math.Pow(float64(k), 0.25))
+					values[j] /= root
 				}
 				return kiln.NewArray(values, rows, columns).Cast(d)
 			}
@@ -72,9 +73,11 @@ func tiledProducts(f func(name string, step kiln.Step, in arrays)) {
 						b = b.T()
 					}
 					return epilogues[name](a.MatMul(b), in[2], in[3])
-				}, arrays{
-					operand(1, m, k, turnA), operand(2, k, n, turnB), et.Random(3, m, n).Cast(d),
-					et.Random(4, n).Cast(d),
+				}, func() arrays {
+					return arrays{
+						operand(1, m, k, turnA), operand(2, k, n, turnB), et.Random(3, m, n).Cast(d),
+						et.Random(4, n).Cast(d),
+					}
 				})
 			i++
 		}
@@ -96,9 +99,10 @@ func onEveryTile(t *testing.T, implementation string, body func(t *testing.T)) {
 
 func TestTiledProducts(t *testing.T) {
 	onEveryTile(t, "tiled", func(t *testing.T) {
-		tiledProducts(func(name string, step kiln.Step, in arrays) {
+		tiledProducts(func(name string, step kiln.Step, inputs func() arrays) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
+				in := inputs()
 				want := et.Run(t, et.Open(t, "cpu"), step, in)
 				compare(t, et.Run(t, et.Open(t, "cuda"), step, in), want, et.TolBF16)
 			})
