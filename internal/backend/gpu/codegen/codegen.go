@@ -68,6 +68,14 @@ type Kernel struct {
 	Specific        bool // it has instructions that later GPUs lack
 }
 
+// shareSource gives kernels for compute capability 9.0 one text, in which KERNEL picks each, and one scratch memory.
+func shareSource(kernels []Kernel, head, text string, scratch int) {
+	for i := range kernels {
+		k := &kernels[i]
+		k.Source, k.Scratch, k.Specific = fmt.Sprintf("%s#define KERNEL %d\n%s", head, i, text), scratch, true
+	}
+}
+
 // A kernel of up to briefBlocks takes less time than starting the next one does, so it starts that before it waits.
 const briefBlocks = 16
 

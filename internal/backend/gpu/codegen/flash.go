@@ -95,10 +95,7 @@ func (f Flash) Backward(result, gradient []int, packed bool, target Target) [3]K
 		{Blocks: blocks, Threads: 512, Shared: shared},
 		{Blocks: ceilDiv(tiles, 2), Threads: 256},
 	}
-	for i := range kernels {
-		k := &kernels[i]
-		k.Source, k.Scratch, k.Specific = fmt.Sprintf("%s#define KERNEL %d\n%s", head, i, flashBackward), scratch, true
-	}
+	shareSource(kernels[:], head, flashBackward, scratch)
 	return kernels
 }
 

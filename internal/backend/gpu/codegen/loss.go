@@ -42,9 +42,6 @@ func (l Loss) Generate(target Target) [2]Kernel {
 		{Blocks: order.clusters * tile.Cluster, Threads: tile.threads(), Shared: room.bytes()},
 		{Blocks: ceilDiv(l.Rows, 32), Threads: 1024},
 	}
-	for i := range kernels {
-		k := &kernels[i]
-		k.Source, k.Scratch, k.Specific = fmt.Sprintf("%s#define KERNEL %d\n%s", head, i, lossKernels), scratch, true
-	}
+	shareSource(kernels[:], head, lossKernels, scratch)
 	return kernels
 }
