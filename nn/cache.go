@@ -25,8 +25,8 @@ func NewCache(d kiln.DType, batch, keyHeads, capacity, width int) *Cache {
 }
 
 // Places lets sequences come and go in one [Cache] with a batch of 1, as a server's do. The integers [N, S] say where
-// along its capacity each sequence keeps its first S positions. Entries past a sequence's last key are ignored.
-// Sequences may share places that none of them writes. The zero Tensor is none.
+// along its capacity each sequence keeps its first S positions. Entries past a sequence's last key have no effect, but
+// must be within the capacity too. Sequences may share places that none of them writes. The zero Tensor is none.
 func Places(places kiln.Tensor) Option { return option("Places", places) }
 
 // Cached makes [Attention], or an attention layer, write its keys and values into a cache, in place, from the position
